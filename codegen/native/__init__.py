@@ -1,0 +1,1 @@
+"""The kernel dialect as explicitly vectorised LLVM IR, compiled in process."""

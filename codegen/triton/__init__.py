@@ -1,0 +1,1 @@
+"""The kernel dialect as Triton source."""

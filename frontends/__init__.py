@@ -1,0 +1,1 @@
+"""Front ends: each turns a model into the ge dialect."""

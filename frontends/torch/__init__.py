@@ -1,0 +1,1 @@
+"""PyTorch's ATen graphs, as `torch.compile` hands them over."""

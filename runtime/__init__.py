@@ -1,0 +1,1 @@
+"""Runs the task dialect's plan on a device. Passes decide; nothing here does."""

@@ -1,0 +1,1 @@
+"""The devices: CPU threads, CUDA, and a simulated GPU."""

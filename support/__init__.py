@@ -1,0 +1,1 @@
+"""Values that every layer shares: errors, index expressions, dtypes, layouts and targets."""

@@ -1,0 +1,1 @@
+"""The passes, one job a file. `pipeline` names their order."""
