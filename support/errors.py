@@ -1,0 +1,35 @@
+"""Errors. An `Error` is caused by input and says what to try; an `InternalError` is our fault."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class Error(Exception):
+    """Base of every error that input can cause: where, what, and what to try."""
+
+    def __init__(self, message: str, *, where: str | None = None, hint: str | None = None):
+        self.message, self.where, self.hint = message, where, hint
+        text = f"{where}: {message}" if where else message
+        super().__init__(f"{text}\n  hint: {hint}" if hint else text)
+
+
+class IndexOutOfRange(Error, IndexError):
+    """A gather met an index outside its tensor."""
+
+
+class DivisionByZero(Error, RuntimeError):
+    """An integer was divided by zero. PyTorch raises a RuntimeError for this too."""
+
+
+class InternalError(Exception):
+    """A fault of the compiler itself."""
+
+
+def unknown(what: str, name: object, known: Iterable[str]) -> Error:
+    """The error for a name that is not one of `known`."""
+    choices = list(known)
+    listed = ", ".join(choices[:24]) + (", ..." if len(choices) > 24 else "")
+    hint = f"known: {listed or 'none'}"
+    if close := get_close_matches(str(name), choices, n=1):
+        hint = f"did you mean {close[0]!r}? {hint}"
+    return Error(f"unknown {what} {name!r}", hint=hint)

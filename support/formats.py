@@ -1,0 +1,47 @@
+"""The names that memory formats go by. Each is one value of `Tiling`.
+
+A named tensor's logical axes are N, C, H, W, or N, C, D, H, W, whatever order they are stored in.
+"""
+
+from transroad.support.dtypes import DType
+from transroad.support.errors import Error, unknown
+from transroad.support.layout import Piece, Tiling
+
+# The pieces from outermost to innermost. `X1` numbers the tiles of axis X and `X0` is a place in
+# one. I and J are the last two axes of a tensor of any rank, and the others stay in front.
+FORMATS = {
+    "ND": "",
+    "NCHW": "N C H W",
+    "NHWC": "N H W C",
+    "HWCN": "H W C N",
+    "CHWN": "C H W N",
+    "NCDHW": "N C D H W",
+    "NDHWC": "N D H W C",
+    "DHWCN": "D H W C N",
+    "NC1HWC0": "N C1 H W C0",
+    "NDC1HWC0": "N D C1 H W C0",
+    "FRACTAL_Z": "C1 H W N1 N0 C0",
+    "FRACTAL_Z_3D": "D C1 H W N1 N0 C0",
+    "FRACTAL_NZ": "J1 I1 I0 J0",
+    "FRACTAL_ZZ": "I1 J1 I0 J0",
+}
+
+
+def named_tiling(name: str, rank: int, dtype: DType) -> Tiling:
+    """What the format `name` means for a tensor of this rank and dtype."""
+    if not isinstance(name, str) or name not in FORMATS:
+        raise unknown("format", name, FORMATS)
+    words = FORMATS[name].split()
+    letters = [letter for letter in "NCDHWIJ" if any(word[0] == letter for word in words)]
+    leading = rank - len(letters)
+    if leading < 0 or (leading and "N" in letters):
+        needed = f"{len(letters)}{'' if 'N' in letters else ' or more'}"
+        raise Error(f"{name} needs a tensor of rank {needed}, not {rank}", hint="ND fits any rank")
+    channel_tile = 32 if dtype.itemsize == 1 else 16
+
+    def piece(word: str) -> Piece:
+        is_row = word[0] == "N" or (word[0], name) == ("I", "FRACTAL_NZ")
+        tile = 1 if len(word) == 1 else 16 if is_row else channel_tile
+        return Piece(leading + letters.index(word[0]), tile, word.endswith("0"))
+
+    return Tiling((*map(Piece, range(leading)), *map(piece, words)))

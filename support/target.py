@@ -1,0 +1,60 @@
+"""Targets describe themselves with a value. Passes and back ends read it, and never its name."""
+
+from dataclasses import dataclass
+
+from transroad.support.errors import unknown
+
+
+@dataclass(frozen=True)
+class CpuTarget:
+    triple: str
+    cpu: str
+    features: str
+    lanes: int
+    """Float32 elements in a vector register."""
+    registers: int
+    cache_bytes: int
+    """The level-2 cache of one core."""
+
+    @property
+    def tile(self) -> tuple[int, int]:
+        """Rows and vectors of a matmul's accumulators; a row of operands needs the rest."""
+        vectors = self.registers // 8
+        return (self.registers - vectors - 1) // vectors, vectors
+
+    @property
+    def panel_width(self) -> int | None:
+        """How many columns of a matmul's right operand it wants side by side."""
+        return self.tile[1] * self.lanes
+
+
+@dataclass(frozen=True)
+class GpuTarget:
+    capability: int
+    shared_bytes: int
+    """Shared memory that one program may use."""
+    processors: int
+
+    @property
+    def panel_width(self) -> int | None:
+        """None: tensor cores take a matrix as it lies."""
+        return None
+
+
+Target = CpuTarget | GpuTarget
+
+AVX2 = CpuTarget("x86_64-unknown-linux-gnu", "x86-64-v3", "", 8, 16, 512 << 10)
+AVX512 = CpuTarget("x86_64-unknown-linux-gnu", "x86-64-v4", "", 16, 32, 1 << 20)
+NEON = CpuTarget("aarch64-unknown-linux-gnu", "generic", "+neon", 4, 32, 1 << 20)
+SM80 = GpuTarget(80, 163 << 10, 108)
+SM90 = GpuTarget(90, 227 << 10, 132)
+
+CPU_TARGETS = {"avx2": AVX2, "avx512": AVX512, "neon": NEON}
+GPU_TARGETS = {"sm_80": SM80, "sm_90": SM90}
+
+
+def named_target(name: str) -> Target:
+    targets: dict[str, Target] = {**CPU_TARGETS, **GPU_TARGETS}
+    if name not in targets:
+        raise unknown("target", name, targets)
+    return targets[name]
