@@ -1,0 +1,1 @@
+"""The three levels of IR: `ge`, then `kernel`, then `task`."""

@@ -1,0 +1,20 @@
+"""The ge dialect: what a graph means.
+
+A tensor's type has its logical shape, and its layout only as an encoding, so every op is right in
+every layout. Values never change; refs do, and `ge.read` and `ge.assign` are in program order.
+Which values get memory, and what runs when, is left undecided.
+"""
+
+from xdsl.ir import Dialect
+
+from transroad.dialects.attributes import LayoutAttr, RefType, SizesAttr
+from transroad.dialects.ge import contractions, elementwise, movement, state
+from transroad.dialects.ge.contractions import *  # noqa: F403
+from transroad.dialects.ge.elementwise import *  # noqa: F403
+from transroad.dialects.ge.movement import *  # noqa: F403
+from transroad.dialects.ge.state import *  # noqa: F403
+from transroad.dialects.syntax import ops_of
+
+GE = Dialect(
+    "ge", ops_of(elementwise, movement, contractions, state), [LayoutAttr, RefType, SizesAttr]
+)

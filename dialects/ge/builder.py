@@ -1,0 +1,297 @@
+"""Builds ge ops with Python's operators. Shapes broadcast as in NumPy; dtypes never convert."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import zip_longest
+from typing import TypeAlias, TypeVar
+
+from xdsl import builder as xdsl_builder
+from xdsl.dialects.builtin import LocationAttr, UnitAttr, UnknownLoc
+from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.utils.exceptions import VerifyException
+
+from transroad.dialects import ge
+from transroad.dialects.attributes import SizesAttr, spec_of, tensor_type
+from transroad.dialects.syntax import CompactOp, number, set_hint, where
+from transroad.support.dtypes import DType, convert
+from transroad.support.errors import Error
+from transroad.support.formats import named_tiling
+from transroad.support.index import Expr, Shape, Size, axes
+from transroad.support.layout import Layout, TensorSpec
+
+Operand: TypeAlias = "Value | float | Expr"
+OpT = TypeVar("OpT", bound=Operation)
+
+
+def broadcast_shape(*shapes: Shape) -> Shape:
+    columns = zip_longest(*map(reversed, shapes), fillvalue=1)
+    return tuple(next((n for n in sizes if n != 1), 1) for sizes in columns)[::-1]
+
+
+class Builder:
+    """Inserts ops at one point, each verified and marked with the current `location`."""
+
+    def __init__(self, point: xdsl_builder.Builder, location: LocationAttr | None = None):
+        self.point = point
+        self.location = location or UnknownLoc()
+
+    def insert(self, op: OpT) -> OpT:
+        op.location = self.location
+        try:
+            op.verify_()
+        except VerifyException as error:
+            op.drop_all_references()
+            raise Error(f"{op.name}: {error}", where=where(op)) from None
+        return self.point.insert(op)
+
+    def wrap(self, value: SSAValue) -> Value:
+        return Value(self, value)
+
+    def emit(
+        self,
+        kind: type[CompactOp],
+        operands: Sequence[Value],
+        spec: TensorSpec,
+        **properties: Attribute | None,
+    ) -> Value:
+        op = kind.of([operand.ssa for operand in operands], [tensor_type(spec)], **properties)
+        return self.wrap(self.insert(op).results[0])
+
+    def full(self, shape: Sequence[Size], value: float | Expr, dtype: DType) -> Value:
+        if isinstance(value, Expr):
+            return self.index(shape, value).cast(dtype)
+        spec = TensorSpec(dtype, tuple(shape))
+        return self.emit(ge.ConstantOp, [], spec, value=number(convert(value, dtype)))
+
+    def index(self, shape: Sequence[Size], expression: Size) -> Value:
+        """An int64 tensor whose element at `(d0, d1, ...)` is `expression`."""
+        spec = TensorSpec(DType.int64, tuple(shape))
+        return self.emit(ge.IndexOp, [], spec, value=SizesAttr((expression,)))
+
+    def apply(self, kind: type[ge.ElementwiseOp], *operands: Operand) -> Value:
+        """An elementwise op. A number takes the dtype of the last tensor."""
+        tensors = [operand for operand in operands if isinstance(operand, Value)]
+        shape, dtype = broadcast_shape(*(t.shape for t in tensors)), tensors[-1].dtype
+        values = [
+            x.broadcast(shape) if isinstance(x, Value) else self.full(shape, x, dtype)
+            for x in operands
+        ]
+        result = DType.bool if issubclass(kind, ge.CompareOp) else dtype
+        return self.emit(kind, values, TensorSpec(result, shape))
+
+    def concat(self, parts: Sequence[Value], axis: int) -> Value:
+        shape = list(parts[0].shape)
+        axis = parts[0].axis(axis)
+        shape[axis] = sum(part.shape[axis] for part in parts)
+        spec = TensorSpec(parts[0].dtype, tuple(shape))
+        return self.emit(ge.ConcatOp, parts, spec, axes=SizesAttr((axis,)))
+
+    def attention(
+        self, query: Value, key: Value, value: Value, bias: Value | None, scale: float, causal: bool
+    ) -> tuple[Value, Value]:
+        """The result, and each row's log-sum-exp."""
+        rows = query.shape[:-1]
+        operands = [query, key, value, *([bias.broadcast((*rows, key.shape[-2]))] if bias else [])]
+        specs = TensorSpec(query.dtype, (*rows, value.shape[-1])), TensorSpec(DType.float32, rows)
+        op = ge.AttentionOp.of(
+            [operand.ssa for operand in operands],
+            [tensor_type(spec) for spec in specs],
+            scale=number(float(scale)),
+            causal=UnitAttr() if causal else None,
+        )
+        result, log_sum_exp = map(self.wrap, self.insert(op).results)
+        return result, log_sum_exp
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """A tensor in the graph that is being built."""
+
+    builder: Builder
+    ssa: SSAValue
+
+    @property
+    def spec(self) -> TensorSpec:
+        return spec_of(self.ssa)
+
+    @property
+    def shape(self) -> Shape:
+        return self.spec.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.spec.dtype
+
+    @property
+    def rank(self) -> int:
+        return self.spec.rank
+
+    def axis(self, axis: int) -> int:
+        """An axis that may count from the end. A scalar passes as having one axis."""
+        rank = max(self.rank, 1)
+        if not -rank <= axis < rank:
+            raise Error(f"{self.spec} has no axis {axis}")
+        return axis % rank
+
+    def named(self, name: str | None) -> Value:
+        """Name this value in printed IR, and the kernel that computes it."""
+        set_hint(self.ssa, name)
+        return self
+
+    def _moved(self, kind: type[CompactOp], shape: Sequence[Size], **sizes: Sequence[Size]) -> Value:
+        properties = {name: SizesAttr(tuple(values)) for name, values in sizes.items()}
+        return self.builder.emit(kind, [self], TensorSpec(self.dtype, tuple(shape)), **properties)
+
+    def cast(self, dtype: DType) -> Value:
+        if dtype is self.dtype:
+            return self
+        return self.builder.emit(ge.CastOp, [self], TensorSpec(dtype, self.shape))
+
+    def transdata(self, layout: Layout | str) -> Value:
+        if isinstance(layout, str):
+            layout = named_tiling(layout, self.rank, self.dtype)
+        spec = self.spec.laid_out(layout)
+        return self if spec == self.spec else self.builder.emit(ge.TransdataOp, [self], spec)
+
+    def reshape(self, shape: Sequence[Size]) -> Value:
+        return self if tuple(shape) == self.shape else self._moved(ge.ReshapeOp, shape)
+
+    def broadcast(self, shape: Sequence[Size]) -> Value:
+        return self if tuple(shape) == self.shape else self._moved(ge.BroadcastOp, shape)
+
+    def transpose(self, order: Sequence[int]) -> Value:
+        order, shape = [self.axis(axis) for axis in order], self.shape
+        if order == list(range(self.rank)):
+            return self
+        return self._moved(ge.TransposeOp, [shape[axis] for axis in order], axes=order)
+
+    @property
+    def T(self) -> Value:
+        """The last two axes swapped."""
+        return self.transpose([*range(self.rank - 2), -1, -2])
+
+    def slice(self, starts: Sequence[Size], shape: Sequence[Size], steps: Sequence[int]) -> Value:
+        return self._moved(ge.SliceOp, shape, starts=starts, steps=steps)
+
+    def narrow(self, axis: int, start: Size, length: Size, step: int = 1) -> Value:
+        axis = self.axis(axis)
+        starts: list[Size] = [0] * self.rank
+        shape, steps = list(self.shape), [1] * self.rank
+        starts[axis], shape[axis], steps[axis] = start, length, step
+        return self.slice(starts, shape, steps)
+
+    def gather(self, shape: Sequence[Size], at: Sequence[Size | Value]) -> Value:
+        """`result[d0, d1, ...] = self[at]`, where a tensor in `at` is read at that same index."""
+        tensors = [x.cast(DType.int64).broadcast(shape) for x in at if isinstance(x, Value)]
+        names = iter(axes(len(tensors), "i"))
+        entries = SizesAttr(tuple(next(names) if isinstance(x, Value) else x for x in at))
+        spec = TensorSpec(self.dtype, tuple(shape))
+        return self.builder.emit(ge.GatherOp, [self, *tensors], spec, at=entries)
+
+    def reduce(self, kind: type[ge.ReduceOp], over: Sequence[int] | int | None = None) -> Value:
+        """The reduced axes stay, with size 1."""
+        over = range(self.rank) if over is None else [over] if isinstance(over, int) else over
+        reduced = sorted({self.axis(axis) for axis in over})
+        if not reduced or not self.rank:
+            return self
+        shape = [1 if axis in reduced else size for axis, size in enumerate(self.shape)]
+        return self._moved(kind, shape, axes=reduced)
+
+    def sum(self, over: Sequence[int] | int | None = None) -> Value:
+        return self.reduce(ge.SumOp, over)
+
+    def max(self, over: Sequence[int] | int | None = None) -> Value:
+        return self.reduce(ge.MaxOp, over)
+
+    def min(self, over: Sequence[int] | int | None = None) -> Value:
+        return self.reduce(ge.MinOp, over)
+
+    def matmul(self, other: Value, dtype: DType | None = None, tf32: bool = False) -> Value:
+        if min(self.rank, other.rank) < 2:
+            raise Error(f"cannot multiply {self.spec} by {other.spec}", hint="reshape to matrices")
+        batch = broadcast_shape(self.shape[:-2], other.shape[:-2])
+        operands = [x.broadcast((*batch, *x.shape[-2:])) for x in (self, other)]
+        spec = TensorSpec(dtype or self.dtype, (*batch, self.shape[-2], other.shape[-1]))
+        return self.builder.emit(ge.MatmulOp, operands, spec, tf32=UnitAttr() if tf32 else None)
+
+    def map(self, kind: type[ge.ElementwiseOp], *others: Operand) -> Value:
+        return self.builder.apply(kind, self, *others)
+
+    def select(self, if_true: Operand, if_false: Operand) -> Value:
+        return self.map(ge.SelectOp, if_true, if_false)
+
+    def eq(self, other: Operand) -> Value:
+        return self.map(ge.EqOp, other)
+
+    def ne(self, other: Operand) -> Value:
+        return self.map(ge.NeOp, other)
+
+    def __matmul__(self, other: Value) -> Value:
+        return self.matmul(other)
+
+    def __neg__(self) -> Value:
+        return self.map(ge.NegOp)
+
+    def __abs__(self) -> Value:
+        return self.map(ge.AbsOp)
+
+    def __invert__(self) -> Value:
+        return self.map(ge.XorOp, -1)
+
+    def __add__(self, other: Operand) -> Value:
+        return self.map(ge.AddOp, other)
+
+    def __sub__(self, other: Operand) -> Value:
+        return self.map(ge.SubOp, other)
+
+    def __mul__(self, other: Operand) -> Value:
+        return self.map(ge.MulOp, other)
+
+    def __truediv__(self, other: Operand) -> Value:
+        return self.map(ge.DivOp, other)
+
+    def __and__(self, other: Operand) -> Value:
+        return self.map(ge.AndOp, other)
+
+    def __or__(self, other: Operand) -> Value:
+        return self.map(ge.OrOp, other)
+
+    def __xor__(self, other: Operand) -> Value:
+        return self.map(ge.XorOp, other)
+
+    def __lt__(self, other: Operand) -> Value:
+        return self.map(ge.LtOp, other)
+
+    def __le__(self, other: Operand) -> Value:
+        return self.map(ge.LeOp, other)
+
+    def __gt__(self, other: Operand) -> Value:
+        return self.builder.apply(ge.LtOp, other, self)
+
+    def __ge__(self, other: Operand) -> Value:
+        return self.builder.apply(ge.LeOp, other, self)
+
+    def __rsub__(self, other: Operand) -> Value:
+        return self.builder.apply(ge.SubOp, other, self)
+
+    def __rtruediv__(self, other: Operand) -> Value:
+        return self.builder.apply(ge.DivOp, other, self)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+
+@dataclass(frozen=True, eq=False)
+class Ref:
+    """Storage: a variable, or an input that the graph mutates."""
+
+    builder: Builder
+    ssa: SSAValue
+
+    def read(self) -> Value:
+        return self.builder.emit(ge.ReadOp, [Value(self.builder, self.ssa)], spec_of(self.ssa))
+
+    def assign(self, value: Value) -> None:
+        self.builder.insert(ge.AssignOp.of([self.ssa, value.ssa]))

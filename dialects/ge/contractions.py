@@ -1,0 +1,114 @@
+"""Ops that combine many elements into one: reductions, matmul and attention."""
+
+from xdsl.dialects.builtin import UnitAttr
+from xdsl.irdl import (
+    irdl_op_definition,
+    operand_def,
+    opt_operand_def,
+    opt_prop_def,
+    opt_result_def,
+    prop_def,
+    result_def,
+    traits_def,
+)
+from xdsl.traits import Pure
+
+from transroad.dialects.attributes import SizesAttr, spec_of
+from transroad.dialects.ge.elementwise import PureOp
+from transroad.dialects.ge.movement import integers
+from transroad.dialects.syntax import Number, TypedOp, require
+from transroad.support.dtypes import DType
+
+MATRIX_DTYPES = (DType.float32, DType.bfloat16, DType.float16)
+"""What matmul and attention take. They accumulate in float32."""
+
+
+class ReduceOp(PureOp):
+    """Combines the elements along `axes`, which stay in the result with size 1."""
+
+    source = operand_def()
+    axes = prop_def(SizesAttr)
+
+    @property
+    def reduced(self) -> tuple[int, ...]:
+        return integers(self.axes)
+
+    def verify_(self) -> None:
+        old, new = spec_of(self.source), spec_of(self.result)
+        valid = tuple(axis for axis in range(old.rank) if axis in self.reduced)
+        require(self.reduced == valid, f"{list(self.reduced)} are not ascending axes of {old}")
+        shape = tuple(1 if axis in valid else size for axis, size in enumerate(old.shape))
+        require((new.dtype, new.shape) == (old.dtype, shape), f"expected {old.dtype}{list(shape)}")
+
+
+@irdl_op_definition
+class SumOp(ReduceOp):
+    name = "ge.sum"
+
+
+@irdl_op_definition
+class MaxOp(ReduceOp):
+    name = "ge.max"
+
+
+@irdl_op_definition
+class MinOp(ReduceOp):
+    name = "ge.min"
+
+
+@irdl_op_definition
+class MatmulOp(PureOp):
+    """`[..., M, K] x [..., K, N] -> [..., M, N]`, in the operands' dtype or in float32.
+
+    With `tf32`, a target may round float32 operands to ten bits of significand.
+    """
+
+    name = "ge.matmul"
+    lhs = operand_def()
+    rhs = operand_def()
+    tf32 = opt_prop_def(UnitAttr)
+
+    def verify_(self) -> None:
+        a, b, c = map(spec_of, (self.lhs, self.rhs, self.result))
+        fits = a.rank == b.rank >= 2 and (*a.shape[:-2], a.shape[-1]) == b.shape[:-1]
+        require(fits, f"cannot multiply {a} by {b}")
+        require(a.dtype is b.dtype and a.dtype in MATRIX_DTYPES, "expected f32, bf16 or f16 twice")
+        shape = (*a.shape[:-1], b.shape[-1])
+        is_right = c.shape == shape and c.dtype in (a.dtype, DType.float32)
+        require(is_right, f"the product is {a.dtype}{list(shape)}, not {c}")
+
+
+@irdl_op_definition
+class AttentionOp(TypedOp):
+    """`softmax(scale * query @ key.T + bias) @ value`, over the last two axes.
+
+    With `causal`, query `i` sees the keys up to `i`. A query that sees no key gives zeros. The
+    second result, which a backward pass needs, is each row's log-sum-exp.
+    """
+
+    name = "ge.attention"
+    query = operand_def()
+    key = operand_def()
+    value = operand_def()
+    bias = opt_operand_def()
+    result = result_def()
+    log_sum_exp = opt_result_def()
+    scale = prop_def(Number)
+    causal = opt_prop_def(UnitAttr)
+    traits = traits_def(Pure())
+
+    def verify_(self) -> None:
+        q, k, v = specs = [spec_of(operand) for operand in self.operands[:3]]
+        fits = q.rank == k.rank >= 2 and k.shape[:-1] == v.shape[:-1]
+        fits = fits and (q.shape[:-2], q.shape[-1]) == (k.shape[:-2], k.shape[-1])
+        require(fits, f"query {q}, key {k} and value {v} do not go together")
+        require({spec.dtype for spec in specs} <= {q.dtype} & {*MATRIX_DTYPES}, "unsupported dtypes")
+        for role, value, dtypes, last in (
+            ("result", self.result, [q.dtype], v.shape[-1:]),
+            ("bias", self.bias, MATRIX_DTYPES, k.shape[-2:-1]),
+            ("log-sum-exp", self.log_sum_exp, [DType.float32], ()),
+        ):
+            if value is not None:
+                spec, shape = spec_of(value), (*q.shape[:-1], *last)
+                is_right = spec.shape == shape and spec.dtype in dtypes
+                require(is_right, f"the {role} must be {dtypes[0]}{list(shape)}, not {spec}")

@@ -1,0 +1,286 @@
+"""Ops that compute each element from the elements at the same index.
+
+Operands have the result's shape, since broadcasting is an op of its own, and any layout. The
+meaning is PyTorch's: NaN propagates, and narrow floats are computed in float32 and then rounded.
+"""
+
+from typing import ClassVar
+
+from xdsl.irdl import irdl_op_definition, operand_def, prop_def, result_def, traits_def
+from xdsl.traits import Pure
+
+from transroad.dialects.attributes import SizesAttr, spec_of
+from transroad.dialects.syntax import Number, TypedOp, require
+from transroad.support.dtypes import DType, convert
+from transroad.support.index import Size
+
+ANY = frozenset(DType)
+FLOATS = frozenset(dtype for dtype in DType if dtype.is_float)
+INTEGERS = ANY - FLOATS
+
+
+class PureOp(TypedOp):
+    """An op with one tensor as its result, and no effects."""
+
+    result = result_def()
+    traits = traits_def(Pure())
+
+
+@irdl_op_definition
+class ConstantOp(PureOp):
+    """A tensor filled with one number. Weights are never constants: they stay outside the IR."""
+
+    name = "ge.constant"
+    SUBJECT: ClassVar[str | None] = "value"
+    value = prop_def(Number)
+
+    @property
+    def number(self) -> float:
+        return convert(self.value.value.data, spec_of(self.result).dtype)
+
+    def verify_(self) -> None:
+        is_fraction = isinstance(self.value.value.data, float)
+        require(spec_of(self.result).dtype.is_float or not is_fraction, "expected an integer")
+
+
+@irdl_op_definition
+class IndexOp(PureOp):
+    """A tensor whose element at `(d0, d1, ...)` is an expression of that index and of the sizes."""
+
+    name = "ge.index"
+    SUBJECT: ClassVar[str | None] = "value"
+    value = prop_def(SizesAttr)
+
+    @property
+    def expression(self) -> Size:
+        return self.value.data[0]
+
+    def verify_(self) -> None:
+        require(len(self.value.data) == 1, "expected one expression")
+        require(spec_of(self.result).dtype is DType.int64, "an index is an i64")
+
+
+class ElementwiseOp(PureOp):
+    ACCEPTS: ClassVar[frozenset[DType]] = ANY
+
+    @property
+    def dtype(self) -> DType:
+        """The dtype that the op works on."""
+        return spec_of(self.operands[-1]).dtype
+
+    def signature(self) -> tuple[DType, ...]:
+        """The dtypes of the operands and then of the result."""
+        return (self.dtype,) * (len(self.operands) + 1)
+
+    def verify_(self) -> None:
+        specs = [spec_of(value) for value in (*self.operands, self.result)]
+        found = ", ".join(map(str, specs))
+        require(len({spec.shape for spec in specs}) == 1, f"shapes differ: {found}; broadcast first")
+        dtypes = tuple(spec.dtype for spec in specs)
+        require(dtypes == self.signature(), f"dtypes do not go together: {found}; cast first")
+        require(self.dtype in self.ACCEPTS, f"{self.dtype} is not supported; cast first")
+
+
+class UnaryOp(ElementwiseOp):
+    source = operand_def()
+
+
+class MathOp(UnaryOp):
+    ACCEPTS: ClassVar[frozenset[DType]] = FLOATS
+
+
+class BinaryOp(ElementwiseOp):
+    lhs = operand_def()
+    rhs = operand_def()
+
+
+class BitwiseOp(BinaryOp):
+    ACCEPTS: ClassVar[frozenset[DType]] = INTEGERS
+
+
+class CompareOp(BinaryOp):
+    def signature(self) -> tuple[DType, ...]:
+        return self.dtype, self.dtype, DType.bool
+
+
+@irdl_op_definition
+class CastOp(UnaryOp):
+    """The same values in another dtype. Floats round to nearest, or towards zero to integers."""
+
+    name = "ge.cast"
+
+    def signature(self) -> tuple[DType, ...]:
+        return self.dtype, spec_of(self.result).dtype
+
+
+@irdl_op_definition
+class SelectOp(ElementwiseOp):
+    name = "ge.select"
+    condition = operand_def()
+    if_true = operand_def()
+    if_false = operand_def()
+
+    def signature(self) -> tuple[DType, ...]:
+        return DType.bool, self.dtype, self.dtype, self.dtype
+
+
+@irdl_op_definition
+class DivOp(BinaryOp):
+    """Division. On integers it rounds towards zero, and a zero divisor is an error."""
+
+    name = "ge.div"
+
+
+@irdl_op_definition
+class RemOp(BinaryOp):
+    """What is left by a division that rounds towards zero: C's `%` and `fmod`."""
+
+    name = "ge.rem"
+
+
+@irdl_op_definition
+class PowOp(BinaryOp):
+    name = "ge.pow"
+    ACCEPTS: ClassVar[frozenset[DType]] = FLOATS
+
+
+@irdl_op_definition
+class RoundOp(MathOp):
+    """The nearest integer; halves go to the even one."""
+
+    name = "ge.round"
+
+
+@irdl_op_definition
+class AddOp(BinaryOp):
+    name = "ge.add"
+
+
+@irdl_op_definition
+class SubOp(BinaryOp):
+    name = "ge.sub"
+
+
+@irdl_op_definition
+class MulOp(BinaryOp):
+    name = "ge.mul"
+
+
+@irdl_op_definition
+class MaximumOp(BinaryOp):
+    name = "ge.maximum"
+
+
+@irdl_op_definition
+class MinimumOp(BinaryOp):
+    name = "ge.minimum"
+
+
+@irdl_op_definition
+class AndOp(BitwiseOp):
+    name = "ge.and"
+
+
+@irdl_op_definition
+class OrOp(BitwiseOp):
+    name = "ge.or"
+
+
+@irdl_op_definition
+class XorOp(BitwiseOp):
+    name = "ge.xor"
+
+
+@irdl_op_definition
+class EqOp(CompareOp):
+    name = "ge.eq"
+
+
+@irdl_op_definition
+class NeOp(CompareOp):
+    name = "ge.ne"
+
+
+@irdl_op_definition
+class LtOp(CompareOp):
+    name = "ge.lt"
+
+
+@irdl_op_definition
+class LeOp(CompareOp):
+    name = "ge.le"
+
+
+@irdl_op_definition
+class NegOp(UnaryOp):
+    name = "ge.neg"
+
+
+@irdl_op_definition
+class AbsOp(UnaryOp):
+    name = "ge.abs"
+
+
+@irdl_op_definition
+class ExpOp(MathOp):
+    name = "ge.exp"
+
+
+@irdl_op_definition
+class Expm1Op(MathOp):
+    name = "ge.expm1"
+
+
+@irdl_op_definition
+class LogOp(MathOp):
+    name = "ge.log"
+
+
+@irdl_op_definition
+class Log1pOp(MathOp):
+    name = "ge.log1p"
+
+
+@irdl_op_definition
+class SqrtOp(MathOp):
+    name = "ge.sqrt"
+
+
+@irdl_op_definition
+class RsqrtOp(MathOp):
+    name = "ge.rsqrt"
+
+
+@irdl_op_definition
+class TanhOp(MathOp):
+    name = "ge.tanh"
+
+
+@irdl_op_definition
+class ErfOp(MathOp):
+    name = "ge.erf"
+
+
+@irdl_op_definition
+class SinOp(MathOp):
+    name = "ge.sin"
+
+
+@irdl_op_definition
+class CosOp(MathOp):
+    name = "ge.cos"
+
+
+@irdl_op_definition
+class FloorOp(MathOp):
+    name = "ge.floor"
+
+
+@irdl_op_definition
+class CeilOp(MathOp):
+    name = "ge.ceil"
+
+
+@irdl_op_definition
+class TruncOp(MathOp):
+    name = "ge.trunc"

@@ -1,0 +1,76 @@
+"""Builds a whole module: its symbols, variables, inputs and outputs."""
+
+from collections.abc import Sequence
+
+from xdsl import builder as xdsl_builder
+from xdsl.dialects import func
+from xdsl.dialects.builtin import ModuleOp, StringAttr, SymbolRefAttr
+from xdsl.ir import Attribute, SSAValue
+from xdsl.rewriter import InsertPoint
+
+from transroad.dialects import ge
+from transroad.dialects.attributes import RefType, tensor_type
+from transroad.dialects.ge.builder import Builder, Ref, Value
+from transroad.dialects.syntax import number, set_hint
+from transroad.support.dtypes import DType
+from transroad.support.errors import Error
+from transroad.support.index import Expr, Size, var
+from transroad.support.layout import Layout, TensorSpec
+
+
+class GraphBuilder(Builder):
+    """Adds the function `name` to `module`, or to a new one."""
+
+    def __init__(self, name: str = "main", module: ModuleOp | None = None):
+        self.module = module or ModuleOp([])
+        self.function = func.FuncOp(name, ((), ()))
+        self.module.body.block.add_op(self.function)
+        super().__init__(xdsl_builder.Builder(InsertPoint.at_end(self.function.body.block)))
+        first = next(op for op in self.module.ops if isinstance(op, func.FuncOp))
+        self._declarations = Builder(xdsl_builder.Builder(InsertPoint.before(first)))
+        self._symbols = ge.symbols(self.module)
+        self._variables = ge.declared_variables(self.module)
+
+    def symbol(self, name: str, typical: int, least: int = 0, most: int | None = None) -> Expr:
+        """A size that is known only at run time."""
+        if name not in self._symbols:
+            op = ge.SymbolOp.of(
+                symbol=StringAttr(name),
+                least=number(least) if least else None,
+                most=None if most is None else number(most),
+                typical=number(typical),
+            )
+            self._symbols[name] = self._declarations.insert(op)
+        return var(name)
+
+    def input(self, name: str, dtype: DType, shape: Sequence[Size], layout: Layout = None) -> Value:
+        spec = TensorSpec(dtype, tuple(shape)).laid_out(layout)
+        return self.wrap(self._argument(name, tensor_type(spec)))
+
+    def mutable_input(
+        self, name: str, dtype: DType, shape: Sequence[Size], layout: Layout = None
+    ) -> Ref:
+        spec = TensorSpec(dtype, tuple(shape)).laid_out(layout)
+        return Ref(self, self._argument(name, RefType(tensor_type(spec))))
+
+    def _argument(self, name: str, type: Attribute) -> SSAValue:
+        block = self.function.body.block
+        argument = block.insert_arg(type, len(block.args))
+        set_hint(argument, name)
+        return argument
+
+    def variable(self, name: str, dtype: DType, shape: Sequence[int]) -> Ref:
+        type = tensor_type(TensorSpec(dtype, tuple(shape)))
+        if name not in self._variables:
+            declaration = ge.VariableOp.create(properties={"sym_name": StringAttr(name), "type": type})
+            self._variables[name] = self._declarations.insert(declaration)
+        if (declared := self._variables[name].type) != type:
+            raise Error(f"variable {name!r} is {declared}, not {type}", hint="choose another name")
+        ref = self.insert(ge.RefOp.of([], [RefType(type)], variable=SymbolRefAttr(name))).result
+        set_hint(ref, name.rpartition(".")[2])
+        return Ref(self, ref)
+
+    def finish(self, *outputs: Value) -> ModuleOp:
+        self.point.insert(func.ReturnOp(*(output.ssa for output in outputs)))
+        self.function.update_function_type()
+        return self.module

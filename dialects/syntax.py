@@ -1,0 +1,212 @@
+"""One custom syntax for nearly all ops: `name %operands keyword value ... : types`.
+
+Each property is written as its name and then its value, in the order the op declares them.
+"""
+
+import math
+import re
+from collections.abc import Sequence
+from types import ModuleType
+from typing import ClassVar, Self
+
+from xdsl.dialects.builtin import (
+    CallSiteLoc,
+    FileLineColLoc,
+    FloatAttr,
+    IntegerAttr,
+    StringAttr,
+    SymbolRefAttr,
+    UnitAttr,
+    f64,
+    i64,
+)
+from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.irdl import IRDLOperation, OptionalDef
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+from xdsl.utils.exceptions import VerifyException
+
+from transroad.dialects.attributes import SizesAttr, bracketed, parse_bracketed, parse_size
+
+Number = FloatAttr | IntegerAttr
+READS = "read_count"
+"""An op with this property is written `%read, ... -> %written, ...`."""
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise VerifyException(message)
+
+
+def ops_of(*modules: ModuleType) -> list[type[Operation]]:
+    """The ops that Python modules define, so that a dialect needs no second list of them."""
+    classes = (c for module in modules for c in vars(module).values() if isinstance(c, type))
+    return list(dict.fromkeys(c for c in classes if issubclass(c, Operation) and "name" in vars(c)))
+
+
+def where(op: Operation) -> str | None:
+    """The source line that `op` came from. Inside a library, the user's call comes first."""
+
+    def show(location: Attribute) -> str | None:
+        if isinstance(location, CallSiteLoc):
+            return f"{show(location.caller)} (in {show(location.callee)})"
+        if not isinstance(location, FileLineColLoc):
+            return None
+        column = f":{location.column.data}" if location.column.data else ""
+        return f"{location.filename.data}:{location.line.data}{column}"
+
+    return show(op.location)
+
+
+def set_hint(value: SSAValue, name: str | None) -> None:
+    """Name `value` in printed IR after any text, such as a user's name for a parameter."""
+    words = re.sub(r"^[\d_]+|(_\d*)+$", "", re.sub(r"\W+", "_", name or "", flags=re.ASCII))
+    value.name_hint = words[-40:].lstrip("_0123456789") or None
+
+
+def number(value: float) -> Number:
+    return FloatAttr(value, f64) if isinstance(value, float) else IntegerAttr(int(value), i64)
+
+
+def _parse_number(parser: Parser) -> Number:
+    sign = -1 if parser.parse_optional_punctuation("-") else 1
+    if word := parser.parse_optional_keyword_in(("inf", "nan")):
+        return number(sign * float(word))
+    value = sign * parser.parse_number(allow_boolean=True)
+    if isinstance(value, int) and not -(1 << 63) <= value < 1 << 63:
+        parser.raise_error(f"{value} does not fit in 64 bits")
+    return number(value)
+
+
+def _show_number(value: float) -> str:
+    text = repr(value)
+    needs_point = isinstance(value, float) and math.isfinite(value) and "." not in text
+    return text.replace("e", ".0e") if needs_point else text
+
+
+def _print_property(printer: Printer, value: Attribute) -> None:
+    if isinstance(value, SizesAttr):
+        printer.print_string(bracketed(value.data))
+    elif isinstance(value, Number):
+        printer.print_string(_show_number(value.value.data))
+    else:
+        printer.print_attribute(value)
+
+
+def _parse_property(parser: Parser, kinds: set[type[Attribute]]) -> Attribute:
+    if UnitAttr in kinds:
+        return UnitAttr()
+    if SizesAttr in kinds:
+        return SizesAttr(parse_bracketed(parser, lambda: parse_size(parser)))
+    if kinds & {FloatAttr, IntegerAttr}:
+        return _parse_number(parser)
+    if StringAttr in kinds:
+        return StringAttr(parser.parse_str_literal())
+    if SymbolRefAttr in kinds:
+        return SymbolRefAttr(parser.parse_symbol_name())
+    return parser.parse_attribute()
+
+
+class CompactOp(IRDLOperation):
+    """An op in the shared syntax. By default its types are those of its results."""
+
+    SUBJECT: ClassVar[str | None] = None
+    """The property, if any, that comes first and without its name, as `@w` in `ge.ref @w`."""
+
+    @classmethod
+    def of(
+        cls,
+        operands: Sequence[SSAValue] = (),
+        results: Sequence[Attribute] = (),
+        **properties: Attribute | None,
+    ) -> Self:
+        present = {name: value for name, value in properties.items() if value is not None}
+        return cls.create(operands=operands, result_types=results, properties=present)
+
+    def print(self, printer: Printer) -> None:
+        if self.SUBJECT:
+            printer.print_string(" ")
+            _print_property(printer, self.properties[self.SUBJECT])
+        split = self.properties.get(READS)
+        count = split.value.data if isinstance(split, IntegerAttr) else len(self.operands)
+        for lead, operands in ((" ", self.operands[:count]), (" -> ", self.operands[count:])):
+            if operands:
+                printer.print_string(lead)
+                printer.print_list(operands, printer.print_ssa_value)
+        for name in self.get_irdl_definition().properties:
+            if name not in (self.SUBJECT, READS) and (value := self.properties.get(name)) is not None:
+                printer.print_string(f" {name}")
+                if not isinstance(value, UnitAttr):
+                    printer.print_string(" ")
+                    _print_property(printer, value)
+        printer.print_op_attributes(self.attributes)
+        self.print_types(printer)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        definitions = cls.get_irdl_definition().properties
+        kinds = {name: field.constr.get_bases() or set() for name, field in definitions.items()}
+        properties: dict[str, Attribute] = {}
+        if cls.SUBJECT:
+            properties[cls.SUBJECT] = _parse_property(parser, kinds.pop(cls.SUBJECT))
+        operands: list[SSAValue] = []
+        if cls.get_irdl_definition().operands:
+            optional = parser.parse_optional_undelimited_comma_separated_list
+            operands = optional(parser.parse_optional_operand, parser.parse_operand) or []
+        if kinds.pop(READS, None):
+            properties[READS] = number(len(operands))
+            if parser.parse_optional_punctuation("->"):
+                operands += parser.parse_comma_separated_list(
+                    parser.Delimiter.NONE, parser.parse_operand
+                )
+        for name, kind in kinds.items():
+            is_optional = isinstance(definitions[name], OptionalDef)
+            if (parser.parse_optional_keyword if is_optional else parser.parse_keyword)(name):
+                properties[name] = _parse_property(parser, kind)
+        attributes = parser.parse_optional_attr_dict()
+        results = cls.parse_types(parser, operands)
+        return cls.create(
+            operands=operands, result_types=results, properties=properties, attributes=attributes
+        )
+
+    def print_types(self, printer: Printer) -> None:
+        if self.results:
+            printer.print_string(" : ")
+            printer.print_list(self.result_types, printer.print_attribute)
+
+    @classmethod
+    def parse_types(cls, parser: Parser, operands: Sequence[SSAValue]) -> Sequence[Attribute]:
+        if not parser.parse_optional_punctuation(":"):
+            return ()
+        return parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_type)
+
+
+def expect_types(parser: Parser, operands: Sequence[SSAValue], types: Sequence[Attribute]) -> None:
+    """Check the operand types that the text states against the real ones."""
+    actual = [operand.type for operand in operands]
+    if actual != list(types):
+        parser.raise_error(f"the operands are {bracketed(actual)}, not {bracketed(types)}")
+
+
+class TypedOp(CompactOp):
+    """An op that also shows its operands' types: `: T`, `: T to U`, or `: (T, U) -> V`."""
+
+    def print_types(self, printer: Printer) -> None:
+        printer.print_string(" : ")
+        if len(self.results) == 1 and set(self.operand_types) <= set(self.result_types):
+            printer.print_attribute(self.result_types[0])
+        elif len(self.results) == len(self.operands) == 1:
+            types = (*self.operand_types, *self.result_types)
+            printer.print_list(types, printer.print_attribute, " to ")
+        else:
+            printer.print_function_type(self.operand_types, self.result_types)
+
+    @classmethod
+    def parse_types(cls, parser: Parser, operands: Sequence[SSAValue]) -> Sequence[Attribute]:
+        parser.parse_punctuation(":")
+        if (signature := parser.parse_optional_function_type()) is not None:
+            expect_types(parser, operands, signature.inputs.data)
+            return signature.outputs.data
+        first = parser.parse_type()
+        expect_types(parser, operands, [first] * len(operands))
+        return [parser.parse_type() if parser.parse_optional_keyword("to") else first]

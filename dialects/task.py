@@ -1,0 +1,107 @@
+"""The task dialect: what runs when, and in which memory.
+
+Tensors have become storage. A function's tensor arguments can only be read; refs, which are
+variables, mutated arguments and allocations, can also be written. Tasks run in program order.
+"""
+
+import sys
+from collections.abc import Sequence
+from typing import ClassVar, Self
+
+from xdsl.dialects.builtin import IntegerAttr, StringAttr, SymbolRefAttr
+from xdsl.ir import Attribute, Dialect, SSAValue
+from xdsl.irdl import (
+    irdl_op_definition,
+    opt_prop_def,
+    prop_def,
+    result_def,
+    traits_def,
+    var_operand_def,
+)
+from xdsl.traits import MemoryAllocEffect, MemoryReadEffect, MemoryWriteEffect
+
+from transroad.dialects.attributes import RefType, SizesAttr, spec_of
+from transroad.dialects.syntax import CompactOp, number, ops_of, require
+
+
+@irdl_op_definition
+class ArenaOp(CompactOp):
+    """How many bytes of working memory a call needs."""
+
+    name = "task.arena"
+    SUBJECT: ClassVar[str | None] = "size"
+    size = prop_def(SizesAttr)
+    traits = traits_def(MemoryAllocEffect())
+
+
+@irdl_op_definition
+class AllocOp(CompactOp):
+    """Storage at a byte `offset` in the arena, or without one, a new tensor on each call."""
+
+    name = "task.alloc"
+    offset = opt_prop_def(SizesAttr)
+    result = result_def(RefType)
+    traits = traits_def(MemoryAllocEffect())
+
+
+class TaskOp(CompactOp):
+    """Work for a stream: `%read, ... -> %written, ...`."""
+
+    buffers = var_operand_def()
+    read_count = prop_def(IntegerAttr)
+    traits = traits_def(MemoryReadEffect(), MemoryWriteEffect())
+
+    @classmethod
+    def between(
+        cls, reads: Sequence[SSAValue], writes: Sequence[SSAValue], **properties: Attribute | None
+    ) -> Self:
+        return cls.of([*reads, *writes], read_count=number(len(reads)), **properties)
+
+    @property
+    def reads(self) -> Sequence[SSAValue]:
+        return self.operands[: self.read_count.value.data]
+
+    @property
+    def writes(self) -> Sequence[SSAValue]:
+        return self.operands[self.read_count.value.data :]
+
+    def verify_(self) -> None:
+        is_storage = all(isinstance(buffer.type, RefType) for buffer in self.writes)
+        require(is_storage, "only a ref can be written")
+
+
+@irdl_op_definition
+class LaunchOp(TaskOp):
+    """Runs a generated kernel."""
+
+    name = "task.launch"
+    SUBJECT: ClassVar[str | None] = "callee"
+    callee = prop_def(SymbolRefAttr)
+    sizes = opt_prop_def(SizesAttr)
+
+
+@irdl_op_definition
+class LibraryOp(TaskOp):
+    """Runs a PyTorch operator, as `ge.library` describes it."""
+
+    name = "task.library"
+    SUBJECT: ClassVar[str | None] = "operator"
+    operator = prop_def(StringAttr)
+    arguments = prop_def(StringAttr)
+    sizes = opt_prop_def(SizesAttr)
+
+
+@irdl_op_definition
+class CopyOp(TaskOp):
+    """Copies a tensor into storage of any layout."""
+
+    name = "task.copy"
+
+    def verify_(self) -> None:
+        super().verify_()
+        require(len(self.reads) == len(self.writes) == 1, "expected %source -> %destination")
+        old, new = map(spec_of, self.operands)
+        require((old.dtype, old.shape) == (new.dtype, new.shape), f"cannot copy {old} to {new}")
+
+
+TASK = Dialect("task", ops_of(sys.modules[__name__]))

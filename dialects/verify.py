@@ -1,0 +1,102 @@
+"""Checks a whole module: xDSL's verifiers, and what no op can check by itself."""
+
+from collections.abc import Iterator, Sequence
+
+from xdsl.dialects import func
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.utils.exceptions import DiagnosticException
+
+from transroad.dialects import ge, kernel, task
+from transroad.dialects.attributes import RefType, SizesAttr, spec_of
+from transroad.dialects.syntax import require, where
+from transroad.support.errors import Error, unknown
+from transroad.support.index import Size, by_axis, substitute, variables
+from transroad.support.layout import Strides
+
+
+def verify(module: ModuleOp) -> None:
+    """Raises an `Error` that gives the first faulty op and its source line."""
+    scope = _Scope(module)
+    op: Operation = module
+    try:
+        for op in module.walk():
+            if op.regions and op is not module:
+                _check_dominance(op)
+        for op in module.walk(region_first=True):
+            op.verify(verify_nested_ops=False)
+            scope.check(op)
+    except DiagnosticException as error:
+        raise Error(f"{op.name}: {error}", where=where(op)) from None
+    except Error as error:
+        raise Error(error.message, where=error.where or where(op), hint=error.hint) from None
+
+
+def _check_dominance(parent: Operation) -> None:
+    """xDSL accepts a use before its definition, and even a cycle."""
+    for block in parent.regions[0].blocks:
+        defined: set[SSAValue] = set(block.args)
+        for op in block.ops:
+            if not defined.issuperset(op.operands):
+                raise Error(f"{op.name}: an operand is used before it is defined", where=where(op))
+            defined.update(op.results)
+
+
+class _Scope:
+    """What the module declares."""
+
+    def __init__(self, module: ModuleOp):
+        self.symbols = ge.symbols(module)
+        self.variables = ge.declared_variables(module)
+        self.kernels = kernel.kernels(module)
+
+    def check(self, op: Operation) -> None:
+        if isinstance(op.parent_op(), func.FuncOp) or isinstance(op, func.FuncOp):
+            for name in variables(*_sizes(op)):
+                if name not in self.symbols:
+                    hint = f'declare it with ge.symbol "{name}" typical 8'
+                    raise Error(f"{op.name}: the size {name} is not declared", hint=hint)
+        if isinstance(op, ge.RefOp):
+            if op.variable_name not in self.variables:
+                raise unknown("variable", op.variable_name, self.variables)
+            declared = self.variables[op.variable_name].type
+            require(op.result.type == RefType(declared), f"the variable is {declared}")
+        elif isinstance(op, kernel.CallOp):
+            self._check_call(op, op.inputs, op.outputs)
+        elif isinstance(op, task.LaunchOp):
+            self._check_call(op, op.reads, op.writes)
+
+    def _check_call(
+        self,
+        op: kernel.CallOp | task.LaunchOp,
+        reads: Sequence[SSAValue],
+        writes: Sequence[SSAValue],
+    ) -> None:
+        if (name := op.callee.root_reference.data) not in self.kernels:
+            raise unknown("kernel", name, self.kernels)
+        callee, sizes = self.kernels[name], by_axis(op.sizes.data if op.sizes else (), "s")
+        counts = len(callee.buffers) - len(callee.outputs), len(callee.outputs), len(callee.typical)
+        message = "@{} takes {} inputs, {} outputs and {} sizes".format(name, *counts)
+        require((len(reads), len(writes), len(sizes)) == counts, message)
+        for buffer, value in zip(callee.buffers, (*reads, *writes), strict=True):
+            assert isinstance(buffer.type, kernel.BufferType)
+            span = SizesAttr((substitute(buffer.type.span.data[0], sizes),))
+            given = kernel.BufferType.of(spec_of(value))
+            fits = given == kernel.BufferType(buffer.type.element, span)
+            require(fits, f"@{name} takes {buffer.type}, not {given}")
+
+
+def _sizes(op: Operation) -> Iterator[Size]:
+    """Every size that `op` introduces, without the index variables that it binds itself."""
+    blocks: list[Block] = [block for region in op.regions for block in region.blocks]
+    for value in (*op.results, *(argument for block in blocks for argument in block.args)):
+        spec = spec_of(value)
+        yield from spec.shape
+        yield from spec.layout.strides if isinstance(spec.layout, Strides) else ()
+    bound: dict[str, Size] = {}
+    if isinstance(op, ge.IndexOp | ge.GatherOp):
+        bound = by_axis([0] * spec_of(op.result).rank) | by_axis([0] * len(op.operands[1:]), "i")
+    for attribute in op.properties.values():
+        if isinstance(attribute, SizesAttr):
+            for size in attribute.data:
+                yield substitute(size, bound)
