@@ -135,7 +135,9 @@ class LayoutAttr(Data[Tiling | Strides | str]):
         if isinstance(self.data, Tiling):
             index = axes(max(piece.axis for piece in self.data.pieces) + 1)
             return ", ".join(str(piece.coordinate(index)) for piece in self.data.pieces)
-        return self.data if isinstance(self.data, str) else f"strides {bracketed(self.data.strides)}"
+        return (
+            self.data if isinstance(self.data, str) else f"strides {bracketed(self.data.strides)}"
+        )
 
 
 @irdl_attr_definition
@@ -175,7 +177,9 @@ def spec_of(source: SSAValue | Attribute) -> TensorSpec:
             raise VerifyException(f"{part} is neither #ge.layout nor #ge.sizes")
     dims = type.get_shape()
     if dims.count(DYNAMIC_INDEX) != len(symbolic):
-        raise VerifyException(f"{type} needs one size for each ?, as in tensor<?xf32, #ge.sizes<n>>")
+        raise VerifyException(
+            f"{type} needs one size for each ?, as in tensor<?xf32, #ge.sizes<n>>"
+        )
     shape = tuple(symbolic.pop(0) if size == DYNAMIC_INDEX else size for size in dims)
     spec = TensorSpec(dtype_of(type.element_type), shape)
     if isinstance(layout, str):

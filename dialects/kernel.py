@@ -31,8 +31,16 @@ from xdsl.dialects.builtin import (
     i1,
     i64,
 )
-from xdsl.ir import Attribute, Block, Dialect, Operation, ParametrizedAttribute, Region, SSAValue
-from xdsl.ir import TypeAttribute
+from xdsl.ir import (
+    Attribute,
+    Block,
+    Dialect,
+    Operation,
+    ParametrizedAttribute,
+    Region,
+    SSAValue,
+    TypeAttribute,
+)
 from xdsl.irdl import (
     IRDLOperation,
     irdl_attr_definition,
@@ -190,7 +198,9 @@ class FuncOp(IRDLOperation):
         domain = bracketed(f"{axis} < {extent}" for axis, extent in self.domain.items())
         printer.print_string(f" {self.kind.data} {domain} ")
         if self.typical:
-            printer.print_string(f"sizes {bracketed(f'{s} = {n}' for s, n in self.typical.items())} ")
+            printer.print_string(
+                f"sizes {bracketed(f'{s} = {n}' for s, n in self.typical.items())} "
+            )
         printer.print_region(self.body, print_entry_block_args=False, print_empty_block=False)
 
     @classmethod
@@ -237,7 +247,9 @@ class FuncOp(IRDLOperation):
         ):
             count = len(self.find(op_type))
             is_right = (count >= 1 if owner == "reduction" else count == 1) == (kind == owner)
-            require(is_right and (kind == owner or not count), f"{count} {op_type.name} in a {kind}")
+            require(
+                is_right and (kind == owner or not count), f"{count} {op_type.name} in a {kind}"
+            )
         for op in self.find(IndexedOp):
             known = {*self.domain, *self.typical, *op.indices}
             unknown = ", ".join(sorted(variables(*op.expressions) - known))

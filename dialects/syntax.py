@@ -134,7 +134,10 @@ class CompactOp(IRDLOperation):
                 printer.print_string(lead)
                 printer.print_list(operands, printer.print_ssa_value)
         for name in self.get_irdl_definition().properties:
-            if name not in (self.SUBJECT, READS) and (value := self.properties.get(name)) is not None:
+            if (
+                name not in (self.SUBJECT, READS)
+                and (value := self.properties.get(name)) is not None
+            ):
                 printer.print_string(f" {name}")
                 if not isinstance(value, UnitAttr):
                     printer.print_string(" ")

@@ -1,6 +1,7 @@
 """IR as text, in both directions."""
 
-from dataclasses import replace
+import re
+from bisect import bisect_right
 from io import StringIO
 
 from xdsl.context import Context
@@ -46,7 +47,9 @@ class LocatingParser(Parser):
         except UnicodeDecodeError as error:
             raise Error(f"not UTF-8 text: {error}", where=name, hint="save it as UTF-8") from None
         super().__init__(ctx, text.removeprefix("\N{BYTE ORDER MARK}"), name)
-        self._first_line = first_line
+        self._file, self._first_line = StringAttr(name), first_line
+        text = self.lexer.input.content
+        self._line_starts = [0, *(match.end() for match in re.finditer("\n", text))]
 
     def parse_operation(self) -> Operation:
         span = self._current_token.span
@@ -55,8 +58,11 @@ class LocatingParser(Parser):
         except DiagnosticException as error:
             self.raise_error(str(error), span)
         if isinstance(op.location, UnknownLoc):
-            file, line, column = replace(span, line_offset=self._first_line).get_location()
-            op.location = FileLineColLoc(StringAttr(file), IntAttr(line), IntAttr(column + 1))
+            line = bisect_right(self._line_starts, span.start)
+            column = span.start - self._line_starts[line - 1] + 1
+            op.location = FileLineColLoc(
+                self._file, IntAttr(self._first_line + line), IntAttr(column)
+            )
         return op
 
     def parse_optional_type(self) -> TypeAttribute | None:

@@ -278,7 +278,9 @@ def _common_factors(size: Size, denominator: Size) -> list[Size]:
     scale = gcd(*terms(denominator).values())
     factors: list[Size] = []
     for monomial, coefficient in _ordered(size):
-        shared = tuple(a for a in dict.fromkeys(monomial) if all(a in m for m in terms(denominator)))
+        shared = tuple(
+            a for a in dict.fromkeys(monomial) if all(a in m for m in terms(denominator))
+        )
         factor = _collect([(shared, gcd(coefficient, scale))])
         if monomial and factor not in (1, denominator):
             factors.append(factor)

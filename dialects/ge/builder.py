@@ -140,7 +140,9 @@ class Value:
         set_hint(self.ssa, name)
         return self
 
-    def _moved(self, kind: type[CompactOp], shape: Sequence[Size], **sizes: Sequence[Size]) -> Value:
+    def _moved(
+        self, kind: type[CompactOp], shape: Sequence[Size], **sizes: Sequence[Size]
+    ) -> Value:
         properties = {name: SizesAttr(tuple(values)) for name, values in sizes.items()}
         return self.builder.emit(kind, [self], TensorSpec(self.dtype, tuple(shape)), **properties)
 

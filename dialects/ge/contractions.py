@@ -102,7 +102,9 @@ class AttentionOp(TypedOp):
         fits = q.rank == k.rank >= 2 and k.shape[:-1] == v.shape[:-1]
         fits = fits and (q.shape[:-2], q.shape[-1]) == (k.shape[:-2], k.shape[-1])
         require(fits, f"query {q}, key {k} and value {v} do not go together")
-        require({spec.dtype for spec in specs} <= {q.dtype} & {*MATRIX_DTYPES}, "unsupported dtypes")
+        require(
+            {spec.dtype for spec in specs} <= {q.dtype} & {*MATRIX_DTYPES}, "unsupported dtypes"
+        )
         for role, value, dtypes, last in (
             ("result", self.result, [q.dtype], v.shape[-1:]),
             ("bias", self.bias, MATRIX_DTYPES, k.shape[-2:-1]),

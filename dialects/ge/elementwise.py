@@ -75,7 +75,9 @@ class ElementwiseOp(PureOp):
     def verify_(self) -> None:
         specs = [spec_of(value) for value in (*self.operands, self.result)]
         found = ", ".join(map(str, specs))
-        require(len({spec.shape for spec in specs}) == 1, f"shapes differ: {found}; broadcast first")
+        require(
+            len({spec.shape for spec in specs}) == 1, f"shapes differ: {found}; broadcast first"
+        )
         dtypes = tuple(spec.dtype for spec in specs)
         require(dtypes == self.signature(), f"dtypes do not go together: {found}; cast first")
         require(self.dtype in self.ACCEPTS, f"{self.dtype} is not supported; cast first")

@@ -62,7 +62,9 @@ class GraphBuilder(Builder):
     def variable(self, name: str, dtype: DType, shape: Sequence[int]) -> Ref:
         type = tensor_type(TensorSpec(dtype, tuple(shape)))
         if name not in self._variables:
-            declaration = ge.VariableOp.create(properties={"sym_name": StringAttr(name), "type": type})
+            declaration = ge.VariableOp.create(
+                properties={"sym_name": StringAttr(name), "type": type}
+            )
             self._variables[name] = self._declarations.insert(declaration)
         if (declared := self._variables[name].type) != type:
             raise Error(f"variable {name!r} is {declared}, not {type}", hint="choose another name")

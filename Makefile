@@ -1,0 +1,64 @@
+PYTHON ?= python3
+# The arguments of `python -m benchmarks`, for `bench` and `gpu-check`.
+BENCH ?= minilm-8 minilm-1
+
+BIN := .venv/bin
+INSTALLED := .venv/installed.stamp
+SUBPACKAGES := support dialects transforms codegen runtime engine frontends tools
+
+.PHONY: demo test lint bench wheels gpu-visible gpu-env gpu-check
+
+demo: $(INSTALLED)
+	$(BIN)/python -m examples.demo
+
+test: $(INSTALLED)
+	$(BIN)/python -m pytest -n 2
+
+# mypy does not follow pyproject.toml's mapping of folders to packages, so it reads a tree of links.
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	rm -rf build/mypy && mkdir -p build/mypy/transroad
+	ln -s $(addprefix ../../../,$(wildcard api/*) $(SUBPACKAGES)) build/mypy/transroad
+	MYPYPATH=build/mypy $(BIN)/mypy --strict -p transroad
+
+bench: $(INSTALLED)
+	$(BIN)/python -m benchmarks $(BENCH)
+
+$(INSTALLED): pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install -c constraints.txt -e '.[dev]'
+	touch $@
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+# For a GPU machine with no network: run `make wheels` elsewhere, copy wheels/ along with the
+# sources, and run `make gpu-check` there. Its $(PYTHON) must have pip, torch, triton, numpy,
+# transformers, pytest, pytest-xdist and hypothesis. The wheels hold the rest, all pure Python.
+GPU_ENV := build/gpu-env
+GPU_PYTHON := $(GPU_ENV)/bin/python
+GPU_PIP := $(GPU_PYTHON) -m pip install --quiet --no-index --find-links wheels
+GPU_PACKAGES := '$(shell grep -o 'xdsl==[^"]*' pyproject.toml)' filecheck lit
+
+wheels:
+	rm -rf wheels
+	$(PYTHON) -m pip download --only-binary :all: --platform any --dest wheels \
+		$(GPU_PACKAGES) setuptools
+
+gpu-check: gpu-visible gpu-env
+	$(GPU_PYTHON) -m pytest -n 4
+	$(GPU_PYTHON) -m benchmarks $(BENCH) --device cuda --random-weights
+
+gpu-visible:
+	@$(PYTHON) -c 'import sys, torch; torch.cuda.is_available() or sys.exit(1)' || \
+		{ echo "gpu-check needs a GPU, and $(PYTHON) has no torch that sees one" >&2; exit 1; }
+
+# A layer over the machine's own packages, which stay untouched. --system-site-packages would
+# miss them when $(PYTHON) is itself in a virtual environment.
+gpu-env:
+	@test -d wheels || { echo "wheels/ is missing: run 'make wheels' with a network" >&2; exit 1; }
+	$(PYTHON) -m venv --clear --without-pip $(GPU_ENV)
+	$(PYTHON) -c 'import site, sys; [print(f"import site; site.addsitedir({p!r})") for p in sys.path if p.endswith("-packages")]' \
+		> "$$($(GPU_PYTHON) -c 'import site; print(site.getsitepackages()[0])')/machine.pth"
+	$(GPU_PIP) $(GPU_PACKAGES)
+	$(GPU_PIP) --no-deps -e .

@@ -1,0 +1,1 @@
+"""transroad beside its peers: `python -m benchmarks` and `python -m benchmarks.shapes`."""

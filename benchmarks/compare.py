@@ -1,0 +1,56 @@
+"""Runs one workload on every contender, and tabulates the results."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+import torch
+
+from benchmarks.accuracy import max_error, tolerance
+from benchmarks.contenders import OURS, PEERS
+from benchmarks.timing import median_ms
+from benchmarks.workloads import Inputs
+
+
+@dataclass(frozen=True)
+class Result:
+    ms: float
+    error: float
+    right: bool
+
+
+@torch.no_grad()
+def compare(
+    model: torch.nn.Module, inputs: Inputs, peers: Iterable[str], rounds: int, device: str
+) -> dict[str, Result]:
+    # Dynamo would take an earlier workload's shapes as a reason to make this one's dynamic.
+    torch.compiler.reset()
+    expected = model(**inputs)
+    runs = {name: build(model, inputs, device) for name, build in OURS.items()}
+    for name in peers:
+        try:
+            runs[name] = PEERS[name](model, inputs, device)
+        except Exception as error:  # A peer may lack a package, a C++ compiler or an operator.
+            reason = str(error).strip().partition("\n")[0]
+            print(f"  {name} is skipped: {type(error).__name__}: {reason}")
+    times = median_ms(runs, rounds, device)
+    # Checked last, so that the path that was timed is the one checked, graph replay included.
+    errors = {name: max_error(run(), expected) for name, run in runs.items()}
+    limit = tolerance(expected)
+    return {name: Result(times[name], errors[name], errors[name] <= limit) for name in runs}
+
+
+def table(results: Mapping[str, Result]) -> str:
+    """A row for each contender, and a column of speed ratios for each of ours."""
+
+    def ratios(ms: float) -> str:
+        return "".join(f"{ms / results[name].ms:>19.2f}x" for name in OURS)
+
+    columns = "".join(f"{name + ' speed':>20}" for name in OURS)
+    lines = [f"  {'median ms':>24}{'error':>10}{columns}"]
+    for name, result in results.items():
+        row = f"  {name:<14}{result.ms:>10.3f}{result.error:>10.1e}{ratios(result.ms)}"
+        lines.append(row if result.right else f"{row}  WRONG")
+    if peers := [(r.ms, name) for name, r in results.items() if name in PEERS and r.right]:
+        ms, name = min(peers)
+        lines.append(f"  {f'fastest peer: {name}':<34}{ratios(ms)}")
+    return "\n".join(lines)

@@ -1,0 +1,76 @@
+"""The ways to run a model. Each one builds it, and returns the call that is to be timed."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+import torch._inductor.config
+from torch.utils._pytree import tree_leaves
+
+from benchmarks.workloads import Inputs
+
+Run = Callable[[], object]
+Contender = Callable[[torch.nn.Module, Inputs, str], Run]
+
+
+def eager(model: torch.nn.Module, inputs: Inputs, device: str) -> Run:
+    return partial(model, **inputs)
+
+
+def compiled(model: torch.nn.Module, inputs: Inputs, device: str, **settings: Any) -> Run:
+    run = partial(torch.compile(model, **settings), **inputs)
+    run()
+    return run
+
+
+def frozen_inductor(model: torch.nn.Module, inputs: Inputs, device: str) -> Run:
+    """Inductor at its fastest: on a GPU, `max-autotune` brings CUDA graphs too."""
+    mode = torch._inductor.list_mode_options("max-autotune" if device == "cuda" else "default")
+    # Both flags are needed. Dynamo reads the global one to turn the weights into constants, and
+    # the option keeps this build apart from plain Inductor's in Dynamo's cache.
+    with torch._inductor.config.patch(freezing=True):
+        return compiled(model, inputs, device, options={**mode, "freezing": True})
+
+
+def onnx_runtime(model: torch.nn.Module, inputs: Inputs, device: str) -> Run:
+    import onnxruntime as ort
+
+    provider = f"{device.upper()}ExecutionProvider"
+    if provider not in ort.get_available_providers():
+        raise RuntimeError(f"this build has no {provider}")
+    options = ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_ALL
+    options.intra_op_num_threads = torch.get_num_threads()
+    # Its threads may spin within a call, but not on into another contender's turn.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    exported = torch.onnx.export(model, kwargs=inputs, dynamo=True, verbose=False).model_proto
+    session = ort.InferenceSession(exported.SerializeToString(), options, [provider])
+
+    # Tensors are bound where they lie, so that no copy or conversion is timed.
+    binding = session.io_binding()
+    outputs = [output.new_empty(output.shape) for output in tree_leaves(model(**inputs))]
+    for bind, values, tensors in [
+        (binding.bind_input, exported.graph.input, [inputs[v.name] for v in exported.graph.input]),
+        (binding.bind_output, exported.graph.output, outputs),
+    ]:
+        for value, tensor in zip(values, tensors, strict=True):
+            element_type = value.type.tensor_type.elem_type
+            bind(value.name, device, 0, element_type, tensor.shape, tensor.data_ptr())
+
+    def run() -> list[torch.Tensor]:
+        session.run_with_iobinding(binding)
+        return outputs
+
+    return run
+
+
+OURS: dict[str, Contender] = {
+    "transroad": partial(compiled, backend="transroad"),
+}
+PEERS: dict[str, Contender] = {
+    "eager": eager,
+    "inductor": compiled,
+    "frozen": frozen_inductor,
+    "onnxruntime": onnx_runtime,
+}
