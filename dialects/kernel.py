@@ -336,6 +336,7 @@ class CheckOp(IndexedOp):
 
 
 class AccessOp(IndexedOp):
+    # xDSL puts inherited operands last, so each subclass repeats this one.
     buffer = operand_def(BufferType)
 
     @property
@@ -354,6 +355,7 @@ class AccessOp(IndexedOp):
 class LoadOp(AccessOp):
     name = "kernel.load"
     FIXED_OPERANDS: ClassVar[int] = 1
+    buffer = operand_def(BufferType)
     inputs = var_operand_def()
     result = result_def()
     traits = traits_def(MemoryReadEffect())
@@ -363,6 +365,7 @@ class LoadOp(AccessOp):
 class StoreOp(AccessOp):
     name = "kernel.store"
     FIXED_OPERANDS: ClassVar[int] = 2
+    buffer = operand_def(BufferType)
     value = operand_def()
     inputs = var_operand_def()
     traits = traits_def(MemoryWriteEffect())

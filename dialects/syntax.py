@@ -40,8 +40,13 @@ def require(condition: object, message: str) -> None:
 
 def ops_of(*modules: ModuleType) -> list[type[Operation]]:
     """The ops that Python modules define, so that a dialect needs no second list of them."""
-    classes = (c for module in modules for c in vars(module).values() if isinstance(c, type))
-    return list(dict.fromkeys(c for c in classes if issubclass(c, Operation) and "name" in vars(c)))
+    return [
+        kind
+        for module in modules
+        for kind in vars(module).values()
+        if isinstance(kind, type) and issubclass(kind, Operation)
+        if kind.__module__ == module.__name__ and "name" in vars(kind)
+    ]
 
 
 def where(op: Operation) -> str | None:

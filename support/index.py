@@ -13,14 +13,6 @@ from functools import cached_property
 from math import gcd
 from typing import TypeAlias
 
-Size: TypeAlias = "int | Expr"
-Shape: TypeAlias = "tuple[Size, ...]"
-Index: TypeAlias = "tuple[Size, ...]"
-Atom: TypeAlias = "str | Division"
-Monomial: TypeAlias = "tuple[Atom, ...]"
-Extents: TypeAlias = "Mapping[str, Size]"
-"""Loop variables, each with the size that it stays below."""
-
 
 @dataclass(frozen=True)
 class Division:
@@ -95,6 +87,15 @@ class Expr:
 
     def __rmod__(self, other: Size) -> Size:
         return divide(other, self)[1]
+
+
+Size: TypeAlias = int | Expr
+Shape: TypeAlias = tuple[Size, ...]
+Index: TypeAlias = tuple[Size, ...]
+Atom: TypeAlias = str | Division
+Monomial: TypeAlias = tuple[Atom, ...]
+Extents: TypeAlias = Mapping[str, Size]
+"""Loop variables, each with the size that it stays below."""
 
 
 def var(name: str) -> Expr:

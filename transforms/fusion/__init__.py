@@ -1,1 +1,3 @@
-"""Fusion: choose the roots, group them into kernels, and write each kernel's body."""
+"""Fusion, in four steps: `roots` finds the values that are computed only once, `groups` decides
+which of them share a kernel, `trace` writes a group as scalar code, and `domain` tidies its axes.
+"""

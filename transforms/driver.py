@@ -1,0 +1,93 @@
+"""Applies patterns until none fires.
+
+A pattern is a function from an op, and a builder that stands before it, to the value that replaces
+its result, or None. It need not think about locations, names or layouts: the driver keeps them.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from xdsl.dialects import func
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation, SSAValue
+from xdsl.pattern_rewriter import (
+    GreedyRewritePatternApplier,
+    PatternRewriter,
+    PatternRewriteWalker,
+    RewritePattern,
+)
+
+from transroad.dialects import ge, kernel
+from transroad.dialects.attributes import spec_of
+from transroad.dialects.ge.builder import Builder, Value
+from transroad.support.errors import InternalError
+
+OpT = TypeVar("OpT", bound=Operation)
+
+REWRITES_PER_OP = 50
+"""The budget. Patterns that need more are undoing each other."""
+
+LAYOUT_BOUND = (func.ReturnOp, ge.LibraryOp, kernel.CallOp)
+"""Ops to which an operand's layout is more than a matter of speed."""
+
+
+@dataclass(frozen=True)
+class Pattern(Generic[OpT]):
+    kinds: tuple[type[OpT], ...]
+    rewrite: Callable[[OpT, Builder], Value | None]
+
+
+def pattern(*kinds: type[OpT]) -> Callable[[Callable[[OpT, Builder], Value | None]], Pattern[OpT]]:
+    """Makes a function a pattern for ops of these kinds."""
+    return lambda rewrite: Pattern(kinds, rewrite)
+
+
+def functions(module: ModuleOp) -> Iterator[func.FuncOp]:
+    """The functions that have a body."""
+    return (op for op in list(module.ops) if isinstance(op, func.FuncOp) and op.body.blocks)
+
+
+def apply_patterns(module: ModuleOp, patterns: Sequence[Pattern[Any]]) -> bool:
+    """Rewrites to a fixed point, removes dead ops, and tells whether anything changed."""
+    changed = False
+    for function in functions(module):
+        driver = _Driver(patterns, REWRITES_PER_OP * len(function.body.block.ops))
+        walker = PatternRewriteWalker(GreedyRewritePatternApplier([driver]))
+        changed |= walker.rewrite_region(function.body)
+        if driver.budget < 0:
+            raise InternalError(f"patterns do not settle; the last was {driver.last}")
+    return changed
+
+
+class _Driver(RewritePattern):
+    def __init__(self, patterns: Sequence[Pattern[Any]], budget: int):
+        self.patterns, self.budget, self.last = patterns, budget, ""
+
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
+        if self.budget < 0:
+            return
+        builder = Builder(rewriter, op.location)
+        for candidate in self.patterns:
+            if isinstance(op, candidate.kinds) and (new := candidate.rewrite(op, builder)):
+                self.budget, self.last = self.budget - 1, candidate.rewrite.__name__
+                _replace(op.results[0], new, rewriter)
+                return
+
+
+def _replace(old: SSAValue, new: Value, rewriter: PatternRewriter) -> None:
+    new.ssa.name_hint = new.ssa.name_hint or old.name_hint
+    if new.ssa.type != old.type and has_bound_layout(old):
+        kept = new.builder.wrap(new.ssa).transdata(spec_of(old).layout).ssa
+        rewriter.replace_uses_with_if(old, kept, lambda u: isinstance(u.operation, LAYOUT_BOUND))
+    rewriter.replace_all_uses_with(old, new.ssa)
+    assert isinstance(old.owner, Operation)
+    rewriter.erase(old.owner)
+
+
+def has_bound_layout(value: SSAValue) -> bool:
+    return any(isinstance(use.operation, LAYOUT_BOUND) for use in value.uses)
+
+
+def users(value: SSAValue) -> list[Operation]:
+    return list(dict.fromkeys(use.operation for use in value.uses))

@@ -1,0 +1,63 @@
+"""Replaces all computation in a graph by calls of fused kernels."""
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.passes import ModulePass
+
+from transroad.dialects import ge, kernel
+from transroad.dialects.attributes import SizesAttr
+from transroad.support.index import is_nonnegative
+from transroad.transforms.driver import functions
+from transroad.transforms.fusion.groups import Group, Grouping
+from transroad.transforms.fusion.library import KernelLibrary
+from transroad.transforms.fusion.roots import find_roots, is_computed
+
+
+@dataclass(frozen=True)
+class Fuse(ModulePass):
+    """Fuses operators into kernels, in the same way for every target."""
+
+    name = "fuse"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        library = KernelLibrary(op)
+        for function in functions(op):
+            _keep_requirements(function.body.block)
+            _fuse(function.body.block, library)
+
+
+def _keep_requirements(block: Block) -> None:
+    """A slice that fits only for some sizes leaves its condition behind."""
+    for op in list(block.ops):
+        if isinstance(op, ge.SliceOp | ge.GatherOp):
+            margins = tuple(dict.fromkeys(x for x in op.margins() if not is_nonnegative(x)))
+            if margins:
+                requirement = ge.RequireOp.of(margins=SizesAttr(margins))
+                requirement.location = op.location
+                block.insert_op_before(requirement, op)
+
+
+def _fuse(block: Block, library: KernelLibrary) -> None:
+    roots = find_roots(block)
+    grouping = Grouping(block, roots)
+    program: list[Operation] = []
+    replacements: dict[SSAValue, SSAValue] = {}
+    for step in grouping.schedule():
+        if not isinstance(step, Group):
+            program.append(step.op)
+        elif outputs := [member for member in step.members if member in grouping.stored]:
+            inputs, properties = library.define(step, outputs, roots)
+            call = kernel.CallOp.of(inputs, [output.type for output in outputs], **properties)
+            call.location = step.op.location
+            replacements.update(zip(outputs, call.results, strict=True))
+            program.append(call)
+    for old, new in replacements.items():
+        old.replace_all_uses_with(new)
+    for op in reversed(list(block.ops)):
+        block.detach_op(op)
+        if is_computed(op):
+            op.erase()
+    block.add_ops(program)

@@ -1,0 +1,130 @@
+"""Gives a traced body the simplest axes, and makes it a kernel that knows nothing of its graph.
+
+Axes are split where offsets divide them, ordered as memory is, and merged where memory runs on.
+So two kernels that do the same to differently shaped tensors come out equal.
+"""
+
+from collections.abc import Iterator, Mapping
+from itertools import pairwise
+
+from xdsl.dialects import arith
+from xdsl.ir import Operation, Region
+from xdsl.rewriter import Rewriter
+
+from transroad.dialects import ge, kernel
+from transroad.dialects.attributes import SizesAttr
+from transroad.support.index import (
+    Division,
+    Size,
+    axes,
+    evaluate,
+    substitute,
+    terms,
+    var,
+    variables,
+)
+from transroad.transforms.fusion.trace import Trace
+
+
+def finish(trace: Trace, name: str, typical: Mapping[str, int]) -> tuple[kernel.FuncOp, SizesAttr]:
+    """The kernel, and the sizes to call it with."""
+    block = trace.code.block
+    for op in reversed(list(block.ops)):
+        if isinstance(op, arith.ConstantOp) and not op.result.uses:
+            block.erase_op(op)
+    domain = _Domain(trace, typical)
+    domain.split()
+    domain.order()
+    domain.merge()
+    kind, names = domain.kind, domain.final_names()
+    spans = {b: b.type.span.data[0] for b in block.args if isinstance(b.type, kernel.BufferType)}
+    everything = [*domain.extents.values(), *spans.values(), *domain.expressions()]
+    symbols = list(dict.fromkeys(s for x in everything for s in sorted(variables(x) & {*typical})))
+    sizes = dict(zip(symbols, axes(len(symbols), "s"), strict=True))
+    domain.substitute({old: var(new) for old, new in names.items()} | sizes, None)
+    for buffer, span in spans.items():
+        assert isinstance(buffer.type, kernel.BufferType)
+        if not isinstance(span, int):
+            renamed = kernel.BufferType(buffer.type.element, SizesAttr((substitute(span, sizes),)))
+            Rewriter.replace_value_with_new_type(buffer, renamed)
+    extents = {new: substitute(domain.extents[old], sizes) for old, new in names.items()}
+    if kind == "reduction":
+        extents.setdefault("r0", 1)
+    values = [typical[symbol] for symbol in symbols]
+    function = kernel.FuncOp.of(name, kind, extents, values, len(trace.inputs), Region(block))
+    function.location = trace.group.op.location
+    return function, SizesAttr(tuple(map(var, symbols)))
+
+
+class _Domain:
+    def __init__(self, trace: Trace, typical: Mapping[str, int]):
+        self.typical, self.extents = typical, dict(trace.extents)
+        self.ops = [op for op in trace.code.block.ops if isinstance(op, kernel.IndexedOp)]
+        self.kind, named = _kind(trace.group.op, trace.group.reduced is not None)
+        names, count = list(self.extents), len(self.extents) - len(named)
+        self.named = dict(zip(names[count:], named, strict=True))
+        """The axes of a contraction or attention, which stay as they are."""
+        free = [name for name in names[:count] if self.extents[name] != 1]
+        reduced = trace.group.reduced or frozenset()
+        self.runs = {
+            "d": [name for name in free if name not in reduced],
+            "r": [name for name in free if name in reduced],
+        }
+
+    def expressions(self) -> Iterator[Size]:
+        return (expression for op in self.ops for expression in op.expressions)
+
+    def substitute(self, values: Mapping[str, Size], extents: Mapping[str, Size] | None) -> None:
+        for op in self.ops:
+            op.at = SizesAttr(tuple(substitute(x, values, extents) for x in op.expressions))
+
+    def split(self) -> None:
+        """`x floordiv 16` and `x mod 16` become two axes, if 16 divides the extent."""
+        for run in self.runs.values():
+            while found := next(self._divisions(run), None):
+                outer, factor = found
+                inner = f"d{len(self.extents)}"
+                self.extents[outer], self.extents[inner] = self.extents[outer] // factor, factor
+                run.insert(run.index(outer) + 1, inner)
+                self.substitute({outer: var(outer) * factor + var(inner)}, self.extents)
+
+    def _divisions(self, run: list[str]) -> Iterator[tuple[str, Size]]:
+        for atom in (a for x in self.expressions() for monomial in terms(x) for a in monomial):
+            if isinstance(atom, Division) and (name := str(atom.numerator)) in run:
+                extent = self.extents[name]
+                if extent not in (0, atom.denominator) and extent % atom.denominator == 0:
+                    yield name, atom.denominator
+
+    def order(self) -> None:
+        """Follow the first store that moves along all axes of a run, or else the first load."""
+        accesses = [op for op in self.ops if isinstance(op, kernel.AccessOp)]
+        accesses.sort(key=lambda op: isinstance(op, kernel.LoadOp))
+        for run in self.runs.values():
+            offsets = (op.offset for op in accesses if variables(op.offset) >= set(run))
+            offset = next(offsets, 0)
+            origin = dict.fromkeys(variables(offset), 0) | dict(self.typical)
+            start = evaluate(offset, origin)
+            strides = {name: abs(evaluate(offset, origin | {name: 1}) - start) for name in run}
+            run.sort(key=strides.__getitem__, reverse=True)
+
+    def merge(self) -> None:
+        for run in self.runs.values():
+            for outer, inner in list(pairwise(run)):
+                joined = {outer: 0, inner: var(outer) * self.extents[inner] + var(inner)}
+                if all(substitute(x, joined) == x for x in self.expressions()):
+                    self.extents[inner] *= self.extents[outer]
+                    self.substitute({outer: 0}, None)
+                    run.remove(outer)
+
+    def final_names(self) -> dict[str, str]:
+        runs = self.runs.items()
+        return {x: f"{letter}{i}" for letter, run in runs for i, x in enumerate(run)} | self.named
+
+
+def _kind(first: Operation, has_reduction: bool) -> tuple[str, str]:
+    """A kernel's kind, and the names of its last axes."""
+    if isinstance(first, ge.MatmulOp):
+        return "contraction", "mnk"
+    if isinstance(first, ge.AttentionOp):
+        return "attention", "mnkj"
+    return "reduction" if has_reduction else "pointwise", ""

@@ -1,0 +1,221 @@
+"""Decides which roots share a kernel, and the order of kernels and effects.
+
+A group has a domain, and each member has one element for each point of it (or for each row, after
+a reduction). A root joins a group that it depends on if it needs, at each point, only the members'
+elements at that same point, and if joining closes no cycle.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from xdsl.dialects import func
+from xdsl.ir import Block, Operation, SSAValue
+
+from transroad.dialects import ge
+from transroad.dialects.attributes import spec_of
+from transroad.support.index import Index, Shape, axes, by_axis, simplify, variables
+from transroad.transforms.aliasing import storage
+from transroad.transforms.fusion.roots import is_computed
+
+MAX_MEMBERS = 64
+"""Bounds the size of a kernel, and so the time to compile it."""
+
+
+@dataclass(eq=False)
+class Step:
+    """Something that runs: a group, or an op with effects."""
+
+    op: Operation
+    """The op itself, or the group's first."""
+    before: dict[Step, None] = field(default_factory=dict)
+    after: list[Step] = field(default_factory=list)
+
+    def follow(self, steps: Iterable[Step]) -> None:
+        for step in steps:
+            if step is not self and step not in self.before:
+                self.before[step] = None
+                step.after.append(self)
+
+    def precedes_any(self, steps: set[Step]) -> bool:
+        seen, todo = set(), [self] if steps else []
+        while todo:
+            for step in todo.pop().after:
+                if step in steps:
+                    return True
+                if step not in seen:
+                    seen.add(step)
+                    todo.append(step)
+        return False
+
+
+@dataclass(eq=False)
+class Group(Step):
+    shape: Shape = ()
+    """The domain, whose axes are `d0, d1, ...`."""
+    reduced: frozenset[str] | None = None
+    members: dict[SSAValue, Index] = field(default_factory=dict)
+    """Each root, with the index of its element at a point of the domain."""
+    sources: dict[ge.ReduceOp, Index] = field(default_factory=dict)
+    """Likewise for what each reduction combines."""
+
+    @staticmethod
+    def around(op: Operation) -> Group:
+        """A group whose domain suits `op`."""
+        shape = spec_of(op.source if isinstance(op, ge.ReduceOp) else op.results[0]).shape
+        group = Group(op, shape=shape)
+        group.add(op, group.simplified(axes(len(shape))))
+        return group
+
+    def simplified(self, index: Index) -> Index:
+        extents = by_axis(self.shape)
+        return tuple(simplify(coordinate, extents) for coordinate in index)
+
+    def add(self, op: Operation, index: Index) -> None:
+        if isinstance(op, ge.ReduceOp):
+            self.sources[op] = index
+            self.reduced = variables(*(index[axis] for axis in op.reduced)) & self.axes
+            index = tuple(0 if axis in op.reduced else i for axis, i in enumerate(index))
+        for result in op.results:
+            self.members[result] = index[: spec_of(result).rank]
+
+    @property
+    def axes(self) -> frozenset[str]:
+        return frozenset(name for name, size in by_axis(self.shape).items() if size != 1)
+
+    def can_reduce(self, op: ge.ReduceOp, index: Index) -> bool:
+        """Whether `op`, with its source at `index`, combines exactly the points of one row."""
+        inner = variables(*(index[axis] for axis in op.reduced)) & self.axes
+        outer = variables(*(i for axis, i in enumerate(index) if axis not in op.reduced))
+        is_row = inner.isdisjoint(outer) and self.axes <= inner | outer
+        is_open = not isinstance(self.op, ge.MatmulOp | ge.AttentionOp)
+        return is_row and is_open and self.reduced in (None, inner)
+
+
+class Grouping:
+    def __init__(self, block: Block, roots: set[SSAValue]):
+        self.roots = roots
+        self.steps: dict[Step, int] = {}
+        """Each step, with its place in program order."""
+        self.producer: dict[SSAValue, Step] = {}
+        self.stored: set[SSAValue] = set()
+        """The roots that are used outside their group."""
+        self._accesses: dict[str | None, list[Step]] = {}
+        self._last_effect: list[Step] = []
+        for op in block.ops:
+            if not is_computed(op):
+                self._add_effect(op)
+            elif op.results[0] in roots:
+                self._add_root(op)
+
+    def schedule(self) -> list[Step]:
+        """Program order, except that a step brings forward what it needs."""
+        done: dict[Step, None] = {}
+        todo = list(reversed(self.steps))
+        while todo:
+            waiting = [step for step in todo[-1].before if step not in done]
+            if waiting:
+                todo += reversed(waiting)
+            else:
+                done.setdefault(todo.pop())
+        return list(done)
+
+    def _add_effect(self, op: Operation) -> None:
+        step = Step(op)
+        self.steps[step] = len(self.steps)
+        if isinstance(op, ge.ReadOp | ge.AssignOp):
+            # The list holds the last assign to this storage, if any, and the reads since.
+            accesses = self._accesses.setdefault(storage(op.ref), [])
+            if isinstance(op, ge.AssignOp):
+                step.follow(accesses)
+                accesses.clear()
+            step.follow(s for s in accesses[:1] if isinstance(s.op, ge.AssignOp))
+            accesses.append(step)
+        if isinstance(op, ge.AssignOp | ge.LibraryOp | func.ReturnOp):
+            step.follow(self._last_effect)
+            self._last_effect = [step]
+        self._connect(op, step, op.operands)
+
+    def _add_root(self, op: Operation) -> None:
+        inputs = self._inputs(op)
+        producers = list(dict.fromkeys(self.producer[v] for v in inputs if v in self.producer))
+        # Later groups are less likely to have others waiting for them.
+        for group in sorted(producers, key=self.steps.__getitem__, reverse=True):
+            if not isinstance(group, Group) or (index := self._place(op, group)) is None:
+                continue
+            if not group.precedes_any(set(producers) - {group}):
+                group.add(op, index)
+                break
+        else:
+            group = Group.around(op)
+            self.steps[group] = len(self.steps)
+        self._connect(op, group, inputs)
+
+    def _connect(self, op: Operation, step: Step, inputs: Iterable[SSAValue]) -> None:
+        outside = [value for value in inputs if self.producer.get(value, step) is not step]
+        step.follow(self.producer[value] for value in outside)
+        self.stored.update(outside)
+        self.producer.update(dict.fromkeys(op.results, step))
+
+    def _is_inlined(self, value: SSAValue) -> bool:
+        return is_computed(value.owner) and value not in self.roots
+
+    def _inputs(self, op: Operation) -> list[SSAValue]:
+        """The roots and stored values that `op` is computed from."""
+        seen: dict[SSAValue, None] = {}
+        todo = list(op.operands)
+        while todo:
+            if (value := todo.pop()) not in seen:
+                seen[value] = None
+                if self._is_inlined(value) and isinstance(value.owner, Operation):
+                    todo += value.owner.operands
+        return [value for value in seen if not self._is_inlined(value)]
+
+    def _place(self, op: Operation, group: Group) -> Index | None:
+        """The index at which `op` can be computed inside `group`; for a reduction, its source's."""
+        if isinstance(op, ge.MatmulOp | ge.AttentionOp) or len(group.members) >= MAX_MEMBERS:
+            return None
+        for index in dict.fromkeys(self._guesses(op, group, set())):
+            if isinstance(op, ge.ReduceOp) and not group.can_reduce(op, index):
+                continue
+            if self._agrees(op, index, group, set()):
+                return index
+        return None
+
+    def _guesses(self, op: Operation, group: Group, seen: set[SSAValue]) -> Iterator[Index]:
+        """Carries the members' indices forward to `op`, through ops that keep elements apart."""
+        if isinstance(op, ge.BroadcastOp):
+            shape = spec_of(op.result).shape
+            yield from (i for r, i in group.sources.items() if spec_of(r.source).shape == shape)
+        elif isinstance(op, ge.ElementwiseOp | ge.BijectiveViewOp | ge.ReduceOp):
+            for value in op.operands:
+                found: Iterable[Index] = ()
+                if value in group.members:
+                    found = [group.members[value]]
+                elif self._is_inlined(value) and value not in seen:
+                    assert isinstance(value.owner, Operation)
+                    seen.add(value)
+                    found = self._guesses(value.owner, group, seen)
+                for index in found:
+                    if isinstance(op, ge.BijectiveViewOp):
+                        index = group.simplified(op.result_index(index))
+                    yield index
+
+    def _agrees(self, op: Operation, index: Index | None, group: Group, seen: set[object]) -> bool:
+        """Whether `op` at `index` reads members only where they are. None is an unknown index."""
+        if index is not None and isinstance(op, ge.ViewOp):
+            index = group.simplified(op.source_index(index))
+        for value in op.operands:
+            is_moved = isinstance(op, ge.ConcatOp) or (
+                isinstance(op, ge.GatherOp) and value is op.source
+            )
+            at = None if is_moved else index
+            if value in group.members and at != group.members[value]:
+                return False
+            if self._is_inlined(value) and (value, at) not in seen:
+                assert isinstance(value.owner, Operation)
+                seen.add((value, at))
+                if not self._agrees(value.owner, at, group, seen):
+                    return False
+        return True

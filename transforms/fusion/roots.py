@@ -1,0 +1,77 @@
+"""Finds the roots: values that are computed once. All others are computed where they are used."""
+
+from collections.abc import Iterator
+
+from xdsl.ir import Block, Operation, SSAValue
+
+from transroad.dialects import ge
+from transroad.dialects.attributes import spec_of
+from transroad.support.dtypes import holds_exactly
+
+Anchor = ge.ReduceOp | ge.MatmulOp | ge.AttentionOp
+"""Ops that give a kernel its kind."""
+
+MAX_DEPTH = 48
+"""Longer chains of ops are cut, which bounds recursion."""
+
+
+def is_computed(op: Operation | Block) -> bool:
+    """Whether a kernel produces this op's results. All other values lie in memory already."""
+    return isinstance(op, ge.PureOp | ge.AttentionOp)
+
+
+def is_free(op: Operation | Block) -> bool:
+    """Whether to repeat `op` costs no more than to load its result."""
+    if isinstance(op, ge.CastOp):
+        return holds_exactly(spec_of(op.result).dtype, op.dtype)
+    return isinstance(op, ge.ViewOp | ge.ConstantOp | ge.IndexOp)
+
+
+def find_roots(block: Block) -> set[SSAValue]:
+    roots = {value for op in block.ops for value in _demanded(op) if is_computed(value.owner)}
+    # For each value, the one op that decides where it is evaluated, or None if there are several.
+    place: dict[SSAValue, Operation | None] = {}
+    depth: dict[SSAValue, int] = {}
+    for op in reversed(block.ops):
+        if not is_computed(op) or not any(r in place or r in roots for r in op.results):
+            continue
+        result = op.results[0]
+        is_repeated = result in place and place[result] is None
+        if isinstance(op, Anchor) or depth.get(result, 0) >= MAX_DEPTH:
+            roots.update(op.results)
+        elif is_repeated and not is_free(op):
+            roots.add(result)
+        own, level = (op, 0) if result in roots else (place[result], depth[result])
+        for operand in op.operands:
+            here = _place_of(op, operand, own)
+            place[operand] = here if place.get(operand, here) is here else None
+            depth[operand] = max(depth.get(operand, 0), level + 1)
+    return roots
+
+
+def _demanded(op: Operation) -> Iterator[SSAValue]:
+    """The values that `op` needs to find in memory."""
+    if not is_computed(op):
+        yield from op.operands
+    elif isinstance(op, ge.MatmulOp | ge.AttentionOp):
+        # Each element is read many times, and tensor cores are fed best by plain loads.
+        yield from map(_stored_form, op.operands[:3])
+
+
+def _stored_form(value: SSAValue) -> SSAValue:
+    """What lies under the views. A conversion counts unless it starts from memory."""
+    converted = None
+    while isinstance(view := value.owner, ge.ViewOp):
+        if converted is None and isinstance(view, ge.TransdataOp):
+            converted = value
+        value = view.source
+    return converted if converted is not None and is_computed(value.owner) else value
+
+
+def _place_of(op: Operation, operand: SSAValue, own: Operation | None) -> Operation | None:
+    repeats = isinstance(op, ge.BroadcastOp | ge.MatmulOp | ge.AttentionOp)
+    if own is None or repeats or (isinstance(op, ge.GatherOp) and operand is op.source):
+        return None
+    if isinstance(op, ge.ConcatOp) and list(op.parts).count(operand) > 1:
+        return None
+    return own if isinstance(op, ge.ElementwiseOp | ge.GatherOp | ge.TransdataOp) else op

@@ -1,0 +1,62 @@
+"""The passes, in the order that takes a graph from `ge` to tasks."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from transroad.dialects.verify import verify
+from transroad.support.errors import Error, InternalError
+from transroad.support.target import Target, named_target
+from transroad.transforms.assign_layouts import AssignLayouts
+from transroad.transforms.canonicalize import Canonicalize
+from transroad.transforms.expand_copies import ExpandCopies
+from transroad.transforms.fuse import Fuse
+from transroad.transforms.lower_to_tasks import LowerToTasks
+from transroad.transforms.plan_memory import PlanMemory
+from transroad.transforms.resolve_aliases import ResolveAliases
+
+
+def graph_passes(target: Target) -> list[ModulePass]:
+    """From `ge` to better `ge`."""
+    return [Canonicalize(), AssignLayouts(target.panel_width)]
+
+
+def lowering_passes() -> list[ModulePass]:
+    """From `ge` to kernels and tasks."""
+    return [Fuse(), LowerToTasks(), ResolveAliases(), ExpandCopies(), PlanMemory()]
+
+
+def run_passes(module: ModuleOp, passes: Iterable[ModulePass]) -> None:
+    """Applies `passes` in place, and verifies what they leave."""
+    for each in passes:
+        each.apply(Context(), module)
+    try:
+        verify(module)
+    except Error as error:
+        raise InternalError(f"a pass left invalid IR: {error}") from None
+
+
+@dataclass(frozen=True)
+class Compile(ModulePass):
+    """The whole pipeline."""
+
+    name = "compile"
+    target: str = "sm_90"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        run_passes(op, [*graph_passes(named_target(self.target)), *lowering_passes()])
+
+
+PASSES = (
+    Canonicalize,
+    AssignLayouts,
+    Fuse,
+    LowerToTasks,
+    ResolveAliases,
+    ExpandCopies,
+    PlanMemory,
+    Compile,
+)
