@@ -1,0 +1,93 @@
+"""Compiles kernels ahead of time. It needs no GPU and no driver."""
+
+import re
+import subprocess
+import tempfile
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource
+from triton.runtime.jit import JITFunction
+
+from transroad.codegen.triton.emitter import Plan, Program
+from transroad.codegen.triton.loader import LANGUAGE_LOCK, load
+from transroad.codegen.triton.variants import ALIGNMENT, Variant
+from transroad.dialects import kernel
+from transroad.support.errors import InternalError
+from transroad.support.target import GpuTarget
+
+WARP_THREADS = 32
+
+
+@dataclass(frozen=True)
+class Binary:
+    name: str
+    threads: int
+    shared_bytes: int
+    ptx: str = field(repr=False)
+    cubin: bytes = field(repr=False)
+
+    @property
+    def registers(self) -> int:
+        """How many each thread uses."""
+        return self._usage["REG"]
+
+    @property
+    def spill_bytes(self) -> int:
+        """Each thread's stack. It holds spilled registers, and a table for `sin` and `cos`."""
+        return self._usage["STACK"]
+
+    @cached_property
+    def _usage(self) -> dict[str, int]:
+        with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+            file.write(self.cubin)
+            file.flush()
+            command = [triton.knobs.nvidia.cuobjdump.path, "-res-usage", file.name]
+            report = subprocess.check_output(command, text=True)
+        return {key: int(count) for key, count in re.findall(r"\b(REG|STACK):(\d+)", report)}
+
+
+def compile_kernel(
+    func: kernel.FuncOp, target: GpuTarget, variant: Variant | None = None
+) -> Binary:
+    """By default, the variant for the kernel's typical sizes."""
+    return compile_plan(Plan(func, target), variant)
+
+
+def compile_plan(plan: Plan, variant: Variant | None) -> Binary:
+    program = plan.emit(variant)
+    # Only Triton knows which of a prologue's loads it will buffer, so the depth is found by trial.
+    for stages in range(plan.schedule.stages, 0, -1):
+        binary = _compile(plan, program, stages)
+        if binary.shared_bytes <= plan.target.shared_bytes:
+            return binary
+    needs = f"needs {binary.shared_bytes} bytes of shared memory, of {plan.target.shared_bytes}"
+    raise plan.error(needs, "choose a target with more, or fuse less into its operands")
+
+
+def _compile(plan: Plan, program: Program, stages: int) -> Binary:
+    signature = {parameter.name: parameter.type for parameter in program.parameters}
+    hints = {
+        (position,): [["tt.divisibility", ALIGNMENT]]
+        for position, parameter in enumerate(program.parameters)
+        if parameter.is_aligned
+    }
+    options = {
+        "num_warps": plan.schedule.warps,
+        "num_stages": stages,
+        "enable_fp_fusion": True,
+        # PyTorch keeps subnormals. Softmax weights need none, which makes exp2 one instruction.
+        "enable_reflect_ftz": plan.func.kind.data == "attention",
+    }
+    target = GPUTarget("cuda", plan.target.capability, WARP_THREADS)
+    with LANGUAGE_LOCK:
+        function: JITFunction = load(program)[program.name]
+        try:
+            compiled = triton.compile(ASTSource(function, signature, {}, hints), target, options)
+        except (triton.TritonError, RuntimeError) as error:
+            raise InternalError(f"Triton rejected this kernel:\n{program.source}") from error
+    facts = compiled.metadata
+    threads = facts.num_warps * WARP_THREADS
+    return Binary(facts.name, threads, facts.shared, compiled.asm["ptx"], compiled.asm["cubin"])

@@ -1,0 +1,127 @@
+"""Kernels as Triton source. Nothing here imports Triton."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from textwrap import indent
+from typing import TypeAlias
+
+from xdsl.ir import Attribute
+
+from transroad.codegen.triton import kinds, prelude, tiles
+from transroad.codegen.triton.body import STATUS, Body
+from transroad.codegen.triton.indexer import Indexer, block
+from transroad.codegen.triton.variants import Variant, Variants
+from transroad.codegen.triton.writer import Names, Writer
+from transroad.dialects import kernel
+from transroad.dialects.attributes import dtype_of
+from transroad.dialects.syntax import where
+from transroad.support.dtypes import DType
+from transroad.support.errors import Error
+from transroad.support.index import evaluate
+from transroad.support.target import GpuTarget
+
+MOST_PROGRAMS = (1 << 31) - 1
+
+Launch: TypeAlias = Callable[[int, Sequence[int]], None]
+"""Takes a stream's handle, and an address for each buffer and then for any status word."""
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    type: str
+    """As in Triton's signatures, such as `*bf16` or `i32`."""
+    is_aligned: bool
+
+
+@dataclass(frozen=True)
+class Program:
+    """One variant of a kernel. It takes its buffers, then any status word, then its sizes."""
+
+    name: str
+    definition: str
+    parameters: tuple[Parameter, ...]
+
+    @property
+    def source(self) -> str:
+        return prelude.module(self.definition)
+
+
+class Plan:
+    """A kernel with its schedule for a target: what all its variants and launches share."""
+
+    def __init__(self, func: kernel.FuncOp, target: GpuTarget):
+        self.func, self.target = func, target
+        self.schedule = tiles.schedule(func, target)
+        self.variants = Variants(func, self.schedule)
+        self.has_status = bool(func.find(kernel.CheckOp))
+        self.address_count = len(func.buffers) + self.has_status
+        self._size_names, self._programs = tuple(func.typical), self.schedule.programs
+
+    def named_sizes(self, sizes: Mapping[str, int] | Iterable[int]) -> dict[str, int]:
+        """The kernel's sizes in order, from their values by name or by position."""
+        names = self._size_names
+        values = [sizes.get(n, -1) for n in names] if isinstance(sizes, Mapping) else [*sizes]
+        if len(values) != len(names) or min(values, default=0) < 0:
+            hint = f"give a value of 0 or more for each of [{', '.join(names)}]"
+            raise self.error(f"cannot take the sizes {sizes}", hint)
+        return dict(zip(names, values, strict=True))
+
+    def programs(self, sizes: Mapping[str, int]) -> int:
+        if (count := evaluate(self._programs, sizes)) > MOST_PROGRAMS:
+            raise self.error(f"needs {count} programs, more than a grid holds", "split the batch")
+        return count
+
+    def wrong_addresses(self, count: int) -> Error:
+        hint = "give one for each buffer" + ", and then the status word's" * self.has_status
+        return self.error(f"takes {self.address_count} addresses, not {count}", hint)
+
+    def error(self, message: str, hint: str) -> Error:
+        name = self.func.sym_name.data
+        return Error(f"the kernel {name!r} {message}", where=where(self.func), hint=hint)
+
+    def emit(self, variant: Variant | None = None, names: Names | None = None) -> Program:
+        """By default, the variant for the typical sizes. Its name is not yet one of `names`."""
+        func, schedule = self.func, self.schedule
+        variant = variant or self.variants.choose(func.typical)
+        axes = [name for axis in schedule.axes for name in (axis.name, block(axis.name))]
+        code = Writer(Names([*prelude.GLOBALS, STATUS, *self._size_names, *axes]))
+        indexer = Indexer(code, schedule, variant)
+        body = Body(func, indexer)
+        indexer.begin()
+        kinds.write(body)
+        body.finish()
+
+        parameters = [
+            Parameter(pointer, _pointer_type(buffer.type), variant.is_fast)
+            for buffer, pointer in body.pointers.items()
+        ]
+        parameters += [Parameter(STATUS, "*i32", False)] * self.has_status
+        index_type = "i32" if variant.is_fast else "i64"
+        parameters += [Parameter(n, index_type, n in variant.multiples) for n in self._size_names]
+        name = (names or Names(prelude.GLOBALS)).fresh(func.sym_name.data)
+        domain = ", ".join(f"{axis} < {extent}" for axis, extent in func.domain.items())
+        lines = [
+            f"# {func.kind.data} over [{domain}]",
+            f"# grid=({self._programs},), num_warps={schedule.warps}, num_stages={schedule.stages}",
+            *code.lines,
+        ]
+        header = f"@triton.jit\ndef {name}({', '.join(p.name for p in parameters)}):\n"
+        return Program(name, header + indent("\n".join(lines), "    ") + "\n", tuple(parameters))
+
+
+def triton_source(
+    kernels: Mapping[str, kernel.FuncOp] | Iterable[kernel.FuncOp], target: GpuTarget
+) -> str:
+    """A Python module that defines each kernel, in the variant for its typical sizes."""
+    funcs = kernels.values() if isinstance(kernels, Mapping) else kernels
+    names = Names(prelude.GLOBALS)
+    return prelude.module(*(Plan(func, target).emit(names=names).definition for func in funcs))
+
+
+def _pointer_type(buffer: Attribute) -> str:
+    assert isinstance(buffer, kernel.BufferType)
+    dtype = dtype_of(buffer.element)
+    if dtype is DType.bfloat16:
+        return "*bf16"
+    return f"*{'fp' if dtype.is_float else 'i'}{dtype.bits}"

@@ -1,0 +1,159 @@
+"""Where a program is: its blocks, its loops, their masks, and index expressions over them."""
+
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from typing import NamedTuple, TypeAlias
+
+from transroad.codegen.triton.axes import Axis, Schedule
+from transroad.codegen.triton.variants import NARROW_LIMIT, Variant
+from transroad.codegen.triton.writer import Writer, grouped
+from transroad.support.index import (
+    Atom,
+    Expr,
+    Notation,
+    Size,
+    is_nonnegative,
+    product,
+    show,
+    terms,
+    var,
+    variables,
+)
+
+Tile: TypeAlias = tuple[str, ...]
+"""The axes of a block of values, in the order of its dimensions."""
+
+_PYTHON = Notation(times=" * ")
+
+
+class Named(NamedTuple):
+    """A value in the generated code, and the axes of the tile along which it varies."""
+
+    text: str
+    along: frozenset[str] = frozenset()
+
+
+def block(axis: str) -> str:
+    return f"BLOCK_{axis.upper()}"
+
+
+def shape(tile: Tile, along: Collection[str] | None = None) -> str:
+    sizes = (block(axis) if along is None or axis in along else "1" for axis in tile)
+    return f"[{', '.join(sizes)}]"
+
+
+class Indexer:
+    def __init__(self, code: Writer, schedule: Schedule, variant: Variant):
+        self.code, self.schedule = code, schedule
+        self.blocked = frozenset(axis.name for axis in schedule.axes if axis.block)
+        self._widen = "" if variant.is_fast else ".to(tl.int64)"
+        self._parts = {at: part for part, at in schedule.coordinates.items()}
+        self._positions: dict[str, str] = {}
+
+    def begin(self) -> None:
+        """Defines every axis that needs no loop."""
+        axes = self.schedule.axes
+        self.code.write(*(f"{block(a.name)}: tl.constexpr = {a.block}" for a in axes if a.block))
+        self._positions = self._place_program()
+        for axis in axes:
+            if axis.blocks == 1 and axis.block:
+                self.code.write(f"{axis.name} = {self._lanes(axis)}")
+            elif position := self._positions.get(axis.name):
+                lanes = f"{grouped(position)} * {block(axis.name)} + {self._lanes(axis)}"
+                self.code.write(f"{axis.name} = {lanes if axis.block else position}")
+
+    def end_of_block(self, name: str) -> str:
+        """The index after the last of this program's block of a parallel axis."""
+        position = self._positions.get(name)
+        return f"({position} + 1) * {block(name)}" if position else block(name)
+
+    def is_looped(self, name: str) -> bool:
+        return self.schedule[name].is_swept and self.schedule[name].blocks != 1
+
+    @contextmanager
+    def sweep(self, name: str, stop: str | None = None) -> Iterator[None]:
+        """Goes over an axis, at most up to `stop`. One that fits a block needs no loop."""
+        if not self.is_looped(name):
+            yield
+            return
+        axis = self.schedule[name]
+        end = self.spell(axis.extent)
+        if isinstance(axis.extent, int) and axis.extent > NARROW_LIMIT:
+            end = f"tl.full((), {end}, tl.int64)"  # Triton may read the literal as unsigned
+        end = f"tl.minimum({stop}, {end})" if stop else end
+        start = self.code.names.fresh(f"{name}_start")
+        with self.code.loop(name, f"for {start} in range(0, {end}, {block(name)}):"):
+            self.code.write(f"{name} = {start} + {self._lanes(axis)}")
+            yield
+
+    def defined(self, tile: Tile) -> set[str]:
+        """The axes of `tile` that have a value here."""
+        return {name for name in tile if not self.is_looped(name) or self.code.is_inside(name)}
+
+    def masks(self, tile: Tile, along: Collection[str]) -> list[str]:
+        """The conditions under which a value that varies `along` some axes is in the domain."""
+        found = []
+        for axis in (self.schedule[name] for name in tile if name in along):
+            if axis.is_ragged:
+                inside = f"{axis.name} < {self.spell(axis.extent)}"
+                mask = self.code.let(f"{axis.name}_mask", inside, {axis.name})
+                found.append(_oriented(mask, axis.name, tile))
+        return found
+
+    def along(self, size: Size, loaded: Mapping[str, Named]) -> frozenset[str]:
+        used = variables(size)
+        return (used & self.blocked).union(*(loaded[name].along for name in used & loaded.keys()))
+
+    def may_be_negative(self, size: Size, loaded: Collection[str]) -> bool:
+        is_known = variables(size).isdisjoint(loaded)
+        return not (is_known and is_nonnegative(size, self.schedule.extents))
+
+    def spell(self, size: Size, tile: Tile = (), loaded: Mapping[str, Named] = {}) -> str:
+        """An expression of the flattened axes. Each quotient and remainder gets its own line."""
+
+        def name(atom: Atom) -> str:
+            if isinstance(atom, str):
+                return loaded[atom].text if atom in loaded else _oriented(atom, atom, tile)
+            top, bottom = (self.spell(e, tile, loaded) for e in (atom.numerator, atom.denominator))
+            if self.may_be_negative(atom.numerator, loaded):
+                text = f"{'floor_mod' if atom.is_remainder else 'floor_div'}({top}, {bottom})"
+            else:
+                text = f"{grouped(top)} {'%' if atom.is_remainder else '//'} {grouped(bottom)}"
+            value = Expr({(atom,): 1})
+            hint = self._parts.get(value, "remainder" if atom.is_remainder else "quotient")
+            return self.code.let(hint, text, self.along(value, loaded))
+
+        summands = (c * product(var(name(a)) for a in atoms) for atoms, c in terms(size).items())
+        return show(sum(summands, 0), _PYTHON)
+
+    def _lanes(self, axis: Axis) -> str:
+        return f"tl.arange(0, {block(axis.name)}){self._widen}"
+
+    def _place_program(self) -> dict[str, str]:
+        """The program's block of each axis. The grid is flat, as only its first side is long."""
+        axes = [axis for axis in self.schedule.parallel if axis.blocks != 1]
+        if not axes:
+            return {}
+        positions, rest = {}, self.code.let("pid", f"tl.program_id(0){self._widen}")
+        if self.schedule.band > 1 and len(axes) > 1:
+            *axes, rows, columns = axes
+            count = self._count(rows.blocks * columns.blocks)
+            inner = self.code.let("tile", f"{rest} % {count}") if axes else rest
+            names = [self.code.names.fresh(f"{axis.name}_block") for axis in (rows, columns)]
+            counts = f"{self._count(rows.blocks)}, {self._count(columns.blocks)}"
+            self.code.write(f"{', '.join(names)} = banded({inner}, {counts}, {self.schedule.band})")
+            positions, rest = {rows.name: names[0], columns.name: names[1]}, f"{rest} // {count}"
+        for axis in reversed(axes[1:]):
+            count = self._count(axis.blocks)
+            positions[axis.name], rest = f"{rest} % {count}", f"{rest} // {count}"
+        return positions | {axis.name: rest for axis in axes[:1]}
+
+    def _count(self, blocks: Size) -> str:
+        return grouped(self.spell(blocks or 1))  # an empty grid is never launched
+
+
+def _oriented(text: str, axis: str, tile: Tile) -> str:
+    """A vector over `axis`, as a row or a column of `tile`."""
+    if len(tile) < 2 or axis not in tile:
+        return text
+    return f"{text}[{', '.join(':' if other == axis else 'None' for other in tile)}]"

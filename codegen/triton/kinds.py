@@ -1,0 +1,153 @@
+"""The loops of each kind of kernel."""
+
+import math
+
+from xdsl.dialects.builtin import f32
+from xdsl.ir import Attribute
+
+from transroad.codegen.triton import scalars
+from transroad.codegen.triton.body import Body
+from transroad.codegen.triton.indexer import Tile, shape
+from transroad.codegen.triton.writer import conjunction
+from transroad.dialects import kernel
+from transroad.dialects.attributes import dtype_of
+
+LOG2_E = math.log2(math.e)
+
+
+def write(body: Body) -> None:
+    kinds = {kind.__name__: kind for kind in (pointwise, reduction, contraction, attention)}
+    kinds[body.func.kind.data](body)
+
+
+def pointwise(body: Body) -> None:
+    _store_all(body, tuple(axis.name for axis in body.indexer.schedule.axes))
+
+
+def reduction(body: Body) -> None:
+    """One sweep for each generation of dependent reductions, and one for what is stored along it.
+
+    A row that fits a block is swept without a loop, so its loads are shared and stay in registers.
+    """
+    tile, pending = ("row", "r"), body.func.find(kernel.ReduceOp)
+    while ready := [op for op in pending if body.is_ready(op)]:
+        _reduce(body, tile, ready)
+        pending = [op for op in pending if op not in ready]
+    stores = body.func.find(kernel.StoreOp)
+    swept = [op for op in stores if "r" in body.along(op)]
+    if not body.indexer.is_looped("r") or not (swept or body.has_checks_along("r")):
+        _store_all(body, tile)
+        return
+    last = body.stores(tile, [op for op in stores if op not in swept])
+    with body.indexer.sweep("r"):
+        body.code.write(*body.stores(tile, swept))
+    body.code.write(*last)
+
+
+def contraction(body: Body) -> None:
+    code, (op,) = body.code, body.func.find(kernel.ContractOp)
+    total = code.names.fresh(op.result.name_hint or "product")
+    code.write(f"{total} = tl.zeros({shape(('m', 'n'))}, tl.float32)")
+    with body.indexer.sweep("k"):
+        lhs, rhs = body.filled(("m", "k"), op.lhs, "k"), body.filled(("k", "n"), op.rhs, "k")
+        code.write(f"{total} = {_dot(lhs, rhs, total, op.lhs.type, tf32=op.tf32 is not None)}")
+    body.anchors[op.result] = total
+    _store_all(body, ("m", "n"))
+
+
+def attention(body: Body) -> None:
+    """Online softmax: each block of keys rescales the running sums to the new peak score."""
+    code, indexer, (op,) = body.code, body.indexer, body.func.find(kernel.AttendOp)
+    hints = "peak", "total", "mixed", "new_peak", "shift", "weights", "decay"
+    peak, total, mixed, new_peak, shift, weights, decay = map(code.names.fresh, hints)
+    # Scores are kept in base 2, except with a bias: the least float would overflow to -inf.
+    unit, to_base_2 = (1.0, f" * {LOG2_E}") if op.bias else (LOG2_E, "")
+    code.write(
+        f'{peak} = tl.full([BLOCK_M], float("-inf"), tl.float32)',
+        f"{total} = tl.zeros([BLOCK_M], tl.float32)",
+        f"{mixed} = tl.zeros([BLOCK_M, BLOCK_N], tl.float32)",
+    )
+    stops_early = op.causal and not body.has_checks_along("j")
+    with indexer.sweep("j", stop=indexer.end_of_block("m") if stops_early else None):
+        scores = _scores(body, op, unit)
+        code.write(
+            f"{new_peak} = tl.maximum({peak}, tl.max({scores}, 1))",
+            f'{shift} = tl.where({new_peak} == float("-inf"), 0.0, {new_peak})',
+            f"{weights} = tl.exp2(({scores} - {shift}[:, None]){to_base_2})",
+            f"{decay} = tl.exp2(({peak} - {shift}){to_base_2})",
+            f"{total} = {total} * {decay} + tl.sum({weights}, 1)",
+            f"{peak} = {new_peak}",
+        )
+        value = body.filled(("j", "n"), op.value, "j")
+        narrowed = weights if op.value.type == f32 else f"{weights}.to({value}.dtype)"
+        decayed = f"{mixed} * {decay}[:, None]"
+        code.write(f"{mixed} = {_dot(narrowed, value, decayed, op.value.type)}")
+    scale = code.let("scale", f"tl.where({total} == 0.0, 0.0, 1.0 / {total})")
+    body.anchors[op.result] = code.let("attended", f"{mixed} * {scale}[:, None]")
+    if op.log_sum_exp:
+        natural = peak if op.bias else f"{peak} * {math.log(2)}"
+        text = f"({natural} + tl.log({total}))[:, None]"
+        body.anchors[op.log_sum_exp] = code.let("log_sum_exp", text)
+    _store_all(body, ("m", "n"))
+
+
+def _scores(body: Body, op: kernel.AttendOp, unit: float) -> str:
+    """The scores of a block of queries and keys, with -inf where a key is not seen."""
+    code, indexer, tile = body.code, body.indexer, ("m", "j")
+    scores = code.names.fresh("scores")
+    if is_looped := indexer.is_looped("k"):
+        code.write(f"{scores} = tl.zeros({shape(tile)}, tl.float32)")
+    with indexer.sweep("k"):
+        query, key = body.filled(("m", "k"), op.query, "k"), body.filled(("j", "k"), op.key, "k")
+        product = _dot(query, f"tl.trans({key})", scores if is_looped else None, op.query.type)
+        code.write(f"{scores} = {product}")
+    scaled = f"{scores} * {scalars.literal(op.scale.value.data * unit, f32)}"
+    body.report(tile)
+    if op.bias:
+        bias = body.evaluate(tile, op.bias)[op.bias]
+        scaled += f" + {bias}" if op.bias.type == f32 else f" + {bias}.to(tl.float32)"
+    code.write(f"{scores} = {scaled}")
+    if seen := indexer.masks(tile, {"j"}) + (["j[None, :] <= m[:, None]"] if op.causal else []):
+        code.write(f'{scores} = tl.where({conjunction(seen)}, {scores}, float("-inf"))')
+    return scores
+
+
+def _dot(lhs: str, rhs: str, total: str | None, type: Attribute, tf32: bool = False) -> str:
+    """Full float32 is three TF32 products, of each operand's high and low halves."""
+    arguments = [lhs, rhs, total] if total else [lhs, rhs]
+    if type == f32:
+        arguments.append(f'input_precision="{"tf32" if tf32 else "tf32x3"}"')
+    return f"tl.dot({', '.join(arguments)})"
+
+
+def _reduce(body: Body, tile: Tile, ops: list[kernel.ReduceOp]) -> None:
+    code, is_looped = body.code, body.indexer.is_looped("r")
+    partial = {}
+    for op in ops if is_looped else ():
+        partial[op] = code.names.fresh(f"partial_{op.combiner.data}")
+        start, type = scalars.literal(_identity(op), f32), scalars.triton_type(op.result.type)
+        code.write(f"{partial[op]} = tl.full({shape(tile)}, {start}, {type})")
+    with body.indexer.sweep("r"):
+        for op in ops:
+            source = body.filled(tile, op.source, "r", _identity(op))
+            if not is_looped:
+                partial[op] = source
+            elif op.combiner.data == "sum":
+                code.write(f"{partial[op]} += {source}")
+            else:
+                code.write(f"{partial[op]} = {op.combiner.data}imum({partial[op]}, {source})")
+    for op in ops:
+        if op.combiner.data == "sum":
+            text = f"tl.sum({partial[op]}, 1, keep_dims=True, dtype={partial[op]}.dtype)"
+        else:  # tl.max and tl.min would drop NaN
+            text = f"tl.reduce({partial[op]}, 1, {op.combiner.data}imum, keep_dims=True)"
+        body.anchors[op.result] = code.let(op.result.name_hint or f"row_{op.combiner.data}", text)
+
+
+def _identity(op: kernel.ReduceOp) -> float:
+    least, greatest = dtype_of(op.result.type).limits
+    return {"sum": 0, "max": least, "min": greatest}[op.combiner.data]
+
+
+def _store_all(body: Body, tile: Tile) -> None:
+    body.code.write(*body.stores(tile, body.func.find(kernel.StoreOp)))

@@ -1,0 +1,52 @@
+"""What generated modules start with: their imports, and the functions that kernels share."""
+
+import re
+from types import MappingProxyType
+
+IMPORTS = """\
+import triton
+import triton.language as tl
+from triton.language.extra import libdevice
+"""
+
+FUNCTIONS = MappingProxyType(
+    {
+        "floor_div": """\
+def floor_div(a, b):
+    # Triton's // truncates. For a negative a, the floor is ~(~a // b).
+    flip = tl.where(a < 0, -1, 0)
+    return ((flip ^ a) // b) ^ flip
+""",
+        "floor_mod": """\
+def floor_mod(a, b):
+    return a - floor_div(a, b) * b
+""",
+        "maximum": """\
+def maximum(a, b):
+    return tl.maximum(a, b, propagate_nan=tl.PropagateNan.ALL)
+""",
+        "minimum": """\
+def minimum(a, b):
+    return tl.minimum(a, b, propagate_nan=tl.PropagateNan.ALL)
+""",
+        "banded": """\
+def banded(tile, rows, columns, BAND: tl.constexpr):
+    # Tiles go down a band of rows before they go across, so neighbours share both operands.
+    first = tile // (BAND * columns) * BAND
+    height = tl.minimum(rows - first, BAND)
+    within = tile % (BAND * columns)
+    return first + within % height, within // height
+""",
+    }
+)
+
+GLOBALS = ("triton", "tl", "libdevice", *FUNCTIONS)
+
+
+def module(*kernels: str) -> str:
+    """The source of a module that defines `kernels` and the shared functions that they call."""
+    definitions = list(kernels)
+    for name, source in reversed(FUNCTIONS.items()):
+        if any(re.search(rf"(?<![\w.]){name}\b", text) for text in definitions):
+            definitions.insert(0, f"@triton.jit\n{source}")
+    return "\n\n".join([IMPORTS, *definitions])

@@ -1,0 +1,158 @@
+"""Tile sizes, warps and pipeline depths: every choice that is only a matter of speed.
+
+Choices are made for the typical sizes and are correct for all, so a new shape needs no new build.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from transroad.codegen.triton.axes import Axis, Schedule, contiguous_axes
+from transroad.dialects import kernel
+from transroad.dialects.attributes import dtype_of
+from transroad.support.index import Size, evaluate, product, variables
+from transroad.support.target import GpuTarget
+
+WARP_ELEMENTS = 256
+"""Eight elements a thread: one 128-bit access of a 16-bit type."""
+LONGEST_RESIDENT_ROW = 8192
+"""A longer row no longer fits in registers, and is read again for each dependent reduction."""
+SHORTEST_DOT = 16
+BUSY = 0.7
+"""The share of the processors that a larger tile must still occupy to be worth its reuse."""
+
+
+class Matmul(NamedTuple):
+    m: int
+    n: int
+    k_bytes: int
+    warps: int
+    stages: int
+    least_k: int = 0
+
+
+# From the largest to the smallest. `wgmma` needs 64 rows. Short sums prefer tiles of which two fit
+# on a processor, so that one's epilogue overlaps the other's loop.
+MATMULS = (
+    Matmul(128, 256, 128, warps=8, stages=4, least_k=1024),
+    Matmul(128, 128, 128, warps=8, stages=3),
+    Matmul(64, 128, 128, warps=4, stages=4),
+    Matmul(64, 64, 256, warps=4, stages=3),
+    Matmul(64, 32, 256, warps=4, stages=4),
+)
+# Full float32 takes three TF32 products, whose split operands need registers too.
+SPLIT_MATMULS = (
+    Matmul(128, 64, 128, warps=8, stages=3),
+    Matmul(64, 64, 128, warps=4, stages=3),
+    Matmul(32, 32, 256, warps=4, stages=3),
+)
+# With a few rows the time goes to reading the weight: many narrow programs, with deep loads.
+THIN_MATMUL = Matmul(16, 16, 512, warps=2, stages=4)
+THIN_ROWS = 8
+
+
+def schedule(func: kernel.FuncOp, target: GpuTarget) -> Schedule:
+    choose = {
+        "pointwise": _pointwise,
+        "reduction": _reduction,
+        "contraction": _contraction,
+        "attention": _attention,
+    }
+    return choose[func.kind.data](func, target)
+
+
+def _pointwise(func: kernel.FuncOp, target: GpuTarget) -> Schedule:
+    names = list(func.domain)
+    if split := _transposed_at(func):
+        rows, columns = _parts(func, names[:split]), _parts(func, names[split:])
+        width = _fit(_typical(func, columns), 1, 64)
+        height = _fit(_typical(func, rows), 1, 2048 // width)
+        axes = Axis("row", rows, height), Axis("column", columns, width)
+        return Schedule(axes, warps=_fit(height * width // WARP_ELEMENTS, 1, 4))
+    block = _fit(_typical(func, func.domain) // target.processors, WARP_ELEMENTS, 1024)
+    return Schedule((Axis("i", func.domain, block),), warps=block // WARP_ELEMENTS)
+
+
+def _reduction(func: kernel.FuncOp, target: GpuTarget) -> Schedule:
+    kept, reduced = _parts(func, func.axes_named("d")), _parts(func, func.axes_named("r"))
+    rows, length = _typical(func, kept), _typical(func, reduced)
+    is_static = not variables(*reduced.values())
+    spare_rows = rows // (4 * target.processors)
+    if 0 < _transposed_at(func) <= len(kept):  # neighbours in memory are in different rows
+        height = _fit(rows, 1, _fit(spare_rows, 16, 256))
+        width = _fit(length, 1 if is_static else 16, 4096 // height)
+    else:
+        is_resident = is_static and length <= LONGEST_RESIDENT_ROW
+        width = _fit(length, 1, LONGEST_RESIDENT_ROW) if is_resident else _fit(length, 32, 4096)
+        height = _fit(spare_rows, 1, max(1024 // width, 1))
+    # One warp reduces with shuffles alone, but it takes many rows to fill the GPU that way.
+    area = height * width
+    warps = 1 if spare_rows and area <= 1024 else _fit(area // WARP_ELEMENTS, 1, 16)
+    return Schedule((Axis("row", kept, height), Axis("r", reduced, width, is_swept=True)), warps)
+
+
+def _contraction(func: kernel.FuncOp, target: GpuTarget) -> Schedule:
+    (contract,) = func.find(kernel.ContractOp)
+    itemsize = dtype_of(contract.lhs.type).itemsize
+    batch = _parts(func, func.axes_named("d"))
+    m, n, k = (_typical(func, _parts(func, axis)) for axis in "mnk")
+    choices = SPLIT_MATMULS if itemsize == 4 and not contract.tf32 else MATMULS
+
+    def area(tile: Matmul) -> int:
+        return (m + -m % tile.m) * (n + -n % tile.n)
+
+    def suits(tile: Matmul) -> bool:
+        programs = _typical(func, batch) * area(tile) // (tile.m * tile.n)
+        is_tight = area(tile) <= 1.2 * area(choices[-1])
+        return programs >= BUSY * target.processors and is_tight and k >= tile.least_k
+
+    tile = THIN_MATMUL if m <= THIN_ROWS else next(filter(suits, choices), choices[-1])
+    axes = (
+        Axis("batch", batch, None),
+        Axis("m", _parts(func, "m"), tile.m),
+        Axis("n", _parts(func, "n"), tile.n),
+        Axis("k", _parts(func, "k"), _fit(k, SHORTEST_DOT, tile.k_bytes // itemsize), True),
+    )
+    is_large = m > 8 * tile.m and n > 16 * tile.n
+    return Schedule(axes, tile.warps, tile.stages, band=8 if is_large else 1)
+
+
+def _attention(func: kernel.FuncOp, target: GpuTarget) -> Schedule:
+    (attend,) = func.find(kernel.AttendOp)
+    is_narrow = dtype_of(attend.query.type).itemsize == 2
+    batch = _parts(func, func.axes_named("d"))
+    m, n, k, j = (_typical(func, _parts(func, axis)) for axis in "mnkj")
+    widest = 128 if is_narrow else 64
+    is_plentiful = _typical(func, batch) * (m // 128) >= 2 * target.processors
+    queries = _fit(m, SHORTEST_DOT, 128 if is_narrow and is_plentiful else 64)
+    axes = (
+        Axis("batch", batch, None),
+        Axis("m", _parts(func, "m"), queries),
+        Axis("n", _parts(func, "n"), _fit(n, SHORTEST_DOT, widest)),
+        Axis("k", _parts(func, "k"), _fit(k, SHORTEST_DOT, widest), is_swept=True),
+        Axis("j", _parts(func, "j"), _fit(j, SHORTEST_DOT, widest // 2), is_swept=True),
+    )
+    return Schedule(axes, warps=max(queries // 16, 4), stages=3 if is_narrow else 2)
+
+
+def _transposed_at(func: kernel.FuncOp) -> int:
+    """How many axes lead up to one that is contiguous for an access with strided later axes."""
+    names = [name for name, extent in func.domain.items() if extent != 1]
+    for access in func.find(kernel.AccessOp):
+        mentioned = [name for name in names if name in variables(access.offset)]
+        contiguous = contiguous_axes(access, func.domain)
+        if contiguous and mentioned[-1] not in contiguous:
+            return list(func.domain).index(contiguous[-1]) + 1
+    return 0
+
+
+def _parts(func: kernel.FuncOp, names: Sequence[str]) -> dict[str, Size]:
+    return {name: func.domain[name] for name in names}
+
+
+def _typical(func: kernel.FuncOp, parts: Mapping[str, Size]) -> int:
+    return evaluate(product(parts.values()), func.typical)
+
+
+def _fit(size: int, least: int, most: int) -> int:
+    """The power of two that covers `size`, kept between two others."""
+    return min(max(1 << max(size - 1, 0).bit_length(), least), most)
