@@ -50,17 +50,18 @@ def ops_of(*modules: ModuleType) -> list[type[Operation]]:
 
 
 def where(op: Operation) -> str | None:
-    """The source line that `op` came from. Inside a library, the user's call comes first."""
+    """The source line that `op` came from."""
+    return show_location(op.location)
 
-    def show(location: Attribute) -> str | None:
-        if isinstance(location, CallSiteLoc):
-            return f"{show(location.caller)} (in {show(location.callee)})"
-        if not isinstance(location, FileLineColLoc):
-            return None
-        column = f":{location.column.data}" if location.column.data else ""
-        return f"{location.filename.data}:{location.line.data}{column}"
 
-    return show(op.location)
+def show_location(location: Attribute) -> str | None:
+    """Inside a library, the user's call comes first."""
+    if isinstance(location, CallSiteLoc):
+        return f"{show_location(location.caller)} (in {show_location(location.callee)})"
+    if not isinstance(location, FileLineColLoc):
+        return None
+    column = f":{location.column.data}" if location.column.data else ""
+    return f"{location.filename.data}:{location.line.data}{column}"
 
 
 def set_hint(value: SSAValue, name: str | None) -> None:

@@ -52,7 +52,7 @@ class _Scope:
 
     def check(self, op: Operation) -> None:
         if isinstance(op.parent_op(), func.FuncOp) or isinstance(op, func.FuncOp):
-            for name in variables(*_sizes(op)):
+            for name in variables(*sizes_of(op)):
                 if name not in self.symbols:
                     hint = f'declare it with ge.symbol "{name}" typical 8'
                     raise Error(f"{op.name}: the size {name} is not declared", hint=hint)
@@ -86,7 +86,7 @@ class _Scope:
             require(fits, f"@{name} takes {buffer.type}, not {given}")
 
 
-def _sizes(op: Operation) -> Iterator[Size]:
+def sizes_of(op: Operation) -> Iterator[Size]:
     """Every size that `op` introduces, without the index variables that it binds itself."""
     blocks: list[Block] = [block for region in op.regions for block in region.blocks]
     for value in (*op.results, *(argument for block in blocks for argument in block.args)):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import zip_longest
 from typing import TypeAlias, TypeVar
 
@@ -112,7 +113,7 @@ class Value:
     builder: Builder
     ssa: SSAValue
 
-    @property
+    @cached_property
     def spec(self) -> TensorSpec:
         return spec_of(self.ssa)
 

@@ -1,0 +1,267 @@
+"""Runs ge ops one by one with plain PyTorch. This is the definition of what each op means.
+
+Every tensor here is a logical one. A layout matters only where someone else sees the strides:
+in a function's results, and in the operands of a library call.
+"""
+
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+from xdsl.dialects import func
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation, SSAValue
+
+from transroad.dialects import ge
+from transroad.dialects.attributes import spec_of
+from transroad.dialects.syntax import where
+from transroad.runtime.library import library_function
+from transroad.runtime.tensors import TORCH_DTYPES, empty
+from transroad.support import index
+from transroad.support.errors import DivisionByZero, Error, IndexOutOfRange, unknown
+from transroad.support.index import Size
+
+
+def _divide(x: Tensor, y: Tensor) -> Tensor:
+    if x.is_floating_point():
+        return x / y
+    # The least integer over -1 wraps, where the processor would trap.
+    return torch.where(y == -1, -x, torch.div(x, torch.where(y == -1, 1, y), rounding_mode="trunc"))
+
+
+def _remainder(x: Tensor, y: Tensor) -> Tensor:
+    if x.is_floating_point():
+        # PyTorch's vector code for float32 gives NaN where the quotient overflows.
+        return torch.fmod(x.double(), y.double())
+    return x - _divide(x, y) * y
+
+
+ELEMENTWISE: Mapping[type[Operation], Callable[..., Tensor]] = {
+    ge.CastOp: lambda x: x,
+    ge.SelectOp: torch.where,
+    ge.AddOp: operator.add,
+    ge.SubOp: operator.sub,
+    ge.MulOp: operator.mul,
+    ge.DivOp: _divide,
+    ge.RemOp: _remainder,
+    ge.PowOp: torch.pow,
+    ge.MaximumOp: torch.maximum,
+    ge.MinimumOp: torch.minimum,
+    ge.AndOp: operator.and_,
+    ge.OrOp: operator.or_,
+    ge.XorOp: operator.xor,
+    ge.EqOp: operator.eq,
+    ge.NeOp: operator.ne,
+    ge.LtOp: operator.lt,
+    ge.LeOp: operator.le,
+    ge.NegOp: operator.neg,
+    ge.AbsOp: torch.abs,
+    ge.ExpOp: torch.exp,
+    ge.Expm1Op: torch.expm1,
+    ge.LogOp: torch.log,
+    ge.Log1pOp: torch.log1p,
+    ge.SqrtOp: torch.sqrt,
+    ge.RsqrtOp: torch.rsqrt,
+    ge.TanhOp: torch.tanh,
+    ge.ErfOp: torch.erf,
+    ge.SinOp: torch.sin,
+    ge.CosOp: torch.cos,
+    ge.FloorOp: torch.floor,
+    ge.CeilOp: torch.ceil,
+    ge.TruncOp: torch.trunc,
+    ge.RoundOp: torch.round,
+}
+
+
+def evaluate(
+    module: ModuleOp,
+    function: str,
+    inputs: Sequence[Tensor],
+    sizes: Mapping[str, int],
+    variables: Mapping[str, Tensor],
+    place: torch.device | str | None = None,
+) -> list[Tensor]:
+    """The results of `function`, each a new tensor. Assigns write to `inputs` and `variables`.
+
+    `place` is where to compute: by default, where the first input or variable lies.
+    """
+    functions = {op.sym_name.data: op for op in module.ops if isinstance(op, func.FuncOp)}
+    if function not in functions:
+        raise unknown("function", function, functions)
+    block = functions[function].body.block
+    device = torch.device(place or next((x.device for x in (*inputs, *variables.values())), "cpu"))
+    evaluator = _Evaluator(sizes, variables, device)
+    values: dict[SSAValue, Tensor] = dict(zip(block.args, inputs, strict=True))
+    *body, end = block.ops
+    last_users = {operand: op for op in block.ops for operand in op.operands}
+    with torch.no_grad(), torch.autocast(device.type, enabled=False):
+        for op in body:
+            results = evaluator.run(op, [values[operand] for operand in op.operands])
+            for result, tensor in zip(op.results, results, strict=True):
+                values[result] = tensor.to(TORCH_DTYPES[spec_of(result).dtype])
+            for operand in set(op.operands):
+                if last_users[operand] is op:
+                    del values[operand]
+        return [evaluator.laid_out(value, values[value]) for value in end.operands]
+
+
+@dataclass(frozen=True)
+class _Evaluator:
+    sizes: Mapping[str, int]
+    variables: Mapping[str, Tensor]
+    device: torch.device
+
+    def run(self, op: Operation, operands: list[Tensor]) -> Sequence[Tensor]:
+        """The results of `op`, which may still have to be rounded to their dtypes."""
+        match op:
+            case ge.RefOp():
+                if op.variable_name not in self.variables:
+                    raise unknown("variable", op.variable_name, self.variables)
+                return [self.variables[op.variable_name]]
+            case ge.ReadOp():
+                return [operands[0].clone()]
+            case ge.AssignOp():
+                operands[0].copy_(operands[1].clone())  # An argument may overlap the ref.
+                return []
+            case ge.RequireOp():
+                self.require(op, op.margins.data)
+                return []
+            case ge.LibraryOp():
+                function = library_function(op.operator.data, op.arguments.data)
+                tensors = [*map(self.laid_out, op.operands, operands)]
+                return function(tensors, self.numbers(op.sizes.data if op.sizes else ()))
+            case ge.AttentionOp():
+                return _attention(op, *(x.float() for x in operands))[: len(op.results)]
+            case ge.PureOp():
+                return [self.compute(op, operands, self.numbers(spec_of(op.result).shape))]
+        hint = "the reference engine runs only the ge dialect"
+        raise Error(f"cannot evaluate {op.name}", where=where(op), hint=hint)
+
+    def compute(self, op: ge.PureOp, operands: list[Tensor], shape: list[int]) -> Tensor:
+        match op:
+            case ge.ConstantOp():
+                dtype = torch.float64 if isinstance(op.number, float) else torch.int64
+                return torch.tensor(op.number, dtype=dtype, device=self.device).expand(shape)
+            case ge.IndexOp():
+                return self.tabulate(op.expression, shape)
+            case ge.ElementwiseOp():
+                return _elementwise(op, operands)
+            case ge.TransdataOp():
+                return operands[0]
+            case ge.ReshapeOp():
+                return operands[0].reshape(shape)
+            case ge.TransposeOp():
+                return operands[0].permute(op.order)
+            case ge.BroadcastOp():
+                return operands[0].expand(shape)
+            case ge.SliceOp():
+                return self.look_up(op, operands[0], op.source_index(index.axes(len(shape))), shape)
+            case ge.ConcatOp():
+                return torch.cat(operands, op.axis)
+            case ge.GatherOp():
+                source, *indices = operands
+                for axis, picks in zip(op.indexed_axes, indices, strict=True):
+                    _check_range(op, picks, axis, source.shape[axis])
+                return self.look_up(op, source, op.at.data, shape, indices)
+            case ge.ReduceOp():
+                return _reduce(op, operands[0], shape)
+            case ge.MatmulOp():
+                return operands[0].float() @ operands[1].float()
+        raise Error(f"cannot evaluate {op.name}", where=where(op))
+
+    def look_up(
+        self,
+        op: ge.SliceOp | ge.GatherOp,
+        source: Tensor,
+        at: Sequence[Size],
+        shape: list[int],
+        indices: Sequence[Tensor] = (),
+    ) -> Tensor:
+        if 0 in shape:
+            return source.new_empty(shape)
+        self.require(op, op.margins())
+        return source[tuple(self.tabulate(entry, shape, indices) for entry in at)].expand(shape)
+
+    def tabulate(self, size: Size, shape: list[int], indices: Sequence[Tensor] = ()) -> Tensor:
+        """The value of `size` at each index `(d0, d1, ...)` of `shape`."""
+        names: dict[str, Any] = {f"i{number}": picks for number, picks in enumerate(indices)}
+        for axis, extent in enumerate(shape):
+            trailing = [1] * (len(shape) - 1 - axis)
+            names[f"d{axis}"] = torch.arange(extent, device=self.device).view(extent, *trailing)
+
+        def value(size: Size) -> Tensor:
+            total = torch.zeros((), dtype=torch.int64, device=self.device)
+            for monomial, coefficient in index.terms(size).items():
+                term: Tensor | int = coefficient
+                for atom in monomial:
+                    if isinstance(atom, str):
+                        term = term * (names[atom] if atom in names else self.sizes[atom])
+                    else:
+                        top, bottom = value(atom.numerator), value(atom.denominator).clamp(min=1)
+                        term = term * (top % bottom if atom.is_remainder else top // bottom)
+                total = total + term
+            return total
+
+        return value(size).expand(shape)
+
+    def numbers(self, sizes: Iterable[Size]) -> list[int]:
+        return [index.evaluate(size, self.sizes) for size in sizes]
+
+    def require(self, op: Operation, margins: Iterable[Size]) -> None:
+        for margin in margins:
+            if index.evaluate(margin, self.sizes) < 0:
+                message = f"{op.name} needs {margin} >= 0, but the sizes are {dict(self.sizes)}"
+                raise Error(message, where=where(op), hint="check the shapes of the inputs")
+
+    def laid_out(self, value: SSAValue, tensor: Tensor) -> Tensor:
+        """A copy with the strides of `value`'s type, or a contiguous one if none can be written."""
+        spec = spec_of(value)
+        if spec.is_tiled or 0 in self.numbers(spec.strides):
+            spec = replace(spec, layout=None)
+        return empty(spec, self.sizes, self.device).copy_(tensor)
+
+
+def _elementwise(op: ge.ElementwiseOp, operands: list[Tensor]) -> Tensor:
+    if isinstance(op, ge.DivOp | ge.RemOp) and not op.dtype.is_float and not operands[1].all():
+        hint = "divide floats, or keep zeros out of the divisor"
+        raise DivisionByZero("integer division by zero", where=where(op), hint=hint)
+    if not isinstance(op, ge.CastOp | ge.SelectOp):
+        operands = [x.to(TORCH_DTYPES[op.dtype.arithmetic]) for x in operands]
+    return ELEMENTWISE[type(op)](*operands)
+
+
+def _reduce(op: ge.ReduceOp, x: Tensor, shape: list[int]) -> Tensor:
+    dtype = spec_of(op.result).dtype
+    if not op.reduced:
+        return x
+    if isinstance(op, ge.SumOp):
+        return x.to(TORCH_DTYPES[dtype.arithmetic]).sum(op.reduced, keepdim=True)
+    is_max = isinstance(op, ge.MaxOp)
+    if not x.numel():
+        return x.new_full(shape, dtype.limits[0 if is_max else 1])
+    return (x.amax if is_max else x.amin)(op.reduced, keepdim=True)
+
+
+def _attention(
+    op: ge.AttentionOp, query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    scores = op.scale.value.data * (query @ key.mT)
+    if bias is not None:
+        scores = scores + bias
+    if op.causal:
+        is_ahead = scores.new_ones(scores.shape[-2:], dtype=torch.bool).triu(1)
+        scores = scores.masked_fill(is_ahead, -torch.inf)
+    is_blind = scores.isneginf().all(-1, keepdim=True)
+    weights = scores.softmax(-1).masked_fill(is_blind, 0)
+    # A blind row's log-sum-exp is 0, as PyTorch's is, so that exp(score - it) is 0 and not NaN.
+    return weights @ value, scores.logsumexp(-1).masked_fill(is_blind[..., 0], 0)
+
+
+def _check_range(op: ge.GatherOp, picks: Tensor, axis: int, size: int) -> None:
+    outside = picks[(picks < 0) | (picks >= size)]
+    if outside.numel():
+        message = f"index {int(outside[0])} is out of range for axis {axis} of size {size}"
+        raise IndexOutOfRange(message, where=where(op), hint="check the tensor of indices")

@@ -1,0 +1,74 @@
+"""From the graph that Dynamo hands a backend to functional graphs of Core ATen operators."""
+
+import re
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, TypeAlias
+
+import torch
+from torch import SymInt
+from torch._decomp import core_aten_decompositions
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch._aot_autograd.descriptors import PlainAOTInput
+from torch._functorch.aot_autograd import make_boxed_func  # type: ignore[attr-defined]
+from torch.fx import GraphModule
+
+from transroad.frontends.torch.nodes import example
+from transroad.frontends.torch.provenance import INPUT_NAME, operator_of
+
+Compile: TypeAlias = Callable[[GraphModule, Sequence[Any], bool], Callable[..., Any]]
+"""Takes an ATen graph, its fake inputs, and whether it is a backward pass."""
+
+
+def capture(gm: GraphModule, example_inputs: Sequence[Any], compile: Compile) -> Callable[..., Any]:
+    """`gm` as a callable that runs what `compile` makes of its forward and backward graphs.
+
+    A backward graph is compiled when it is first needed. The inputs that a forward graph mutates
+    are written by `copy_` nodes at its end.
+    """
+    names = [_users_name(node.name) for node in gm.graph.find_nodes(op="placeholder")]
+
+    def compiler(graph: GraphModule, inputs: Sequence[Any], is_backward: bool) -> Any:
+        if not is_backward:
+            _name_inputs(graph, names)
+            _fix_head_sizes(graph)
+        return make_boxed_func(compile(graph, inputs, is_backward))
+
+    backend = aot_autograd(
+        fw_compiler=partial(compiler, is_backward=False),
+        bw_compiler=partial(compiler, is_backward=True),
+        decompositions=decompositions(),
+        keep_inference_input_mutations=True,
+    )
+    return backend(gm, example_inputs)
+
+
+def decompositions() -> dict[Any, Callable[..., Any]]:
+    """PyTorch's own way down to Core ATen, except that attention keeps its name."""
+    table = dict(core_aten_decompositions().items())
+    for name in ("scaled_dot_product_attention", "_scaled_dot_product_flash_attention_for_cpu"):
+        table.pop(getattr(torch.ops.aten, name).default, None)
+    return table
+
+
+def _fix_head_sizes(gm: GraphModule) -> None:
+    """An attention kernel is built for one size of head, so have Dynamo guard on it."""
+    for node in gm.graph.nodes:
+        if operator_of(node).startswith("aten._scaled_dot_product_"):
+            for operand in node.args[:3]:
+                if (
+                    isinstance(depth := example(operand).shape[-1], SymInt)
+                    and depth.node.has_hint()
+                ):
+                    int(depth)
+
+
+def _name_inputs(gm: GraphModule, names: Sequence[str]) -> None:
+    for node in gm.graph.find_nodes(op="placeholder"):
+        if isinstance(origin := node.meta.get("desc"), PlainAOTInput) and origin.idx < len(names):
+            node.meta[INPUT_NAME] = names[origin.idx]
+
+
+def _users_name(name: str) -> str:
+    """`l_self_modules_fc_parameters_weight_` is `fc_weight`."""
+    return re.sub(r"^l_(self_)?|(?<=_)(modules|parameters|buffers)_", "", name, flags=re.I)

@@ -1,0 +1,162 @@
+"""From a functional ATen graph to ge functions, and the glue that joins them.
+
+Each node goes the first of three ways that can take it: it is lowered to ge ops, it becomes a
+`ge.library` op, or it ends the current function and runs in the glue. Functions deal in values
+alone, so the aliasing that a caller can see is also left to the glue.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import Graph, GraphModule, Node
+from torch.utils._pytree import tree_leaves
+from xdsl.dialects.builtin import ModuleOp, StringAttr
+
+from transroad.dialects.syntax import show_location
+from transroad.frontends.torch import nodes
+from transroad.frontends.torch.glue import Function, Glue
+from transroad.frontends.torch.nodes import Unsupported, aten, example
+from transroad.frontends.torch.provenance import location_of, operator_of
+from transroad.frontends.torch.region import Region
+from transroad.frontends.torch.sizes import Sizes
+from transroad.frontends.torch.specs import Specs
+from transroad.support.errors import Error
+
+
+@dataclass(frozen=True)
+class Fallback:
+    """An operator that PyTorch runs, why, and the user's line that called it."""
+
+    operator: str
+    reason: str
+    where: str | None
+
+
+@dataclass(frozen=True)
+class Imported:
+    module: ModuleOp
+    """Has `@main`, or `@part0`, `@part1` and so on. A graph of views has no function."""
+    fallbacks: Sequence[Fallback]
+    device: torch.device
+    link: Callable[[Mapping[str, Function]], Callable[..., Any]]
+    """Gives the whole graph as a callable, from a callable for each function of the module."""
+
+
+def import_graph(gm: GraphModule, *, strict: bool) -> Imported:
+    """Import a graph from `capture`. With `strict`, a fallback is an error."""
+    specs = Specs(Sizes(), _device(gm.graph))
+    partition = _Partition(gm.graph, specs)
+    if strict and partition.fallbacks:
+        raise _refusal(partition.fallbacks)
+    steps = partition.finish()
+    regions = [step for step in steps if isinstance(step, Region)]
+    symbols = sorted({name for region in regions for name in region.symbols})
+    module = ModuleOp([*map(specs.sizes.declaration, symbols)])
+    for number, region in enumerate(regions):
+        region.function.detach()
+        region.function.sym_name = StringAttr(f"part{number}" if len(regions) > 1 else "main")
+        module.body.block.add_op(region.function)
+    return Imported(module, partition.fallbacks, specs.device, Glue(gm, steps, specs).link)
+
+
+class _Partition:
+    """A graph as steps: regions, and between them the nodes that the glue runs."""
+
+    def __init__(self, graph: Graph, specs: Specs):
+        self.graph, self.specs = graph, specs
+        self.steps: list[Region | Node] = []
+        self.fallbacks: list[Fallback] = []
+        self.views: set[Node] = set()
+        copies = graph.find_nodes(op="call_function", target=aten.copy_.default)
+        self.mutated = {node.args[0] for node in copies if node.args[0].op == "placeholder"}
+        self.storage_matters = any(map(nodes.reads_storage, graph.nodes))
+        self.region = Region(specs, self.views, self.mutated)
+        for node in graph.nodes:
+            if node.op == "placeholder":
+                specs.sizes.learn(example(node))
+            elif nodes.is_work(node):
+                self._place(node)
+        self.steps.append(self.region)
+
+    def finish(self) -> list[Region | Node]:
+        """The steps, once each region returns just what the later ones need."""
+        outputs = self.graph.output_node().all_input_nodes
+        sharers = Counter(map(nodes.owner, outputs))
+        needed: set[Node] = set()
+        for step in reversed(self.steps):
+            if isinstance(step, Node):
+                needed.update(map(nodes.owner, step.all_input_nodes))
+                continue
+            for node in outputs:
+                if (owner := nodes.owner(node)) in step.results:
+                    # A view that shares its memory with nothing else may as well be a tensor.
+                    is_alone = sharers[owner] == 1 and owner not in needed and node in step.results
+                    needed.add(node if is_alone and self.specs.is_compact(example(node)) else owner)
+            step.finish(needed)
+            needed.update(map(nodes.owner, step.inputs))
+        return [step for step in self.steps if isinstance(step, Node) or not step.is_empty]
+
+    def _place(self, node: Node) -> None:
+        try:
+            self._lower(node)
+        except Unsupported as refusal:
+            if nodes.gives_tensors(node):
+                where = show_location(location_of(node))
+                self.fallbacks.append(Fallback(operator_of(node), str(refusal), where))
+            if not self._call_library(node):
+                self._leave_to_glue(node)
+
+    def _lower(self, node: Node) -> None:
+        if node.target is aten.copy_.default:
+            target = nodes.first_operand(node)
+            is_aliased = any(isinstance(x, Node) and nodes.owner(x) is target for x in self.steps)
+            if target not in self.mutated or is_aliased:
+                raise Unsupported("it writes to a tensor that is also seen through other strides")
+            self.region.assign(node)
+            return
+        self._check_storage(node)
+        self.region.lower(node)
+        if nodes.is_view(node):
+            self.views.add(node)
+
+    def _call_library(self, node: Node) -> bool:
+        with suppress(Unsupported):
+            self._check_storage(node)
+            self.region.call_library(node)
+            return True
+        return False
+
+    def _check_storage(self, node: Node) -> None:
+        """A function's results are compact, so nothing may count on the gaps between elements."""
+        if self.storage_matters and not nodes.is_view(node):
+            tensors = [x for x in tree_leaves(example(node)) if isinstance(x, Tensor)]
+            if not all(map(self.specs.is_compact, tensors)):
+                raise Unsupported("the graph may read the memory around its result")
+
+    def _leave_to_glue(self, node: Node) -> None:
+        # Checks on numbers can run ahead of the open region, and so need not end it.
+        if any(map(nodes.gives_tensors, (node, *node.all_input_nodes))):
+            self.steps.append(self.region)
+            self.region = Region(self.specs, self.views, self.mutated)
+        self.steps.append(node)
+        self.specs.sizes.learn(example(node))
+
+
+def _device(graph: Graph) -> torch.device:
+    """The accelerator, if the graph uses one."""
+    tensors = (x for node in graph.nodes for x in tree_leaves(example(node)))
+    devices = (x.device for x in tensors if isinstance(x, Tensor))
+    return next((device for device in devices if device.type != "cpu"), torch.device("cpu"))
+
+
+def _refusal(fallbacks: Sequence[Fallback]) -> Error:
+    first = fallbacks[0]
+    hint = "without strict=True, it runs through PyTorch"
+    if others := sorted({fallback.operator for fallback in fallbacks} - {first.operator}):
+        hint += f", as would {', '.join(others)}"
+    return Error(f"cannot compile {first.operator}: {first.reason}", where=first.where, hint=hint)

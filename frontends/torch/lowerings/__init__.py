@@ -1,0 +1,22 @@
+"""The table of lowerings: how each ATen operator is written in ge.
+
+A lowering takes a `Call` and then every argument of the operator's schema, in order. Tensors come
+as `Value`s and symbolic sizes as `Expr`s; any other symbolic number comes as a 0-d `Value`. It
+returns a value for each result, or raises `Unsupported`.
+"""
+
+from types import MappingProxyType
+
+from transroad.frontends.torch.lowerings import (
+    contractions,
+    creation,
+    indexing,
+    movement,
+    pointwise,
+    reductions,
+)
+from transroad.frontends.torch.lowerings.call import lowerings_of
+
+LOWERINGS = MappingProxyType(
+    lowerings_of(contractions, creation, indexing, movement, pointwise, reductions)
+)

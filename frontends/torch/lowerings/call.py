@@ -1,0 +1,102 @@
+"""What a lowering knows of its node, and how it is declared."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from types import ModuleType
+from typing import TypeAlias
+
+from torch.fx import Node
+
+from transroad.dialects.ge.builder import Builder, Operand, Value
+from transroad.frontends.torch.nodes import example
+from transroad.frontends.torch.sizes import Sizes
+from transroad.frontends.torch.specs import Specs
+from transroad.support.dtypes import DType
+from transroad.support.index import Shape, Size, product
+from transroad.support.layout import TensorSpec
+
+Function: TypeAlias = Callable[..., Value | Sequence[Value]]
+
+
+@dataclass(frozen=True)
+class Call:
+    """PyTorch has already worked out the results' shapes and dtypes, so lowerings need not."""
+
+    node: Node
+    builder: Builder
+    specs: Specs
+
+    @property
+    def sizes(self) -> Sizes:
+        return self.specs.sizes
+
+    def result(self, position: int) -> TensorSpec:
+        traced = example(self.node)
+        return self.specs.logical(traced[position] if isinstance(traced, list | tuple) else traced)
+
+    @cached_property
+    def shape(self) -> Shape:
+        return self.result(0).shape
+
+    @cached_property
+    def dtype(self) -> DType:
+        return self.result(0).dtype
+
+    def tensor(self, operand: Operand, dtype: DType) -> Value:
+        """A tensor or a number as a tensor of `dtype` that broadcasts to the first result."""
+        if isinstance(operand, Value):
+            return self.aligned(operand).cast(dtype)
+        return self.builder.full(self.shape, operand, dtype)
+
+    def aligned(self, x: Value) -> Value:
+        """`x`, which PyTorch broadcasts to the first result, with its sizes spelt as there.
+
+        Two sizes can be equal by a guard that we do not see, as `n // 3` and `4` can.
+        """
+        for axis in range(-min(x.rank, len(self.shape)), 0):
+            ours, theirs = x.shape[axis], self.shape[axis]
+            if ours not in (1, theirs) and self.sizes.typical(ours) == self.sizes.typical(theirs):
+                x = x.narrow(axis, 0, theirs)
+        return x
+
+    def fitted(self, *values: Value) -> list[Value]:
+        """The leading results, each rounded to its dtype and without the axes it does not keep."""
+        specs = map(self.result, range(len(values)))
+        return [x.cast(s.dtype).reshape(s.shape) for x, s in zip(values, specs, strict=True)]
+
+
+@dataclass(frozen=True)
+class Lowering:
+    operators: Sequence[str]
+    function: Function
+
+
+def lowers(*operators: str) -> Callable[[Function], Lowering]:
+    """Declares a lowering. The namespace `aten` and the overload `default` go without saying."""
+    return lambda function: Lowering(operators, function)
+
+
+def lowerings_of(*modules: ModuleType) -> dict[str, Function]:
+    """The lowerings that Python modules define, alone or in lists, by their operators' names."""
+    members = (member for module in modules for member in vars(module).values())
+    items = (item for x in members for item in (x if isinstance(x, list) else [x]))
+    lowerings = (item for item in items if isinstance(item, Lowering))
+    return {_full_name(name): x.function for x in lowerings for name in x.operators}
+
+
+def widened(x: Value) -> Value:
+    """Narrow floats are computed in float32, and rounded once at the end."""
+    return x.cast(x.dtype.arithmetic) if x.dtype.is_float else x
+
+
+def reshaped(x: Value, shape: Sequence[Size]) -> Value:
+    """For counts that are equal by a guard, as `n` and `2 * (n // 2)` can be."""
+    if (count := product(shape)) != x.spec.numel:
+        x = x.reshape([x.spec.numel]).narrow(0, 0, count)
+    return x.reshape(shape)
+
+
+def _full_name(name: str) -> str:
+    name = name if name.startswith("prims.") else f"aten.{name}"
+    return name if name.count(".") == 2 else f"{name}.default"

@@ -1,0 +1,117 @@
+"""Matrix products and attention."""
+
+import math
+
+import torch
+
+from transroad.dialects import ge
+from transroad.dialects.ge.builder import Operand, Value
+from transroad.frontends.torch.lowerings.call import Call, lowers
+from transroad.frontends.torch.nodes import Unsupported
+from transroad.support.dtypes import DType
+
+
+def _product(x: Value, y: Value, dtype: DType) -> Value:
+    if x.dtype not in ge.MATRIX_DTYPES:
+        raise Unsupported(f"{x.dtype} matrices are not supported")
+    # Unlike `get_float32_matmul_precision`, this answers whichever of PyTorch's switches was used.
+    tf32 = x.dtype is DType.float32 and torch.backends.cuda.matmul.fp32_precision == "tf32"
+    return x.matmul(y, dtype, tf32)
+
+
+@lowers("mm", "bmm")
+def matmul(call: Call, x: Value, y: Value) -> Value:
+    return _product(x, y, call.dtype)
+
+
+@lowers("addmm")
+def addmm(call: Call, bias: Value, x: Value, y: Value, beta: Operand, alpha: Operand) -> Value:
+    def scaled(term: Value, factor: Operand) -> Value:
+        return term if factor == 1 else term * call.tensor(factor, DType.float32)
+
+    if not isinstance(beta, int | float):
+        raise Unsupported("beta is not a constant")
+    result = scaled(_product(x, y, DType.float32).named("matmul"), alpha)
+    if beta != 0:  # Otherwise even a NaN in the bias is ignored.
+        result = result + scaled(bias.cast(DType.float32), beta)
+    return result.cast(call.dtype)
+
+
+def _attention(
+    query: Value,
+    key: Value,
+    value: Value,
+    bias: Value | None,
+    dropout: float,
+    causal: bool,
+    scale: float | None,
+) -> tuple[Value, Value]:
+    if dropout:
+        raise Unsupported("attention with dropout is not supported")
+    if query.dtype not in ge.MATRIX_DTYPES:
+        raise Unsupported(f"{query.dtype} attention is not supported")
+    if not isinstance(depth := query.shape[-1], int) or not isinstance(value.shape[-1], int):
+        raise Unsupported("the size of a head is not a constant")
+
+    def for_each_head(x: Value) -> Value:
+        """A group of query heads may share one key and one value."""
+        (*batch, heads, length, width), wanted = x.shape, query.shape[-3]
+        if heads == wanted:
+            return x
+        grouped = x.reshape([*batch, heads, 1, length, width])
+        repeated = grouped.broadcast([*batch, heads, wanted // heads, length, width])
+        return repeated.reshape([*batch, wanted, length, width])
+
+    scale = 1 / math.sqrt(max(depth, 1)) if scale is None else scale
+    result, log_sum_exp = query.builder.attention(
+        query, for_each_head(key), for_each_head(value), bias, scale, causal
+    )
+    return result.named("attention"), log_sum_exp.named("log_sum_exp")
+
+
+@lowers("_scaled_dot_product_flash_attention_for_cpu")
+def cpu_attention(
+    call: Call,
+    query: Value,
+    key: Value,
+    value: Value,
+    dropout: float,
+    causal: bool,
+    bias: Value | None,
+    scale: float | None,
+) -> tuple[Value, Value]:
+    return _attention(query, key, value, bias, dropout, causal, scale)
+
+
+# The other results of CUDA's operators are in forms that only their own backward passes know.
+
+
+@lowers("_scaled_dot_product_flash_attention")
+def flash_attention(
+    call: Call,
+    query: Value,
+    key: Value,
+    value: Value,
+    dropout: float,
+    causal: bool,
+    _debug_mask: bool,
+    scale: float | None,
+) -> Value:
+    if causal and query.shape[-2] != key.shape[-2]:
+        raise Unsupported("its causal mask is aligned with the last key")
+    return _attention(query, key, value, None, dropout, causal, scale)[0]
+
+
+@lowers("_scaled_dot_product_efficient_attention", "_scaled_dot_product_cudnn_attention")
+def biased_attention(
+    call: Call,
+    query: Value,
+    key: Value,
+    value: Value,
+    bias: Value | None,
+    _log_sum_exp: bool,
+    dropout: float,
+    causal: bool,
+    *rest: float | None,
+) -> Value:
+    return _attention(query, key, value, bias, dropout, causal, scale=rest[-1])[0]

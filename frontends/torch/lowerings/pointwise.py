@@ -1,0 +1,249 @@
+"""Elementwise operators, with PyTorch's type promotion."""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import torch
+from torch.fx.node import map_arg
+
+from transroad.dialects import ge
+from transroad.dialects.ge import compositions
+from transroad.dialects.ge.builder import Operand, Value
+from transroad.frontends.torch.lowerings.call import Call, Lowering, lowers, widened
+from transroad.frontends.torch.nodes import Unsupported, example
+from transroad.frontends.torch.specs import element_type
+from transroad.support.dtypes import DType
+
+Formula: TypeAlias = Callable[..., Value]
+
+_STAND_INS = {torch.SymBool: True, torch.SymInt: 1, torch.SymFloat: 1.0}
+_FAR = 2.0**28
+"""From here on, `sqrt(x * x + 1)` is `x` even in float64."""
+
+
+def _promoted(call: Call, operand: Operand) -> Value:
+    """`operand` in the dtype that the result is computed in. Scalars are not rounded on the way."""
+    if isinstance(operand, Value) and operand.rank:
+        return widened(call.tensor(operand, call.dtype))
+    return call.tensor(operand, call.dtype.arithmetic if call.dtype.is_float else call.dtype)
+
+
+def arithmetic(*operators: str) -> Callable[[Formula], Lowering]:
+    """Declares a formula over promoted operands, whose value is rounded to the result's dtype."""
+
+    def declare(formula: Formula) -> Lowering:
+        def lower(call: Call, *arguments: Any) -> Value:
+            operands = [x if isinstance(x, str | None) else _promoted(call, x) for x in arguments]
+            return formula(*operands).cast(call.dtype)
+
+        return Lowering(operators, lower)
+
+    return declare
+
+
+def _overloads(name: str) -> tuple[str, str]:
+    return f"{name}.Tensor", f"{name}.Scalar"
+
+
+def _primitive(kind: type[ge.ElementwiseOp]) -> Formula:
+    return lambda x, *others: x.map(kind, *others)
+
+
+def _rounding(kind: type[ge.ElementwiseOp]) -> Formula:
+    return lambda x: x.map(kind) if x.dtype.is_float else x
+
+
+def _exp(x: Value) -> Value:
+    return x.map(ge.ExpOp)
+
+
+def _logarithm(base: float) -> Formula:
+    """Goes through float64, so that powers of the base come out whole."""
+
+    def formula(x: Value) -> Value:
+        if x.dtype is DType.float64:
+            raise Unsupported("there is no wider float to compute it in")
+        return x.cast(DType.float64).map(ge.LogOp) / math.log(base)
+
+    return formula
+
+
+FORMULAS = [
+    arithmetic("abs")(abs),
+    arithmetic("neg")(operator.neg),
+    arithmetic("exp")(_exp),
+    arithmetic("expm1")(_primitive(ge.Expm1Op)),
+    arithmetic("exp2")(lambda x: x.builder.apply(ge.PowOp, 2, x)),
+    arithmetic("log")(_primitive(ge.LogOp)),
+    arithmetic("log1p")(_primitive(ge.Log1pOp)),
+    arithmetic("log2")(_logarithm(2)),
+    arithmetic("log10")(_logarithm(10)),
+    arithmetic("sqrt")(_primitive(ge.SqrtOp)),
+    arithmetic("rsqrt")(_primitive(ge.RsqrtOp)),
+    arithmetic("reciprocal")(lambda x: 1 / x),
+    arithmetic("sin")(_primitive(ge.SinOp)),
+    arithmetic("cos")(_primitive(ge.CosOp)),
+    arithmetic("tan")(lambda x: x.map(ge.SinOp) / x.map(ge.CosOp)),
+    arithmetic("tanh")(_primitive(ge.TanhOp)),
+    arithmetic("atanh")(lambda x: 0.5 * (x.map(ge.Log1pOp) - (-x).map(ge.Log1pOp))),
+    arithmetic("erf")(_primitive(ge.ErfOp)),
+    arithmetic("floor")(_rounding(ge.FloorOp)),
+    arithmetic("ceil")(_rounding(ge.CeilOp)),
+    arithmetic("trunc")(_rounding(ge.TruncOp)),
+    arithmetic("round")(_rounding(ge.RoundOp)),
+    arithmetic("relu")(compositions.relu),
+    arithmetic("sigmoid")(compositions.sigmoid),
+    arithmetic("gelu")(lambda x, approximate: compositions.gelu(x, approximate == "tanh")),
+    arithmetic("leaky_relu")(lambda x, slope: (x > 0).select(x, x * slope)),
+    arithmetic("maximum")(_primitive(ge.MaximumOp)),
+    arithmetic("minimum")(_primitive(ge.MinimumOp)),
+    arithmetic("fmax")(lambda x, y: (y.ne(y) | (x > y)).select(x, y)),
+    arithmetic("fmin")(lambda x, y: (y.ne(y) | (x < y)).select(x, y)),
+    arithmetic("prims.fma")(lambda x, y, z: x * y + z),
+    arithmetic("bitwise_not")(operator.invert),
+    arithmetic(*_overloads("bitwise_and"))(operator.and_),
+    arithmetic(*_overloads("bitwise_or"))(operator.or_),
+    arithmetic(*_overloads("bitwise_xor"))(operator.xor),
+    arithmetic(*_overloads("div"), *_overloads("true_divide"))(operator.truediv),
+    arithmetic(*_overloads("fmod"))(_primitive(ge.RemOp)),
+    arithmetic(*_overloads("remainder"), "remainder.Scalar_Tensor")(compositions.remainder),
+]
+
+
+@arithmetic(*_overloads("mul"))
+def mul(x: Value, y: Value) -> Value:
+    return x & y if x.dtype is DType.bool else x * y
+
+
+def _scaled_sum(call: Call, combine: Formula, x: Operand, y: Operand, alpha: Operand) -> Value:
+    x, y = _promoted(call, x), _promoted(call, y)
+    if call.dtype is DType.bool:
+        return x | (y if alpha == 1 else y & _promoted(call, alpha))
+    return combine(x, y if alpha == 1 else y * _promoted(call, alpha)).cast(call.dtype)
+
+
+@lowers(*_overloads("add"))
+def add(call: Call, x: Operand, y: Operand, alpha: Operand) -> Value:
+    return _scaled_sum(call, operator.add, x, y, alpha)
+
+
+@lowers(*_overloads("sub"))
+def sub(call: Call, x: Operand, y: Operand, alpha: Operand) -> Value:
+    return _scaled_sum(call, operator.sub, x, y, alpha)
+
+
+@arithmetic("div.Tensor_mode", "div.Scalar_mode")
+def div(x: Value, y: Value, rounding: str | None) -> Value:
+    if rounding == "floor":
+        return compositions.floor_divide(x, y)
+    return (x / y).map(ge.TruncOp) if rounding and x.dtype.is_float else x / y
+
+
+@lowers("pow.Tensor_Scalar", "pow.Tensor_Tensor", "pow.Scalar")
+def power(call: Call, base: Operand, exponent: Operand) -> Value:
+    x, is_float = _promoted(call, base), call.dtype.is_float
+    match exponent:
+        case 0:
+            result = call.tensor(1, x.dtype)
+        case 0.5 | -0.5:
+            result = x.map(ge.SqrtOp if exponent == 0.5 else ge.RsqrtOp)
+        case -1 | -2 if is_float:
+            result = 1 / (x if exponent == -1 else x * x)
+        case int() | float() if exponent in (1, 2, 3) or (exponent > 0 and not is_float):
+            result = _whole_power(x, int(exponent))
+        case _ if is_float:
+            result = x.map(ge.PowOp, _promoted(call, exponent))
+        case _:
+            raise Unsupported("an integer is raised to a power that is not a constant")
+    return result.cast(call.dtype)
+
+
+def _whole_power(x: Value, exponent: int) -> Value:
+    if exponent == 1:
+        return x
+    root = _whole_power(x, exponent // 2)
+    return root * root * x if exponent % 2 else root * root
+
+
+@arithmetic("clamp", "clamp.Tensor", "hardtanh")
+def clamp(x: Value, least: Value | None, most: Value | None) -> Value:
+    x = x.map(ge.MaximumOp, least) if least else x
+    return x.map(ge.MinimumOp, most) if most else x
+
+
+@arithmetic("sign")
+def sign(x: Value) -> Value:
+    return x if x.dtype is DType.bool else (x > 0).cast(x.dtype) - (x < 0).cast(x.dtype)
+
+
+@arithmetic("elu")
+def elu(x: Value, alpha: Value, scale: Value, input_scale: Value) -> Value:
+    return (x > 0).select(x, (x * input_scale).map(ge.Expm1Op) * alpha) * scale
+
+
+@arithmetic("cosh")
+def cosh(x: Value) -> Value:
+    root = _exp(0.5 * abs(x))  # exp(x) would overflow before the result does
+    return 0.5 * root * root + 0.5 / root / root
+
+
+@arithmetic("sinh")
+def sinh(x: Value) -> Value:
+    root = _exp(0.5 * abs(x))
+    near = 0.5 * (x.map(ge.Expm1Op) - (-x).map(ge.Expm1Op))
+    return (abs(x) < 32).select(near, (x < 0).select(-root, root) * 0.5 * root)
+
+
+@arithmetic("asinh")
+def asinh(x: Value) -> Value:
+    size, square = abs(x), x * x
+    near = (size + square / (1 + (1 + square).map(ge.SqrtOp))).map(ge.Log1pOp)
+    result = (size < _FAR).select(near, size.map(ge.LogOp) + math.log(2))
+    return (x < 0).select(-result, result)
+
+
+@arithmetic("acosh")
+def acosh(x: Value) -> Value:
+    near = (x - 1 + (x - 1).map(ge.SqrtOp) * (x + 1).map(ge.SqrtOp)).map(ge.Log1pOp)
+    return (x < _FAR).select(near, x.map(ge.LogOp) + math.log(2))
+
+
+@lowers("where.self")
+def where(call: Call, condition: Value, x: Operand, y: Operand) -> Value:
+    return condition.cast(DType.bool).select(call.tensor(x, call.dtype), call.tensor(y, call.dtype))
+
+
+def _comparison(name: str, compare: Formula) -> Lowering:
+    def lower(call: Call, x: Operand, y: Operand) -> Value:
+        traced: Any = map_arg(call.node.args, example)
+        dtype = element_type(torch.result_type(*(_STAND_INS.get(type(a), a) for a in traced)))
+        return compare(call.tensor(x, dtype), call.tensor(y, dtype))
+
+    return Lowering(_overloads(name), lower)
+
+
+PREDICATES = [
+    _comparison("eq", Value.eq),
+    _comparison("ne", Value.ne),
+    _comparison("lt", operator.lt),
+    _comparison("le", operator.le),
+    _comparison("gt", operator.gt),
+    _comparison("ge", operator.ge),
+    # These give truth values, and so their operands are promoted to truth values.
+    arithmetic("logical_and")(operator.and_),
+    arithmetic("logical_or")(operator.or_),
+    arithmetic("logical_xor")(operator.xor),
+    arithmetic("logical_not")(operator.invert),
+]
+
+
+@lowers("isnan")
+def isnan(call: Call, x: Value) -> Value:
+    return x.ne(x)
+
+
+@lowers("isinf")
+def isinf(call: Call, x: Value) -> Value:
+    return abs(x).eq(math.inf) if x.dtype.is_float else call.tensor(False, DType.bool)

@@ -1,0 +1,215 @@
+"""Reductions, and the softmaxes and norms that are made of them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TypeAlias
+
+from transroad.dialects import ge
+from transroad.dialects.ge import compositions
+from transroad.dialects.ge.builder import Operand, Value
+from transroad.frontends.torch.lowerings.call import Call, Lowering, lowers, reshaped, widened
+from transroad.frontends.torch.nodes import Unsupported
+from transroad.support.dtypes import DType
+from transroad.support.index import Size
+
+Axes: TypeAlias = Sequence[int] | int | None
+
+
+def _axes(x: Value, over: Axes) -> Sequence[int]:
+    """No axes, to PyTorch, is all of them."""
+    return [over] if isinstance(over, int) else over or range(x.rank)
+
+
+@lowers("sum.dim_IntList")
+def sum_(call: Call, x: Value, over: Axes, *_: object) -> list[Value]:
+    return call.fitted(x.cast(call.dtype).cast(call.dtype.arithmetic).sum(_axes(x, over)))
+
+
+@lowers("mean.dim", "mean")
+def mean(call: Call, x: Value, over: object, *_: object) -> list[Value]:
+    reduced = _axes(x, over if isinstance(over, list) else None)
+    return call.fitted(compositions.mean(x.cast(call.dtype.arithmetic), reduced))
+
+
+@lowers("any", "any.dim", "any.dims")
+def any_(call: Call, x: Value, over: Axes = None, *_: object) -> list[Value]:
+    return call.fitted(x.cast(DType.bool).max(over))
+
+
+def _extremes(name: str, kind: type[ge.ReduceOp]) -> list[Lowering]:
+    def value(call: Call, x: Value, over: Axes = None, *_: object) -> list[Value]:
+        return call.fitted(x.reduce(kind, _axes(x, over)))
+
+    def value_and_position(x: Value, over: Axes) -> tuple[Value, Value]:
+        best = x.reduce(kind, _axes(x, over))
+        return best, compositions.arg_extreme(x, best, _axes(x, over))
+
+    def both(call: Call, x: Value, over: Axes, *_: object) -> list[Value]:
+        return call.fitted(*value_and_position(x, over))
+
+    def position(call: Call, x: Value, over: Axes, *_: object) -> list[Value]:
+        return call.fitted(value_and_position(x, over)[1])
+
+    return [
+        lowers(name, f"a{name}")(value),
+        lowers(f"{name}.dim")(both),
+        lowers(f"arg{name}")(position),
+    ]
+
+
+EXTREMES = [*_extremes("max", ge.MaxOp), *_extremes("min", ge.MinOp)]
+
+
+def _moments(x: Value, over: Sequence[int], correction: Operand) -> tuple[Value, Value]:
+    """The variance and the mean."""
+    center = compositions.mean(x, over)
+    centered = x - center
+    count = x.builder.full(center.shape, compositions.count(x, over), x.dtype)
+    if correction != 0:
+        lost = correction.cast(x.dtype) if isinstance(correction, Value) else correction
+        count = (count - lost).map(ge.MaximumOp, 0)
+    return (centered * centered).sum(over) / count, center
+
+
+@lowers("var.correction", "prims.var")
+def var(call: Call, x: Value, over: Axes, correction: Operand | None, *_: object) -> list[Value]:
+    variance, _center = _moments(
+        widened(x), _axes(x, over), 1 if correction is None else correction
+    )
+    return call.fitted(variance)
+
+
+@lowers("var_mean.correction")
+def var_mean(call: Call, x: Value, over: Axes, correction: Operand | None, _: bool) -> list[Value]:
+    return call.fitted(
+        *_moments(widened(x), _axes(x, over), 1 if correction is None else correction)
+    )
+
+
+@lowers("linalg_vector_norm")
+def vector_norm(call: Call, x: Value, order: Operand, over: Axes, *_: object) -> list[Value]:
+    x, over = x.cast(call.dtype.arithmetic), _axes(x, over)
+    match order:
+        case 0:
+            norm = x.ne(0).cast(x.dtype).sum(over)
+        case 1:
+            norm = abs(x).sum(over)
+        case 2:
+            norm = (x * x).sum(over).map(ge.SqrtOp)
+        case int() | float() if math.isinf(order):
+            norm = abs(x).max(over) if order > 0 else abs(x).min(over)
+        case int() | float():
+            norm = abs(x).map(ge.PowOp, order).sum(over).map(ge.PowOp, 1 / order)
+        case _:
+            raise Unsupported("the order of the norm is not a constant")
+    return call.fitted(norm)
+
+
+@lowers("_softmax")
+def softmax(call: Call, x: Value, axis: int, _half_to_float: bool) -> list[Value]:
+    return call.fitted(compositions.softmax(widened(x), axis))
+
+
+@lowers("_log_softmax")
+def log_softmax(call: Call, x: Value, axis: int, _half_to_float: bool) -> list[Value]:
+    return call.fitted(compositions.log_softmax(widened(x), axis))
+
+
+@lowers("native_layer_norm")
+def layer_norm(
+    call: Call,
+    x: Value,
+    shape: Sequence[Size],
+    weight: Value | None,
+    bias: Value | None,
+    eps: float,
+) -> list[Value]:
+    normal, *statistics = compositions.normalize(widened(x), range(-len(shape), 0), eps)
+    return call.fitted(compositions.affine(normal, weight, bias), *statistics)
+
+
+def _by_channel(x: Value, vector: Value) -> Value:
+    return vector.cast(x.dtype).reshape([x.shape[1], *[1] * (x.rank - 2)])
+
+
+def _channel_affine(x: Value, weight: Value | None, bias: Value | None) -> Value:
+    return compositions.affine(x, *(v and _by_channel(x, v) for v in (weight, bias)))
+
+
+@lowers("native_group_norm")
+def group_norm(
+    call: Call,
+    x: Value,
+    weight: Value | None,
+    bias: Value | None,
+    batch: Size,
+    channels: Size,
+    area: Size,
+    groups: Size,
+    eps: float,
+) -> list[Value]:
+    grouped = reshaped(widened(x), [batch, groups, channels // groups, area])
+    normal, *statistics = compositions.normalize(grouped, [2, 3], eps)
+    return call.fitted(_channel_affine(reshaped(normal, x.shape), weight, bias), *statistics)
+
+
+@lowers("_native_batch_norm_legit_no_training")
+def batch_norm(
+    call: Call,
+    x: Value,
+    weight: Value | None,
+    bias: Value | None,
+    center: Value,
+    variance: Value,
+    _momentum: float,
+    eps: float,
+) -> list[Value]:
+    """A scale and a shift that depend on the weights alone, so they can be worked out ahead."""
+    x = widened(x)
+    scale = compositions.affine((variance.cast(x.dtype) + eps).map(ge.RsqrtOp), weight, None)
+    shift = compositions.affine(-center.cast(x.dtype), scale, bias)
+    return call.fitted(_channel_affine(x, scale, shift))
+
+
+@lowers("_native_batch_norm_legit.no_stats")
+def batch_norm_without_history(
+    call: Call,
+    x: Value,
+    weight: Value | None,
+    bias: Value | None,
+    training: bool,
+    _: float,
+    eps: float,
+) -> list[Value]:
+    if not training:
+        raise Unsupported("it has no statistics to evaluate with")
+    normal, *statistics = compositions.normalize(widened(x), [0, *range(2, x.rank)], eps)
+    return call.fitted(_channel_affine(normal, weight, bias), *statistics)
+
+
+@lowers("_native_batch_norm_legit_functional")
+def batch_norm_in_training(
+    call: Call,
+    x: Value,
+    weight: Value | None,
+    bias: Value | None,
+    old_center: Value,
+    old_variance: Value,
+    training: bool,
+    momentum: float,
+    eps: float,
+) -> list[Value]:
+    if not training:
+        raise Unsupported("it is lowered only for training")
+    x, over = widened(x), [0, *range(2, x.rank)]
+    variance, center = _moments(x, over, 0)
+    scale, count = (variance + eps).map(ge.RsqrtOp), compositions.count(x, over)
+    averages = [
+        old.cast(x.dtype) * (1 - momentum) + new.reshape(old.shape) * momentum
+        for old, new in ((old_center, center), (old_variance, variance * count / (count - 1)))
+    ]
+    return call.fitted(
+        _channel_affine((x - center) * scale, weight, bias), center, scale, *averages
+    )

@@ -1,0 +1,234 @@
+"""A run of nodes that becomes one ge function."""
+
+from collections.abc import Container, Sequence
+from contextlib import suppress
+from typing import Any
+
+import torch
+from torch import SymBool, SymFloat, SymInt, Tensor
+from torch._ops import OpOverload
+from torch.fx import Node
+from torch.fx.node import map_arg
+from xdsl.dialects import func
+from xdsl.dialects.builtin import StringAttr
+from xdsl.ir import BlockArgument, SSAValue
+
+from transroad.dialects import ge
+from transroad.dialects.attributes import SizesAttr, tensor_type
+from transroad.dialects.ge.builder import Ref, Value
+from transroad.dialects.ge.graph import GraphBuilder
+from transroad.dialects.verify import sizes_of
+from transroad.frontends.torch import nodes
+from transroad.frontends.torch.lowerings import LOWERINGS
+from transroad.frontends.torch.lowerings.call import Call
+from transroad.frontends.torch.nodes import Unsupported, example
+from transroad.frontends.torch.provenance import location_of, name_of, operator_of
+from transroad.frontends.torch.specs import Specs
+from transroad.support.dtypes import DType
+from transroad.support.errors import Error
+from transroad.support.index import Expr, Size, variables
+from transroad.support.layout import TensorSpec
+from transroad.support.library_call import Argument, LibraryCall, Reference
+
+NUMBER_DTYPES = {SymBool: DType.bool, SymInt: DType.int64, SymFloat: DType.float64}
+"""A number that is not a size is passed in as a 0-d tensor of this dtype."""
+
+
+class Region:
+    """Takes nodes one by one. What they need from outside becomes an input.
+
+    `views` have been lowered before, and are lowered again from their bases wherever they are
+    used. `mutated` are the graph's inputs that become refs. A method that raises `Unsupported`
+    leaves only dead ops behind.
+    """
+
+    def __init__(self, specs: Specs, views: Container[Node], mutated: Container[Node]):
+        self._specs, self._views, self._mutated = specs, views, mutated
+        self._builder = GraphBuilder()
+        self._arguments: dict[Node, SSAValue] = {}
+        self.results: dict[Node, Value] = {}
+        self.outputs: list[Node] = []
+
+    @property
+    def function(self) -> func.FuncOp:
+        return self._builder.function
+
+    @property
+    def inputs(self) -> list[Node]:
+        return list(self._arguments)
+
+    @property
+    def symbols(self) -> list[str]:
+        return sorted(variables(*(size for op in self.function.walk() for size in sizes_of(op))))
+
+    @property
+    def is_empty(self) -> bool:
+        return len(self.function.body.ops) == 1 and not self.outputs
+
+    def lower(self, node: Node) -> None:
+        """Express `node` in ge ops."""
+        if (lowering := LOWERINGS.get(operator_of(node))) is None:
+            raise Unsupported("it has no lowering")
+        expected = self._expected_results(node)
+        arguments = [self._argument(*pair) for pair in _schema_arguments(node)]
+        self._builder.location = location_of(node)
+        try:
+            made = lowering(Call(node, self._builder, self._specs), *arguments)
+        except Error as error:
+            raise Unsupported(error.message) from None
+        values = [made] if isinstance(made, Value) else made
+        results = {}
+        for user, (position, spec) in expected.items():
+            if position >= len(values):
+                raise Unsupported(f"its result {position} has no lowering")
+            results[user] = value = values[position]
+            if (value.dtype, value.shape) != (spec.dtype, spec.shape):
+                raise Unsupported(f"its lowering gives {value.spec}, where PyTorch gives {spec}")
+        self._define(node, results)
+
+    def call_library(self, node: Node) -> None:
+        """Have PyTorch run `node` from inside the function."""
+        if nodes.is_view(node) or nodes.reads_storage(node):
+            raise Unsupported("it depends on how its operand is stored")
+        expected = self._expected_results(node)
+        tensors: list[SSAValue] = []
+        sizes: list[Size] = []
+
+        def encode(argument: Any) -> Argument:
+            if isinstance(argument, list | tuple):
+                return [*map(encode, argument)]
+            if isinstance(argument, Node) and isinstance(example(argument), Tensor):
+                tensors.append(self._as_traced(argument).ssa)
+                return Reference("tensor", len(tensors) - 1)
+            value = self._value(argument) if isinstance(argument, Node) else argument
+            if isinstance(value, Expr):
+                sizes.append(value)
+                return Reference("size", len(sizes) - 1)
+            return _constant(value)
+
+        self._builder.location = location_of(node)
+        positions = [position for position, _ in expected.values()]
+        call = LibraryCall(
+            [*map(encode, node.args)],
+            {name: encode(argument) for name, argument in node.kwargs.items()},
+            None if node in expected else positions,
+        )
+        op = ge.LibraryOp.of(
+            tensors,
+            [tensor_type(self._specs.compact(example(user))) for user in expected],
+            operator=StringAttr(operator_of(node)),
+            arguments=StringAttr(call.to_json()),
+            sizes=SizesAttr(tuple(sizes)) if sizes else None,
+        )
+        values = map(self._builder.wrap, self._builder.insert(op).results)
+        self._define(node, dict(zip(expected, values, strict=True)))
+
+    def assign(self, node: Node) -> None:
+        """Express a `copy_` to one of the mutated inputs."""
+        target, source = map_arg(node.args[:2], self._value)
+        assert isinstance(target, Value) and isinstance(source, Value)
+        self._builder.location = location_of(node)
+        try:
+            value = source.cast(target.dtype).broadcast(target.shape)
+        except Error as error:
+            raise Unsupported(error.message) from None
+        Ref(self._builder, self._arguments[nodes.first_operand(node)]).assign(value)
+
+    def finish(self, needed: Container[Node]) -> None:
+        """Return the results that are `needed`, and drop the ops and inputs that nothing uses."""
+        self.outputs = [node for node in self.results if node in needed]
+        self._builder.finish(*map(self._as_traced, self.outputs))
+        block = self.function.body.block
+        for op in reversed(list(block.ops)):
+            is_pure = isinstance(op, ge.PureOp | ge.AttentionOp | ge.ReadOp)
+            if is_pure and not any(result.uses for result in op.results):
+                block.erase_op(op)
+        for node, argument in list(self._arguments.items()):
+            if isinstance(argument, BlockArgument) and not argument.uses:
+                block.erase_arg(argument)
+                del self._arguments[node]
+        self.function.update_function_type()
+
+    def _expected_results(self, node: Node) -> dict[Node, tuple[int, TensorSpec]]:
+        if not isinstance(node.target, OpOverload) or node.target._schema.is_mutable:
+            raise Unsupported("it is not a functional operator")
+        if node.meta.get("unbacked_bindings"):
+            raise Unsupported("a size depends on data")
+        if node.kwargs.get("pin_memory"):
+            raise Unsupported("it pins memory")
+        if not (used := nodes.used_results(node)):
+            raise Unsupported("it is run only for its effects")
+        return {user: (at, self._specs.logical(example(user))) for user, at in used.items()}
+
+    def _define(self, node: Node, results: dict[Node, Value]) -> None:
+        for value in results.values():
+            if not value.ssa.name_hint:
+                value.named(name_of(node))
+        self.results.update(results)
+
+    def _as_traced(self, node: Node) -> Value:
+        """A tensor in the layout that PyTorch expects it in."""
+        value = self._value(node)
+        assert isinstance(value, Value)
+        if value.spec == self._specs.exact(example(node)) and node in self._arguments:
+            return value
+        self._builder.location, outer = location_of(node), self._builder.location
+        value = value.transdata(self._specs.compact(example(node)).layout)
+        self._builder.location = outer
+        return value
+
+    def _argument(self, kind: str, argument: Any) -> Any:
+        """An operator's argument as a lowering takes it. `kind` is its type in the schema."""
+        if isinstance(argument, list | tuple):
+            return [self._argument(kind, item) for item in argument]
+        if isinstance(argument, complex):
+            raise Unsupported("complex numbers are not supported")
+        value = self._value(argument) if isinstance(argument, Node) else argument
+        if isinstance(value, Value) and "Tensor" not in kind and "number" not in kind:
+            raise Unsupported(f"the argument {example(argument)} is not a size")
+        return value
+
+    def _value(self, node: Node) -> Value | Size | float:
+        if node.target is nodes.aten.copy_.default:
+            return self._value(nodes.first_operand(node))
+        if node not in self.results and nodes.producer(node) in self._views:
+            outer = self._builder.location
+            self.lower(nodes.producer(node))
+            self._builder.location = outer
+        if node in self.results:
+            return self.results[node]
+        traced = example(node)
+        if isinstance(traced, int | float):
+            return traced
+        if isinstance(traced, SymInt):
+            with suppress(Unsupported):
+                return self._specs.sizes.of_number(traced)
+        if node not in self._arguments:
+            is_number = type(traced) in NUMBER_DTYPES
+            number = TensorSpec(NUMBER_DTYPES[type(traced)], ()) if is_number else None
+            spec = number or self._specs.exact(traced)
+            declare = self._builder.mutable_input if node in self._mutated else self._builder.input
+            self._arguments[node] = declare(name_of(node), spec.dtype, spec.shape, spec.layout).ssa
+        argument = self._arguments[node]
+        if node in self._mutated:
+            return Ref(self._builder, argument).read().named(name_of(node))
+        return self._builder.wrap(argument)
+
+
+def _schema_arguments(node: Node) -> Sequence[tuple[str, Any]]:
+    """The type and value of each of an operator's arguments, given or not."""
+    assert isinstance(node.target, OpOverload)
+    schema = node.target._schema.arguments
+    given = dict(zip((argument.name for argument in schema), node.args, strict=False))
+    given.update(node.kwargs)
+    return [(str(a.type), given.get(a.name, a.default_value)) for a in schema]
+
+
+def _constant(value: object) -> Argument:
+    if value is None or isinstance(value, int | float | str):
+        return value
+    if isinstance(value, torch.device):
+        return Reference("device", str(value))
+    if isinstance(value, torch.dtype | torch.layout | torch.memory_format):
+        return Reference("torch", str(value).removeprefix("torch."))
+    raise Unsupported("an argument is neither a tensor, a size nor a constant")
