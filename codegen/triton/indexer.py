@@ -135,7 +135,7 @@ class Indexer:
         if not axes:
             return {}
         positions, rest = {}, self.code.let("pid", f"tl.program_id(0){self._widen}")
-        if self.schedule.band > 1 and len(axes) > 1:
+        if self.schedule.band > 1:
             *axes, rows, columns = axes
             count = self._count(rows.blocks * columns.blocks)
             inner = self.code.let("tile", f"{rest} % {count}") if axes else rest

@@ -30,6 +30,9 @@ def reduction(body: Body) -> None:
     A row that fits a block is swept without a loop, so its loads are shared and stay in registers.
     """
     tile, pending = ("row", "r"), body.func.find(kernel.ReduceOp)
+    if not body.indexer.is_looped("r"):  # so that all loads are in flight together
+        loads = filter(body.is_ready, body.func.find(kernel.LoadOp))
+        body.evaluate(tile, *(op.result for op in loads))
     while ready := [op for op in pending if body.is_ready(op)]:
         _reduce(body, tile, ready)
         pending = [op for op in pending if op not in ready]
@@ -46,6 +49,7 @@ def reduction(body: Body) -> None:
 
 def contraction(body: Body) -> None:
     code, (op,) = body.code, body.func.find(kernel.ContractOp)
+    body.report(("m", "n"))
     total = code.names.fresh(op.result.name_hint or "product")
     code.write(f"{total} = tl.zeros({shape(('m', 'n'))}, tl.float32)")
     with body.indexer.sweep("k"):
@@ -58,6 +62,7 @@ def contraction(body: Body) -> None:
 def attention(body: Body) -> None:
     """Online softmax: each block of keys rescales the running sums to the new peak score."""
     code, indexer, (op,) = body.code, body.indexer, body.func.find(kernel.AttendOp)
+    body.report(("m", "n"))
     hints = "peak", "total", "mixed", "new_peak", "shift", "weights", "decay"
     peak, total, mixed, new_peak, shift, weights, decay = map(code.names.fresh, hints)
     # Scores are kept in base 2, except with a bias: the least float would overflow to -inf.
@@ -122,6 +127,7 @@ def _dot(lhs: str, rhs: str, total: str | None, type: Attribute, tf32: bool = Fa
 
 def _reduce(body: Body, tile: Tile, ops: list[kernel.ReduceOp]) -> None:
     code, is_looped = body.code, body.indexer.is_looped("r")
+    body.report(tile)
     partial = {}
     for op in ops if is_looped else ():
         partial[op] = code.names.fresh(f"partial_{op.combiner.data}")
@@ -138,7 +144,9 @@ def _reduce(body: Body, tile: Tile, ops: list[kernel.ReduceOp]) -> None:
                 code.write(f"{partial[op]} = {op.combiner.data}imum({partial[op]}, {source})")
     for op in ops:
         if op.combiner.data == "sum":
-            text = f"tl.sum({partial[op]}, 1, keep_dims=True, dtype={partial[op]}.dtype)"
+            text = f"tl.sum({partial[op]}, 1, keep_dims=True)"
+            if dtype_of(op.result.type).bits < 32:  # tl.sum widens them
+                text += f".to({scalars.triton_type(op.result.type)})"
         else:  # tl.max and tl.min would drop NaN
             text = f"tl.reduce({partial[op]}, 1, {op.combiner.data}imum, keep_dims=True)"
         body.anchors[op.result] = code.let(op.result.name_hint or f"row_{op.combiner.data}", text)

@@ -43,10 +43,10 @@ MATMULS = (
 SPLIT_MATMULS = (
     Matmul(128, 64, 128, warps=8, stages=3),
     Matmul(64, 64, 128, warps=4, stages=3),
-    Matmul(32, 32, 256, warps=4, stages=3),
+    Matmul(32, 32, 128, warps=4, stages=3),
 )
 # With a few rows the time goes to reading the weight: many narrow programs, with deep loads.
-THIN_MATMUL = Matmul(16, 16, 512, warps=2, stages=4)
+THIN_MATMUL = Matmul(16, 16, 256, warps=2, stages=5)
 THIN_ROWS = 8
 
 
@@ -95,7 +95,8 @@ def _contraction(func: kernel.FuncOp, target: GpuTarget) -> Schedule:
     itemsize = dtype_of(contract.lhs.type).itemsize
     batch = _parts(func, func.axes_named("d"))
     m, n, k = (_typical(func, _parts(func, axis)) for axis in "mnk")
-    choices = SPLIT_MATMULS if itemsize == 4 and not contract.tf32 else MATMULS
+    is_split = itemsize == 4 and not contract.tf32
+    choices = SPLIT_MATMULS if is_split else MATMULS
 
     def area(tile: Matmul) -> int:
         return (m + -m % tile.m) * (n + -n % tile.n)
@@ -105,14 +106,15 @@ def _contraction(func: kernel.FuncOp, target: GpuTarget) -> Schedule:
         is_tight = area(tile) <= 1.2 * area(choices[-1])
         return programs >= BUSY * target.processors and is_tight and k >= tile.least_k
 
-    tile = THIN_MATMUL if m <= THIN_ROWS else next(filter(suits, choices), choices[-1])
+    is_thin = m <= (THIN_MATMUL.m if is_split else THIN_ROWS)
+    tile = THIN_MATMUL if is_thin else next(filter(suits, choices), choices[-1])
     axes = (
         Axis("batch", batch, None),
         Axis("m", _parts(func, "m"), tile.m),
         Axis("n", _parts(func, "n"), tile.n),
         Axis("k", _parts(func, "k"), _fit(k, SHORTEST_DOT, tile.k_bytes // itemsize), True),
     )
-    is_large = m > 8 * tile.m and n > 16 * tile.n
+    is_large = m > 8 * tile.m and n >= 16 * tile.n
     return Schedule(axes, tile.warps, tile.stages, band=8 if is_large else 1)
 
 

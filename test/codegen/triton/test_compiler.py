@@ -1,0 +1,80 @@
+"""What the binaries for an H100 are made of."""
+
+import re
+from dataclasses import replace
+
+import pytest
+
+from helpers.kernel_text import add_bias, attention, layer_norm, linear, parse_kernel
+from transroad.codegen.triton.compiler import compile_kernel
+from transroad.support.errors import Error
+from transroad.support.target import SM80, SM90
+
+minilm = pytest.mark.parametrize(
+    ("batch", "length", "type"),
+    [(batch, length, type) for batch, length in ((8, 128), (1, 16)) for type in ("bf16", "f32")],
+)
+
+
+def fitting_ptx(func, target=SM90):
+    binary = compile_kernel(func, target)
+    assert binary.shared_bytes <= target.shared_bytes
+    assert binary.spill_bytes == 0
+    assert 0 < binary.registers * binary.threads <= 1 << 16
+    return binary.ptx
+
+
+def has_only_wide_accesses(ptx):
+    accesses = set(re.findall(r"(ld|st)\.global(\.v4\.b32|\.v2\.b64)?", ptx))
+    return {kind for kind, _ in accesses} == {"ld", "st"} and all(wide for _, wide in accesses)
+
+
+@minilm
+@pytest.mark.parametrize("make", [add_bias, layer_norm])
+def test_memory_bound_kernels_move_128_bits_at_a_time(make, batch, length, type):
+    assert has_only_wide_accesses(fitting_ptx(make(batch * length, 384, type)))
+
+
+@minilm
+@pytest.mark.parametrize(("n", "k"), [(384, 384), (1536, 384), (384, 1536)])
+def test_matmuls_are_pipelined_on_tensor_cores(n, k, batch, length, type):
+    ptx = fitting_ptx(linear(batch * length, n, k, type, gelu=n == 1536))
+    assert "cp.async" in ptx
+    assert ("wgmma.mma_async" if type == "bf16" else ".tf32") in ptx
+
+
+@minilm
+def test_attention_uses_tensor_cores(batch, length, type):
+    ptx = fitting_ptx(attention(batch, 12, length, length, 32, 32, type, biased=True))
+    assert ("wgmma.mma_async" if length >= 64 else "mma.sync") in ptx
+
+
+def test_symbolic_sizes_lose_nothing():
+    assert has_only_wide_accesses(fitting_ptx(add_bias("s0*s1", 384, "bf16", (3, 77))))
+    assert has_only_wide_accesses(fitting_ptx(add_bias("s0", "s1", "bf16", (3, 128))))
+    ptx = fitting_ptx(linear("s0*s1", 384, 384, "bf16", (9, 77), transposed=False))
+    assert "wgmma.mma_async" in ptx and "cp.async" in ptx
+
+
+def test_a_transpose_is_wide_on_both_sides():
+    func = parse_kernel(
+        "(%x: bf16[512*256]) -> (%out: bf16[512*256]) pointwise [d0 < 512, d1 < 256]",
+        "%a = kernel.load %x at [512*d1 + d0] : bf16\nkernel.store %out, %a at [256*d0 + d1]",
+    )
+    assert has_only_wide_accesses(fitting_ptx(func))
+
+
+def test_float32_takes_three_products_unless_tf32_is_allowed():
+    exact, fast = (fitting_ptx(linear(64, 32, 16, "f32", tf32=flag)) for flag in (False, True))
+    assert exact.count("mma.sync") > 0 and exact.count("mma.sync") % 3 == 0
+    assert fast.count("wgmma.mma_async") == 16 // 8
+
+
+def test_the_pipeline_shrinks_to_fit_shared_memory():
+    ptx = fitting_ptx(linear(1024, 384, 1536, "bf16"), replace(SM80, shared_bytes=48 << 10))
+    assert ".target sm_80" in ptx
+
+
+def test_a_kernel_that_cannot_fit_is_an_error():
+    with pytest.raises(Error, match=r"'linear' needs \d+ bytes of shared memory, of 64"):
+        compile_kernel(linear(16, 16, 16, "bf16"), replace(SM90, shared_bytes=64))
