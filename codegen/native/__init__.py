@@ -1,1 +1,5 @@
-"""The kernel dialect as explicitly vectorised LLVM IR, compiled in process."""
+"""Native kernels: the kernel dialect as explicit vector code in LLVM IR.
+
+A `Schedule` cuts a kernel's domain into items and writes the loops of one item, in which a `Point`
+evaluates the body. `jit` compiles them, and a `segment` shares the items out among threads.
+"""

@@ -1,0 +1,103 @@
+"""Matrix products as dot products, for few rows or few columns.
+
+With few rows, to pack a weight would cost more than to multiply by it. If both operands run along
+the summed axis, as a linear layer's do, they are read where they lie.
+"""
+
+from collections.abc import Mapping, Sequence
+from operator import add
+
+from xdsl.ir import SSAValue
+
+from transroad.codegen.native.code import LANE, Matrix
+from transroad.codegen.native.contraction import finish_from_memory
+from transroad.codegen.native.packing import Span, exchange
+from transroad.codegen.native.point import Point
+from transroad.codegen.native.schedule import Schedule, Work, share
+from transroad.codegen.native.tiles import heights
+from transroad.codegen.native.values import Value
+from transroad.dialects import kernel
+from transroad.support.index import Size, ceil_div, product, var
+from transroad.support.target import CpuTarget
+
+FEW_ROWS = 36
+"""Also the height of a block, so a multiple of every target's tile height."""
+
+COLUMNS = 4
+"""Columns in a tile."""
+
+
+class Dots(Schedule):
+    PARAMETERS = ("blocks",)
+
+    def __init__(self, function: kernel.FuncOp, target: CpuTarget):
+        super().__init__(function, target)
+        (self.op,) = function.find(kernel.ContractOp)
+
+    def suits(self, extents: Mapping[str, int]) -> bool:
+        streams = all(self.streams(operand, "k") for operand in self.op.operands)
+        is_thin = extents["m"] <= FEW_ROWS or extents["n"] <= COLUMNS
+        return streams and is_thin and extents["k"] >= 2 * self.lanes
+
+    def partition(self, extents: Mapping[str, int], threads: int) -> Work:
+        m, n, k = (extents[axis] for axis in "mnk")
+        total = self.batches(extents) * -(-m // FEW_ROWS) * -(-n // self.lanes)
+        blocks = share(total, (min(m, FEW_ROWS) + 4) * k, threads)
+        return Work(-(-total // blocks), {"blocks": blocks})
+
+    def scratch(self) -> Mapping[str, tuple[Size, Size]]:
+        return {"sums": (FEW_ROWS, self.lanes)}
+
+    def write_item(self, item: Size, origin: Point, scratch: Mapping[str, Matrix]) -> None:
+        code, first, m, n = origin.code, item * var("blocks"), self.domain["m"], self.domain["n"]
+        high, wide = code.opaque(ceil_div(m, FEW_ROWS)), code.opaque(ceil_div(n, self.lanes))
+        total = product(self.domain[axis] for axis in self.batch) * high * wide
+        for step in code.loop(code.least(var("blocks"), total - first)):
+            block = code.opaque(first + step)
+            band = code.opaque(block // wide)
+            point = origin.at(**self.unravel(code, code.opaque(band // high), self.batch))
+            rows = Span.block(code, "m", m, code.opaque(band % high), FEW_ROWS)
+            columns = Span.block(code, "n", n, code.opaque(block % wide), self.lanes)
+            dot_block(self, point, self.op.lhs, self.op.rhs, rows, columns, scratch["sums"])
+            finish_from_memory(self, point, self.op.result, rows, columns, scratch["sums"])
+
+
+def dot_block(
+    schedule: Schedule,
+    point: Point,
+    lhs: SSAValue,
+    rhs: SSAValue,
+    rows: Span,
+    columns: Span,
+    into: Matrix,
+) -> None:
+    """Fills `into` with the sums over `k` of `lhs * rhs`."""
+    code, most = point.code, (schedule.target.registers - 1) // (COLUMNS + 1)
+    for group in code.loop(ceil_div(columns.count, COLUMNS)):
+        picked = [group * COLUMNS + column for column in range(COLUMNS)]
+        if schedule.domain[columns.axis] % COLUMNS != 0:
+            picked = [code.least(column, columns.count - 1) for column in picked]
+        for tile in code.loop(ceil_div(rows.count, most)):
+            part = Span.block(code, rows.axis, rows.count, tile, most)
+            for height in code.cases(part.count, heights(schedule.domain[rows.axis], most)):
+                totals = [[code.cell(code.floats(0.0)) for _ in picked] for _ in range(height)]
+                for k, mask in code.vectors(schedule.domain["k"]):
+                    here, top = point.at(mask, k=k + LANE), rows.start + part.start
+                    left = [here.at(**{rows.axis: top + i}).floats(lhs) for i in range(height)]
+                    for position, column in enumerate(picked):
+                        right = here.at(**{columns.axis: columns.start + column}).floats(rhs)
+                        here.at(**{columns.axis: columns.start + column + COLUMNS}).prefetch(rhs)
+                        for factor, cells in zip(left, totals, strict=True):
+                            cells[position].set(factor.fma(right, cells[position].get()))
+                for row, cells in enumerate(totals):
+                    sums = _sum_each([cell.get() for cell in cells])
+                    into.put(part.start + row, group * COLUMNS, sums)
+
+
+def _sum_each(vectors: Sequence[Value]) -> Value:
+    """A vector of the sums of four vectors' lanes."""
+    a, b, c, d = vectors
+    total: Value = add(*exchange(add(*exchange(a, b, 1)), add(*exchange(c, d, 1)), 2))
+    while total.lanes and (half := total.lanes // 2) >= COLUMNS:
+        total = total.shuffle(range(half)) + total.shuffle(range(half, 2 * half))
+    return total

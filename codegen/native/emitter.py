@@ -1,0 +1,47 @@
+"""Kernels as LLVM IR."""
+
+from collections.abc import Iterable
+
+from llvmlite import ir
+
+from transroad.codegen.native.attention import Attention
+from transroad.codegen.native.contraction import Panels
+from transroad.codegen.native.dots import Dots
+from transroad.codegen.native.pointwise import Pointwise
+from transroad.codegen.native.reduction import Reduction
+from transroad.codegen.native.schedule import Schedule
+from transroad.dialects import kernel
+from transroad.support.index import evaluate
+from transroad.support.target import CpuTarget
+
+_SCHEDULES: dict[str, tuple[type[Schedule], ...]] = {
+    "pointwise": (Pointwise,),
+    "reduction": (Reduction,),
+    "contraction": (Dots, Panels),
+    "attention": (Attention,),
+}
+
+
+def schedules(function: kernel.FuncOp, target: CpuTarget) -> dict[str, Schedule]:
+    """By symbol, in order of preference, all that some shape may need: none is compiled late."""
+    *special, general = (kind(function, target) for kind in _SCHEDULES[function.kind.data])
+    probes = [dict.fromkeys(function.typical, size) for size in (1, 1 << 10)]
+    shapes = [{a: evaluate(n, sizes) for a, n in function.domain.items()} for sizes in probes]
+    needed = [schedule for schedule in special if any(map(schedule.suits, shapes))]
+    if function.typical or not needed:
+        needed.append(general)
+    return {f"{function.sym_name.data}.{type(x).__name__.lower()}": x for x in needed}
+
+
+def new_module(target: CpuTarget) -> ir.Module:
+    module = ir.Module("transroad", ir.Context())
+    module.triple = target.triple
+    return module
+
+
+def llvm_source(kernels: Iterable[kernel.FuncOp], target: CpuTarget) -> str:
+    module = new_module(target)
+    for function in kernels:
+        for symbol, schedule in schedules(function, target).items():
+            schedule.write(module, symbol)
+    return str(module)

@@ -1,0 +1,66 @@
+"""LLVM IR to machine code, in this process."""
+
+import os
+from contextlib import suppress
+
+import llvmlite.binding as llvm
+
+from transroad.support.target import CpuTarget
+
+_SC_LEVEL2_CACHE_SIZE = 191
+"""glibc's name, which Python lacks."""
+
+
+def host_target() -> CpuTarget:
+    features, triple = llvm.get_host_cpu_features(), llvm.get_process_triple()
+    lanes = 16 if features.get("avx512bw") else 8 if features.get("avx2") else 4
+    registers = 32 if lanes == 16 or triple.startswith(("aarch64", "arm64")) else 16
+    cache_bytes = 0
+    with suppress(OSError, ValueError):
+        cache_bytes = os.sysconf(_SC_LEVEL2_CACHE_SIZE)
+    cache_bytes = cache_bytes if cache_bytes > 0 else 512 << 10
+    cpu = llvm.get_host_cpu_name()
+    return CpuTarget(triple, cpu, features.flatten(), lanes, registers, cache_bytes)
+
+
+def _machine(target: CpuTarget) -> llvm.TargetMachine:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        target.cpu, target.features, opt=2, reloc="pic", codemodel="small"
+    )
+
+
+def _optimized(source: str, machine: llvm.TargetMachine) -> llvm.ModuleRef:
+    """The vectors and tiles are chosen already, so LLVM only tidies up."""
+    module = llvm.parse_assembly(source, llvm.create_context())
+    module.data_layout = str(machine.target_data)
+    module.verify()
+    options = llvm.create_pipeline_tuning_options(speed_level=1)
+    options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = False
+    builder = llvm.create_pass_builder(machine, options)
+    builder.getModulePassManager().run(module, builder)
+    return module
+
+
+def object_code(source: str, target: CpuTarget) -> bytes:
+    machine = _machine(target)
+    return bytes(machine.emit_object(_optimized(source, machine)))
+
+
+def assembly(source: str, target: CpuTarget) -> str:
+    machine = _machine(target)
+    return str(machine.emit_assembly(_optimized(source, machine)))
+
+
+class Library:
+    """Object code, loaded for as long as this object lives."""
+
+    def __init__(self, code: bytes, target: CpuTarget):
+        empty = llvm.parse_assembly("", llvm.create_context())
+        self._engine = llvm.create_mcjit_compiler(empty, _machine(target))
+        self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        self._engine.finalize_object()
+
+    def address(self, symbol: str) -> int:
+        return int(self._engine.get_function_address(symbol))

@@ -1,0 +1,44 @@
+"""A compiled kernel, and its work for one shape."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from transroad.codegen.native.emitter import new_module, schedules
+from transroad.codegen.native.jit import Library, object_code
+from transroad.dialects import kernel
+from transroad.support.index import evaluate
+from transroad.support.target import CpuTarget
+
+
+@dataclass(frozen=True)
+class NativeLaunch:
+    library: Library
+    """Keeps the code loaded."""
+    address: int
+    items: int
+    numbers: tuple[int, ...]
+    """The sizes, and then the schedule's parameters."""
+    scratch_bytes: int
+
+
+class NativeKernel:
+    def __init__(self, function: kernel.FuncOp, target: CpuTarget):
+        self._domain, self._sizes = function.domain, list(function.typical)
+        module, found = new_module(target), list(schedules(function, target).values())
+        for number, schedule in enumerate(found):
+            schedule.write(module, f"item{number}")
+        self._library = Library(object_code(str(module), target), target)
+        self._variants = [
+            (schedule, self._library.address(f"item{number}"), schedule.scratch_offsets()[-1] * 4)
+            for number, schedule in enumerate(found)
+        ]
+
+    def bind(self, sizes: Mapping[str, int], threads: int) -> NativeLaunch:
+        extents = {axis: evaluate(extent, sizes) for axis, extent in self._domain.items()}
+        suited = (variant for variant in self._variants if variant[0].suits(extents))
+        schedule, address, scratch = next(suited)
+        work = schedule.partition(extents, threads)
+        numbers = [sizes[name] for name in self._sizes]
+        numbers += [work.parameters[name] for name in schedule.PARAMETERS]
+        scratch_bytes = evaluate(scratch, {**sizes, **work.parameters})
+        return NativeLaunch(self._library, address, work.items, tuple(numbers), scratch_bytes)

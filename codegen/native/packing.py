@@ -1,0 +1,70 @@
+"""Evaluates a block of a value into scratch memory, whichever way its loads lie."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from xdsl.ir import SSAValue
+
+from transroad.codegen.native.code import LANE, Code, Matrix
+from transroad.codegen.native.point import Point
+from transroad.codegen.native.schedule import Schedule
+from transroad.codegen.native.values import Value
+from transroad.support.index import Size, ceil_div
+
+
+@dataclass(frozen=True)
+class Span:
+    """A stretch of one axis."""
+
+    axis: str
+    start: Size
+    count: Size
+
+    @staticmethod
+    def block(code: Code, axis: str, extent: Size, number: Size, step: Size) -> "Span":
+        """The block with this number, when `extent` is cut at every `step`."""
+        start = number * step
+        return Span(axis, start, step if extent % step == 0 else code.least(step, extent - start))
+
+    def part(self, code: Code, number: Size, step: Size) -> "Span":
+        inner = Span.block(code, self.axis, self.count, number, step)
+        return Span(self.axis, self.start + inner.start, inner.count)
+
+
+def pack(
+    schedule: Schedule, point: Point, value: SSAValue, rows: Span, columns: Span, into: Matrix
+) -> None:
+    """Both sides of `into` must have room for a whole number of vectors."""
+    code, lanes = point.code, point.code.lanes
+    if schedule.streams(value, columns.axis) or not schedule.streams(value, rows.axis):
+        for row in code.loop(rows.count):
+            for column, mask in code.vectors(columns.count):
+                at = {rows.axis: rows.start + row, columns.axis: columns.start + column + LANE}
+                into.put(row, column, point.at(mask, **at).floats(value))
+        return
+    for block in code.loop(ceil_div(columns.count, lanes)):
+        is_whole = columns.count % lanes == 0
+        wanted = [block * lanes + lane for lane in range(lanes)]
+        picked = wanted if is_whole else [code.least(x, columns.count - 1) for x in wanted]
+        for row, mask in code.vectors(rows.count):
+            here = point.at(mask, **{rows.axis: rows.start + row + LANE})
+            vectors = [here.at(**{columns.axis: columns.start + x}).floats(value) for x in picked]
+            for lane, vector in enumerate(transposed(vectors)):
+                into.put(row + lane, block * lanes, vector)
+
+
+def exchange(a: Value, b: Value, run: int) -> tuple[Value, Value]:
+    """Swaps each odd run of lanes in `a` with the even run before it in `b`."""
+    lanes = a.lanes or 0
+    low = [lanes + i - run if i & run else i for i in range(lanes)]
+    high = [lanes + i if i & run else i + run for i in range(lanes)]
+    return a.shuffle(low, b), a.shuffle(high, b)
+
+
+def transposed(vectors: Sequence[Value]) -> list[Value]:
+    """A square of vectors, mirrored. Each round swaps one bit of the row and column numbers."""
+    rows = list(vectors)
+    for bit in (1 << power for power in range(len(rows).bit_length() - 1)):
+        for top in (row for row in range(len(rows)) if not row & bit):
+            rows[top], rows[top + bit] = exchange(rows[top], rows[top + bit], bit)
+    return rows

@@ -1,0 +1,127 @@
+"""Reduction kernels: one pass over a row for each round of reductions, and one for the stores."""
+
+import operator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from math import inf, prod
+
+from transroad.codegen.native.code import LANE, Matrix
+from transroad.codegen.native.point import Point, sources
+from transroad.codegen.native.scalar_ops import maximum, minimum, register_type
+from transroad.codegen.native.schedule import Schedule, Work, share
+from transroad.codegen.native.values import F32, F64, Value
+from transroad.dialects import kernel
+from transroad.support.index import Size, ceil_div, product, var, variables
+from transroad.support.target import CpuTarget
+
+Combiner = Callable[[Value, Value], Value]
+
+_COMBINERS: dict[str, Combiner] = {"sum": operator.add, "max": maximum, "min": minimum}
+
+SHORT_SUM = 128
+"""A lane that may add up more float32 terms than this does so in float64."""
+
+
+def across_lanes(vector: Value, combine: Combiner) -> Value:
+    while vector.lanes and (half := vector.lanes // 2):
+        vector = combine(vector.shuffle(range(half)), vector.shuffle(range(half, 2 * half)))
+    return vector.lane(0)
+
+
+class Reduction(Schedule):
+    """Vectors run along the row, or across rows if that is how memory runs."""
+
+    PARAMETERS = ("rows",)
+
+    def __init__(self, function: kernel.FuncOp, target: CpuTarget):
+        super().__init__(function, target)
+        self.reductions, self.reduced = function.find(kernel.ReduceOp), function.axes_named("r")
+        accesses = function.find(kernel.AccessOp)
+        moving = [op for op in accesses if not variables(op.offset).isdisjoint(self.reduced)]
+
+        def usefulness(axis: str) -> int:
+            return sum(self.is_contiguous(op, axis) for op in moving) * min(self.typical(axis), 4)
+
+        self.axis = max([*reversed(self.reduced), *reversed(self.batch)], key=usefulness)
+        self.is_across = self.axis in self.batch
+        self.outer = [axis for axis in self.batch if axis != self.axis]
+        self.inner = [axis for axis in self.reduced if axis != self.axis]
+
+    def _bands(self, extents: Mapping[str, Size]) -> Size:
+        return ceil_div(extents[self.axis], self.lanes) if self.is_across else 1
+
+    def partition(self, extents: Mapping[str, int], threads: int) -> Work:
+        total = prod(extents[axis] for axis in self.outer) * self._bands(extents)
+        assert isinstance(total, int)
+        vectors = -(-prod(extents.values()) // (max(total, 1) * self.lanes))
+        rows = share(total, (vectors + 4) * len(self.function.body.block.ops), threads)
+        return Work(-(-total // rows), {"rows": rows})
+
+    def write_item(self, item: Size, origin: Point, scratch: Mapping[str, Matrix]) -> None:
+        code, first = origin.code, item * var("rows")
+        bands = code.opaque(self._bands(self.domain))
+        total = product(self.domain[axis] for axis in self.outer) * bands
+        for step in code.loop(code.least(var("rows"), total - first)):
+            number = code.opaque(first + step)
+            row = origin.at(**self.unravel(code, code.opaque(number // bands), self.outer))
+            if self.is_across:
+                start, extent = code.opaque(number % bands) * self.lanes, self.domain[self.axis]
+                mask = None if extent % self.lanes == 0 else code.mask(extent - start)
+                row = row.at(mask, **{self.axis: start + LANE})
+            for reductions in self._rounds():
+                self._reduce(row, reductions)
+            self._store(row)
+
+    def _rounds(self) -> list[list[kernel.ReduceOp]]:
+        """The reductions, each in the first round that comes after all those it needs."""
+        level: dict[kernel.ReduceOp, int] = {}
+        for op in self.reductions:
+            needed = (level[x] for x in sources([op.source]) if isinstance(x, kernel.ReduceOp))
+            level[op] = 1 + max(needed, default=0)
+        return [[op for op in level if level[op] == n] for n in sorted(set(level.values()))]
+
+    def _points(self, row: Point) -> Iterator[Point]:
+        code = row.code
+        for number in code.loop(product(self.domain[axis] for axis in self.inner)):
+            line = row.at(**self.unravel(code, number, self.inner))
+            if self.is_across:
+                yield line
+            else:
+                for start, mask in code.vectors(self.domain[self.axis]):
+                    yield line.at(mask, **{self.axis: start + LANE})
+
+    def _reduce(self, row: Point, reductions: Sequence[kernel.ReduceOp]) -> None:
+        row.hoist((op.source for op in reductions), self.along)
+        totals = [row.code.cell(self._identity(row, op)) for op in reductions]
+        for point in self._points(row):
+            for op, total in zip(reductions, totals, strict=True):
+                old, term = total.get(), point.get(op.source)
+                term = term if term.element == old.element else term.cast("fpext", F64)
+                new = _COMBINERS[op.combiner.data](old, term)
+                total.set(point.mask.select(new, old) if point.mask else new)
+        for op, total in zip(reductions, totals, strict=True):
+            result, element = total.get(), register_type(op.result.type)
+            if not self.is_across:
+                result = across_lanes(result, _COMBINERS[op.combiner.data])
+            row.given(
+                op.result, result if result.element == element else result.cast("fptrunc", F32)
+            )
+
+    def _identity(self, row: Point, op: kernel.ReduceOp) -> Value:
+        element, combiner = register_type(op.result.type), op.combiner.data
+        terms = product(self.domain[axis] for axis in self.reduced)
+        is_short = isinstance(terms, int) and terms <= SHORT_SUM * (self.is_across or self.lanes)
+        if combiner == "sum":
+            element, value = F64 if element == F32 and not is_short else element, 0.0
+        elif element in (F32, F64):
+            value = -inf if combiner == "max" else inf
+        else:
+            value = -(1 << element.width - 1) if combiner == "max" else (1 << element.width - 1) - 1
+        return row.code.number(value or 0, element).spread(self.lanes)
+
+    def _store(self, row: Point) -> None:
+        per_row = [op for op in self.stores if variables(op.offset).isdisjoint(self.reduced)]
+        row.hoist((op.value for op in self.stores), self.along)
+        if others := [op for op in self.stores if op not in per_row]:
+            for point in self._points(row):
+                point.store(others)
+        row.store(per_row)

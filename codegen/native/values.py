@@ -1,0 +1,207 @@
+"""LLVM values with Python's operators. Scalars and numbers spread over the lanes of a vector."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from llvmlite import ir
+
+I1, I8, I16, I32, I64 = map(ir.IntType, (1, 8, 16, 32, 64))
+F16, F32, F64 = ir.HalfType(), ir.FloatType(), ir.DoubleType()
+PTR, VOID = ir.PointerType(), ir.VoidType()
+
+Operand: TypeAlias = "Value | float"
+
+
+def shaped(element: ir.Type, lanes: int | None) -> ir.Type:
+    return element if lanes is None else ir.VectorType(element, lanes)
+
+
+def _mangled(type: ir.Type) -> str:
+    if isinstance(type, ir.VectorType):
+        return f"v{type.count}{_mangled(type.element)}"
+    return "p0" if type == PTR else "f16" if type == F16 else str(type.intrinsic_name)
+
+
+def call(builder: ir.IRBuilder, name: str, result: ir.Type, *arguments: Value) -> Value:
+    """Calls an intrinsic or a C function, which is declared on first use."""
+    function = builder.module.globals.get(name)
+    if function is None:
+        signature = ir.FunctionType(result, [argument.type for argument in arguments])
+        function = ir.Function(builder.module, signature, name)
+    return Value(builder, builder.call(function, [argument.raw for argument in arguments]))
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    builder: ir.IRBuilder
+    raw: ir.Value
+
+    @property
+    def type(self) -> ir.Type:
+        return self.raw.type
+
+    @property
+    def lanes(self) -> int | None:
+        return int(self.type.count) if isinstance(self.type, ir.VectorType) else None
+
+    @property
+    def element(self) -> ir.Type:
+        return self.type.element if self.lanes else self.type
+
+    @property
+    def is_float(self) -> bool:
+        return self.element in (F16, F32, F64)
+
+    def _new(self, raw: ir.Value) -> Value:
+        return Value(self.builder, raw)
+
+    def number(self, value: float | Sequence[int], type: ir.Type | None = None) -> Value:
+        return self._new(ir.Constant(type or self.element, value))
+
+    def spread(self, lanes: int | None) -> Value:
+        if lanes is None or self.lanes:
+            return self
+        type = ir.VectorType(self.type, lanes)
+        if isinstance(self.raw, ir.Constant):
+            return self._new(ir.FormattedConstant(type, f"splat ({self.raw})"))
+        first = self.builder.insert_element(ir.Constant(type, ir.Undefined), self.raw, I32(0))
+        return self._new(first).shuffle([0] * lanes)
+
+    def matched(self, *others: Operand) -> list[Value]:
+        """This value and the others, all with the same number of lanes."""
+        values = [self, *(x if isinstance(x, Value) else self.number(x) for x in others)]
+        lanes = next((value.lanes for value in values if value.lanes), None)
+        return [value.spread(lanes) for value in values]
+
+    def shuffle(self, picks: Sequence[int], other: Value | None = None) -> Value:
+        text = f"<{', '.join(f'i32 {pick}' for pick in picks)}>"
+        mask = ir.FormattedConstant(ir.VectorType(I32, len(picks)), text)
+        return self._new(self.builder.shuffle_vector(self.raw, (other or self).raw, mask))
+
+    def lane(self, position: int) -> Value:
+        return self._new(self.builder.extract_element(self.raw, I32(position)))
+
+    def with_lane(self, position: int, scalar: Value) -> Value:
+        return self._new(self.builder.insert_element(self.raw, scalar.raw, I32(position)))
+
+    def apply(self, instruction: str, other: Operand) -> Value:
+        operands = (value.raw for value in self.matched(other))
+        return self._new(getattr(self.builder, instruction)(*operands))
+
+    def intrinsic(self, name: str, *others: Operand) -> Value:
+        values = self.matched(*others)
+        type = values[0].type
+        return call(self.builder, f"llvm.{name}.{_mangled(type)}", type, *values)
+
+    def cast(self, instruction: str, element: ir.Type) -> Value:
+        type = shaped(element, self.lanes)
+        if instruction == "fptosi":  # the plain instruction gives poison when out of range
+            name = f"llvm.fptosi.sat.{_mangled(type)}.{_mangled(self.type)}"
+            return call(self.builder, name, type, self)
+        return self._new(getattr(self.builder, instruction)(self.raw, type))
+
+    def compare(self, relation: str, other: Operand, unsigned: bool = False) -> Value:
+        """As in C, only `!=` holds for NaN."""
+        kind = "icmp_unsigned" if unsigned else "icmp_signed"
+        if self.is_float:
+            kind = "fcmp_unordered" if relation == "!=" else "fcmp_ordered"
+        operands = (value.raw for value in self.matched(other))
+        return self._new(getattr(self.builder, kind)(relation, *operands))
+
+    def select(self, if_true: Operand, if_false: Operand) -> Value:
+        like = if_true if isinstance(if_true, Value) else if_false
+        assert isinstance(like, Value)
+        _, *values = like.matched(self, if_true, if_false)
+        return self._new(self.builder.select(*(value.raw for value in values)))
+
+    def any(self) -> Value:
+        if not self.lanes:
+            return self
+        return call(self.builder, f"llvm.vector.reduce.or.{_mangled(self.type)}", I1, self)
+
+    def fma(self, factor: Operand, addend: Operand) -> Value:
+        return self.intrinsic("fmuladd", factor, addend)
+
+    def at_least(self, least: Operand) -> Value:
+        """One instruction, which keeps a NaN of this value and ignores one of `least`."""
+        return (self < least).select(least, self)
+
+    def at_most(self, most: Operand) -> Value:
+        return (self > most).select(most, self)
+
+    def __add__(self, other: Operand) -> Value:
+        return self.apply("fadd" if self.is_float else "add", other)
+
+    def __sub__(self, other: Operand) -> Value:
+        return self.apply("fsub" if self.is_float else "sub", other)
+
+    def __mul__(self, other: Operand) -> Value:
+        return self.apply("fmul" if self.is_float else "mul", other)
+
+    def __truediv__(self, other: Operand) -> Value:
+        return self.apply("fdiv" if self.is_float else "sdiv", other)
+
+    def __rtruediv__(self, other: float) -> Value:
+        return self.number(other) / self
+
+    def __neg__(self) -> Value:
+        return self._new(self.builder.fneg(self.raw)) if self.is_float else self.number(0) - self
+
+    def __abs__(self) -> Value:
+        return self.intrinsic("fabs") if self.is_float else (self < 0).select(-self, self)
+
+    def __and__(self, other: Operand) -> Value:
+        return self.apply("and_", other)
+
+    def __or__(self, other: Operand) -> Value:
+        return self.apply("or_", other)
+
+    def __invert__(self) -> Value:
+        return self.apply("xor", -1)
+
+    def __lshift__(self, other: Operand) -> Value:
+        return self.apply("shl", other)
+
+    def __rshift__(self, other: Operand) -> Value:
+        return self.apply("ashr", other)
+
+    def __lt__(self, other: Operand) -> Value:
+        return self.compare("<", other)
+
+    def __gt__(self, other: Operand) -> Value:
+        return self.compare(">", other)
+
+    def offset(self, count: Value, element: ir.Type) -> Value:
+        """This pointer, `count` elements on. With a vector of counts, a vector of pointers."""
+        address = self.builder.gep(self.raw, [count.raw], source_etype=element)
+        address.type = shaped(PTR, count.lanes)
+        return self._new(address)
+
+    def load(self, type: ir.Type, mask: Value | None = None) -> Value:
+        """What this pointer, or vector of pointers, points at; zero where `mask` is false."""
+        if mask is None and not self.lanes:
+            return self._new(self.builder.load(self.raw, typ=type, align=1))
+        if not isinstance(type, ir.VectorType):
+            return self.load(shaped(type, 1), mask).lane(0)
+        mask = (mask or self.number(1, I1)).spread(type.count)
+        kind = "gather" if self.lanes else "load"
+        name = f"llvm.masked.{kind}.{_mangled(type)}.{_mangled(self.type)}"
+        zero = self._new(ir.Constant(type, None))
+        return call(self.builder, name, type, self, self.number(1, I32), mask, zero)
+
+    def store(self, value: Value, mask: Value | None = None) -> None:
+        if mask is None and not self.lanes:
+            self.builder.store(value.raw, self.raw, align=1)
+            return
+        value = value.spread(self.lanes or 1)
+        mask = (mask or self.number(1, I1)).spread(value.lanes)
+        kind = "scatter" if self.lanes else "store"
+        name = f"llvm.masked.{kind}.{_mangled(value.type)}.{_mangled(self.type)}"
+        call(self.builder, name, VOID, value, self, self.number(1, I32), mask)
+
+    def prefetch(self) -> None:
+        for_reading, keep_close, is_data = (self.number(n, I32) for n in (0, 3, 1))
+        call(self.builder, "llvm.prefetch.p0", VOID, self, for_reading, keep_close, is_data)
