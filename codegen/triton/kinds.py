@@ -2,7 +2,7 @@
 
 import math
 
-from xdsl.dialects.builtin import f32
+from xdsl.dialects.builtin import FloatAttr, IntegerAttr, f32
 from xdsl.ir import Attribute
 
 from transroad.codegen.triton import scalars
@@ -106,6 +106,7 @@ def _scores(body: Body, op: kernel.AttendOp, unit: float) -> str:
         query, key = body.filled(("m", "k"), op.query, "k"), body.filled(("j", "k"), op.key, "k")
         product = _dot(query, f"tl.trans({key})", scores if is_looped else None, op.query.type)
         code.write(f"{scores} = {product}")
+    assert isinstance(op.scale, FloatAttr | IntegerAttr)
     scaled = f"{scores} * {scalars.literal(op.scale.value.data * unit, f32)}"
     body.report(tile)
     if op.bias:

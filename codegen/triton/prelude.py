@@ -46,7 +46,7 @@ GLOBALS = ("triton", "tl", "libdevice", *FUNCTIONS)
 def module(*kernels: str) -> str:
     """The source of a module that defines `kernels` and the shared functions that they call."""
     definitions = list(kernels)
-    for name, source in reversed(FUNCTIONS.items()):
+    for name, source in [*FUNCTIONS.items()][::-1]:
         if any(re.search(rf"(?<![\w.]){name}\b", text) for text in definitions):
             definitions.insert(0, f"@triton.jit\n{source}")
     return "\n\n".join([IMPORTS, *definitions])

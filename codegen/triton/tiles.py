@@ -1,6 +1,7 @@
 """Tile sizes, warps and pipeline depths: every choice that is only a matter of speed.
 
 Choices are made for the typical sizes and are correct for all, so a new shape needs no new build.
+They follow from an H100's limits and the registers that the compiled code uses, not from timings.
 """
 
 from collections.abc import Mapping, Sequence
@@ -27,13 +28,13 @@ class Matmul(NamedTuple):
     k_bytes: int
     warps: int
     stages: int
-    least_k: int = 0
+    is_greedy: bool = False
+    """It fills a processor, so it leaves no registers for an epilogue and nothing to overlap it."""
 
 
-# From the largest to the smallest. `wgmma` needs 64 rows. Short sums prefer tiles of which two fit
-# on a processor, so that one's epilogue overlaps the other's loop.
+# From the largest to the smallest. `wgmma` needs 64 rows.
 MATMULS = (
-    Matmul(128, 256, 128, warps=8, stages=4, least_k=1024),
+    Matmul(128, 256, 128, warps=8, stages=4, is_greedy=True),
     Matmul(128, 128, 128, warps=8, stages=3),
     Matmul(64, 128, 128, warps=4, stages=4),
     Matmul(64, 64, 256, warps=4, stages=3),
@@ -48,6 +49,8 @@ SPLIT_MATMULS = (
 # With a few rows the time goes to reading the weight: many narrow programs, with deep loads.
 THIN_MATMUL = Matmul(16, 16, 256, warps=2, stages=5)
 THIN_ROWS = 8
+LONG_SUM = 1024
+SHORT_BODY = 12
 
 
 def schedule(func: kernel.FuncOp, target: GpuTarget) -> Schedule:
@@ -98,13 +101,16 @@ def _contraction(func: kernel.FuncOp, target: GpuTarget) -> Schedule:
     is_split = itemsize == 4 and not contract.tf32
     choices = SPLIT_MATMULS if is_split else MATMULS
 
+    is_mostly_sum = k >= LONG_SUM and len(func.body.block.ops) <= SHORT_BODY
+
     def area(tile: Matmul) -> int:
         return (m + -m % tile.m) * (n + -n % tile.n)
 
     def suits(tile: Matmul) -> bool:
         programs = _typical(func, batch) * area(tile) // (tile.m * tile.n)
         is_tight = area(tile) <= 1.2 * area(choices[-1])
-        return programs >= BUSY * target.processors and is_tight and k >= tile.least_k
+        is_busy = programs >= BUSY * target.processors
+        return is_busy and is_tight and (is_mostly_sum or not tile.is_greedy)
 
     is_thin = m <= (THIN_MATMUL.m if is_split else THIN_ROWS)
     tile = THIN_MATMUL if is_thin else next(filter(suits, choices), choices[-1])
@@ -126,12 +132,15 @@ def _attention(func: kernel.FuncOp, target: GpuTarget) -> Schedule:
     widest = 128 if is_narrow else 64
     is_plentiful = _typical(func, batch) * (m // 128) >= 2 * target.processors
     queries = _fit(m, SHORTEST_DOT, 128 if is_narrow and is_plentiful else 64)
+    # Rows of a bias that may be misaligned are loaded an element at a time, each to a register.
+    has_rows = attend.bias is not None and func.dependence()[attend.bias] >= {"m", "j"}
+    keys = 64 if is_narrow and not (has_rows and func.domain["j"] % 8 != 0) else 32
     axes = (
         Axis("batch", batch, None),
         Axis("m", _parts(func, "m"), queries),
         Axis("n", _parts(func, "n"), _fit(n, SHORTEST_DOT, widest)),
         Axis("k", _parts(func, "k"), _fit(k, SHORTEST_DOT, widest), is_swept=True),
-        Axis("j", _parts(func, "j"), _fit(j, SHORTEST_DOT, widest // 2), is_swept=True),
+        Axis("j", _parts(func, "j"), _fit(j, SHORTEST_DOT, keys), is_swept=True),
     )
     return Schedule(axes, warps=max(queries // 16, 4), stages=3 if is_narrow else 2)
 

@@ -56,6 +56,20 @@ def test_symbolic_sizes_lose_nothing():
     assert "wgmma.mma_async" in ptx and "cp.async" in ptx
 
 
+@pytest.mark.parametrize(
+    "func",
+    [
+        linear(8192, 4096, 4096, "bf16"),
+        linear(8192, 4096, 4096, "bf16", gelu=True),
+        attention("s0", 12, "s1", "s1", 32, 32, "bf16", (256, 77), biased=True),
+        attention(8, 32, 2048, 2048, 128, 128, "bf16", causal=True),
+    ],
+    ids=["matmul", "long epilogue", "misaligned bias", "wide heads"],
+)
+def test_large_tiles_do_not_spill(func):
+    assert "wgmma.mma_async" in fitting_ptx(func)
+
+
 def test_a_transpose_is_wide_on_both_sides():
     func = parse_kernel(
         "(%x: bf16[512*256]) -> (%out: bf16[512*256]) pointwise [d0 < 512, d1 < 256]",

@@ -35,6 +35,14 @@ def test_linear_with_gelu(run, m, n, k, type):
     assert_close(found, functional.gelu(expected(x, weight, bias)).to(x.dtype))
 
 
+@pytest.mark.parametrize("type", ["f32", "bf16"])
+@pytest.mark.parametrize("n", [384, 1536])
+def test_the_tiles_of_a_full_batch(run, n, type):
+    x, weight, bias = operands(200, n, 384, type)
+    found = run(linear("s0", n, 384, type, [1024]), x, weight, bias, sizes=[200])
+    assert_close(found, expected(x, weight, bias).to(x.dtype))
+
+
 @pytest.mark.parametrize("sizes", [(33, 17, 70), (5, 3, 0), (0, 3, 5)])
 @pytest.mark.parametrize("misaligned", [False, True])
 def test_symbolic_sizes(run, sizes, misaligned):

@@ -82,8 +82,8 @@ def test_transpose(run):
 
 def test_masks_give_zero_and_skip_stores(run):
     func = parse_kernel(
-        "(%x: f32[5], %one: f32[1]) -> (%padded: f32[9], %cropped: f32[5], %at: i64[9], %box: f32[9])"
-        " pointwise [d0 < 9]",
+        "(%x: f32[5], %one: f32[1]) -> (%padded: f32[9], %cropped: f32[5], %at: i64[9], "
+        "%box: f32[9]) pointwise [d0 < 9]",
         """%inside = kernel.within at [d0 - 2, 5] : i1
         %a = kernel.load %x, %inside at [d0 - 2] : f32
         %b = kernel.load %one, %inside at [0] : f32

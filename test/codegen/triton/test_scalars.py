@@ -11,14 +11,12 @@ from helpers.kernel_text import parse_kernel
 FLOATS = [0.0, -0.0, 1e-6, 0.5, -0.5, 1.0, 1.5, 2.5, -3.0, 7.0, 21.0, math.inf, -math.inf, math.nan]
 TYPES = {"f32": torch.float32, "f64": torch.float64}
 TYPES |= {"i8": torch.int8, "i32": torch.int32, "i64": torch.int64}
+SAME_NAMES = "exp expm1 log log1p sqrt rsqrt tanh erf sin cos floor ceil trunc"
 UNARY = {
     "arith.negf": torch.neg,
     "math.absf": torch.abs,
     "math.roundeven": torch.round,
-    **{
-        f"math.{name}": getattr(torch, name)
-        for name in ("exp expm1 log log1p sqrt rsqrt tanh erf sin cos floor ceil trunc").split()
-    },
+    **{f"math.{name}": getattr(torch, name) for name in SAME_NAMES.split()},
 }
 BINARY = {
     "arith.addf": torch.add,
