@@ -67,7 +67,8 @@ def show_location(location: Attribute) -> str | None:
 def set_hint(value: SSAValue, name: str | None) -> None:
     """Name `value` in printed IR after any text, such as a user's name for a parameter."""
     words = re.sub(r"^[\d_]+|(_\d*)+$", "", re.sub(r"\W+", "_", name or "", flags=re.ASCII))
-    value.name_hint = words[-40:].lstrip("_0123456789") or None
+    tail = words if len(words) <= 40 else words[-41:].split("_", 1)[-1]
+    value.name_hint = tail.lstrip("_0123456789") or None
 
 
 def number(value: float) -> Number:

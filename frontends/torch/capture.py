@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import torch
 from torch import SymInt
-from torch._decomp import core_aten_decompositions
+from torch._decomp import core_aten_decompositions, get_decompositions
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch._aot_autograd.descriptors import PlainAOTInput
 from torch._functorch.aot_autograd import make_boxed_func  # type: ignore[attr-defined]
@@ -31,7 +31,7 @@ def capture(gm: GraphModule, example_inputs: Sequence[Any], compile: Compile) ->
     def compiler(graph: GraphModule, inputs: Sequence[Any], is_backward: bool) -> Any:
         if not is_backward:
             _name_inputs(graph, names)
-            _fix_head_sizes(graph)
+            _fix_heads(graph)
         return make_boxed_func(compile(graph, inputs, is_backward))
 
     backend = aot_autograd(
@@ -46,21 +46,19 @@ def capture(gm: GraphModule, example_inputs: Sequence[Any], compile: Compile) ->
 def decompositions() -> dict[Any, Callable[..., Any]]:
     """PyTorch's own way down to Core ATen, except that attention keeps its name."""
     table = dict(core_aten_decompositions().items())
+    table.update(get_decompositions([torch.ops.aten.grid_sampler_2d]))
     for name in ("scaled_dot_product_attention", "_scaled_dot_product_flash_attention_for_cpu"):
         table.pop(getattr(torch.ops.aten, name).default, None)
     return table
 
 
-def _fix_head_sizes(gm: GraphModule) -> None:
-    """An attention kernel is built for one size of head, so have Dynamo guard on it."""
+def _fix_heads(gm: GraphModule) -> None:
+    """An attention kernel is built for one number and size of heads, so have Dynamo guard them."""
     for node in gm.graph.nodes:
         if operator_of(node).startswith("aten._scaled_dot_product_"):
-            for operand in node.args[:3]:
-                if (
-                    isinstance(depth := example(operand).shape[-1], SymInt)
-                    and depth.node.has_hint()
-                ):
-                    int(depth)
+            for size in (n for x in node.args[:3] for n in example(x).shape[-3::2]):
+                if isinstance(size, SymInt) and size.node.has_hint():
+                    int(size)
 
 
 def _name_inputs(gm: GraphModule, names: Sequence[str]) -> None:

@@ -132,6 +132,8 @@ class Sizes:
     def _translate(self, expression: Symbolic) -> Size:
         if expression.is_Integer:
             return int(expression)
+        if expression in self._names:
+            return self._symbol(expression)
         try:
             size = self._combine(expression)
         except Unsupported:

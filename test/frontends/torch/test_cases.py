@@ -5,16 +5,27 @@ import pytest
 from helpers.evaluating import Evaluating
 from helpers.torch_cases import CASES
 
+# Symbolic tracing is slow, so only the cases that do arithmetic on sizes run that way too.
+DYNAMIC = [
+    "advanced_indexing",
+    "channel_norms",
+    "complex_numbers_in_between",
+    "factories",
+    "grouped_causal_attention",
+    "outputs_that_alias",
+    "padding",
+    "python_numbers",
+    "slices",
+    "strided_inputs",
+    "windows",
+    "writes_to_slices",
+]
 
-@pytest.mark.parametrize("name", CASES)
-@pytest.mark.parametrize("dynamic", [False, True])
+
+@pytest.mark.parametrize(
+    ("name", "dynamic"), [*((name, False) for name in CASES), *((name, True) for name in DYNAMIC)]
+)
 def test_agrees_with_eager(name, dynamic):
     case, backend = CASES[name], Evaluating()
     case.check(backend.compile(case.function, fullgraph=True, dynamic=dynamic))
-    assert [
-        (f.operator, f.reason)
-        for g in backend.graphs
-        for f in g.fallbacks
-        if f.operator not in case.fallbacks
-    ] == []
     assert backend.fallbacks == case.fallbacks
