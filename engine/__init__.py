@@ -1,0 +1,1 @@
+"""Engines: each takes a `ge` module to something that can be called."""

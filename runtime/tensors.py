@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from types import MappingProxyType
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -30,11 +31,39 @@ def empty(spec: TensorSpec, sizes: Mapping[str, int], place: torch.device | str)
     Without tiles, it has the logical shape and the layout's strides. With tiles, it is contiguous
     in the physical shape, and its padding holds zeros.
     """
-    dtype = TORCH_DTYPES[spec.dtype]
-    if spec.is_tiled:
-        allocate = torch.zeros if spec.is_padded else torch.empty
-        return allocate(
-            [evaluate(n, sizes) for n in spec.physical_shape], dtype=dtype, device=place
+    return Form.of_spec(spec, sizes, torch.device(place)).empty()
+
+
+class Form(NamedTuple):
+    """A `TensorSpec` in numbers, as PyTorch sees its storage."""
+
+    dtype: torch.dtype
+    shape: tuple[int, ...]
+    place: torch.device
+    strides: tuple[int, ...]
+    is_padded: bool
+
+    @staticmethod
+    def of_spec(spec: TensorSpec, sizes: Mapping[str, int], place: torch.device) -> "Form":
+        stored = TensorSpec(spec.dtype, spec.physical_shape) if spec.is_tiled else spec
+        shape, strides = (
+            tuple(evaluate(n, sizes) for n in x) for x in (stored.shape, stored.strides)
         )
-    shape, strides = ([evaluate(n, sizes) for n in row] for row in (spec.shape, spec.strides))
-    return torch.empty_strided(shape, strides, dtype=dtype, device=place)
+        return Form(TORCH_DTYPES[spec.dtype], shape, place, strides, spec.is_padded)
+
+    def empty(self) -> Tensor:
+        tensor = torch.empty_strided(self.shape, self.strides, dtype=self.dtype, device=self.place)
+        return tensor.zero_() if self.is_padded else tensor
+
+    def copy_of(self, tensor: Tensor) -> Tensor:
+        """Elements that this form repeats, by a stride of 0, are taken from their first place."""
+        first = tuple(slice(None if stride else 1) for stride in self.strides)
+        copy = self.empty()
+        copy[first].copy_(tensor.detach()[first])
+        return copy
+
+    def of(self, tensor: Tensor) -> Tensor:
+        """`tensor` if its memory has this form, and a copy otherwise."""
+        steps = zip(self.shape, self.strides, tensor.stride(), strict=True)
+        fits = all(size == 1 or ours == theirs for size, ours, theirs in steps) or 0 in self.shape
+        return tensor if fits and not tensor.is_neg() else self.copy_of(tensor)

@@ -1,0 +1,102 @@
+"""What a build does on each call."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from xdsl.dialects.builtin import ModuleOp
+
+from transroad.dialects import ge, kernel, task
+from transroad.dialects.syntax import where
+from transroad.frontends.torch.importer import Fallback
+from transroad.support.index import by_axis, evaluate, substitute
+
+
+@dataclass(frozen=True)
+class Launch:
+    name: str
+    kind: str
+    domain: str
+    where: str | None
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    launches: tuple[Launch, ...] = ()
+    library_calls: tuple[Fallback, ...] = ()
+    workspace_bytes: int = 0
+    """The arena, at the sizes that the graph was built with."""
+    builds: int = 0
+
+    @staticmethod
+    def of(module: ModuleOp, fallbacks: Sequence[Fallback]) -> Report:
+        typical = ge.typical_sizes(module)
+        arenas = (op.size.data[0] for op in module.walk() if isinstance(op, task.ArenaOp))
+        workspace = sum(evaluate(size, typical) for size in arenas)
+        return Report(tuple(_launches(module)), tuple(fallbacks), workspace, builds=1)
+
+    def __add__(self, other: Report) -> Report:
+        return Report(
+            self.launches + other.launches,
+            self.library_calls + other.library_calls,
+            self.workspace_bytes + other.workspace_bytes,
+            self.builds + other.builds,
+        )
+
+    @property
+    def kernels(self) -> int:
+        """How many generated kernels a call launches."""
+        return len(self.launches)
+
+    @property
+    def conversions(self) -> int:
+        """How many of them do nothing but change a layout."""
+        return sum(launch.kind == "conversion" for launch in self.launches)
+
+    @property
+    def fallbacks(self) -> list[str]:
+        """The operators that PyTorch runs."""
+        return list(dict.fromkeys(call.operator for call in self.library_calls))
+
+    def __repr__(self) -> str:
+        counts = Counter((x.name, x.kind, x.domain) for x in self.launches)
+        calls = Counter((x.operator, x.reason, x.where or "") for x in self.library_calls)
+        summary = (
+            f"kernels {self.kernels}, conversions {self.conversions}, "
+            f"fallbacks {len(self.library_calls)}, "
+            f"workspace {self.workspace_bytes:,} bytes, builds {self.builds}"
+        )
+        tables = (
+            _table(("kernel", "kind", "domain", "calls"), counts),
+            _table(("fallback", "why", "where", "calls"), calls),
+        )
+        return "\n\n".join(filter(None, (summary, *tables)))
+
+
+def _launches(module: ModuleOp) -> Iterator[Launch]:
+    kernels = kernel.kernels(module)
+    for op in module.walk():
+        if isinstance(op, task.LaunchOp):
+            function = kernels[name := op.callee.root_reference.data]
+            sizes = by_axis(op.sizes.data if op.sizes else (), "s")
+            domain = " x ".join(str(substitute(n, sizes)) for n in function.domain.values())
+            kind = "conversion" if _is_conversion(function) else function.kind.data
+            yield Launch(name, kind, domain or "1", where(op))
+
+
+def _is_conversion(function: kernel.FuncOp) -> bool:
+    """Whether it only puts the elements of a tensor in another order."""
+    match list(function.body.block.ops):
+        case [kernel.LoadOp(offset=old) as load, kernel.StoreOp(offset=new) as store]:
+            is_whole = load.buffer.type == store.buffer.type
+            return old != new and (is_whole or function.sym_name.data.startswith("transdata"))
+    return False
+
+
+def _table(header: Sequence[str], counts: Counter[tuple[str, str, str]]) -> str:
+    rows = [header, *((*row, str(count)) for row, count in counts.items())]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    return "\n".join(lines) if counts else ""

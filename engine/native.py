@@ -1,0 +1,32 @@
+"""Native kernels on the CPU."""
+
+import torch
+
+from transroad.codegen.native.jit import host_target
+from transroad.codegen.native.kernel import NativeKernel
+from transroad.codegen.native.segment import Linker
+from transroad.dialects import kernel
+from transroad.engine.compiling import CompilingEngine
+from transroad.engine.options import Options
+from transroad.runtime.devices.base import Kernel
+from transroad.runtime.devices.native import NativeDevice, parallel_entry
+from transroad.support.errors import Error
+from transroad.support.target import CpuTarget
+
+
+class NativeEngine(CompilingEngine):
+    name = "native"
+    target: CpuTarget
+
+    def __init__(self, target: CpuTarget | None = None):
+        """`target` is this machine by default, and must be one whose code it can run."""
+        self.target = target or host_target()
+
+    def initialize(self, place: torch.device, options: Options) -> None:
+        if place.type != "cpu":
+            raise Error(f"the native engine cannot run on {place}", hint='use engine="triton"')
+        super().initialize(place, options)
+        self.device = NativeDevice(Linker(self.target, parallel_entry()).link)
+
+    def compile_kernel(self, function: kernel.FuncOp) -> Kernel:
+        return NativeKernel(function, self.target)

@@ -1,0 +1,37 @@
+"""Finds engines by name."""
+
+from importlib.metadata import EntryPoint, entry_points
+
+import torch
+
+from transroad.engine.base import Engine
+from transroad.engine.options import Options
+from transroad.support.errors import Error, unknown
+
+GROUP = "transroad.engines"
+
+_BUILT_IN = {
+    "native": "transroad.engine.native:NativeEngine",
+    "triton": "transroad.engine.triton:TritonEngine",
+    "reference": "transroad.engine.reference:ReferenceEngine",
+}
+
+
+def find_engine(name: str) -> type[Engine]:
+    """Only the engine that is asked for is imported."""
+    points = {key: EntryPoint(key, value, GROUP) for key, value in _BUILT_IN.items()}
+    if name not in points:
+        points |= {point.name: point for point in entry_points(group=GROUP)}
+    if name not in points:
+        raise unknown("engine", name, points)
+    kind = points[name].load()
+    if not (isinstance(kind, type) and issubclass(kind, Engine)):
+        raise Error(f"{points[name].value}, registered as the engine {name!r}, is not an Engine")
+    return kind
+
+
+def open_engine(place: torch.device, options: Options) -> Engine:
+    default = {"cpu": "native", "cuda": "triton"}.get(place.type, "reference")
+    engine = find_engine(options.engine or default)()
+    engine.initialize(place, options)
+    return engine

@@ -1,0 +1,38 @@
+"""Triton kernels: compiled on a GPU, and interpreted on the simulated device for CPU tensors."""
+
+import torch
+
+from transroad.codegen.triton.cuda import CudaKernel
+from transroad.codegen.triton.interpreter import InterpretedKernel
+from transroad.dialects import kernel
+from transroad.engine.compiling import CompilingEngine
+from transroad.engine.options import Options
+from transroad.runtime.devices.base import Kernel
+from transroad.runtime.devices.cuda import CudaDevice
+from transroad.runtime.devices.simulated import SimulatedDevice
+from transroad.support.errors import Error
+from transroad.support.target import SM90, GpuTarget
+
+
+class TritonEngine(CompilingEngine):
+    name = "triton"
+    target: GpuTarget
+
+    def initialize(self, place: torch.device, options: Options) -> None:
+        super().initialize(place, options)
+        if place.type == "cuda":
+            self.target, self.device = _gpu_at(place), CudaDevice(place)
+        elif place.type == "cpu":
+            self.target, self.device = SM90, SimulatedDevice()
+        else:
+            raise Error(f"the triton engine cannot run on {place}", hint='use engine="reference"')
+
+    def compile_kernel(self, function: kernel.FuncOp) -> Kernel:
+        kind = CudaKernel if self.place.type == "cuda" else InterpretedKernel
+        return kind(function, self.target)
+
+
+def _gpu_at(place: torch.device) -> GpuTarget:
+    gpu = torch.cuda.get_device_properties(place)
+    capability = 10 * gpu.major + gpu.minor
+    return GpuTarget(capability, gpu.shared_memory_per_block_optin, gpu.multi_processor_count)

@@ -1,0 +1,84 @@
+"""All that the runtime knows of hardware."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+if TYPE_CHECKING:
+    from transroad.runtime.frame import Binding
+    from transroad.runtime.tasks import StreamTask
+
+Kernel = Any
+"""What an engine compiled for its device. Only that device looks inside."""
+
+Launch = Any
+"""A kernel, prepared for one set of sizes."""
+
+Event = Any
+
+
+class Stream(ABC):
+    """A queue of work that runs in order, and in no order with other streams but by events."""
+
+    @abstractmethod
+    def launch(self, launch: Launch, addresses: Sequence[int]) -> None: ...
+
+    @abstractmethod
+    def submit(self, work: Callable[[], object]) -> None:
+        """Queues what `work` asks of PyTorch."""
+
+    @abstractmethod
+    def record(self, event: Event) -> None: ...
+
+    @abstractmethod
+    def wait(self, event: Event) -> None:
+        """Holds later work back until the work before the latest `record` of `event` is done."""
+
+    @abstractmethod
+    def synchronize(self) -> None: ...
+
+
+class Device(ABC):
+    place: torch.device
+
+    def allocate(self, size: int) -> torch.Tensor:
+        """`size` bytes, aligned to 64."""
+        return torch.empty(size, dtype=torch.uint8, device=self.place)
+
+    def context(self) -> Hashable:
+        """What a caller has set, and prepared launches depend on."""
+        return None
+
+    def bind(self, kernel: Kernel, sizes: Mapping[str, int]) -> Launch:
+        return kernel.bind(sizes)
+
+    @abstractmethod
+    def capture(self, tasks: Sequence[StreamTask], binding: Binding) -> Callable[[], None]:
+        """A function that runs `tasks` as one unit, on the addresses then in `binding`."""
+
+
+class StreamDevice(Device):
+    """A device whose streams run side by side."""
+
+    @abstractmethod
+    def current_stream(self) -> Stream:
+        """The stream on which the caller's own work is queued."""
+
+    @abstractmethod
+    def stream(self) -> Stream: ...
+
+    @abstractmethod
+    def event(self) -> Event: ...
+
+    def capture(self, tasks: Sequence[StreamTask], binding: Binding) -> Callable[[], None]:
+        main = self.current_stream()
+
+        def distribute() -> None:
+            for task in tasks:
+                task.distribute(main)
+
+        return distribute

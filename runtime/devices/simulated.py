@@ -1,0 +1,111 @@
+"""A stand-in for a GPU: interpreted kernels on host memory, queued on streams.
+
+Nothing runs until the host waits for it, and then streams take turns at random. So a missing event
+shows as a wrong result, with no GPU.
+"""
+
+from __future__ import annotations
+
+import random
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING
+
+import torch
+
+from transroad.runtime.devices.base import Event, Launch, Stream, StreamDevice
+from transroad.support.errors import InternalError
+
+if TYPE_CHECKING:
+    from transroad.runtime.frame import Binding
+    from transroad.runtime.tasks import StreamTask
+
+
+@dataclass
+class _Work:
+    run: Callable[[], object] = lambda: None
+    after: _Work | None = None
+    is_done: bool = False
+
+
+@dataclass
+class SimulatedEvent:
+    latest: _Work | None = None
+
+
+class SimulatedStream(Stream):
+    def __init__(self, device: SimulatedDevice):
+        self._device = device
+
+    def launch(self, launch: Launch, addresses: Sequence[int]) -> None:
+        self.submit(partial(launch, 0, list(addresses)))
+
+    def submit(self, work: Callable[[], object]) -> None:
+        self._device.enqueue(self, _Work(work))
+
+    def record(self, event: Event) -> None:
+        event.latest = _Work()
+        self._device.enqueue(self, event.latest)
+
+    def wait(self, event: Event) -> None:
+        self._device.enqueue(self, _Work(after=event.latest))
+
+    def synchronize(self) -> None:
+        self._device.drain(self)
+
+
+class SimulatedDevice(StreamDevice):
+    place = torch.device("cpu")
+
+    def __init__(self, seed: int = 0):
+        self._random, self._lock = random.Random(seed), threading.RLock()
+        self._queues: dict[Stream, deque[_Work]] = {}
+        self._main = SimulatedStream(self)
+
+    def current_stream(self) -> Stream:
+        return self._main
+
+    def stream(self) -> Stream:
+        return SimulatedStream(self)
+
+    def event(self) -> Event:
+        return SimulatedEvent()
+
+    def capture(self, tasks: Sequence[StreamTask], binding: Binding) -> Callable[[], None]:
+        distribute = super().capture(tasks, binding)
+
+        def replay() -> None:
+            with self._lock:
+                distribute()
+                self._main.synchronize()  # PyTorch reads host memory without asking a stream
+
+        return replay
+
+    def enqueue(self, stream: Stream, work: _Work) -> None:
+        with self._lock:
+            self._queues.setdefault(stream, deque()).append(work)
+
+    def drain(self, stream: Stream) -> None:
+        """Runs work of any stream that is free to go on, until `stream` has none left."""
+        with self._lock:
+            try:
+                while stream in self._queues:
+                    self._step()
+            except BaseException:
+                self._queues.clear()  # what is queued may point at memory that is about to go
+                raise
+
+    def _step(self) -> None:
+        heads = {stream: queue[0] for stream, queue in self._queues.items()}
+        ready = [stream for stream, work in heads.items() if not work.after or work.after.is_done]
+        if not ready:
+            raise InternalError("every stream waits for another")
+        stream = self._random.choice(ready)
+        work = self._queues[stream].popleft()
+        if not self._queues[stream]:
+            del self._queues[stream]
+        work.run()
+        work.is_done = True

@@ -1,0 +1,46 @@
+"""A built function, which any number of threads may call at once."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Mapping, Sequence
+from types import MappingProxyType
+
+from torch import Tensor
+
+from transroad.runtime.devices.base import Device
+from transroad.runtime.frame import Frame
+from transroad.runtime.program import Program
+
+NO_SIZES: Mapping[str, int] = MappingProxyType({})
+
+
+class Model:
+    """Each call borrows a frame from a pool. Results belong to the caller."""
+
+    def __init__(self, program: Program, device: Device):
+        self._idle: dict[Hashable, list[Frame]] = defaultdict(list)
+        self.program, self.device = program, device
+
+    def __call__(
+        self, inputs: Sequence[Tensor], sizes: Mapping[str, int] = NO_SIZES
+    ) -> list[Tensor]:
+        """`sizes` may give symbols their values. The inputs' shapes decide the others."""
+        signature = self.program.signature
+        values = signature.solve(inputs, sizes) if signature.limits else ()
+        idle = self._idle[self.device.context()]
+        try:
+            frame = idle.pop()
+        except IndexError:
+            frame = Frame(self.program, self.device)
+        try:
+            return (frame.bindings.get(values) or frame.bind(values, inputs)).run(inputs)
+        finally:
+            idle.append(frame)
+
+    def release(self) -> None:
+        """Frees the working memory. A later call allocates it again."""
+        for idle in list(self._idle.values()):
+            while idle:
+                idle.pop().release()
+
+    # Tasks and bindings refer to each other, so their memory would wait for a collection.
+    __del__ = release
