@@ -67,6 +67,7 @@ def _decode(value: Any) -> Argument:
     if value is None or isinstance(value, int | float | str):
         return value
     [(kind, key)] = value.items()
-    if type(key) is not KINDS.get(kind):
+    reference = Reference(kind, key)
+    if type(reference.key) is not KINDS.get(kind):
         raise ValueError(f"{json.dumps(value)} is not a tensor, size, device or torch reference")
-    return Reference(kind, key)
+    return reference

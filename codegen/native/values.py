@@ -66,7 +66,7 @@ class Value:
             return self
         type = ir.VectorType(self.type, lanes)
         if isinstance(self.raw, ir.Constant):
-            return self._new(ir.FormattedConstant(type, f"splat ({self.raw})"))
+            return self._new(ir.Constant(type, self.raw))
         first = self.builder.insert_element(ir.Constant(type, ir.Undefined), self.raw, I32(0))
         return self._new(first).shuffle([0] * lanes)
 
@@ -77,8 +77,7 @@ class Value:
         return [value.spread(lanes) for value in values]
 
     def shuffle(self, picks: Sequence[int], other: Value | None = None) -> Value:
-        text = f"<{', '.join(f'i32 {pick}' for pick in picks)}>"
-        mask = ir.FormattedConstant(ir.VectorType(I32, len(picks)), text)
+        mask = ir.Constant(ir.VectorType(I32, len(picks)), list(picks))
         return self._new(self.builder.shuffle_vector(self.raw, (other or self).raw, mask))
 
     def lane(self, position: int) -> Value:

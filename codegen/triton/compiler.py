@@ -36,7 +36,7 @@ class Binary:
 
     @property
     def spill_bytes(self) -> int:
-        """Each thread's stack. It holds spilled registers, and a table for `sin` and `cos`."""
+        """Each thread's stack. Besides spilled registers, only `sin` and `cos` use it."""
         return self._usage["STACK"]
 
     @cached_property

@@ -86,7 +86,7 @@ def literal(value: float, type: Attribute) -> str:
 def constant(value: float, type: Attribute) -> str:
     if value == 0 and math.copysign(1, value) < 0:  # Triton reads every zero as +0
         return f"(tl.full((), 0.0, tl.float32) * -1.0).to({triton_type(type)})"
-    if dtype_of(type) is DType.bfloat16:  # Triton rounds such a literal to six decimals
+    if dtype_of(type) is DType.bfloat16:  # the interpreter has no such literals
         return f"{constant(value, f32)}.to(tl.bfloat16)"
     return f"tl.full((), {literal(value, type)}, {triton_type(type)})"
 
@@ -134,7 +134,7 @@ def spell(op: Operation, operands: Sequence[str]) -> str:
     if op.name in _FUNCTIONS:
         return f"{_FUNCTIONS[op.name]}({', '.join(operands)})"
     what = f"{op.name} {_predicate(op) or ''}".strip()
-    hint = "write it with the ops that the kernels of transroad-opt use"
+    hint = f"use casts, ordered comparisons and {', '.join([*_OPERATORS, *_FUNCTIONS])}"
     raise Error(f"the Triton back end has no spelling for {what}", where=where(op), hint=hint)
 
 

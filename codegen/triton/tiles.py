@@ -28,18 +28,21 @@ class Matmul(NamedTuple):
     k_bytes: int
     warps: int
     stages: int
-    is_greedy: bool = False
-    """It fills a processor, so it leaves no registers for an epilogue and nothing to overlap it."""
+    least_k: int = 0
 
 
-# From the largest to the smallest. `wgmma` needs 64 rows.
+# From the largest to the smallest. `wgmma` needs 64 rows. The first fills a processor, so nothing
+# overlaps its start and its end: only a long sum repays that.
 MATMULS = (
-    Matmul(128, 256, 128, warps=8, stages=4, is_greedy=True),
+    Matmul(128, 256, 128, warps=8, stages=4, least_k=1024),
     Matmul(128, 128, 128, warps=8, stages=3),
     Matmul(64, 128, 128, warps=4, stages=4),
     Matmul(64, 64, 256, warps=4, stages=3),
     Matmul(64, 32, 256, warps=4, stages=4),
 )
+# An epilogue such as GELU takes about 160 registers and as long as a short sum. Three of these
+# programs fit on a processor, so that one's epilogue overlaps another's loop.
+MATMULS_WITH_MATH = (Matmul(64, 128, 128, warps=4, stages=3), *MATMULS[-2:])
 # Full float32 takes three TF32 products, whose split operands need registers too.
 SPLIT_MATMULS = (
     Matmul(128, 64, 128, warps=8, stages=3),
@@ -49,8 +52,6 @@ SPLIT_MATMULS = (
 # With a few rows the time goes to reading the weight: many narrow programs, with deep loads.
 THIN_MATMUL = Matmul(16, 16, 256, warps=2, stages=5)
 THIN_ROWS = 8
-LONG_SUM = 1024
-SHORT_BODY = 12
 
 
 def schedule(func: kernel.FuncOp, target: GpuTarget) -> Schedule:
@@ -99,9 +100,8 @@ def _contraction(func: kernel.FuncOp, target: GpuTarget) -> Schedule:
     batch = _parts(func, func.axes_named("d"))
     m, n, k = (_typical(func, _parts(func, axis)) for axis in "mnk")
     is_split = itemsize == 4 and not contract.tf32
-    choices = SPLIT_MATMULS if is_split else MATMULS
-
-    is_mostly_sum = k >= LONG_SUM and len(func.body.block.ops) <= SHORT_BODY
+    has_math = any(op.dialect_name() == "math" for op in func.body.block.ops)
+    choices = SPLIT_MATMULS if is_split else MATMULS_WITH_MATH if has_math else MATMULS
 
     def area(tile: Matmul) -> int:
         return (m + -m % tile.m) * (n + -n % tile.n)
@@ -109,8 +109,7 @@ def _contraction(func: kernel.FuncOp, target: GpuTarget) -> Schedule:
     def suits(tile: Matmul) -> bool:
         programs = _typical(func, batch) * area(tile) // (tile.m * tile.n)
         is_tight = area(tile) <= 1.2 * area(choices[-1])
-        is_busy = programs >= BUSY * target.processors
-        return is_busy and is_tight and (is_mostly_sum or not tile.is_greedy)
+        return programs >= BUSY * target.processors and is_tight and k >= tile.least_k
 
     is_thin = m <= (THIN_MATMUL.m if is_split else THIN_ROWS)
     tile = THIN_MATMUL if is_thin else next(filter(suits, choices), choices[-1])

@@ -13,7 +13,7 @@ from torch._functorch._aot_autograd.descriptors import PlainAOTInput
 from torch._functorch.aot_autograd import make_boxed_func  # type: ignore[attr-defined]
 from torch.fx import GraphModule
 
-from transroad.frontends.torch.nodes import example
+from transroad.frontends.torch.nodes import aten, example
 from transroad.frontends.torch.provenance import INPUT_NAME, operator_of
 
 Compile: TypeAlias = Callable[[GraphModule, Sequence[Any], bool], Callable[..., Any]]
@@ -46,10 +46,18 @@ def capture(gm: GraphModule, example_inputs: Sequence[Any], compile: Compile) ->
 def decompositions() -> dict[Any, Callable[..., Any]]:
     """PyTorch's own way down to Core ATen, except that attention keeps its name."""
     table = dict(core_aten_decompositions().items())
-    table.update(get_decompositions([torch.ops.aten.grid_sampler_2d]))
+    table.update(get_decompositions([aten.grid_sampler_2d]))
+    for operator in get_decompositions([aten.linspace, aten.logspace]).keys() & table.keys():
+        table[operator] = partial(_for_floats_only, table[operator])
     for name in ("scaled_dot_product_attention", "_scaled_dot_product_flash_attention_for_cpu"):
-        table.pop(getattr(torch.ops.aten, name).default, None)
+        table.pop(getattr(aten, name).default, None)
     return table
+
+
+def _for_floats_only(decompose: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """With an integer dtype, these decompositions round differently from their operators."""
+    dtype = kwargs.get("dtype") or torch.get_default_dtype()
+    return decompose(*args, **kwargs) if dtype.is_floating_point else NotImplemented
 
 
 def _fix_heads(gm: GraphModule) -> None:

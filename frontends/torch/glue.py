@@ -96,8 +96,10 @@ class Glue:
             self._sources[expression] = self._graph.call_function(operator.call, operands), ()
         value, path = self._sources[expression]
         for step in path:
-            is_index = isinstance(step, int)
-            value = self._item(value, step) if is_index else self._graph.call_method(step, (value,))
+            if isinstance(step, int):
+                value = self._item(value, step)
+            else:
+                value = self._graph.call_method(step, (value,))
         self._sources[expression] = value, ()
         return value
 

@@ -8,7 +8,6 @@ import torch
 from torch import SymBool, SymFloat, SymInt, Tensor
 from torch._ops import OpOverload
 from torch.fx import Node
-from torch.fx.node import map_arg
 from xdsl.dialects import func
 from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import BlockArgument, SSAValue
@@ -125,8 +124,9 @@ class Region:
 
     def assign(self, node: Node) -> None:
         """Express a `copy_` to one of the mutated inputs."""
-        target, source = map_arg(node.args[:2], self._value)
-        assert isinstance(target, Value) and isinstance(source, Value)
+        target, source = (self._argument("Tensor", x) for x in node.args[:2])
+        if not isinstance(source, Value):
+            raise Unsupported("it copies a number")
         self._builder.location = location_of(node)
         try:
             value = source.cast(target.dtype).broadcast(target.shape)

@@ -140,11 +140,12 @@ class Sizes:
             size = None
         if size is not None:
             return size
-        if self._is_available(expression) and not (
-            expression.is_integer and self._limits(expression)[0] >= 0
-        ):
-            raise Unsupported(f"the number {expression} may be negative")
-        return self._symbol(expression)
+        if not expression.is_integer:
+            raise Unsupported(f"{expression} is not an integer")
+        lower, upper = self._limits(expression)
+        if lower < 0 < upper and self._is_available(expression):
+            raise Unsupported(f"the sign of {expression} is not known")
+        return self._symbol(expression) if lower >= 0 else -self._symbol(-expression)
 
     def _combine(self, expression: Symbolic) -> Size | None:
         """`expression` from its translated operands, if our language has its operator."""

@@ -227,6 +227,11 @@ def upsampling(x):
     return F.interpolate(x, scale_factor=2), F.interpolate(x, size=(7, 6), mode="bilinear")
 
 
+@case(floats((2, 3, 4, 5), (2, 3, 3, 2)))
+def grid_sampling(x, grid):
+    return F.grid_sample(x, grid, align_corners=False)
+
+
 # Reductions and contractions
 
 

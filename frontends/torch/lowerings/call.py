@@ -46,16 +46,16 @@ class Call:
     def tensor(self, operand: Operand, dtype: DType) -> Value:
         """A tensor or a number as a tensor of `dtype` that broadcasts to the first result."""
         if isinstance(operand, Value):
-            return self.aligned(operand).cast(dtype)
+            return self.aligned(operand, self.shape).cast(dtype)
         return self.builder.full(self.shape, operand, dtype)
 
-    def aligned(self, x: Value) -> Value:
-        """`x`, which PyTorch broadcasts to the first result, with its sizes spelt as there.
+    def aligned(self, x: Value, shape: Sequence[Size]) -> Value:
+        """`x`, which PyTorch broadcasts to `shape`, with its sizes spelt as they are there.
 
-        Two sizes can be equal by a guard that we do not see, as `n // 3` and `4` can.
+        Two sizes can be equal for a reason that we do not see, such as a guard on `n // 3 == 4`.
         """
-        for axis in range(-min(x.rank, len(self.shape)), 0):
-            ours, theirs = x.shape[axis], self.shape[axis]
+        for axis in range(-min(x.rank, len(shape)), 0):
+            ours, theirs = x.shape[axis], shape[axis]
             if ours not in (1, theirs) and self.sizes.typical(ours) == self.sizes.typical(theirs):
                 x = x.narrow(axis, 0, theirs)
         return x

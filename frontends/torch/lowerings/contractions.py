@@ -38,6 +38,7 @@ def addmm(call: Call, bias: Value, x: Value, y: Value, beta: Operand, alpha: Ope
 
 
 def _attention(
+    call: Call,
     query: Value,
     key: Value,
     value: Value,
@@ -62,6 +63,9 @@ def _attention(
         repeated = grouped.broadcast([*batch, heads, wanted // heads, length, width])
         return repeated.reshape([*batch, wanted, length, width])
 
+    # A growing cache arrives with one symbol for the length of its keys and another for its values.
+    value = call.aligned(value, (*key.shape[:-1], value.shape[-1]))
+    bias = bias and call.aligned(bias, (*query.shape[:-1], key.shape[-2]))
     scale = 1 / math.sqrt(max(depth, 1)) if scale is None else scale
     result, log_sum_exp = query.builder.attention(
         query, for_each_head(key), for_each_head(value), bias, scale, causal
@@ -80,7 +84,7 @@ def cpu_attention(
     bias: Value | None,
     scale: float | None,
 ) -> tuple[Value, Value]:
-    return _attention(query, key, value, bias, dropout, causal, scale)
+    return _attention(call, query, key, value, bias, dropout, causal, scale)
 
 
 # The other results of CUDA's operators are in forms that only their own backward passes know.
@@ -99,7 +103,7 @@ def flash_attention(
 ) -> Value:
     if causal and query.shape[-2] != key.shape[-2]:
         raise Unsupported("its causal mask is aligned with the last key")
-    return _attention(query, key, value, None, dropout, causal, scale)[0]
+    return _attention(call, query, key, value, None, dropout, causal, scale)[0]
 
 
 @lowers("_scaled_dot_product_efficient_attention", "_scaled_dot_product_cudnn_attention")
@@ -114,4 +118,4 @@ def biased_attention(
     causal: bool,
     *rest: float | None,
 ) -> Value:
-    return _attention(query, key, value, bias, dropout, causal, scale=rest[-1])[0]
+    return _attention(call, query, key, value, bias, dropout, causal, scale=rest[-1])[0]

@@ -21,7 +21,7 @@ def reshape(call: Call, x: Value, *_: object) -> Value:
 
 @lowers("expand")
 def expand(call: Call, x: Value, *_: object) -> Value:
-    return call.aligned(x).broadcast(call.shape)
+    return call.aligned(x, call.shape).broadcast(call.shape)
 
 
 @lowers("prims.broadcast_in_dim")

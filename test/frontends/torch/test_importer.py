@@ -173,6 +173,41 @@ def test_an_integer_that_may_be_negative_is_a_tensor():
     assert sorted(spec_of(type).rank for type in main.function_type.inputs) == [0, 1]
 
 
+def test_an_integer_that_is_known_to_be_negative_can_index():
+    x = randn(9)
+    graph = imported(lambda x, n: x[n:] + x[n], [x, -3], [x, -5], strict=True, dynamic=True)
+    assert len(ops(graph, ge.SliceOp)) == 2
+
+
+def test_keys_and_values_may_have_a_length_symbol_each():
+    def function(q, k, v):
+        return F.scaled_dot_product_attention(q, torch.cat([k, q], 2), torch.cat([v, q], 2))
+
+    calls = [[randn(1, 2, n, 8) for n in (1, past, past)] for past in (3, 6)]
+    for cache in calls[0][1:]:
+        torch._dynamo.maybe_mark_dynamic(cache, 2)
+    assert len(ops(imported(function, *calls, strict=True), ge.AttentionOp)) == 1
+
+
+def test_integer_linspace_rounds_as_eager_does():
+    graph = imported(lambda x: x + torch.linspace(4.3, -3, 50, dtype=x.dtype), [torch.arange(50)])
+    assert [fallback.operator for fallback in graph.fallbacks] == ["aten.linspace.default"]
+
+
+def test_a_custom_operator_may_mutate_a_view():
+    @torch.library.custom_op("transroad_test::increment", mutates_args=["x"])
+    def increment(x: torch.Tensor) -> None:
+        x.add_(1)
+
+    def function(x):
+        y = x * 2
+        before = y + 1
+        increment(y[1:])
+        return y + before
+
+    assert function_names(imported(function, [randn(4)])) == ["part0", "part1"]
+
+
 def test_strict_names_the_operator_and_the_line():
     def function(x):
         return F.max_pool1d(x, 2).cumsum(0)
