@@ -93,7 +93,7 @@ class AttentionOp(TypedOp):
     bias = opt_operand_def()
     result = result_def()
     log_sum_exp = opt_result_def()
-    scale: Number = prop_def(Number)
+    scale: Number = prop_def(Number)  # type: ignore[assignment]
     causal = opt_prop_def(UnitAttr)
     traits = traits_def(Pure())
 

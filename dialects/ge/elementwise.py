@@ -32,7 +32,7 @@ class ConstantOp(PureOp):
 
     name = "ge.constant"
     SUBJECT: ClassVar[str | None] = "value"
-    value: Number = prop_def(Number)
+    value: Number = prop_def(Number)  # type: ignore[assignment]
 
     @property
     def number(self) -> float:

@@ -1,7 +1,7 @@
 """A run of nodes that becomes one ge function."""
 
-from collections.abc import Container, Sequence
-from contextlib import suppress
+from collections.abc import Container, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch
@@ -70,11 +70,8 @@ class Region:
             raise Unsupported("it has no lowering")
         expected = self._expected_results(node)
         arguments = [self._argument(*pair) for pair in _schema_arguments(node)]
-        self._builder.location = location_of(node)
-        try:
+        with self._building(node):
             made = lowering(Call(node, self._builder, self._specs), *arguments)
-        except Error as error:
-            raise Unsupported(error.message) from None
         values = [made] if isinstance(made, Value) else made
         results = {}
         for user, (position, spec) in expected.items():
@@ -105,7 +102,6 @@ class Region:
                 return Reference("size", len(sizes) - 1)
             return _constant(value)
 
-        self._builder.location = location_of(node)
         positions = [position for position, _ in expected.values()]
         call = LibraryCall(
             [*map(encode, node.args)],
@@ -119,7 +115,8 @@ class Region:
             arguments=StringAttr(call.to_json()),
             sizes=SizesAttr(tuple(sizes)) if sizes else None,
         )
-        values = map(self._builder.wrap, self._builder.insert(op).results)
+        with self._building(node):
+            values = map(self._builder.wrap, self._builder.insert(op).results)
         self._define(node, dict(zip(expected, values, strict=True)))
 
     def assign(self, node: Node) -> None:
@@ -127,12 +124,9 @@ class Region:
         target, source = (self._argument("Tensor", x) for x in node.args[:2])
         if not isinstance(source, Value):
             raise Unsupported("it copies a number")
-        self._builder.location = location_of(node)
-        try:
-            value = source.cast(target.dtype).broadcast(target.shape)
-        except Error as error:
-            raise Unsupported(error.message) from None
-        Ref(self._builder, self._arguments[nodes.first_operand(node)]).assign(value)
+        with self._building(node):
+            ref = Ref(self._builder, self._arguments[nodes.first_operand(node)])
+            ref.assign(source.cast(target.dtype).broadcast(target.shape))
 
     def finish(self, needed: Container[Node]) -> None:
         """Return the results that are `needed`, and drop the ops and inputs that nothing uses."""
@@ -172,10 +166,19 @@ class Region:
         assert isinstance(value, Value)
         if value.spec == self._specs.exact(example(node)) and node in self._arguments:
             return value
-        self._builder.location, outer = location_of(node), self._builder.location
-        value = value.transdata(self._specs.compact(example(node)).layout)
-        self._builder.location = outer
-        return value
+        with self._building(node):
+            return value.transdata(self._specs.compact(example(node)).layout)
+
+    @contextmanager
+    def _building(self, node: Node) -> Iterator[None]:
+        """Ops get the location of `node`, and one that does not verify makes it unsupported."""
+        outer, self._builder.location = self._builder.location, location_of(node)
+        try:
+            yield
+        except Error as error:
+            raise Unsupported(error.message) from None
+        finally:
+            self._builder.location = outer
 
     def _argument(self, kind: str, argument: Any) -> Any:
         """An operator's argument as a lowering takes it. `kind` is its type in the schema."""
@@ -192,9 +195,7 @@ class Region:
         if node.target is nodes.aten.copy_.default:
             return self._value(nodes.first_operand(node))
         if node not in self.results and nodes.producer(node) in self._views:
-            outer = self._builder.location
             self.lower(nodes.producer(node))
-            self._builder.location = outer
         if node in self.results:
             return self.results[node]
         traced = example(node)

@@ -140,7 +140,7 @@ class Sizes:
             size = None
         if size is not None:
             return size
-        if not expression.is_integer:
+        if not (isinstance(expression, sympy.Expr) and expression.is_integer):
             raise Unsupported(f"{expression} is not an integer")
         lower, upper = self._limits(expression)
         if lower < 0 < upper and self._is_available(expression):
