@@ -262,7 +262,8 @@ class FuncOp(IRDLOperation):
             is_inner = not placed.isdisjoint(("k", "j"))
             require(not lost and not is_inner, "a store needs one offset for each of its values")
         require(all(op.buffer not in self.outputs for op in self.find(LoadOp)), "an output is read")
-        for anchor in (*self.find(ContractOp), *self.find(AttendOp)):
+        anchors: list[ContractOp | AttendOp] = [*self.find(ContractOp), *self.find(AttendOp)]
+        for anchor in anchors:
             for operand, allowed in zip(anchor.operands, anchor.OPERAND_AXES, strict=False):
                 is_right = all(axis[0] in f"d{allowed}" for axis in along[operand])
                 require(is_right, f"an operand of {anchor.name} may vary only along {allowed}")
@@ -426,6 +427,11 @@ class AttendOp(TypedOp):
     scale = prop_def(Number)
     causal = opt_prop_def(UnitAttr)
     traits = traits_def(Pure())
+
+    @property
+    def factor(self) -> float:
+        assert isinstance(self.scale, Number)
+        return float(self.scale.value.data)
 
 
 @irdl_op_definition

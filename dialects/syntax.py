@@ -114,6 +114,20 @@ def _parse_property(parser: Parser, kinds: set[type[Attribute]]) -> Attribute:
     return parser.parse_attribute()
 
 
+def _parse_operands(parser: Parser) -> list[SSAValue]:
+    """Values that are defined already, so that the text need not repeat their types."""
+    names = parser.parse_optional_undelimited_comma_separated_list(
+        parser.parse_optional_unresolved_operand, parser.parse_unresolved_operand
+    )
+    operands = []
+    for name in names or ():
+        defined = parser.ssa_values.get(name.operand_name, ())
+        if name.index >= len(defined):
+            parser.raise_error(f"%{name.operand_name} is used before it is defined", name.span)
+        operands.append(defined[name.index])
+    return operands
+
+
 class CompactOp(IRDLOperation):
     """An op in the shared syntax. By default its types are those of its results."""
 
@@ -125,6 +139,7 @@ class CompactOp(IRDLOperation):
         cls,
         operands: Sequence[SSAValue] = (),
         results: Sequence[Attribute] = (),
+        /,
         **properties: Attribute | None,
     ) -> Self:
         present = {name: value for name, value in properties.items() if value is not None}
@@ -159,16 +174,11 @@ class CompactOp(IRDLOperation):
         properties: dict[str, Attribute] = {}
         if cls.SUBJECT:
             properties[cls.SUBJECT] = _parse_property(parser, kinds.pop(cls.SUBJECT))
-        operands: list[SSAValue] = []
-        if cls.get_irdl_definition().operands:
-            optional = parser.parse_optional_undelimited_comma_separated_list
-            operands = optional(parser.parse_optional_operand, parser.parse_operand) or []
+        operands = _parse_operands(parser) if cls.get_irdl_definition().operands else []
         if kinds.pop(READS, None):
             properties[READS] = number(len(operands))
             if parser.parse_optional_punctuation("->"):
-                operands += parser.parse_comma_separated_list(
-                    parser.Delimiter.NONE, parser.parse_operand
-                )
+                operands += _parse_operands(parser)
         for name, kind in kinds.items():
             is_optional = isinstance(definitions[name], OptionalDef)
             if (parser.parse_optional_keyword if is_optional else parser.parse_keyword)(name):

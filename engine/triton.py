@@ -1,5 +1,7 @@
 """Triton kernels: compiled on a GPU, and interpreted on the simulated device for CPU tensors."""
 
+from typing import Any
+
 import torch
 
 from transroad.codegen.triton.cuda import CudaKernel
@@ -33,6 +35,6 @@ class TritonEngine(CompilingEngine):
 
 
 def _gpu_at(place: torch.device) -> GpuTarget:
-    gpu = torch.cuda.get_device_properties(place)
+    gpu: Any = torch.cuda.get_device_properties(place)
     capability = 10 * gpu.major + gpu.minor
     return GpuTarget(capability, gpu.shared_memory_per_block_optin, gpu.multi_processor_count)

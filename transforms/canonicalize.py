@@ -15,10 +15,9 @@ from transroad.support.dtypes import holds_exactly
 from transroad.support.index import Shape, axes, variables
 from transroad.support.layout import TensorSpec
 from transroad.transforms import folding
-from transroad.transforms.driver import apply_patterns, functions, pattern
+from transroad.transforms.driver import apply_patterns, functions
 
 
-@pattern(ge.ReshapeOp, ge.BroadcastOp)
 def merge_reshapes(op: ge.ReshapeOp | ge.BroadcastOp, build: Builder) -> Value | None:
     """Two reshapes or two broadcasts are one, and a broadcast that repeats nothing is a reshape."""
     source, new = build.wrap(op.source), spec_of(op.result)
@@ -31,14 +30,12 @@ def merge_reshapes(op: ge.ReshapeOp | ge.BroadcastOp, build: Builder) -> Value |
     return None
 
 
-@pattern(ge.TransposeOp)
 def merge_transposes(op: ge.TransposeOp, build: Builder) -> Value | None:
     if isinstance(inner := op.source.owner, ge.TransposeOp):
         return build.wrap(inner.source).transpose([inner.order[axis] for axis in op.order])
     return build.wrap(op.source) if list(op.order) == sorted(op.order) else None
 
 
-@pattern(ge.SliceOp)
 def drop_whole_slice(op: ge.SliceOp, build: Builder) -> Value | None:
     source = build.wrap(op.source)
     index = axes(source.rank)
@@ -46,7 +43,6 @@ def drop_whole_slice(op: ge.SliceOp, build: Builder) -> Value | None:
     return source if is_whole else None
 
 
-@pattern(ge.ConcatOp)
 def drop_empty_parts(op: ge.ConcatOp, build: Builder) -> Value | None:
     parts = [part for part in map(build.wrap, op.parts) if part.shape[op.axis] != 0]
     if len(parts) == 1:
@@ -54,7 +50,6 @@ def drop_empty_parts(op: ge.ConcatOp, build: Builder) -> Value | None:
     return build.concat(parts, op.axis) if 0 < len(parts) < len(op.parts) else None
 
 
-@pattern(ge.CastOp)
 def merge_casts(op: ge.CastOp, build: Builder) -> Value | None:
     """A cast that loses nothing need not come before another. One that rounds must stay."""
     source, dtype = build.wrap(op.source), spec_of(op.result).dtype
@@ -69,7 +64,6 @@ def merge_casts(op: ge.CastOp, build: Builder) -> Value | None:
     return None
 
 
-@pattern(ge.AttentionOp)
 def drop_unused_log_sum_exp(op: ge.AttentionOp, build: Builder) -> Value | None:
     if op.log_sum_exp is None or op.log_sum_exp.uses:
         return None
@@ -77,7 +71,6 @@ def drop_unused_log_sum_exp(op: ge.AttentionOp, build: Builder) -> Value | None:
     return build.emit(ge.AttentionOp, operands, spec_of(op.result), **op.properties)
 
 
-@pattern(ge.ElementwiseOp)
 def sink_broadcast(op: ge.ElementwiseOp, build: Builder) -> Value | None:
     """Work on repeated elements is done once, before they are repeated."""
     whole = spec_of(op.result)
@@ -88,7 +81,6 @@ def sink_broadcast(op: ge.ElementwiseOp, build: Builder) -> Value | None:
     return build.emit(type(op), operands, TensorSpec(whole.dtype, shape)).broadcast(whole.shape)
 
 
-@pattern(ge.GatherOp)
 def sink_broadcast_past_gather(op: ge.GatherOp, build: Builder) -> Value | None:
     whole = spec_of(op.result)
     shape = broadcast_shape(_mentioned(op.at.data, whole.shape), *map(_distinct_shape, op.indices))

@@ -1,12 +1,12 @@
 """Applies patterns until none fires.
 
 A pattern is a function from an op, and a builder that stands before it, to the value that replaces
-its result, or None. It need not think about locations, names or layouts: the driver keeps them.
+its result, or None. The annotation of `op` says which ops it sees. It need not think about
+locations, names or layouts: the driver keeps them.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, get_type_hints
 
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
@@ -23,8 +23,6 @@ from transroad.dialects.attributes import spec_of
 from transroad.dialects.ge.builder import Builder, Value
 from transroad.support.errors import InternalError
 
-OpT = TypeVar("OpT", bound=Operation)
-
 REWRITES_PER_OP = 50
 """The budget. Patterns that need more are undoing each other."""
 
@@ -32,15 +30,7 @@ LAYOUT_BOUND = (func.ReturnOp, ge.LibraryOp, kernel.CallOp)
 """Ops to which an operand's layout is more than a matter of speed."""
 
 
-@dataclass(frozen=True)
-class Pattern(Generic[OpT]):
-    kinds: tuple[type[OpT], ...]
-    rewrite: Callable[[OpT, Builder], Value | None]
-
-
-def pattern(*kinds: type[OpT]) -> Callable[[Callable[[OpT, Builder], Value | None]], Pattern[OpT]]:
-    """Makes a function a pattern for ops of these kinds."""
-    return lambda rewrite: Pattern(kinds, rewrite)
+Pattern = Callable[[Any, Builder], Value | None]
 
 
 def functions(module: ModuleOp) -> Iterator[func.FuncOp]:
@@ -48,7 +38,7 @@ def functions(module: ModuleOp) -> Iterator[func.FuncOp]:
     return (op for op in list(module.ops) if isinstance(op, func.FuncOp) and op.body.blocks)
 
 
-def apply_patterns(module: ModuleOp, patterns: Sequence[Pattern[Any]]) -> bool:
+def apply_patterns(module: ModuleOp, patterns: Sequence[Pattern]) -> bool:
     """Rewrites to a fixed point, removes dead ops, and tells whether anything changed."""
     changed = False
     for function in functions(module):
@@ -61,16 +51,17 @@ def apply_patterns(module: ModuleOp, patterns: Sequence[Pattern[Any]]) -> bool:
 
 
 class _Driver(RewritePattern):
-    def __init__(self, patterns: Sequence[Pattern[Any]], budget: int):
-        self.patterns, self.budget, self.last = patterns, budget, ""
+    def __init__(self, patterns: Sequence[Pattern], budget: int):
+        self.patterns = [(get_type_hints(pattern)["op"], pattern) for pattern in patterns]
+        self.budget, self.last = budget, ""
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
         if self.budget < 0:
             return
         builder = Builder(rewriter, op.location)
-        for candidate in self.patterns:
-            if isinstance(op, candidate.kinds) and (new := candidate.rewrite(op, builder)):
-                self.budget, self.last = self.budget - 1, candidate.rewrite.__name__
+        for kinds, pattern in self.patterns:
+            if isinstance(op, kinds) and (new := pattern(op, builder)):
+                self.budget, self.last = self.budget - 1, pattern.__name__
                 _replace(op.results[0], new, rewriter)
                 return
 

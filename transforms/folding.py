@@ -24,7 +24,6 @@ from transroad.support.index import (
     substitute,
     terms,
 )
-from transroad.transforms.driver import pattern
 
 _ARITHMETIC = {ge.AddOp: operator.add, ge.SubOp: operator.sub, ge.MulOp: operator.mul}
 
@@ -50,7 +49,6 @@ def _indexed(build: Builder, shape: Shape, expression: Size) -> Value:
     return build.index(shape, expression)
 
 
-@pattern(ge.PureOp)
 def fold_empty(op: ge.PureOp, build: Builder) -> Value | None:
     """An empty result needs no work, and a sum of nothing is zero."""
     spec = spec_of(op.result)
@@ -63,9 +61,10 @@ def fold_empty(op: ge.PureOp, build: Builder) -> Value | None:
     return None
 
 
-@pattern(ge.ReshapeOp, ge.TransposeOp, ge.BroadcastOp, ge.SliceOp)
 def fold_view(op: ge.ViewOp, build: Builder) -> Value | None:
     spec = spec_of(op.result)
+    if isinstance(op, ge.TransdataOp):
+        return None
     if (number := constant(op.source)) is not None:
         return build.full(spec.shape, number, spec.dtype)
     if (expression := _expression(op.source)) is not None:
@@ -74,7 +73,6 @@ def fold_view(op: ge.ViewOp, build: Builder) -> Value | None:
     return None
 
 
-@pattern(ge.CastOp)
 def fold_cast(op: ge.CastOp, build: Builder) -> Value | None:
     """Only small whole numbers, which every dtype holds exactly."""
     number, spec = constant(op.source), spec_of(op.result)
@@ -83,7 +81,6 @@ def fold_cast(op: ge.CastOp, build: Builder) -> Value | None:
     return None
 
 
-@pattern(ge.AddOp, ge.SubOp, ge.MulOp)
 def fold_index_arithmetic(op: ge.AddOp | ge.SubOp | ge.MulOp, build: Builder) -> Value | None:
     lhs, rhs = map(_expression, op.operands)
     if lhs is None or rhs is None:
@@ -93,7 +90,6 @@ def fold_index_arithmetic(op: ge.AddOp | ge.SubOp | ge.MulOp, build: Builder) ->
     return _indexed(build, spec_of(op.result).shape, result) if is_tame else None
 
 
-@pattern(ge.LtOp, ge.LeOp)
 def fold_comparison(op: ge.LtOp | ge.LeOp, build: Builder) -> Value | None:
     lhs, rhs = map(_expression, op.operands)
     if lhs is None or rhs is None:
@@ -105,13 +101,11 @@ def fold_comparison(op: ge.LtOp | ge.LeOp, build: Builder) -> Value | None:
     return None
 
 
-@pattern(ge.SelectOp)
 def fold_select(op: ge.SelectOp, build: Builder) -> Value | None:
     condition = constant(op.condition)
     return None if condition is None else build.wrap(op.if_true if condition else op.if_false)
 
 
-@pattern(ge.BinaryOp)
 def drop_neutral_operand(op: ge.BinaryOp, build: Builder) -> Value | None:
     """`x * 1`, `x & true` and so on. Adding 0.0 stays, since it changes -0.0."""
     neutral: dict[type[ge.BinaryOp], int] = {ge.MulOp: 1, ge.DivOp: 1}
@@ -127,7 +121,6 @@ def drop_neutral_operand(op: ge.BinaryOp, build: Builder) -> Value | None:
     return build.wrap(op.rhs) if commutes and constant(op.lhs) == neutral[type(op)] else None
 
 
-@pattern(ge.GatherOp)
 def fold_gather_index(op: ge.GatherOp, build: Builder) -> Value | None:
     """An index that is known to be in range is neither loaded nor checked."""
     source, shape = build.wrap(op.source), spec_of(op.result).shape

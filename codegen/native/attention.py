@@ -144,7 +144,7 @@ class Attention(Schedule):
             state.put(row, _FADE, fade)
 
     def _score(self, point: Point, product: Value) -> Value:
-        score = product * float(self.op.scale.value.data)
+        score = product * self.op.factor
         if self.op.bias:
             score += point.floats(self.op.bias)
         if self.op.causal:

@@ -43,6 +43,10 @@ def _optimized(source: str, machine: llvm.TargetMachine) -> llvm.ModuleRef:
     return module
 
 
+def optimized(source: str, target: CpuTarget) -> str:
+    return str(_optimized(source, _machine(target)))
+
+
 def object_code(source: str, target: CpuTarget) -> bytes:
     machine = _machine(target)
     return bytes(machine.emit_object(_optimized(source, machine)))

@@ -121,7 +121,7 @@ def scalar_op(code: Code, op: Operation, operands: Sequence[Value]) -> Value:
         return _FUNCTIONS[type(op)](*operands)
     if isinstance(op, arith.ConstantOp):
         number, element = op.value.value.data, register_type(result)  # type: ignore[union-attr]
-        return code.number(number & 1 if element == I1 else number, element)
+        return code.number(number != 0 if element == I1 else number, element)
     if type(op) in _CASTS:
         value = operands[0].cast(_CASTS[type(op)], register_type(result))
         return _round_to_bf16(value) if result == bf16 else value

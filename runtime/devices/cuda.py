@@ -33,7 +33,7 @@ class CudaDevice(StreamDevice):
         self.place = place
 
     def context(self) -> Hashable:
-        """A call returns before its kernels end, so only one on the same stream may reuse memory."""
+        """A call returns before its kernels end, so its memory is reused only on its stream."""
         return torch.cuda.current_stream(self.place).cuda_stream
 
     def bind(self, kernel: Kernel, sizes: Mapping[str, int]) -> Launch:

@@ -110,19 +110,9 @@ class ScalarBuilder:
             return self._apply(ge.NeOp, [x, self.constant(0, old)], old)
         if old.is_float and not new.is_float and new.bits < 32:
             return self.cast(self.cast(x, old, DType.int64), DType.int64, new)
-        kind: _Maker
-        if old.is_float and new.is_float:
-            kind = arith.ExtFOp if new.bits > old.bits else arith.TruncFOp
-        elif old.is_float or new.is_float:
-            to_float = arith.SIToFPOp if old.is_signed else arith.UIToFPOp
-            kind = to_float if new.is_float else arith.FPToSIOp
-        elif new.bits > old.bits:
-            kind = arith.ExtSIOp if old.is_signed else arith.ExtUIOp
-        elif new.bits < old.bits:
-            kind = arith.TruncIOp
-        else:
+        if old.bits == new.bits and not old.is_float and not new.is_float:
             return x
-        return self.value(kind(x, scalar_type(new)))
+        return self.value(_converter(old, new)(x, scalar_type(new)))
 
     def elementwise(self, op: ge.ElementwiseOp, operands: Sequence[SSAValue]) -> SSAValue:
         dtype, result = op.dtype, spec_of(op.result).dtype
@@ -153,6 +143,18 @@ class ScalarBuilder:
             return self.value(arith.RemSIOp(lhs, divisor))
         negated = self._apply(ge.NegOp, [lhs], dtype)
         return self.select(negates, negated, self.value(arith.DivSIOp(lhs, divisor)))
+
+
+def _converter(old: DType, new: DType) -> _Maker:
+    if old.is_float and new.is_float:
+        return arith.ExtFOp if new.bits > old.bits else arith.TruncFOp
+    if old.is_float:
+        return arith.FPToSIOp
+    if new.is_float:
+        return arith.SIToFPOp if old.is_signed else arith.UIToFPOp
+    if new.bits < old.bits:
+        return arith.TruncIOp
+    return arith.ExtSIOp if old.is_signed else arith.ExtUIOp
 
 
 def _single(number: float) -> float:

@@ -1,0 +1,66 @@
+"""What `transroad-opt -t` can print in place of IR."""
+
+from dataclasses import dataclass
+from typing import IO, TypeVar
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.utils.target import Target
+
+from transroad.dialects import kernel
+from transroad.support.errors import Error, unknown
+from transroad.support.target import CPU_TARGETS, GPU_TARGETS
+
+T = TypeVar("T")
+
+
+def _kernels(module: ModuleOp) -> list[kernel.FuncOp]:
+    if found := list(kernel.kernels(module).values()):
+        return found
+    raise Error("there is no kernel to print", hint="make some with -p compile, or -p fuse")
+
+
+def _named(name: str, targets: dict[str, T]) -> T:
+    if name not in targets:
+        raise unknown("target", name, targets)
+    return targets[name]
+
+
+@dataclass(frozen=True)
+class TritonSource(Target):
+    name = "triton"
+    target: str = "sm_90"
+
+    def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
+        from transroad.codegen.triton.emitter import triton_source
+
+        output.write(triton_source(_kernels(module), _named(self.target, GPU_TARGETS)))
+
+
+@dataclass(frozen=True)
+class LlvmSource(Target):
+    name = "llvm"
+    target: str = "avx512"
+
+    def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
+        from transroad.codegen.native.emitter import llvm_source
+        from transroad.codegen.native.jit import optimized
+
+        target = _named(self.target, CPU_TARGETS)
+        output.write(optimized(llvm_source(_kernels(module), target), target))
+
+
+@dataclass(frozen=True)
+class Assembly(Target):
+    name = "asm"
+    target: str = "avx512"
+
+    def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
+        from transroad.codegen.native.emitter import llvm_source
+        from transroad.codegen.native.jit import assembly
+
+        target = _named(self.target, CPU_TARGETS)
+        output.write(assembly(llvm_source(_kernels(module), target), target))
+
+
+TARGETS = (TritonSource, LlvmSource, Assembly)
