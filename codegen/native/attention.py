@@ -159,9 +159,11 @@ class Attention(Schedule):
         ]
         for row in code.loop(queries.count):
             line, total = point.at(m=queries.start + row), state.scalar(row, _TOTAL)
-            scale = total.compare("==", 0.0).select(0.0, 1.0 / total)
+            sees_nothing = total.compare("==", 0.0)
+            scale = sees_nothing.select(0.0, 1.0 / total)
             if self.op.log_sum_exp:
-                line.given(self.op.log_sum_exp, state.scalar(row, _HIGHEST) + functions.log(total))
+                log_sum_exp = state.scalar(row, _HIGHEST) + functions.log(total)
+                line.given(self.op.log_sum_exp, sees_nothing.select(0.0, log_sum_exp))
             line.hoist((op.value for op in per_row), self.along)
             for column, mask in code.vectors(self.domain["n"]):
                 here = line.at(mask, n=column + LANE)
