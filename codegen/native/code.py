@@ -17,6 +17,10 @@ from transroad.support.index import Atom, Size, is_nonnegative, terms, var, vari
 LANE = var("lane")
 """0, 1, 2, ... across the lanes of a vector."""
 
+USUAL_TRIPS, HOT_TRIPS = 4, 4096
+"""How often LLVM is told that a loop runs. By itself it takes the deepest loop for the hottest, and
+spills a matmul's accumulators to keep an epilogue's constants in registers."""
+
 
 @dataclass(frozen=True)
 class Cell:
@@ -125,12 +129,12 @@ class Code:
         self.builder.branch(head)
         self.builder.position_at_end(after)
 
-    def leave(self, after: ir.Block, condition: Value) -> None:
+    def leave(self, after: ir.Block, condition: Value, trips: int = USUAL_TRIPS) -> None:
         body = self.function.append_basic_block("body")
-        self.builder.cbranch(condition.raw, after, body)
+        self.builder.cbranch(condition.raw, after, body).set_weights([1, trips])
         self.builder.position_at_end(body)
 
-    def loop(self, count: Size, most: int | None = None) -> Iterator[Size]:
+    def loop(self, count: Size, most: int | None = None, is_hot: bool = False) -> Iterator[Size]:
         """Counts from 0 to `count`, which is known not to exceed `most`."""
         if isinstance(count, int) and count <= 1:
             yield from range(count)
@@ -138,14 +142,14 @@ class Code:
         end, counter = self.index(count), self.cell(self.number(0))
         for after in self.forever():
             now = counter.get()
-            self.leave(after, now.compare(">=", end))
+            self.leave(after, now.compare(">=", end), HOT_TRIPS if is_hot else USUAL_TRIPS)
             yield self.name(now, self._most(count) or most)
             counter.set(now + 1)
 
-    def vectors(self, count: Size) -> Iterator[tuple[Size, Value | None]]:
+    def vectors(self, count: Size, is_hot: bool = False) -> Iterator[tuple[Size, Value | None]]:
         """The start of each whole vector in `count`, and then of the rest, with its mask."""
         whole, rest, most = count // self.lanes, count % self.lanes, self._most(count)
-        for number in self.loop(whole, most and most // self.lanes):
+        for number in self.loop(whole, most and most // self.lanes, is_hot):
             yield number * self.lanes, None
         if rest != 0:
             with self.when(self.index(rest) > 0):

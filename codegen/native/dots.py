@@ -81,7 +81,7 @@ def dot_block(
             part = Span.block(code, rows.axis, rows.count, tile, most)
             for height in code.cases(part.count, heights(schedule.domain[rows.axis], most)):
                 totals = [[code.cell(code.floats(0.0)) for _ in picked] for _ in range(height)]
-                for k, mask in code.vectors(schedule.domain["k"]):
+                for k, mask in code.vectors(schedule.domain["k"], is_hot=True):
                     here, top = point.at(mask, k=k + LANE), rows.start + part.start
                     left = [here.at(**{rows.axis: top + i}).floats(lhs) for i in range(height)]
                     for position, column in enumerate(picked):

@@ -92,7 +92,10 @@ class Point:
             self.get(operand)
         for op in stores:
             address, lanes, mask = self._access(op)
-            address.store(to_memory(self.values[op.value], op.value.type).spread(lanes), mask)
+            value = to_memory(self.values[op.value], op.value.type)
+            if value.lanes and not lanes:  # an offset leaves out an axis of size 1
+                value = value.lane(0)
+            address.store(value.spread(lanes), mask)
 
     def prefetch(self, value: SSAValue) -> None:
         for op in sources([value]):

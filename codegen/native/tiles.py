@@ -21,7 +21,7 @@ def multiply(
     """Sums `left(row, k) * right(k, column)`, a scalar times a vector, for `k` up to `depth`."""
     height, vectors = shape
     totals = [[code.cell(code.floats(0.0)) for _ in range(vectors)] for _ in range(height)]
-    for k in code.loop(depth):
+    for k in code.loop(depth, is_hot=True):
         columns = [right(k, vector * code.lanes) for vector in range(vectors)]
         for row, cells in enumerate(totals):
             factor = left(row, k).spread(code.lanes)
