@@ -52,7 +52,7 @@ def _indexed(build: Builder, shape: Shape, expression: Size) -> Value:
 def fold_empty(op: ge.PureOp, build: Builder) -> Value | None:
     """An empty result needs no work, and a sum of nothing is zero."""
     spec = spec_of(op.result)
-    if 0 in spec.shape and not isinstance(op, ge.ConstantOp):
+    if 0 in spec.shape and not isinstance(op, ge.ConstantOp | ge.TransdataOp):
         return build.full(spec.shape, 0, spec.dtype)
     if isinstance(op, ge.ReduceOp | ge.MatmulOp) and 0 in spec_of(op.operands[0]).shape:
         least, most = spec.dtype.limits

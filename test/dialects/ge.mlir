@@ -1,0 +1,101 @@
+// RUN: %roundtrip
+
+builtin.module {
+  ge.symbol "n" typical 8
+  ge.symbol "m" least 2 most 512 typical 16
+  ge.variable @w : tensor<4xf32>
+  ge.variable @"layers.0/w" : tensor<4x20xbf16, #ge.layout<d1 floordiv 16, d0, d1 mod 16>>
+
+  func.func @constants() {
+    %0 = ge.constant inf : tensor<f32>
+    %1 = ge.constant -inf : tensor<2xbf16>
+    %2 = ge.constant nan : tensor<2xf16>
+    %3 = ge.constant -0.0 : tensor<2xf32>
+    %4 = ge.constant 0.0 : tensor<2xf32>
+    %5 = ge.constant 1234567.0 : tensor<2xf32>
+    %6 = ge.constant 0.30000000000000004 : tensor<2xf64>
+    %7 = ge.constant 5.0e-324 : tensor<2xf64>
+    %8 = ge.constant 1.0e+300 : tensor<2xf64>
+    %9 = ge.constant -9223372036854775808 : tensor<2xi64>
+    %10 = ge.constant 255 : tensor<0xui8>
+    %11 = ge.constant 1 : tensor<2xi1>
+    %12 = ge.index [d0*n + d1 mod 3 - 1] : tensor<2x?xi64, #ge.sizes<n>>
+    func.return
+  }
+
+  func.func @elementwise(%x: tensor<4xf32>, %n: tensor<4xui8>) {
+    %neg = ge.neg %x : tensor<4xf32>
+    %abs = ge.abs %x : tensor<4xf32>
+    %exp = ge.exp %x : tensor<4xf32>
+    %expm1 = ge.expm1 %x : tensor<4xf32>
+    %log = ge.log %x : tensor<4xf32>
+    %log1p = ge.log1p %x : tensor<4xf32>
+    %sqrt = ge.sqrt %x : tensor<4xf32>
+    %rsqrt = ge.rsqrt %x : tensor<4xf32>
+    %tanh = ge.tanh %x : tensor<4xf32>
+    %erf = ge.erf %x : tensor<4xf32>
+    %sin = ge.sin %x : tensor<4xf32>
+    %cos = ge.cos %x : tensor<4xf32>
+    %floor = ge.floor %x : tensor<4xf32>
+    %ceil = ge.ceil %x : tensor<4xf32>
+    %trunc = ge.trunc %x : tensor<4xf32>
+    %round = ge.round %x : tensor<4xf32>
+    %add = ge.add %x, %x : tensor<4xf32>
+    %sub = ge.sub %x, %x : tensor<4xf32>
+    %mul = ge.mul %x, %x : tensor<4xf32>
+    %div = ge.div %x, %x : tensor<4xf32>
+    %rem = ge.rem %x, %x : tensor<4xf32>
+    %pow = ge.pow %x, %x : tensor<4xf32>
+    %maximum = ge.maximum %x, %x : tensor<4xf32>
+    %minimum = ge.minimum %x, %x : tensor<4xf32>
+    %and = ge.and %n, %n : tensor<4xui8>
+    %or = ge.or %n, %n : tensor<4xui8>
+    %xor = ge.xor %n, %n : tensor<4xui8>
+    %eq = ge.eq %x, %x : (tensor<4xf32>, tensor<4xf32>) -> tensor<4xi1>
+    %ne = ge.ne %x, %x : (tensor<4xf32>, tensor<4xf32>) -> tensor<4xi1>
+    %lt = ge.lt %x, %x : (tensor<4xf32>, tensor<4xf32>) -> tensor<4xi1>
+    %le = ge.le %x, %x : (tensor<4xf32>, tensor<4xf32>) -> tensor<4xi1>
+    %select = ge.select %le, %x, %x : (tensor<4xi1>, tensor<4xf32>, tensor<4xf32>) -> tensor<4xf32>
+    %cast = ge.cast %x : tensor<4xf32> to tensor<4xi16>
+    func.return
+  }
+
+  func.func @movement(%x: tensor<4x6xf32>, %i: tensor<3x6xi64>) {
+    %0 = ge.transdata %x : tensor<4x6xf32> to tensor<4x6xf32, #ge.layout<d1, d0>>
+    %1 = ge.reshape %x : tensor<4x6xf32> to tensor<24xf32>
+    %2 = ge.transpose %x axes [1, 0] : tensor<4x6xf32> to tensor<6x4xf32>
+    %3 = ge.broadcast %x : tensor<4x6xf32> to tensor<?x4x6xf32, #ge.sizes<n>>
+    %4 = ge.slice %x starts [3, 0] steps [-1, 2] : tensor<4x6xf32> to tensor<4x3xf32>
+    %5 = ge.concat %x, %x axes [0] : (tensor<4x6xf32>, tensor<4x6xf32>) -> tensor<8x6xf32>
+    %6 = ge.gather %x, %i at [i0, d1] : (tensor<4x6xf32>, tensor<3x6xi64>) -> tensor<3x6xf32>
+    func.return
+  }
+
+  func.func @contractions(%x: tensor<4x4xf16>) {
+    %0 = ge.sum %x axes [0, 1] : tensor<4x4xf16> to tensor<1x1xf16>
+    %1 = ge.max %x axes [0] : tensor<4x4xf16> to tensor<1x4xf16>
+    %2 = ge.min %x axes [] : tensor<4x4xf16>
+    %3 = ge.matmul %x, %x : tensor<4x4xf16>
+    %4 = ge.matmul %x, %x tf32 : (tensor<4x4xf16>, tensor<4x4xf16>) -> tensor<4x4xf32>
+    %5 = ge.attention %x, %x, %x scale 0.17677669529663687 causal : tensor<4x4xf16>
+    %6, %7 = ge.attention %x, %x, %x, %4 scale 1.0 : (tensor<4x4xf16>, tensor<4x4xf16>, tensor<4x4xf16>, tensor<4x4xf32>) -> (tensor<4x4xf16>, tensor<4xf32>)
+    func.return
+  }
+
+  func.func @state(%mutated: !ge.ref<tensor<4xf32>>) {
+    ge.require [m - n, n - 1]
+    %0 = ge.ref @w : !ge.ref<tensor<4xf32>>
+    %1 = ge.read %0 : tensor<4xf32>
+    ge.assign %mutated, %1 : tensor<4xf32>
+    %2 = ge.library "aten.roll.default" %1 arguments "{\22args\22: [{\22tensor\22: 0}, [{\22size\22: 0}]]}" sizes [n] : tensor<4xf32>
+    func.return
+  }
+
+  func.func @symbolic_sizes(%x: tensor<?x3x?xi8, #ge.sizes<m*n + 1, (n + 1) floordiv 2>>) {
+    func.return
+  }
+
+  func.func @strides(%x: tensor<2x?xi32, [#ge.sizes<n>, #ge.layout<strides [2*n, 0]>]>) {
+    func.return
+  }
+}

@@ -1,0 +1,146 @@
+// RUN: transroad-opt %s --split-input-file --verify-diagnostics --parsing-diagnostics | filecheck %s
+
+// CHECK: ge_errors.mlir:5:3: ge.add: shapes differ: {{.*}}; broadcast first
+func.func @f(%x: tensor<2x3xf32>, %y: tensor<3xf32>) {
+  %0 = ge.add %x, %y : (tensor<2x3xf32>, tensor<3xf32>) -> tensor<2x3xf32>
+  func.return
+}
+// -----
+// CHECK: ge.add: dtypes do not go together: {{.*}}; cast first
+func.func @f(%x: tensor<2x3xf32>, %y: tensor<2x3xf16>) {
+  %0 = ge.add %x, %y : (tensor<2x3xf32>, tensor<2x3xf16>) -> tensor<2x3xf32>
+  func.return
+}
+// -----
+// CHECK: ge.exp: int32 is not supported
+func.func @f(%x: tensor<i32>) {
+  %0 = ge.exp %x : tensor<i32>
+  func.return
+}
+// -----
+// CHECK: ge.constant: expected an integer
+func.func @f() {
+  %0 = ge.constant 0.5 : tensor<i32>
+  func.return
+}
+// -----
+// CHECK: ge.reshape: cannot turn float32[2, 3] into float32[5]
+func.func @f(%x: tensor<2x3xf32>) {
+  %0 = ge.reshape %x : tensor<2x3xf32> to tensor<5xf32>
+  func.return
+}
+// -----
+// CHECK: ge.transpose: [0, 0] is not an order of 2 axes
+func.func @f(%x: tensor<2x3xf32>) {
+  %0 = ge.transpose %x axes [0, 0] : tensor<2x3xf32>
+  func.return
+}
+// -----
+// CHECK: ge.broadcast: cannot turn float32[2, 3] into float32[4, 3]
+func.func @f(%x: tensor<2x3xf32>) {
+  %0 = ge.broadcast %x : tensor<2x3xf32> to tensor<4x3xf32>
+  func.return
+}
+// -----
+// CHECK: ge.slice: cannot turn float32[2, 3] into float32[2, 3]
+func.func @f(%x: tensor<2x3xf32>) {
+  %0 = ge.slice %x starts [0, 1] steps [1, 1] : tensor<2x3xf32>
+  func.return
+}
+// -----
+// CHECK: ge.concat: cannot join float32[2, 3], float32[2, 3] into float32[2, 3]
+func.func @f(%x: tensor<2x3xf32>) {
+  %0 = ge.concat %x, %x axes [0] : tensor<2x3xf32>
+  func.return
+}
+// -----
+// CHECK: ge.gather: d0 + 1 may leave axis 0
+func.func @f(%x: tensor<2x3xf32>) {
+  %0 = ge.gather %x at [d0 + 1, d1] : tensor<2x3xf32>
+  func.return
+}
+// -----
+// CHECK: ge.sum: expected float32[2, 1]
+func.func @f(%x: tensor<2x3xf32>) {
+  %0 = ge.sum %x axes [1] : tensor<2x3xf32> to tensor<2xf32>
+  func.return
+}
+// -----
+// CHECK: ge.matmul: cannot multiply float32[2, 3] by float32[2, 3]
+func.func @f(%x: tensor<2x3xf32>) {
+  %0 = ge.matmul %x, %x : tensor<2x3xf32>
+  func.return
+}
+// -----
+// CHECK: ge.attention: the bias must be float32[2, 2], not float32[2, 3]
+func.func @f(%x: tensor<2x3xf32>) {
+  %0 = ge.attention %x, %x, %x, %x scale 1.0 : tensor<2x3xf32>
+  func.return
+}
+// -----
+// CHECK: ge.assign: cannot assign float32[2, 3] to float32[6]
+func.func @f(%x: tensor<2x3xf32>, %r: !ge.ref<tensor<6xf32>>) {
+  ge.assign %r, %x : tensor<2x3xf32>
+  func.return
+}
+// -----
+// CHECK: unknown variable 'wieght'
+// CHECK-NEXT: did you mean 'weight'?
+ge.variable @weight : tensor<f32>
+func.func @f() {
+  %0 = ge.ref @wieght : !ge.ref<tensor<f32>>
+  func.return
+}
+// -----
+// CHECK: ge.ref: the variable is tensor<f32>
+ge.variable @w : tensor<f32>
+func.func @f() {
+  %0 = ge.ref @w : !ge.ref<tensor<f16>>
+  func.return
+}
+// -----
+// CHECK: a variable's shape cannot depend on symbols
+ge.variable @w : tensor<?xf32, #ge.sizes<n>>
+// -----
+// CHECK: expected 0 <= least <= typical <= most
+ge.symbol "n" most 4 typical 8
+// -----
+// CHECK: a symbol is an identifier, other than the index names
+ge.symbol "d0" typical 8
+// -----
+// CHECK: the size n is not declared
+func.func @f(%x: tensor<?xf32, #ge.sizes<n>>) {
+  func.return
+}
+// -----
+// CHECK: needs one size for each ?
+func.func @f(%x: tensor<?xf32>) {
+  func.return
+}
+// -----
+// CHECK: must place each of its axes exactly once
+func.func @f(%x: tensor<2x3xf32, #ge.layout<d0, d1 mod 2>>) {
+  func.return
+}
+// -----
+// CHECK: NHWC needs a tensor of rank 4, not 2
+func.func @f(%x: tensor<2x3xf32, #ge.layout<NHWC>>) {
+  func.return
+}
+// -----
+// CHECK: i4 is not an element type
+func.func @f(%x: tensor<2xi4>) {
+  func.return
+}
+// -----
+// CHECK: the operands are [tensor<2x3xf32>], not [tensor<6xf32>]
+func.func @f(%x: tensor<2x3xf32>) {
+  %0 = ge.neg %x : tensor<6xf32>
+  func.return
+}
+// -----
+// CHECK: ge.neg: an operand is used before it is defined
+func.func @f() {
+  %0 = "ge.neg"(%0) : (tensor<f32>) -> tensor<f32>
+  func.return
+}

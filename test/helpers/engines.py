@@ -1,0 +1,125 @@
+"""Builds a module on an engine, and compares it with the reference engine."""
+
+from contextlib import contextmanager
+
+import pytest
+import torch
+from xdsl.dialects import func
+
+from transroad.dialects import ge
+from transroad.dialects.attributes import RefType, spec_of
+from transroad.engine.options import Options
+from transroad.engine.registry import find_engine
+from transroad.runtime.tensors import TORCH_DTYPES, tiled, untiled
+from transroad.support.index import evaluate
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+ENGINES = [
+    pytest.param(("native", "cpu"), id="native"),
+    pytest.param(("triton", "cpu"), id="triton"),
+    pytest.param(("triton", "cuda"), id="cuda", marks=needs_gpu),
+]
+"""Each engine that generates kernels, with a place where it runs."""
+
+
+def build(module, engine="native", place="cpu", variables=None):
+    """The `Build` of a copy of `module`. `engine` is a name or an `Engine`."""
+    engine = find_engine(engine)() if isinstance(engine, str) else engine
+    engine.initialize(torch.empty(0, device=place).device, Options())
+    module = module.clone()
+    engine.optimize_graph(module)
+    return engine.build_graph(module, variables or {})
+
+
+@contextmanager
+def threads(count):
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def normal(spec, shape):
+    return torch.randn(shape)
+
+
+def small_integers(spec, shape):
+    """Their sums and products are exact, in whatever order they are made."""
+    return torch.randint(-3 * spec.dtype.is_signed, 2 if spec.dtype.bits == 1 else 4, shape)
+
+
+class Comparison:
+    """The one function of `module` on `engine`, beside `original` on the reference engine.
+
+    `allocate` is given each tensor that the engine will see, and returns it or a copy.
+    """
+
+    def __init__(self, module, engine="native", place="cpu", original=None, allocate=None):
+        self.allocate = allocate or (lambda tensor: tensor)
+        self.place = place
+        (function,) = (op for op in module.ops if isinstance(op, func.FuncOp))
+        self.arguments = [argument.type for argument in function.body.block.args]
+        self.results = [spec_of(type) for type in function.function_type.outputs]
+        self.declared = {name: op.type for name, op in ge.declared_variables(module).items()}
+        self.ours, self.theirs = (
+            {name: _stored(type, small_integers, {}) for name, type in self.declared.items()}
+            for _ in range(2)
+        )
+        self.ours = {name: self._placed(tensor) for name, tensor in self.ours.items()}
+        self.built = build(module, engine, place, self.ours)
+        (self.function,) = self.built.functions.values()
+        reference = build(original or module, "reference", variables=self.theirs)
+        (self.reference,) = reference.functions.values()
+
+    def check(self, fill=normal, tolerance=1e-5, **sizes):
+        """Calls both on new tensors, and compares results, mutated inputs and variables.
+
+        `fill(spec, shape)` makes each tensor. `tolerance` is relative to a tensor's largest value.
+        """
+        for name, type in self.declared.items():
+            self.ours[name].copy_(self.theirs[name].copy_(_stored(type, fill, sizes, True)))
+        theirs = [_stored(type, fill, sizes) for type in self.arguments]
+        ours = [self._placed(tensor) for tensor in theirs]
+        found, expected = self.function(ours, sizes), self.reference(theirs, sizes)
+        for spec, a, b in zip(self.results, found, expected, strict=True):
+            a, b = a.cpu(), b
+            if spec.is_tiled:
+                shape = [evaluate(size, sizes) for size in spec.shape]
+                a, b = (untiled(x, spec.tiling, shape) for x in (a, b))
+            _assert_close(a, b, tolerance)
+        for a, b in zip(
+            [*ours, *self.ours.values()], [*theirs, *self.theirs.values()], strict=True
+        ):
+            _assert_close(a.cpu(), b, tolerance)
+
+    def _placed(self, tensor):
+        memory = tensor.new_empty(0).set_(tensor.untyped_storage()).to(self.place, copy=True)
+        return self.allocate(memory).as_strided(tensor.shape, tensor.stride())
+
+
+def _stored(type, fill, sizes, is_variable=False):
+    """What lies between the elements is poison, except that a ref's padding holds zeros."""
+    spec = spec_of(type)
+    dtype, poison = TORCH_DTYPES[spec.dtype], torch.nan if spec.dtype.is_float else 1
+    shape = [evaluate(size, sizes) for size in spec.shape]
+    tensor = fill(spec, shape).to(dtype)
+    if spec.is_tiled:
+        is_padding = ~tiled(torch.ones(shape, dtype=torch.bool), spec.tiling)
+        is_ref = is_variable or isinstance(type, RefType)
+        return tiled(tensor, spec.tiling).masked_fill(is_padding, 0 if is_ref else poison)
+    strides = [evaluate(stride, sizes) for stride in spec.strides]
+    memory = torch.full([evaluate(spec.span, sizes) if tensor.numel() else 0], poison, dtype=dtype)
+    first = tuple(slice(None if stride else 1) for stride in strides)
+    stored = memory.as_strided(shape, strides)
+    stored[first] = tensor[first]
+    return stored
+
+
+def _assert_close(found, expected, tolerance):
+    atol = 0
+    if expected.is_floating_point() and expected.numel():
+        atol = tolerance * max(expected.nan_to_num(0, 0, 0).abs().max().item(), 1)
+    torch.testing.assert_close(found, expected, rtol=0, atol=atol, equal_nan=True)

@@ -1,0 +1,56 @@
+"""Imports point one way, and the compiler proper needs no torch."""
+
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+LAYERS = [
+    ["support"],
+    ["dialects"],
+    ["transforms", "codegen", "runtime", "frontends"],
+    ["engine"],
+    ["api"],
+    ["tools"],
+]
+LEVELS = {folder: level for level, layer in enumerate(LAYERS) for folder in layer}
+WITHOUT_TORCH = ["support", "dialects", "transforms", "codegen"]
+
+
+def imports(folder):
+    """Each file with each dotted name that it imports, wherever in the file."""
+    for path in sorted((ROOT / folder).rglob("*.py")):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom):
+                assert not node.level, f"{path} has a relative import"
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                start = node.module.split(".") if isinstance(node, ast.ImportFrom) else []
+                for alias in node.names:
+                    yield str(path.relative_to(ROOT)), [*start, *alias.name.split(".")]
+
+
+def folder_of(name):
+    return name[1] if name[1:] and name[1] in LEVELS else "api"
+
+
+@pytest.mark.parametrize("folder", LEVELS)
+def test_imports_point_down(folder):
+    used = {(path, folder_of(name)) for path, name in imports(folder) if name[0] == "transroad"}
+    allowed = {folder, *(other for other in LEVELS if LEVELS[other] < LEVELS[folder])}
+    assert {(path, other) for path, other in used if other not in allowed} == set()
+
+
+@pytest.mark.parametrize("folder", WITHOUT_TORCH)
+def test_no_file_imports_torch(folder):
+    assert [path for path, name in imports(folder) if name[0] == "torch"] == []
+
+
+def test_nothing_brings_torch_in():
+    files = (path for folder in WITHOUT_TORCH for path in (ROOT / folder).rglob("*.py"))
+    names = [".".join(path.relative_to(ROOT).with_suffix("").parts) for path in files]
+    modules = [f"transroad.{name.removesuffix('.__init__')}" for name in [*names, "tools.opt"]]
+    script = f"import sys, {', '.join(modules)}; print('torch' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"

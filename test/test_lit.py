@@ -1,0 +1,37 @@
+"""Runs the .mlir files with lit, and looks for checks that FileCheck would silently skip."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent
+FILES = sorted(ROOT.rglob("*.mlir"))
+SUFFIX = r"(-(NEXT|SAME|NOT|DAG|LABEL|EMPTY|COUNT-\d+))?(\{LITERAL\})?"
+
+
+@pytest.mark.parametrize("folder", sorted({f.relative_to(ROOT).parts[0] for f in FILES}))
+def test_lit(folder, tmp_path):
+    lit = [sys.executable, "-c", "from lit.main import main; main()"]
+    options = ["--verbose", "--workers=1", f"-Dout={tmp_path}"]
+    run = subprocess.run([*lit, *options, ROOT / folder], capture_output=True, text=True)
+    assert run.returncode == 0, run.stdout + run.stderr
+
+
+def ignored_directives(text):
+    prefixes = {"CHECK", *re.findall(r"--check-prefix[= ](\w+)", text)}
+    known = re.compile(f"(RUN|({'|'.join(prefixes)}){SUFFIX}):")
+    suspects = re.findall(r"// *([A-Z][A-Z\d_{}-]+ ?:|(?i:check)[\w-]*:|CHECK\S*)", text)
+    return [suspect for suspect in suspects if not known.fullmatch(suspect)]
+
+
+def test_every_directive_is_known():
+    found = {path.name: ignored_directives(path.read_text()) for path in FILES}
+    assert {name: directives for name, directives in found.items() if directives} == {}
+
+
+@pytest.mark.parametrize("line", ["CHECK-NXT: x", "CHEK: x", "CHECK x", "check: x", "CHECK : x"])
+def test_a_misspelt_directive_is_found(line):
+    assert ignored_directives(f"// CHECK: fine\n// {line}")

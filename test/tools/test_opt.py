@@ -1,0 +1,62 @@
+"""Bad input ends `transroad-opt` with a message, and leaves the output file alone."""
+
+from pathlib import Path
+
+import pytest
+
+from transroad.tools.opt import main
+
+GOOD = (Path(__file__).parents[2] / "examples/mlp.mlir").read_bytes()
+
+
+@pytest.fixture
+def output(tmp_path):
+    path = tmp_path / "out.mlir"
+    path.write_text("precious")
+    return path
+
+
+def run(output, source, *flags):
+    path = output.with_name("in.mlir")
+    if source is not None:
+        path.write_bytes(source)
+    main([str(path), "-o", str(output), *flags])
+    return output.read_text()
+
+
+@pytest.mark.parametrize(
+    ("source", "flags", "message"),
+    [
+        (None, "", "No such file"),
+        (b"", "", "in.mlir:1:1"),
+        (b"func.func @f( {", "", "in.mlir:1:15"),
+        ("// caf\N{LATIN SMALL LETTER E WITH ACUTE}".encode("latin-1"), "", "not UTF-8 text"),
+        (b"module {" * 1000, "", "nested too deeply"),
+        (GOOD.replace(b"ge.maximum", b"ge.exp"), "", "in.mlir:17:3: ge.exp"),
+        (GOOD, "-p fuze", "did you mean 'fuse'"),
+        (GOOD, "-p compile{", "Expected argument name"),
+        (GOOD, "-p compile{speed=1}", "speed"),
+        (GOOD, "-p compile{target=z80}", "unknown target 'z80'"),
+        (GOOD, "-p fuse -t llvm{target=sm_90}", "known: avx2, avx512, neon"),
+        (GOOD, "-t triton", "there is no kernel to print"),
+    ],
+    ids=lambda value: "" if isinstance(value, bytes) else None,
+)
+def test_bad_input(source, flags, message, output):
+    with pytest.raises(SystemExit) as exit:
+        run(output, source, *flags.split())
+    assert exit.value.code.startswith("transroad-opt: error: ")
+    assert message in exit.value.code
+    assert exit.value.code.count("\n") <= 4  # at most a quoted line and its caret are added
+    assert output.read_text() == "precious"
+
+
+def test_a_file_saved_on_windows(output):
+    windows = "\N{BYTE ORDER MARK}".encode() + GOOD.replace(b"\n", b"\r\n")
+    assert run(output, windows) == run(output, GOOD)
+
+
+def test_the_output_may_be_the_input(output):
+    output.write_bytes(GOOD)
+    main([str(output), "-o", str(output), "-p", "compile"])
+    assert "task.launch" in output.read_text()

@@ -1,0 +1,50 @@
+// RUN: transroad-opt %s -p 'assign-layouts{panel-width=16}' | filecheck %s
+// RUN: transroad-opt %s -p assign-layouts | filecheck %s --check-prefix=NO_PANELS
+
+// NO_PANELS-NOT: floordiv
+
+!t = tensor<20x20xf32>
+!heads = tensor<2x4x8xf32>
+
+ge.variable @wide : !t
+ge.variable @narrow : tensor<20x8xf32>
+
+// CHECK-LABEL: @a_variable_is_packed
+func.func @a_variable_is_packed(%x: !t) -> !t {
+  %ref = ge.ref @wide : !ge.ref<!t>
+  %w = ge.read %ref : !t
+  %t = ge.transpose %w axes [1, 0] : !t
+  // CHECK:      %[[PACKED:.+]] = ge.transdata %t : {{.*}} #ge.layout<d1 floordiv 16, d0, d1 mod 16>
+  // CHECK-NEXT: ge.matmul %x, %[[PACKED]]
+  %y = ge.matmul %x, %t : !t
+  func.return %y : !t
+}
+
+// CHECK-LABEL: @an_input_and_a_narrow_variable_are_not
+func.func @an_input_and_a_narrow_variable_are_not(%x: !t) -> tensor<20x8xf32> {
+  %ref = ge.ref @narrow : !ge.ref<tensor<20x8xf32>>
+  %w = ge.read %ref : tensor<20x8xf32>
+  %y = ge.matmul %x, %x : !t                                          // CHECK: ge.matmul %x, %x
+  %z = ge.matmul %y, %w : (!t, tensor<20x8xf32>) -> tensor<20x8xf32>  // CHECK-NEXT: ge.matmul %y, %w
+  func.return %z : tensor<20x8xf32>
+}
+
+// CHECK-LABEL: @heads_are_stored_side_by_side
+func.func @heads_are_stored_side_by_side(%x: !heads) -> tensor<4x2x8xf32> {
+  %y = ge.attention %x, %x, %x scale 1.0 : !heads  // CHECK-NEXT: -> tensor<2x4x8xf32, #ge.layout<d1, d0, d2>>
+  %z = ge.transpose %y axes [1, 0, 2] : !heads to tensor<4x2x8xf32>
+  func.return %z : tensor<4x2x8xf32>
+}
+
+// CHECK-LABEL: @rows_stay_contiguous
+func.func @rows_stay_contiguous(%x: !t) -> !t {
+  %y = ge.matmul %x, %x : !t  // CHECK-NEXT: ge.matmul %x, %x : tensor<20x20xf32>{{$}}
+  %z = ge.transpose %y axes [1, 0] : !t
+  func.return %z : !t
+}
+
+// CHECK-LABEL: @an_assigned_value_takes_the_layout_of_its_ref
+func.func @an_assigned_value_takes_the_layout_of_its_ref(%x: !t, %r: !ge.ref<tensor<20x20xf32, #ge.layout<d1, d0>>>) {
+  ge.assign %r, %x : !t  // CHECK-NEXT: ge.transdata %x : {{.*}} #ge.layout<d1, d0>
+  func.return
+}

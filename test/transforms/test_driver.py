@@ -1,0 +1,56 @@
+"""What the driver and the pipeline do for every pattern and pass."""
+
+import pytest
+
+from transroad.dialects import ge
+from transroad.dialects.ge.graph import GraphBuilder
+from transroad.dialects.syntax import where
+from transroad.dialects.text import parse
+from transroad.support.dtypes import DType
+from transroad.support.errors import InternalError
+from transroad.transforms.driver import apply_patterns
+from transroad.transforms.pipeline import Compile, run_passes
+
+SOURCE = """func.func @main(%x: tensor<f32>) -> tensor<f32> {
+  %sum = ge.add %x, %x : tensor<f32>
+  func.return %sum : tensor<f32>
+}"""
+
+
+def test_a_replacement_keeps_the_name_and_the_line():
+    def double(op: ge.AddOp, build):
+        return build.wrap(op.lhs) * 2
+
+    module = parse(SOURCE, "model.mlir")
+    assert apply_patterns(module, [double])
+    (new,) = (op for op in module.walk() if isinstance(op, ge.BinaryOp))
+    assert (new.name, new.result.name_hint, where(new)) == ("ge.mul", "sum", "model.mlir:2:3")
+    assert not apply_patterns(module, [double])
+
+
+def test_patterns_that_never_settle_are_named():
+    def swap(op: ge.AddOp, build):
+        return build.wrap(op.rhs) + build.wrap(op.lhs)
+
+    with pytest.raises(InternalError, match="the last was swap"):
+        apply_patterns(parse(SOURCE), [swap])
+
+
+def test_a_pass_that_breaks_dominance_is_caught():
+    class Breaker:
+        def apply(self, ctx, module):
+            (add,) = (op for op in module.walk() if isinstance(op, ge.AddOp))
+            add.operands[0] = add.result
+
+    with pytest.raises(InternalError, match="used before it is defined"):
+        run_passes(parse(SOURCE), [Breaker()])
+
+
+@pytest.mark.parametrize("step", [lambda x: x + 1, lambda x: x * x], ids=["line", "diamonds"])
+def test_a_long_chain_becomes_a_few_kernels(step):
+    graph = GraphBuilder()
+    x = graph.input("x", DType.float32, (4, 4))
+    for _ in range(600):
+        x = step(x)
+    run_passes(module := graph.finish(x), [Compile()])
+    assert 1 <= sum(op.name == "task.launch" for op in module.walk()) <= 15
