@@ -1,6 +1,6 @@
 """PyTorch's tensors as the storage of ours."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from torch import Tensor
 from transroad.support.dtypes import DType
 from transroad.support.errors import Error
 from transroad.support.index import evaluate
-from transroad.support.layout import TensorSpec
+from transroad.support.layout import Piece, TensorSpec, Tiling
 
 TORCH_DTYPES: Mapping[DType, torch.dtype] = MappingProxyType(
     {dtype: getattr(torch, dtype.name) for dtype in DType}
@@ -32,6 +32,29 @@ def empty(spec: TensorSpec, sizes: Mapping[str, int], place: torch.device | str)
     in the physical shape, and its padding holds zeros.
     """
     return Form.of_spec(spec, sizes, torch.device(place)).empty()
+
+
+def tiled(tensor: Tensor, tiling: Tiling) -> Tensor:
+    """A logical tensor in its physical shape, with zeros as padding."""
+    pieces = _in_logical_order(tiling)
+    tiles = [piece.tile for piece in pieces if not piece.is_inner]
+    padded = tensor.new_zeros([n + -n % tile for n, tile in zip(tensor.shape, tiles, strict=True)])
+    padded[tuple(map(slice, tensor.shape))] = tensor
+    split = padded.view([evaluate(piece.extent(tuple(tensor.shape)), {}) for piece in pieces])
+    return split.permute([pieces.index(piece) for piece in tiling.pieces]).contiguous()
+
+
+def untiled(tensor: Tensor, tiling: Tiling, shape: Sequence[int]) -> Tensor:
+    """The inverse of `tiled`."""
+    pieces = _in_logical_order(tiling)
+    tiles = [piece.tile for piece in pieces if not piece.is_inner]
+    split = tensor.permute([tiling.pieces.index(piece) for piece in pieces])
+    padded = split.reshape([n + -n % tile for n, tile in zip(shape, tiles, strict=True)])
+    return padded[tuple(map(slice, shape))]
+
+
+def _in_logical_order(tiling: Tiling) -> list[Piece]:
+    return sorted(tiling.pieces, key=lambda piece: (piece.axis, piece.is_inner))
 
 
 class Form(NamedTuple):

@@ -186,6 +186,10 @@ class Value:
         if not isinstance(type, ir.VectorType):
             return self.load(shaped(type, 1), mask).lane(0)
         mask = (mask or self.number(1, I1)).spread(type.count)
+        if type.element in (I64, F64) and not self.lanes:
+            # Such a vector takes two registers. For AVX2, LLVM 22 loads one of them with no mask
+            # if it can tell that its mask is all false, so a test that never holds hides that.
+            mask |= self.cast("ptrtoint", I64).compare("==", -1)
         kind = "gather" if self.lanes else "load"
         name = f"llvm.masked.{kind}.{_mangled(type)}.{_mangled(self.type)}"
         zero = self._new(ir.Constant(type, None))

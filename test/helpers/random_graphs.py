@@ -1,0 +1,290 @@
+"""Random `ge` graphs, each decided by a seed.
+
+They are meant for inputs that are small integers, so that most values are exact in any order of
+summation. The others are *rough*, and only go through ops that keep a small error small.
+"""
+
+import random
+
+from xdsl.dialects.builtin import StringAttr
+
+from transroad.dialects import ge
+from transroad.dialects.attributes import spec_of
+from transroad.dialects.ge import compositions
+from transroad.dialects.ge.graph import GraphBuilder
+from transroad.support.dtypes import DType
+from transroad.support.index import axes, product
+from transroad.support.layout import Piece, Strides, Tiling
+
+SYMBOLS = ("a", "b")
+SIZES = (1, 2, 2, 3, 4, 4, 5, 6, 8, 16, 17, 35)
+MOST_ELEMENTS = 20_000
+DTYPES = (*DType, *[DType.float32] * 6)
+
+BINARY = (ge.AddOp, ge.SubOp, ge.MaximumOp, ge.MinimumOp)
+COMPARISONS = (ge.EqOp, ge.NeOp, ge.LtOp, ge.LeOp)
+BITWISE = (ge.AndOp, ge.OrOp, ge.XorOp)
+ROUNDINGS = (ge.FloorOp, ge.CeilOp, ge.TruncOp, ge.RoundOp)
+
+
+class RandomGraph:
+    def __init__(self, seed, steps=10):
+        self.random, self.graph = random.Random(seed), GraphBuilder()
+        self.symbols = [self.graph.symbol(name, self.random.choice(SIZES)) for name in SYMBOLS]
+        self.is_static = self.chance(0.4)
+        self.values, self.refs, self.rough = [], [], set()
+        self.tolerance = 1e-4
+        self.values.append(self.new(self.shape(), self.pick(DTYPES)))
+        for _ in range(self.random.randint(2, steps)):
+            self.step()
+        unused = [value for value in self.values if not value.ssa.uses]
+        self.module = self.graph.finish(
+            *unused, *self.random.choices(self.values, k=self.pick([0, 1]))
+        )
+
+    def sizes(self):
+        """Values of the symbols to call the graph with."""
+        if self.is_static:
+            return [dict.fromkeys(SYMBOLS, 1)]
+        choices = (0, 1, 2, 7), (1, 2, 3, 5), (4, 9, 16, 19)
+        return [{name: self.pick(sizes) for name in SYMBOLS} for sizes in choices]
+
+    def step(self):
+        x = self.pick(self.values[-2:] if self.chance(0.7) else self.values)
+        self.is_rough = x in self.rough
+        kinds = [
+            *(self.transpose, self.reshape, self.slice, self.broadcast, self.transdata),
+            *(self.concat, self.gather, self.binary, self.binary, self.reduce, self.center),
+        ]
+        if not self.is_rough:
+            kinds += [self.cast, self.unary, self.multiply, self.divide, self.select, self.matmul]
+            kinds += [self.matmul, self.attention, self.smooth, self.library, *[self.assign] * 3]
+        result = self.pick(kinds)(x)
+        largest = product(n if isinstance(n, int) else 19 for n in result.shape)
+        if largest <= MOST_ELEMENTS and result.rank <= 5:
+            self.values.append(result)
+            if self.is_rough:
+                self.rough.add(result)
+                self.tolerance = max(self.tolerance, 0.05 * (result.dtype.bits == 16))
+
+    # Choices
+
+    def chance(self, probability):
+        return self.random.random() < probability
+
+    def pick(self, choices):
+        return self.random.choice(choices)
+
+    def order(self, rank):
+        return self.random.sample(range(rank), rank)
+
+    def size(self):
+        if not self.is_static and self.chance(0.35):
+            return self.pick(self.symbols)
+        return 0 if self.chance(0.01) else self.pick(SIZES)
+
+    def shape(self):
+        return tuple(self.size() for _ in range(self.pick([0, 1, 2, 2, 2, 2, 3, 3])))
+
+    def tiling(self, rank):
+        tiles = [self.pick([1, 1, 2, 4, 16]) for _ in range(rank)]
+        pieces = [Piece(axis, tile) for axis, tile in enumerate(tiles)]
+        pieces += [Piece(axis, tile, True) for axis, tile in enumerate(tiles) if tile > 1]
+        return Tiling(tuple(self.random.sample(pieces, len(pieces))))
+
+    def layout(self, shape, may_repeat):
+        if not shape or self.chance(0.5):
+            return None
+        if self.chance(0.4):
+            return self.tiling(len(shape))
+        strides, stride = [0] * len(shape), self.pick([1, 1, 2])
+        for axis in self.order(len(shape)):
+            if not (may_repeat and self.chance(0.1)):
+                strides[axis], stride = stride, stride * (shape[axis] + self.pick([0, 0, 3]))
+        return Strides(tuple(strides))
+
+    # Operands
+
+    def new(self, shape, dtype):
+        if self.chance(0.25):
+            return self.new_ref(shape, dtype).read()
+        return self.graph.input("x", dtype, shape, self.layout(shape, may_repeat=True))
+
+    def new_ref(self, shape, dtype):
+        if all(isinstance(size, int) for size in shape) and self.chance(0.6):
+            ref = self.graph.variable(f"v{len(self.refs)}", dtype, shape)
+        else:
+            ref = self.graph.mutable_input("r", dtype, shape, self.layout(shape, may_repeat=False))
+        self.refs.append(ref)
+        return ref
+
+    def like(self, shape, dtype):
+        """An exact value: one that exists, a ref's contents, a constant or a new input."""
+        exact = [x for x in self.values if x not in self.rough and x.dtype is dtype]
+        fitting = [x for x in exact if _broadcasts(x.shape, shape)]
+        fitting += [x.T for x in exact if x.rank > 1 and (*x.shape[:-2], *x.shape[:-3:-1]) == shape]
+        if (refs := self.refs_like(shape, dtype)) and self.chance(0.4):
+            return self.pick(refs).read()
+        if fitting and self.chance(0.6):
+            return self.pick(fitting).broadcast(shape)
+        if self.chance(0.15):
+            return self.graph.full(shape, self.pick([0, 1, 2, -1]), dtype)
+        if self.chance(0.1):
+            position = sum(self.pick([0, 1, 1, -1]) * axis for axis in axes(len(shape)))
+            return self.graph.index(shape, position % 4 if self.chance(0.5) else position).cast(
+                dtype
+            )
+        smaller = tuple(1 if self.chance(0.15) else size for size in shape)
+        return self.new(smaller, dtype).broadcast(shape)
+
+    def refs_like(self, shape, dtype):
+        specs = {ref: spec_of(ref.ssa) for ref in self.refs}
+        return [ref for ref, spec in specs.items() if (spec.shape, spec.dtype) == (shape, dtype)]
+
+    def matrix(self, x):
+        x = x.reshape((1,) * (2 - x.rank) + x.shape)
+        return x if x.dtype in ge.MATRIX_DTYPES else x.cast(self.pick(ge.MATRIX_DTYPES))
+
+    # Steps
+
+    def transpose(self, x):
+        return x.transpose(self.order(x.rank))
+
+    def reshape(self, x):
+        start = self.random.randint(0, x.rank)
+        end = self.random.randint(start, x.rank)
+        size = product(x.shape[start:end])
+        factor = self.pick(
+            [n for n in (1, 2, 3, 4, *self.symbols) if size % n == 0 and size != 0] or [1]
+        )
+        middle = self.pick([[size], [size // factor, factor], [factor, size // factor]])
+        return x.reshape((*x.shape[:start], *middle, *x.shape[end:]))
+
+    def slice(self, x):
+        if not x.rank:
+            return x
+        size = x.shape[axis := self.random.randrange(x.rank)]
+        spans = [(size - 1, size, -1), (0, (size + 1) // 2, 2), (size // 2, size - size // 2, 1)]
+        if isinstance(size, int) and size:
+            start = self.random.randrange(size)
+            spans += [(start, self.random.randint(1, size - start), 1)] * 2
+        return x.narrow(axis, *self.pick(spans))
+
+    def broadcast(self, x):
+        shape = (1, *x.shape) if self.chance(0.4) else x.shape
+        return x.broadcast([self.size() if size == 1 else size for size in shape])
+
+    def transdata(self, x):
+        return x.transdata(self.tiling(x.rank)) if x.rank else x
+
+    def concat(self, x):
+        if not x.rank:
+            return x
+        axis = self.random.randrange(x.rank)
+        other = self.like((*x.shape[:axis], self.size(), *x.shape[axis + 1 :]), x.dtype)
+        return self.graph.concat(self.pick([[x, other], [other, x], [x, other, x]]), axis)
+
+    def gather(self, x):
+        candidates = [axis for axis, size in enumerate(x.shape) if isinstance(size, int) and size]
+        if not candidates:
+            return x
+        axis = self.pick(candidates)
+        index = self.like(self.shape()[:2], DType.int64)
+        index = index.map(ge.MaximumOp, 0).map(ge.MinimumOp, x.shape[axis] - 1)
+        return compositions.take(x, axis, index)
+
+    def binary(self, x):
+        kinds = BINARY if x.dtype.is_float else (*BINARY, *BITWISE)
+        operands = x, self.like(x.shape, x.dtype)
+        return self.graph.apply(self.pick(kinds), *self.random.sample(operands, 2))
+
+    def multiply(self, x):
+        return x * self.like(x.shape, x.dtype)
+
+    def divide(self, x):
+        if x.dtype.is_float:
+            return (x / self.pick([2, 4, -2])).map(self.pick(ROUNDINGS))
+        divisor = self.like(x.shape, x.dtype)
+        return x.map(self.pick([ge.DivOp, ge.RemOp]), divisor.eq(0).select(1, divisor))
+
+    def unary(self, x):
+        return x.map(self.pick([ge.NegOp, ge.AbsOp]))
+
+    def select(self, x):
+        condition = x.map(self.pick(COMPARISONS), self.like(x.shape, x.dtype))
+        return condition.select(x, self.like(x.shape, x.dtype)) if self.chance(0.7) else condition
+
+    def cast(self, x):
+        dtype = self.pick(DTYPES)
+        if x.dtype.is_float and not dtype.is_float:  # outside the range, the result is undefined
+            x = (abs(x) < 100).select(abs(x), 0)
+        return x.cast(dtype)
+
+    def reduce(self, x):
+        over = self.order(x.rank)[: self.pick([1, 1, 1, 2, 3])]
+        return x.reduce(self.pick([ge.SumOp, ge.SumOp, ge.MaxOp, ge.MinOp]), over)
+
+    def center(self, x):
+        return x - self.reduce(x)
+
+    def matmul(self, x):
+        x = self.matrix(x)
+        *batch, _, inner = x.shape
+        batch, columns = batch if self.chance(0.5) else (), self.pick([self.size(), 64, 70])
+        if self.chance(0.5):
+            other = self.like((*batch, inner, columns), x.dtype)
+        else:
+            other = self.like((*batch, columns, inner), x.dtype).T
+        return x.matmul(other, self.pick([None, DType.float32]))
+
+    def attention(self, x):
+        query = self.matrix(x).map(ge.MinimumOp, 3).map(ge.MaximumOp, -3)
+        (*batch, rows, features), keys = query.shape, self.size()
+        if not isinstance(features, int) or features > 128:
+            return query
+        key = self.like((*batch, keys, features), query.dtype)
+        value = self.like((*batch, keys, self.pick(SIZES)), query.dtype)
+        bias = None
+        if self.chance(0.5):
+            bias = self.like((*batch, rows, keys), query.dtype)
+            bias = (bias < 0).select(-float("inf"), bias)
+        self.is_rough = True
+        self.tolerance = max(self.tolerance, 0.05 * (query.dtype.bits == 16))
+        result, log_sum_exp = self.graph.attention(query, key, value, bias, 0.125, self.chance(0.4))
+        if self.chance(0.3):
+            self.values.append(log_sum_exp)
+            self.rough.add(log_sum_exp)
+        return result
+
+    def smooth(self, x):
+        x, self.is_rough = x.cast(DType.float32), True
+        if not x.rank or self.chance(0.3):
+            return x.map(self.pick([ge.TanhOp, ge.ErfOp]))
+        axis = self.random.randrange(x.rank)
+        if self.chance(0.5):
+            return compositions.softmax(x, axis)
+        return compositions.normalize(x, [axis], 1.0)[0]
+
+    def library(self, x):
+        return library_call(
+            x.transdata(None), self.pick(["aten.clone.default", "aten.alias.default"])
+        )
+
+    def assign(self, x):
+        """Gives a value that was read before or after the assign, or the one assigned."""
+        refs = self.refs_like(x.shape, x.dtype)
+        ref = self.pick(refs) if refs and self.chance(0.9) else self.new_ref(x.shape, x.dtype)
+        old = ref.read()
+        ref.assign(new := x + old if self.chance(0.4) else x)
+        return self.pick([old, new, ref.read()])
+
+
+def library_call(x, operator, arguments='{"args": [{"tensor": 0}]}'):
+    """A PyTorch operator whose result is said to be like its operand."""
+    properties = {"operator": StringAttr(operator), "arguments": StringAttr(arguments)}
+    return x.builder.emit(ge.LibraryOp, [x], x.spec, **properties)
+
+
+def _broadcasts(old, new):
+    aligned = zip(reversed(old), reversed(new), strict=False)
+    return len(old) <= len(new) and all(a in (1, b) for a, b in aligned)
