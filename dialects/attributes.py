@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from xdsl.dialects import builtin
 from xdsl.dialects.builtin import DYNAMIC_INDEX, ArrayAttr, NoneAttr, TensorType
@@ -16,6 +16,7 @@ from transroad.support.dtypes import DType
 from transroad.support.formats import named_tiling
 from transroad.support.index import Division, Shape, Size, axes, terms, var
 from transroad.support.layout import Layout, Piece, Strides, TensorSpec, Tiling
+from transroad.support.road import Road, Step
 
 T = TypeVar("T")
 
@@ -138,6 +139,30 @@ class LayoutAttr(Data[Tiling | Strides | str]):
         return (
             self.data if isinstance(self.data, str) else f"strides {bracketed(self.data.strides)}"
         )
+
+
+@irdl_attr_definition
+class RoadAttr(Data[Road]):
+    """`<transpose [1, 0] to tensor<...>, reshape to tensor<...>, transdata to tensor<...>>`."""
+
+    name = "ge.road"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> Road:
+        def step() -> Step:
+            op: Any = parser.parse_keyword_in(("transdata", "transpose", "reshape"))
+            order = parse_bracketed(parser, parser.parse_integer) if op == "transpose" else ()
+            parser.parse_keyword("to")
+            return Step(op, spec_of(parser.parse_type()), order)
+
+        return tuple(parser.parse_comma_separated_list(parser.Delimiter.ANGLE, step))
+
+    def print_parameter(self, printer: Printer) -> None:
+        def show(step: Step) -> str:
+            order = f" {bracketed(step.order)}" if step.op == "transpose" else ""
+            return f"{step.op}{order} to {tensor_type(step.result)}"
+
+        printer.print_string(f"<{', '.join(map(show, self.data))}>")
 
 
 @irdl_attr_definition

@@ -257,10 +257,13 @@ class FuncOp(IRDLOperation):
         along = self.dependence()
         for store in self.find(StoreOp):
             require(store.buffer in self.outputs, "only outputs can be stored to")
-            placed = variables(store.offset)
+            placed = variables(store.offset).union(*(along[i] for i in store.indices.values()))
             lost = [a for a in along[store.value] - placed if self.domain[a] not in (0, 1)]
             is_inner = not placed.isdisjoint(("k", "j"))
-            require(not lost and not is_inner, "a store needs one offset for each of its values")
+            require(
+                (store.indices or not lost) and not is_inner,
+                "a store needs one offset for each of its values",
+            )
         require(all(op.buffer not in self.outputs for op in self.find(LoadOp)), "an output is read")
         anchors: list[ContractOp | AttendOp] = [*self.find(ContractOp), *self.find(AttendOp)]
         for anchor in anchors:
@@ -436,15 +439,27 @@ class AttendOp(TypedOp):
 
 @irdl_op_definition
 class CallOp(TypedOp):
-    """Runs a kernel on tensors, and gives its outputs as new tensors."""
+    """Runs a kernel on tensors, and gives its outputs as new tensors.
+
+    A `partial` kernel leaves elements of its one output unwritten. They are the last operand's.
+    """
 
     name = "kernel.call"
     SUBJECT: ClassVar[str | None] = "callee"
     callee = prop_def(SymbolRefAttr)
     sizes = opt_prop_def(SizesAttr)
+    partial = opt_prop_def(UnitAttr)
     inputs = var_operand_def()
     outputs = var_result_def()
     traits = traits_def(Pure())
+
+    @property
+    def reads(self) -> Sequence[SSAValue]:
+        return self.inputs[:-1] if self.partial else self.inputs
+
+    def verify_(self) -> None:
+        fits = not self.partial or (self.inputs and len(self.outputs) == 1)
+        require(fits, "a partial kernel has one output, and an operand that it starts as")
 
 
 def kernels(module: ModuleOp) -> dict[str, FuncOp]:

@@ -5,7 +5,7 @@ Each property is written as its name and then its value, in the order the op dec
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from types import ModuleType
 from typing import ClassVar, Self
 
@@ -21,7 +21,7 @@ from xdsl.dialects.builtin import (
     i64,
 )
 from xdsl.ir import Attribute, Operation, SSAValue
-from xdsl.irdl import IRDLOperation, OptionalDef
+from xdsl.irdl import IRDLOperation, OptionalDef, PropertyDef
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
@@ -100,7 +100,8 @@ def _print_property(printer: Printer, value: Attribute) -> None:
         printer.print_attribute(value)
 
 
-def _parse_property(parser: Parser, kinds: set[type[Attribute]]) -> Attribute:
+def _parse_property(parser: Parser, definition: PropertyDef) -> Attribute:
+    kinds = definition.constr.get_bases() or set()
     if UnitAttr in kinds:
         return UnitAttr()
     if SizesAttr in kinds:
@@ -155,39 +156,46 @@ class CompactOp(IRDLOperation):
             if operands:
                 printer.print_string(lead)
                 printer.print_list(operands, printer.print_ssa_value)
+        self.print_properties(printer, skipped=(self.SUBJECT, READS))
+        self.print_types(printer)
+
+    def print_properties(self, printer: Printer, skipped: Container[str | None]) -> None:
         for name in self.get_irdl_definition().properties:
-            if (
-                name not in (self.SUBJECT, READS)
-                and (value := self.properties.get(name)) is not None
-            ):
+            if name not in skipped and (value := self.properties.get(name)) is not None:
                 printer.print_string(f" {name}")
                 if not isinstance(value, UnitAttr):
                     printer.print_string(" ")
                     _print_property(printer, value)
         printer.print_op_attributes(self.attributes)
-        self.print_types(printer)
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        definitions = cls.get_irdl_definition().properties
-        kinds = {name: field.constr.get_bases() or set() for name, field in definitions.items()}
+        definition = cls.get_irdl_definition()
         properties: dict[str, Attribute] = {}
         if cls.SUBJECT:
-            properties[cls.SUBJECT] = _parse_property(parser, kinds.pop(cls.SUBJECT))
-        operands = _parse_operands(parser) if cls.get_irdl_definition().operands else []
-        if kinds.pop(READS, None):
+            properties[cls.SUBJECT] = _parse_property(parser, definition.properties[cls.SUBJECT])
+        operands = _parse_operands(parser) if definition.operands else []
+        if READS in definition.properties:
             properties[READS] = number(len(operands))
             if parser.parse_optional_punctuation("->"):
                 operands += _parse_operands(parser)
-        for name, kind in kinds.items():
-            is_optional = isinstance(definitions[name], OptionalDef)
-            if (parser.parse_optional_keyword if is_optional else parser.parse_keyword)(name):
-                properties[name] = _parse_property(parser, kind)
-        attributes = parser.parse_optional_attr_dict()
+        attributes = cls.parse_properties(parser, properties)
         results = cls.parse_types(parser, operands)
         return cls.create(
             operands=operands, result_types=results, properties=properties, attributes=attributes
         )
+
+    @classmethod
+    def parse_properties(
+        cls, parser: Parser, properties: dict[str, Attribute]
+    ) -> dict[str, Attribute]:
+        """Adds those that `properties` lacks, and gives the attributes that follow them."""
+        for name, definition in cls.get_irdl_definition().properties.items():
+            is_optional = isinstance(definition, OptionalDef)
+            keyword = parser.parse_optional_keyword if is_optional else parser.parse_keyword
+            if name not in properties and keyword(name):
+                properties[name] = _parse_property(parser, definition)
+        return parser.parse_optional_attr_dict()
 
     def print_types(self, printer: Printer) -> None:
         if self.results:
@@ -230,3 +238,21 @@ class TypedOp(CompactOp):
         first = parser.parse_type()
         expect_types(parser, operands, [first] * len(operands))
         return [parser.parse_type() if parser.parse_optional_keyword("to") else first]
+
+
+class SymbolNames:
+    """Hands out names that no symbol of a module has."""
+
+    def __init__(self, module: Operation):
+        names = (op.properties.get("sym_name") for op in module.regions[0].ops)
+        self._taken = {name.data for name in names if isinstance(name, StringAttr)}
+
+    def free(self, stem: str) -> str:
+        name, count = stem, 1
+        while name in self._taken:
+            name, count = f"{stem}_{count}", count + 1
+        return name
+
+    def claim(self, stem: str) -> str:
+        self._taken.add(name := self.free(stem))
+        return name

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 from typing import ClassVar, Self
 
-from xdsl.dialects.builtin import IntegerAttr, StringAttr, SymbolRefAttr
+from xdsl.dialects.builtin import IntegerAttr, StringAttr, SymbolRefAttr, UnitAttr
 from xdsl.ir import Attribute, Dialect, SSAValue
 from xdsl.irdl import (
     irdl_op_definition,
@@ -72,12 +72,13 @@ class TaskOp(CompactOp):
 
 @irdl_op_definition
 class LaunchOp(TaskOp):
-    """Runs a generated kernel."""
+    """Runs a generated kernel. A `partial` one keeps what it does not overwrite."""
 
     name = "task.launch"
     SUBJECT: ClassVar[str | None] = "callee"
     callee = prop_def(SymbolRefAttr)
     sizes = opt_prop_def(SizesAttr)
+    partial = opt_prop_def(UnitAttr)
 
 
 @irdl_op_definition

@@ -8,7 +8,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.utils.exceptions import DiagnosticException
 
 from transroad.dialects import ge, kernel, task
-from transroad.dialects.attributes import RefType, SizesAttr, spec_of
+from transroad.dialects.attributes import SizesAttr, spec_of, tensor_type
 from transroad.dialects.syntax import require, where
 from transroad.support.errors import Error, unknown
 from transroad.support.index import Size, by_axis, substitute, variables
@@ -49,6 +49,7 @@ class _Scope:
         self.symbols = ge.symbols(module)
         self.variables = ge.declared_variables(module)
         self.kernels = kernel.kernels(module)
+        self.functions = {op.sym_name.data: op for op in module.ops if isinstance(op, func.FuncOp)}
 
     def check(self, op: Operation) -> None:
         if isinstance(op.parent_op(), func.FuncOp) or isinstance(op, func.FuncOp):
@@ -59,12 +60,24 @@ class _Scope:
         if isinstance(op, ge.RefOp):
             if op.variable_name not in self.variables:
                 raise unknown("variable", op.variable_name, self.variables)
-            declared = self.variables[op.variable_name].type
-            require(op.result.type == RefType(declared), f"the variable is {declared}")
+            stored = self.variables[op.variable_name].stored
+            require(spec_of(op.result) == stored, f"the variable is {tensor_type(stored)}")
+        elif isinstance(op, ge.VariableOp) and op.refresh:
+            self._check_refresh(op, op.refresh.root_reference.data)
         elif isinstance(op, kernel.CallOp):
-            self._check_call(op, op.inputs, op.outputs)
+            self._check_call(op, op.reads, op.outputs)
         elif isinstance(op, task.LaunchOp):
             self._check_call(op, op.reads, op.writes)
+
+    def _check_refresh(self, op: ge.VariableOp, name: str) -> None:
+        if name not in self.functions:
+            raise unknown("function", name, self.functions)
+        for source in op.source_names:
+            if source not in self.variables:
+                raise unknown("variable", source, self.variables)
+        given = [*(self.variables[source].stored for source in op.source_names), op.stored]
+        taken = list(map(spec_of, self.functions[name].function_type.inputs))
+        require(given == taken, f"@{name} must take the sources, and a ref to this variable")
 
     def _check_call(
         self,
@@ -94,8 +107,10 @@ def sizes_of(op: Operation) -> Iterator[Size]:
         yield from spec.shape
         yield from spec.layout.strides if isinstance(spec.layout, Strides) else ()
     bound: dict[str, Size] = {}
-    if isinstance(op, ge.IndexOp | ge.GatherOp):
-        bound = by_axis([0] * spec_of(op.result).rank) | by_axis([0] * len(op.operands[1:]), "i")
+    if isinstance(op, ge.IndexOp):
+        bound = by_axis([0] * spec_of(op.result).rank)
+    elif isinstance(op, ge.IndexedMoveOp):
+        bound = by_axis([0] * spec_of(op.picked).rank) | by_axis([0] * len(op.indices), "i")
     for attribute in op.properties.values():
         if isinstance(attribute, SizesAttr):
             for size in attribute.data:

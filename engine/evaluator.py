@@ -121,6 +121,10 @@ class _Evaluator:
                 if op.variable_name not in self.variables:
                     raise unknown("variable", op.variable_name, self.variables)
                 return [self.variables[op.variable_name]]
+            case ge.RowsOp():
+                self.require(op, op.margins())
+                start, count = self.numbers((*op.start.data, spec_of(op.result).shape[0]))
+                return [operands[0].narrow(0, start, count)]
             case ge.ReadOp():
                 return [operands[0].clone()]
             case ge.AssignOp():
@@ -166,6 +170,8 @@ class _Evaluator:
                 for axis, picks in zip(op.indexed_axes, indices, strict=True):
                     _check_range(op, picks, axis, source.shape[axis])
                 return self.look_up(op, source, op.at.data, shape, indices)
+            case ge.ScatterOp():
+                return self.scatter(op, *operands)
             case ge.ReduceOp():
                 return _reduce(op, operands[0], shape)
             case ge.MatmulOp():
@@ -184,6 +190,16 @@ class _Evaluator:
             return source.new_empty(shape)
         self.require(op, op.margins())
         return source[tuple(self.tabulate(entry, shape, indices) for entry in at)].expand(shape)
+
+    def scatter(self, op: ge.ScatterOp, base: Tensor, updates: Tensor, *indices: Tensor) -> Tensor:
+        for axis, picks in zip(op.indexed_axes, indices, strict=True):
+            _check_range(op, picks, axis, base.shape[axis])
+        result = base.clone(memory_format=torch.contiguous_format)
+        if updates.numel():
+            self.require(op, op.margins())
+            places = (self.tabulate(entry, list(updates.shape), indices) for entry in op.at.data)
+            result[tuple(places)] = updates if base.ndim else updates.flatten()[-1]
+        return result
 
     def tabulate(self, size: Size, shape: list[int], indices: Sequence[Tensor] = ()) -> Tensor:
         """The value of `size` at each index `(d0, d1, ...)` of `shape`."""

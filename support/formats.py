@@ -3,9 +3,12 @@
 A named tensor's logical axes are N, C, H, W, or N, C, D, H, W, whatever order they are stored in.
 """
 
+from contextlib import suppress
+
 from transroad.support.dtypes import DType
 from transroad.support.errors import Error, unknown
-from transroad.support.layout import Piece, Tiling
+from transroad.support.index import axes
+from transroad.support.layout import Piece, TensorSpec, Tiling
 
 # The pieces from outermost to innermost. `X1` numbers the tiles of axis X and `X0` is a place in
 # one. I and J are the last two axes of a tensor of any rank, and the others stay in front.
@@ -45,3 +48,12 @@ def named_tiling(name: str, rank: int, dtype: DType) -> Tiling:
         return Piece(leading + letters.index(word[0]), tile, word.endswith("0"))
 
     return Tiling((*map(Piece, range(leading)), *map(piece, words)))
+
+
+def describe(spec: TensorSpec) -> str:
+    """A name for the layout of `spec` if it has one, and otherwise its pieces."""
+    for name in FORMATS:
+        with suppress(Error):
+            if spec.laid_out(named_tiling(name, spec.rank, spec.dtype)) == spec:
+                return name
+    return ", ".join(str(piece.coordinate(axes(spec.rank))) for piece in spec.tiling.pieces)

@@ -40,8 +40,19 @@ class GpuTarget:
         """None: tensor cores take a matrix as it lies."""
         return None
 
+    @property
+    def lanes(self) -> int:
+        """Threads in a warp."""
+        return 32
+
 
 Target = CpuTarget | GpuTarget
+
+
+def best_width(columns: int, lanes: int, widest: int) -> int:
+    """The width of panel that wastes least on `columns`, given that narrow ones load more."""
+    return min(range(widest, 0, -lanes), key=lambda w: -(-columns // w) * (w + 0.3 * lanes))
+
 
 AVX2 = CpuTarget("x86_64-unknown-linux-gnu", "x86-64-v3", "", 8, 16, 512 << 10)
 AVX512 = CpuTarget("x86_64-unknown-linux-gnu", "x86-64-v4", "", 16, 32, 1 << 20)

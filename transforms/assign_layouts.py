@@ -2,18 +2,20 @@
 
 from dataclasses import dataclass, replace
 
-from xdsl import builder as xdsl_builder
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
-from xdsl.rewriter import InsertPoint, Rewriter
 
 from transroad.dialects import ge
-from transroad.dialects.attributes import spec_of, tensor_type
-from transroad.dialects.ge.builder import Builder
-from transroad.support.layout import Layout, Piece, Tiling
-from transroad.transforms.driver import functions, users
+from transroad.dialects.attributes import spec_of
+from transroad.support.layout import Piece, Tiling
+from transroad.support.target import best_width
+from transroad.transforms.driver import builder_before, functions, retype, users
+from transroad.transforms.variables.analysis import from_variables
+
+FEW_COLUMNS = 4
+"""A weight this narrow would be mostly padding."""
 
 
 def panels(rank: int, width: int) -> Tiling:
@@ -32,16 +34,18 @@ class AssignLayouts(ModulePass):
     name = "assign-layouts"
     panel_width: int | None = None
     """The target's. Without one, weights stay as they lie."""
+    lanes: int = 16
+    """Narrow weights get narrower panels, in steps of this."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in functions(op):
+            weights = from_variables(function.body.block, ge.declared_variables(op))
             for inner in list(function.body.block.ops):
                 if isinstance(inner, ge.MatmulOp | ge.AttentionOp):
                     _follow_transpose(inner.result)
-                if isinstance(inner, ge.MatmulOp) and self.panel_width:
-                    _pack_weight(inner, self.panel_width)
-                if isinstance(inner, ge.AssignOp):
-                    _convert_operand(inner, 1, spec_of(inner.ref).layout)
+                # Only a weight is worth packing, since that conversion can be made just once.
+                if isinstance(inner, ge.MatmulOp) and self.panel_width and inner.rhs in weights:
+                    _pack(inner, self.lanes, self.panel_width)
 
 
 def _follow_transpose(result: SSAValue) -> None:
@@ -49,24 +53,12 @@ def _follow_transpose(result: SSAValue) -> None:
     spec = spec_of(result)
     match users(result):
         case [ge.TransposeOp(order=order)] if spec.layout is None and order[-1] == spec.rank - 1:
-            new = tensor_type(spec.laid_out(Tiling.of_order(order)))
-            Rewriter.replace_value_with_new_type(result, new)
+            retype(result, spec.laid_out(Tiling.of_order(order)))
 
 
-def _pack_weight(op: ge.MatmulOp, width: int) -> None:
-    """Only what comes from variables is worth packing: that conversion can be made once."""
-    spec = spec_of(op.rhs)
-    is_wide = isinstance(columns := spec.shape[-1], int) and columns >= width
-    if is_wide and not spec.is_tiled and _is_weight(op.rhs):
-        _convert_operand(op, 1, panels(spec.rank, width))
-
-
-def _is_weight(value: SSAValue) -> bool:
-    while isinstance(value.owner, ge.BijectiveViewOp | ge.CastOp):
-        value = value.owner.source
-    return isinstance(value.owner, ge.ReadOp) and isinstance(value.owner.ref.owner, ge.RefOp)
-
-
-def _convert_operand(op: ge.MatmulOp | ge.AssignOp, position: int, layout: Layout) -> None:
-    build = Builder(xdsl_builder.Builder(InsertPoint.before(op)), op.location)
-    op.operands[position] = build.wrap(op.operands[position]).transdata(layout).ssa
+def _pack(op: ge.MatmulOp, lanes: int, widest: int) -> None:
+    weight = builder_before(op).wrap(op.rhs)
+    columns = weight.shape[-1]
+    if isinstance(columns, int) and columns > FEW_COLUMNS and not weight.spec.is_tiled:
+        layout = panels(weight.rank, best_width(columns, lanes, widest))
+        op.operands[1] = weight.transdata(layout).ssa

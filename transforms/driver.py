@@ -8,6 +8,7 @@ locations, names or layouts: the driver keeps them.
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, get_type_hints
 
+from xdsl import builder as xdsl_builder
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
@@ -17,11 +18,13 @@ from xdsl.pattern_rewriter import (
     PatternRewriteWalker,
     RewritePattern,
 )
+from xdsl.rewriter import InsertPoint, Rewriter
 
 from transroad.dialects import ge, kernel
-from transroad.dialects.attributes import spec_of
+from transroad.dialects.attributes import RefType, spec_of, tensor_type
 from transroad.dialects.ge.builder import Builder, Value
 from transroad.support.errors import InternalError
+from transroad.support.layout import TensorSpec
 
 REWRITES_PER_OP = 50
 """The budget. Patterns that need more are undoing each other."""
@@ -62,18 +65,23 @@ class _Driver(RewritePattern):
         for kinds, pattern in self.patterns:
             if isinstance(op, kinds) and (new := pattern(op, builder)):
                 self.budget, self.last = self.budget - 1, pattern.__name__
-                _replace(op.results[0], new, rewriter)
+                _redirect(op.results[0], new, rewriter)
+                rewriter.erase(op)
                 return
 
 
-def _replace(old: SSAValue, new: Value, rewriter: PatternRewriter) -> None:
+def _redirect(old: SSAValue, new: Value, rewriter: PatternRewriter) -> None:
     new.ssa.name_hint = new.ssa.name_hint or old.name_hint
     if new.ssa.type != old.type and has_bound_layout(old):
         kept = new.builder.wrap(new.ssa).transdata(spec_of(old).layout).ssa
         rewriter.replace_uses_with_if(old, kept, lambda u: isinstance(u.operation, LAYOUT_BOUND))
     rewriter.replace_all_uses_with(old, new.ssa)
+
+
+def replace_value(old: SSAValue, new: Value) -> None:
+    """Outside a pattern: gives the users of `old` the value `new`, whose layout may differ."""
     assert isinstance(old.owner, Operation)
-    rewriter.erase(old.owner)
+    _redirect(old, new, PatternRewriter(old.owner))
 
 
 def has_bound_layout(value: SSAValue) -> bool:
@@ -82,3 +90,19 @@ def has_bound_layout(value: SSAValue) -> bool:
 
 def users(value: SSAValue) -> list[Operation]:
     return list(dict.fromkeys(use.operation for use in value.uses))
+
+
+def builder_before(op: Operation) -> Builder:
+    return Builder(xdsl_builder.Builder(InsertPoint.before(op)), op.location)
+
+
+def builder_after(op: Operation) -> Builder:
+    return Builder(xdsl_builder.Builder(InsertPoint.after(op)), op.location)
+
+
+def retype(value: SSAValue, spec: TensorSpec) -> SSAValue:
+    """The same tensor or ref, in place, under another type."""
+    type = tensor_type(spec)
+    return Rewriter.replace_value_with_new_type(
+        value, RefType(type) if isinstance(value.type, RefType) else type
+    )

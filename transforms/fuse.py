@@ -3,14 +3,16 @@
 from dataclasses import dataclass
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import ModuleOp, UnitAttr
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from transroad.dialects import ge, kernel
-from transroad.dialects.attributes import SizesAttr
+from transroad.dialects.attributes import SizesAttr, spec_of
+from transroad.dialects.syntax import where
+from transroad.support.errors import Error
 from transroad.support.index import is_nonnegative
-from transroad.transforms.driver import functions
+from transroad.transforms.driver import builder_before, functions, has_bound_layout, retype
 from transroad.transforms.fusion.groups import Group, Grouping
 from transroad.transforms.fusion.library import KernelLibrary
 from transroad.transforms.fusion.roots import find_roots, is_computed
@@ -26,18 +28,31 @@ class Fuse(ModulePass):
         library = KernelLibrary(op)
         for function in functions(op):
             _keep_requirements(function.body.block)
+            _store_like_refs(function.body.block)
             _fuse(function.body.block, library)
 
 
 def _keep_requirements(block: Block) -> None:
     """A slice that fits only for some sizes leaves its condition behind."""
     for op in list(block.ops):
-        if isinstance(op, ge.SliceOp | ge.GatherOp):
+        if isinstance(op, ge.SliceOp | ge.IndexedMoveOp):
             margins = tuple(dict.fromkeys(x for x in op.margins() if not is_nonnegative(x)))
             if margins:
                 requirement = ge.RequireOp.of(margins=SizesAttr(margins))
                 requirement.location = op.location
                 block.insert_op_before(requirement, op)
+
+
+def _store_like_refs(block: Block) -> None:
+    """A value that is computed in its ref's layout can be computed in place."""
+    for op in list(block.ops):
+        if isinstance(op, ge.RowsOp):
+            raise Error("rows of a ref are left", where=where(op), hint="run expand-rows first")
+        if isinstance(op, ge.AssignOp) and is_computed(op.value.owner):
+            layout = spec_of(op.ref).layout
+            if isinstance(op.value.owner, ge.ScatterOp) and not has_bound_layout(op.value):
+                retype(op.value, spec_of(op.value).laid_out(layout))
+            op.operands[1] = builder_before(op).wrap(op.value).transdata(layout).ssa
 
 
 def _fuse(block: Block, library: KernelLibrary) -> None:
@@ -50,6 +65,8 @@ def _fuse(block: Block, library: KernelLibrary) -> None:
             program.append(step.op)
         elif outputs := [member for member in step.members if member in grouping.stored]:
             inputs, properties = library.define(step, outputs, roots)
+            if isinstance(step.op, ge.ScatterOp):
+                inputs, properties["partial"] = [*inputs, step.op.base], UnitAttr()
             call = kernel.CallOp.of(inputs, [output.type for output in outputs], **properties)
             call.location = step.op.location
             replacements.update(zip(outputs, call.results, strict=True))

@@ -61,9 +61,11 @@ def _allocate(like: SSAValue, before: Operation) -> SSAValue:
 
 def _lower(op: Operation) -> None:
     storage = [_allocate(result, op) for result in op.results]
-    reads, writes = (
-        ([op.value], [op.ref]) if isinstance(op, ge.AssignOp) else (op.operands, storage)
-    )
+    reads, writes = list(op.operands), storage
+    if isinstance(op, ge.AssignOp):
+        reads, writes = [op.value], [op.ref]
+    elif isinstance(op, kernel.CallOp) and op.partial:
+        _insert(task.CopyOp.between([reads.pop()], writes), op)
     _insert(_TASKS[type(op)].between(reads, writes, **op.properties), op)
     Rewriter.replace_op(op, [], storage)
 

@@ -14,14 +14,26 @@ from transroad.transforms.assign_layouts import AssignLayouts
 from transroad.transforms.canonicalize import Canonicalize
 from transroad.transforms.expand_copies import ExpandCopies
 from transroad.transforms.fuse import Fuse
+from transroad.transforms.fuse_transdata import FuseTransdata
 from transroad.transforms.lower_to_tasks import LowerToTasks
 from transroad.transforms.plan_memory import PlanMemory
 from transroad.transforms.resolve_aliases import ResolveAliases
+from transroad.transforms.variables.derive_variables import DeriveVariables
+from transroad.transforms.variables.expand_rows import ExpandRows
+from transroad.transforms.variables.fuse_variables import FuseVariables
 
 
-def graph_passes(target: Target) -> list[ModulePass]:
+def graph_passes(target: Target, derives: bool = True) -> list[ModulePass]:
     """From `ge` to better `ge`."""
-    return [Canonicalize(), AssignLayouts(target.panel_width)]
+    return [
+        ExpandRows(),
+        Canonicalize(),
+        AssignLayouts(target.panel_width, target.lanes),
+        FuseTransdata(),
+        FuseVariables(),
+        FuseTransdata(),
+        *([DeriveVariables()] if derives else []),
+    ]
 
 
 def lowering_passes() -> list[ModulePass]:
@@ -51,8 +63,12 @@ class Compile(ModulePass):
 
 
 PASSES = (
+    ExpandRows,
     Canonicalize,
     AssignLayouts,
+    FuseTransdata,
+    FuseVariables,
+    DeriveVariables,
     Fuse,
     LowerToTasks,
     ResolveAliases,

@@ -1,11 +1,10 @@
-"""Removes the copies that reads and assigns stand for, wherever nobody could tell.
+"""Removes copies, by giving a temporary the storage of what it is copied from or to.
 
-A read's users may use the ref itself if nothing writes to it meanwhile. An assigned value's
-producer may write straight into the ref if nobody still needs the old contents.
+That is safe if every read would still find the contents that it finds now. Variables share no
+memory with each other, and the runtime refuses a mutated argument that overlaps another.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -14,9 +13,9 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 
-from transroad.dialects import kernel, task
-from transroad.dialects.attributes import spec_of
-from transroad.transforms.aliasing import storage
+from transroad.dialects import ge, kernel, task
+from transroad.dialects.attributes import RefType, spec_of
+from transroad.support.index import is_nonnegative, substitute, var
 from transroad.transforms.driver import functions, users
 
 
@@ -28,75 +27,28 @@ class ResolveAliases(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in functions(op):
-            _Resolver(function.body.block, kernel.kernels(op)).run()
+            block = function.body.block
+            _share_refs(block)
+            resolver = _Resolver(block, kernel.kernels(op))
+            copies = [x for x in block.ops if isinstance(x, task.CopyOp)]
+            # Reads first, since only then does a kernel show that it reads where it is to write.
+            for copy in sorted(copies, key=lambda copy: _is_temporary(copy.reads[0])):
+                resolver.resolve(copy)
 
 
-class _Resolver:
-    def __init__(self, block: Block, kernels: dict[str, kernel.FuncOp]):
-        self.block, self.kernels = block, kernels
-        self.time = {op: position for position, op in enumerate(block.ops)}
-        self.neighbours: dict[str | None, set[SSAValue]] = defaultdict(set)
-        """The refs and arguments in each storage."""
-        for value in (*block.args, *(result for op in block.ops for result in op.results)):
-            if not isinstance(value.owner, task.AllocOp):
-                self.neighbours[storage(value)].add(value)
-
-    def run(self) -> None:
-        for resolve in (self._read_in_place, self._write_in_place):
-            for copy in [op for op in self.block.ops if isinstance(op, task.CopyOp)]:
-                (source,), (destination,) = copy.reads, copy.writes
-                if spec_of(source) == spec_of(destination):
-                    resolve(copy, source, destination)
-
-    def _read_in_place(self, copy: task.CopyOp, ref: SSAValue, value: SSAValue) -> None:
-        if not _is_temporary(value) or isinstance(ref.owner, task.AllocOp):
-            return
-        if not self._is_touched(ref, self.time[copy], self._last_use(value) + 1, only_writes=True):
-            self._merge(copy, value, ref)
-
-    def _write_in_place(self, copy: task.CopyOp, value: SSAValue, ref: SSAValue) -> None:
-        if not _is_temporary(value) or isinstance(ref.owner, task.AllocOp):
-            return
-        producer = min(users(value), key=self.time.__getitem__)
-        start, end = self.time[producer], self.time[copy]
-        if (
-            isinstance(producer, task.LaunchOp)
-            and self._may_overwrite(producer, value, ref)
-            and not self._is_touched(ref, start, end, only_writes=False)
-            and not self._is_touched(ref, end, self._last_use(value) + 1, only_writes=True)
-        ):
-            self._merge(copy, value, ref)
-
-    def _last_use(self, value: SSAValue) -> int:
-        return max(self.time[op] for op in users(value))
-
-    def _is_touched(self, ref: SSAValue, start: int, end: int, only_writes: bool) -> bool:
-        """Whether a task strictly between two times uses memory that `ref` may share."""
-        return any(
-            start < self.time[op] < end and (alias in op.writes or not only_writes)
-            for alias in self.neighbours[storage(ref)]
-            for op in _tasks(users(alias))
-        )
-
-    def _may_overwrite(self, launch: task.LaunchOp, value: SSAValue, ref: SSAValue) -> bool:
-        """A kernel may write where it reads if each point loads only the element that it stores."""
-        callee, aliases = self.kernels[launch.callee.string_value()], self.neighbours[storage(ref)]
-        buffers = list(zip(launch.operands, callee.buffers, strict=True))
-        stores = {x for tensor, b in buffers if tensor is value for x in _offsets(b)}
-        shared = [(tensor, buffer) for tensor, buffer in buffers if tensor in aliases]
-        return aliases.isdisjoint(launch.writes) and all(
-            _is_same_ref(tensor, ref) and _offsets(buffer) == stores for tensor, buffer in shared
-        )
-
-    def _merge(self, copy: task.CopyOp, temporary: SSAValue, ref: SSAValue) -> None:
-        self.block.erase_op(copy)
-        alloc = temporary.owner
-        assert isinstance(alloc, Operation)
-        if isinstance(ref.owner, Operation) and self.time[ref.owner] > self.time[alloc]:
-            self.block.insert_op_before(self.block.detach_op(ref.owner), alloc)
-            self.time[ref.owner] = self.time[alloc]
-        temporary.replace_all_uses_with(ref)
-        self.block.erase_op(alloc)
+def _share_refs(block: Block) -> None:
+    """One ref for each variable, before all else."""
+    refs: dict[str, list[ge.RefOp]] = defaultdict(list)
+    for op in block.ops:
+        if isinstance(op, ge.RefOp):
+            refs[op.variable_name].append(op)
+    for first, *others in reversed(refs.values()):
+        for other in others:
+            other.result.replace_all_uses_with(first.result)
+            block.erase_op(other)
+        first.detach()
+        assert block.first_op is not None
+        block.insert_op_before(first, block.first_op)
 
 
 def _is_temporary(value: SSAValue) -> bool:
@@ -104,13 +56,78 @@ def _is_temporary(value: SSAValue) -> bool:
     return isinstance(value.owner, task.AllocOp) and not is_returned
 
 
-def _is_same_ref(a: SSAValue, b: SSAValue) -> bool:
-    return a is b or (storage(a) is not None and storage(a) == storage(b))
+class _Resolver:
+    def __init__(self, block: Block, kernels: dict[str, kernel.FuncOp]):
+        self.block, self.kernels = block, kernels
+        self.time = {op: position for position, op in enumerate(block.ops)}
+
+    def resolve(self, copy: task.CopyOp) -> None:
+        (source,), (destination,) = copy.reads, copy.writes
+        if source is not destination:
+            temporary, kept = sorted((source, destination), key=_is_temporary, reverse=True)
+            is_alike = _is_temporary(temporary) and spec_of(source) == spec_of(destination)
+            if not is_alike or not self._may_share(temporary, kept):
+                return
+            self._merge(temporary, kept)
+        self.block.erase_op(copy)
+
+    def _may_share(self, temporary: SSAValue, kept: SSAValue) -> bool:
+        """Runs through the tasks, naming contents after the task that wrote them."""
+        pair = {temporary, kept}
+        apart: dict[SSAValue, object] = {temporary: None, kept: "initial"}
+        shared: object = "initial"
+        tasks = {op for value in pair for op in users(value) if isinstance(op, task.TaskOp)}
+        for op in sorted(tasks, key=self.time.__getitem__):
+            reads, writes = pair.intersection(op.reads), pair.intersection(op.writes)
+            needed = reads | writes if isinstance(op, task.LaunchOp) and op.partial else reads
+            if any(apart[value] is not shared for value in needed) or len(writes) > 1:
+                return False
+            if writes and isinstance(op, task.CopyOp) and reads:
+                apart[next(iter(writes))] = shared
+            elif writes:
+                if not self._may_write(op, kept, reads, writes):
+                    return False
+                apart[next(iter(writes))] = shared = op
+        return _is_temporary(kept) or apart[kept] is shared
+
+    def _may_write(
+        self, op: task.TaskOp, kept: SSAValue, reads: set[SSAValue], writes: set[SSAValue]
+    ) -> bool:
+        if not isinstance(kept.type, RefType):
+            return False
+        if isinstance(op, task.LibraryOp):  # it brings memory of its own
+            return isinstance(kept.owner, task.AllocOp) and not reads and self._is_first(op, kept)
+        if not isinstance(op, task.LaunchOp) or not reads:
+            return True
+        callee = self.kernels[op.callee.root_reference.data]
+        pairs = zip(op.operands, callee.buffers, strict=True)
+        accesses = [
+            x for tensor, buffer in pairs if tensor in reads | writes for x in users(buffer)
+        ]
+        stores = [x for x in accesses if isinstance(x, kernel.StoreOp)]
+        loads = [x for x in accesses if isinstance(x, kernel.LoadOp)]
+        return all(_is_harmless(callee, load, store) for load in loads for store in stores)
+
+    def _is_first(self, op: Operation, value: SSAValue) -> bool:
+        return all(self.time[op] <= self.time[other] for other in users(value))
+
+    def _merge(self, temporary: SSAValue, kept: SSAValue) -> None:
+        alloc = temporary.owner
+        assert isinstance(alloc, Operation)
+        if isinstance(kept.owner, Operation) and self.time[kept.owner] > self.time[alloc]:
+            self.block.insert_op_before(self.block.detach_op(kept.owner), alloc)
+            self.time[kept.owner] = self.time[alloc]
+        temporary.replace_all_uses_with(kept)
+        self.block.erase_op(alloc)
 
 
-def _tasks(ops: Iterable[Operation]) -> list[task.TaskOp]:
-    return [op for op in ops if isinstance(op, task.TaskOp)]
-
-
-def _offsets(buffer: SSAValue) -> set[object]:
-    return {op.offset for op in users(buffer) if isinstance(op, kernel.AccessOp)}
+def _is_harmless(function: kernel.FuncOp, load: kernel.LoadOp, store: kernel.StoreOp) -> bool:
+    """Whether no point of the domain loads what another one stores."""
+    if load.indices or store.indices:
+        return False
+    if load.offset == store.offset:
+        return True
+    twins = {axis: f"other_{axis}" for axis in function.domain}
+    extents = function.domain | {twins[axis]: size for axis, size in function.domain.items()}
+    gap = load.offset - substitute(store.offset, {axis: var(x) for axis, x in twins.items()})
+    return is_nonnegative(gap - 1, extents) or is_nonnegative(-gap - 1, extents)

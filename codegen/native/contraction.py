@@ -45,11 +45,9 @@ class Panels(Schedule):
     def __init__(self, function: kernel.FuncOp, target: CpuTarget):
         super().__init__(function, target)
         (self.op,) = function.find(kernel.ContractOp)
-        self.packs_right = not self._lies_in_panels(target.tile[1] * self.lanes)
-        self.packs_left = not self._is_plain_matrix()
-        self.vectors = (
-            vectors_for(self.typical("n"), target) if self.packs_right else target.tile[1]
-        )
+        stored = [n for n in range(1, target.tile[1] + 1) if self._lies_in_panels(n * self.lanes)]
+        self.packs_left, self.packs_right = not self._is_plain_matrix(), not stored
+        self.vectors = stored[0] if stored else vectors_for(self.typical("n"), target)
         self.width = self.vectors * self.lanes
         self.height = min((target.registers - self.vectors - 1) // self.vectors, 8)
         k = self.domain["k"]

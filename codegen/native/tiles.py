@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from transroad.codegen.native.code import Code
 from transroad.codegen.native.values import Value
 from transroad.support.index import Size
-from transroad.support.target import CpuTarget
+from transroad.support.target import CpuTarget, best_width
 
 Tile = list[tuple[int, int, Value]]
 """Vectors, each with its row and first column."""
@@ -35,12 +35,7 @@ def multiply(
 
 
 def vectors_for(columns: int, target: CpuTarget) -> int:
-    """The tile width that wastes least on `columns`, given that narrow tiles load more."""
-
-    def cost(vectors: int) -> float:
-        return -(-columns // (vectors * target.lanes)) * (vectors + 0.3)
-
-    return min(range(target.tile[1], 0, -1), key=cost)
+    return best_width(columns, target.lanes, target.tile[1] * target.lanes) // target.lanes
 
 
 def heights(rows: Size, most: int) -> Iterable[int]:

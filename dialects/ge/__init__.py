@@ -7,14 +7,17 @@ Which values get memory, and what runs when, is left undecided.
 
 from xdsl.ir import Dialect
 
-from transroad.dialects.attributes import LayoutAttr, RefType, SizesAttr
-from transroad.dialects.ge import contractions, elementwise, movement, state
+from transroad.dialects.attributes import LayoutAttr, RefType, RoadAttr, SizesAttr
+from transroad.dialects.ge import contractions, elementwise, movement, refs, state
 from transroad.dialects.ge.contractions import *  # noqa: F403
 from transroad.dialects.ge.elementwise import *  # noqa: F403
 from transroad.dialects.ge.movement import *  # noqa: F403
+from transroad.dialects.ge.refs import *  # noqa: F403
 from transroad.dialects.ge.state import *  # noqa: F403
 from transroad.dialects.syntax import ops_of
 
 GE = Dialect(
-    "ge", ops_of(elementwise, movement, contractions, state), [LayoutAttr, RefType, SizesAttr]
+    "ge",
+    ops_of(elementwise, movement, contractions, state, variables),
+    [LayoutAttr, RefType, RoadAttr, SizesAttr],
 )

@@ -14,13 +14,14 @@ from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from transroad.dialects import ge
-from transroad.dialects.attributes import SizesAttr, spec_of, tensor_type
+from transroad.dialects.attributes import RefType, SizesAttr, spec_of, tensor_type
 from transroad.dialects.syntax import CompactOp, number, set_hint, where
 from transroad.support.dtypes import DType, convert
 from transroad.support.errors import Error
 from transroad.support.formats import named_tiling
 from transroad.support.index import Expr, Shape, Size, axes
-from transroad.support.layout import Layout, TensorSpec
+from transroad.support.layout import Layout, Strides, TensorSpec
+from transroad.support.road import Road
 
 Operand: TypeAlias = "Value | float | Expr"
 OpT = TypeVar("OpT", bound=Operation)
@@ -29,6 +30,12 @@ OpT = TypeVar("OpT", bound=Operation)
 def broadcast_shape(*shapes: Shape) -> Shape:
     columns = zip_longest(*map(reversed, shapes), fillvalue=1)
     return tuple(next((n for n in sizes if n != 1), 1) for sizes in columns)[::-1]
+
+
+def _indexing(shape: Sequence[Size], at: Sequence[Size | Value]) -> tuple[list[Value], SizesAttr]:
+    tensors = [x.cast(DType.int64).broadcast(shape) for x in at if isinstance(x, Value)]
+    names = iter(axes(len(tensors), "i"))
+    return tensors, SizesAttr(tuple(next(names) if isinstance(x, Value) else x for x in at))
 
 
 class Builder:
@@ -187,11 +194,43 @@ class Value:
 
     def gather(self, shape: Sequence[Size], at: Sequence[Size | Value]) -> Value:
         """`result[d0, d1, ...] = self[at]`, where a tensor in `at` is read at that same index."""
-        tensors = [x.cast(DType.int64).broadcast(shape) for x in at if isinstance(x, Value)]
-        names = iter(axes(len(tensors), "i"))
-        entries = SizesAttr(tuple(next(names) if isinstance(x, Value) else x for x in at))
+        tensors, entries = _indexing(shape, at)
         spec = TensorSpec(self.dtype, tuple(shape))
         return self.builder.emit(ge.GatherOp, [self, *tensors], spec, at=entries)
+
+    def scatter(self, updates: Value, at: Sequence[Size | Value]) -> Value:
+        """This tensor, except that `result[at] = updates[d0, d1, ...]`."""
+        tensors, entries = _indexing(updates.shape, at)
+        spec = self.spec.laid_out(None) if isinstance(self.spec.layout, Strides) else self.spec
+        return self.builder.emit(ge.ScatterOp, [self, updates, *tensors], spec, at=entries)
+
+    def with_rows(self, start: Size, rows: Value) -> Value:
+        first, *others = axes(self.rank)
+        return self.scatter(rows, [first + start, *others])
+
+    def along(self, road: Road) -> Value:
+        """From the form at the start of `road` to that at its end."""
+        value = self
+        for step in road:
+            if step.op == "transdata":
+                value = value.transdata(step.result.layout)
+            else:
+                value = (
+                    value.transpose(step.order) if step.order else value.reshape(step.result.shape)
+                )
+        return value
+
+    def back_along(self, road: Road, declared: TensorSpec) -> Value:
+        """The other way, with the declared shape but in whatever layout that leaves."""
+        value = self
+        for old, step in reversed(
+            [*zip((declared, *(x.result for x in road)), road, strict=False)]
+        ):
+            if step.op == "transpose":
+                value = value.transpose([step.order.index(axis) for axis in range(value.rank)])
+            else:
+                value = value.reshape(old.shape)
+        return value
 
     def reduce(self, kind: type[ge.ReduceOp], over: Sequence[int] | int | None = None) -> Value:
         """The reduced axes stay, with size 1."""
@@ -292,6 +331,28 @@ class Ref:
 
     builder: Builder
     ssa: SSAValue
+
+    @property
+    def spec(self) -> TensorSpec:
+        return spec_of(self.ssa)
+
+    def rows(self, start: Size, count: Size) -> Ref:
+        type = RefType(tensor_type(TensorSpec(self.spec.dtype, (count, *self.spec.shape[1:]))))
+        op = ge.RowsOp.of([self.ssa], [type], start=SizesAttr((start,)))
+        return Ref(self.builder, self.builder.insert(op).result)
+
+    def __getitem__(self, rows: slice) -> Ref:
+        """`ref[2:5]`. The ends may be symbolic, and count from the end if negative."""
+        if not isinstance(rows, slice) or rows.step not in (None, 1) or not self.spec.shape:
+            raise Error(
+                f"cannot take [{rows}] of a ref to {self.spec}", hint="write ref[start:end]"
+            )
+        total = self.spec.shape[0]
+        start, end = (
+            default if x is None else x + total if isinstance(x, int) and x < 0 else x
+            for x, default in ((rows.start, 0), (rows.stop, total))
+        )
+        return self.rows(start, end - start)
 
     def read(self) -> Value:
         return self.builder.emit(ge.ReadOp, [Value(self.builder, self.ssa)], spec_of(self.ssa))

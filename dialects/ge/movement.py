@@ -15,6 +15,7 @@ from transroad.support.index import (
     flatten,
     is_nonnegative,
     is_within,
+    substitute,
     unflatten,
     variables,
 )
@@ -189,45 +190,91 @@ class ConcatOp(PureOp):
         require(parts and fits, f"cannot join {', '.join(map(str, parts))} into {whole}")
 
 
-@irdl_op_definition
-class GatherOp(PureOp):
-    """Looks elements up: `result[d0, d1, ...] = source[at]`.
+class IndexedMoveOp(PureOp):
+    """Moves elements between a `table`, at the places that `at` gives, and a tensor of `picked` ones.
 
-    Each entry of `at` is an expression of the result's index, or `i0`, `i1`, ...: the element at
-    that index of the first, second, ... index tensor. One outside its axis is an error at run time.
+    Each entry of `at` is an expression of the picked element's index, or `i0`, `i1`, ...: the
+    element at that index of the first, second, ... index tensor. One outside its axis is an error
+    at run time.
     """
 
-    name = "ge.gather"
-    source = operand_def()
     indices = var_operand_def()
     at = prop_def(SizesAttr)
 
     @property
+    def table(self) -> SSAValue:
+        return self.operands[0]
+
+    @property
+    def picked(self) -> SSAValue:
+        raise NotImplementedError
+
+    @property
     def indexed_axes(self) -> list[int]:
-        """For each index tensor, the axis of the source that it picks from."""
+        """For each index tensor, the axis of the table that it picks from."""
         return [self.at.data.index(name) for name in axes(len(self.indices), "i")]
 
     def margins(self) -> list[Size]:
-        """Sizes that are all non-negative if the expressions in `at` stay inside the source."""
-        old, new = spec_of(self.source).shape, spec_of(self.result).shape
-        index, extents = axes(len(new)), by_axis(new)
+        """Sizes that are all non-negative if the expressions in `at` stay inside the table."""
+        table, picked = spec_of(self.table).shape, spec_of(self.picked).shape
+        extents = by_axis(picked)
         margins: list[Size] = []
         for axis, entry in enumerate(self.at.data):
-            if entry in index:
-                margins.append(old[axis] - extents[str(entry)])
-            elif axis not in self.indexed_axes:
-                require(is_within(entry, old[axis], extents), f"{entry} may leave axis {axis}")
-        return [] if 0 in new else margins
+            start = substitute(entry, dict.fromkeys(extents, 0))
+            if axis in self.indexed_axes:
+                continue
+            if str(entry - start) in extents:
+                margins += [start, table[axis] - start - extents[str(entry - start)]]
+            else:
+                require(is_within(entry, table[axis], extents), f"{entry} may leave axis {axis}")
+        return [] if 0 in picked else margins
 
     def verify_(self) -> None:
-        old, new = spec_of(self.source), spec_of(self.result)
-        require(old.dtype is new.dtype, f"cannot change the dtype: {old} to {new}")
-        require(len(self.at.data) == old.rank, f"`at` needs one entry for each axis of {old}")
+        table, picked = spec_of(self.table), spec_of(self.picked)
+        require(table.dtype is picked.dtype, f"cannot change the dtype: {table} to {picked}")
+        require(len(self.at.data) == table.rank, f"`at` needs one entry for each axis of {table}")
         for name, indices in zip(axes(len(self.indices), "i"), self.indices, strict=True):
             spec = spec_of(indices)
             uses = [entry for entry in self.at.data if str(name) in variables(entry)]
             require(uses == [name], f"{name} must stand once in `at`, by itself")
-            fits = (spec.dtype, spec.shape) == (DType.int64, new.shape)
-            require(fits, f"indices must be int64{list(new.shape)}, not {spec}")
+            fits = (spec.dtype, spec.shape) == (DType.int64, picked.shape)
+            require(fits, f"indices must be int64{list(picked.shape)}, not {spec}")
         is_outside = any(is_nonnegative(-1 - margin) for margin in self.margins())
-        require(not is_outside, f"{new} reaches outside {old}")
+        require(not is_outside, f"{picked} reaches outside {table}")
+
+
+@irdl_op_definition
+class GatherOp(IndexedMoveOp):
+    """Looks elements up: `result[d0, d1, ...] = source[at]`."""
+
+    name = "ge.gather"
+    source = operand_def()
+
+    @property
+    def picked(self) -> SSAValue:
+        return self.result
+
+
+@irdl_op_definition
+class ScatterOp(IndexedMoveOp):
+    """`base`, except that `result[at] = updates[d0, d1, ...]`.
+
+    Of several updates to one place, any may win.
+    """
+
+    name = "ge.scatter"
+    base = operand_def()
+    updates = operand_def()
+
+    @property
+    def picked(self) -> SSAValue:
+        return self.updates
+
+    def verify_(self) -> None:
+        super().verify_()
+        old, new = spec_of(self.base), spec_of(self.result)
+        require((old.dtype, old.shape) == (new.dtype, new.shape), f"cannot turn {old} into {new}")
+        placed = variables(*self.at.data)
+        shape = by_axis(spec_of(self.updates).shape)
+        is_placed = self.indices or all(n == 1 or axis in placed for axis, n in shape.items())
+        require(is_placed, "`at` must mention each axis of the updates")

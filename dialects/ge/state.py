@@ -1,29 +1,21 @@
-"""What a graph shares with the world: size symbols, variables, and calls into PyTorch."""
+"""What a graph shares with the world: size symbols, and calls into PyTorch."""
 
 import re
-from collections.abc import Sequence
-from typing import ClassVar, Self
+from typing import ClassVar
 
-from xdsl.dialects.builtin import IntegerAttr, ModuleOp, StringAttr, SymbolRefAttr, TensorType
-from xdsl.ir import Attribute, SSAValue
+from xdsl.dialects.builtin import IntegerAttr, ModuleOp, StringAttr, TensorType
 from xdsl.irdl import (
-    IRDLOperation,
     irdl_op_definition,
-    operand_def,
     opt_prop_def,
     prop_def,
-    result_def,
     traits_def,
     var_operand_def,
     var_result_def,
 )
-from xdsl.parser import Parser
-from xdsl.printer import Printer
-from xdsl.traits import MemoryReadEffect, MemoryWriteEffect, Pure, SymbolOpInterface
+from xdsl.traits import MemoryWriteEffect
 
-from transroad.dialects.attributes import RefType, SizesAttr, spec_of
-from transroad.dialects.syntax import CompactOp, TypedOp, expect_types, require
-from transroad.support.layout import Strides
+from transroad.dialects.attributes import SizesAttr, spec_of
+from transroad.dialects.syntax import CompactOp, TypedOp, require
 
 
 @irdl_op_definition
@@ -61,87 +53,6 @@ class RequireOp(CompactOp):
 
 
 @irdl_op_definition
-class VariableOp(IRDLOperation):
-    """Declares named storage that outlives a call. Its contents are never part of the IR."""
-
-    name = "ge.variable"
-    sym_name = prop_def(StringAttr)
-    type = prop_def(TensorType)
-    traits = traits_def(SymbolOpInterface())
-
-    def print(self, printer: Printer) -> None:
-        printer.print_string(" ")
-        printer.print_symbol_name(self.sym_name)
-        printer.print_op_attributes(self.attributes)
-        printer.print_string(" : ")
-        printer.print_attribute(self.type)
-
-    @classmethod
-    def parse(cls, parser: Parser) -> Self:
-        name, attributes = parser.parse_symbol_name(), parser.parse_optional_attr_dict()
-        parser.parse_punctuation(":")
-        properties = {"sym_name": name, "type": parser.parse_type()}
-        return cls.create(properties=properties, attributes=attributes)
-
-    def verify_(self) -> None:
-        spec = spec_of(self.type)
-        require(isinstance(spec.numel, int), "a variable's shape cannot depend on symbols")
-        require(not isinstance(spec.layout, Strides), "only a caller's tensor has strides")
-
-
-@irdl_op_definition
-class RefOp(CompactOp):
-    """A variable's storage."""
-
-    name = "ge.ref"
-    SUBJECT: ClassVar[str | None] = "variable"
-    variable = prop_def(SymbolRefAttr)
-    result = result_def(RefType)
-    traits = traits_def(Pure())
-
-    @property
-    def variable_name(self) -> str:
-        return self.variable.root_reference.data
-
-
-@irdl_op_definition
-class ReadOp(CompactOp):
-    """The contents of a ref at this point of the program. Later writes do not change the value."""
-
-    name = "ge.read"
-    ref = operand_def(RefType)
-    result = result_def(TensorType)
-    traits = traits_def(MemoryReadEffect())
-
-    def verify_(self) -> None:
-        require(self.ref.type == RefType(self.result.type), f"the ref is {self.ref.type}")
-
-
-@irdl_op_definition
-class AssignOp(CompactOp):
-    """Overwrites a ref's contents. The value may have any layout."""
-
-    name = "ge.assign"
-    ref = operand_def(RefType)
-    value = operand_def(TensorType)
-    traits = traits_def(MemoryWriteEffect())
-
-    def print_types(self, printer: Printer) -> None:
-        printer.print_string(" : ")
-        printer.print_attribute(self.value.type)
-
-    @classmethod
-    def parse_types(cls, parser: Parser, operands: Sequence[SSAValue]) -> Sequence[Attribute]:
-        parser.parse_punctuation(":")
-        expect_types(parser, operands[1:], [parser.parse_type()])
-        return ()
-
-    def verify_(self) -> None:
-        old, new = spec_of(self.ref), spec_of(self.value)
-        require((old.dtype, old.shape) == (new.dtype, new.shape), f"cannot assign {new} to {old}")
-
-
-@irdl_op_definition
 class LibraryOp(TypedOp):
     """A PyTorch operator that has no lowering. It may draw random numbers, so order is kept.
 
@@ -168,7 +79,3 @@ def symbols(module: ModuleOp) -> dict[str, SymbolOp]:
 
 def typical_sizes(module: ModuleOp) -> dict[str, int]:
     return {name: op.typical.value.data for name, op in symbols(module).items()}
-
-
-def declared_variables(module: ModuleOp) -> dict[str, VariableOp]:
-    return {op.sym_name.data: op for op in module.ops if isinstance(op, VariableOp)}

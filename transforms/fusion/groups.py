@@ -16,7 +16,6 @@ from xdsl.ir import Block, Operation, SSAValue
 from transroad.dialects import ge
 from transroad.dialects.attributes import spec_of
 from transroad.support.index import Index, Shape, axes, by_axis, simplify, variables
-from transroad.transforms.aliasing import storage
 from transroad.transforms.fusion.roots import is_computed
 
 MAX_MEMBERS = 64
@@ -63,7 +62,8 @@ class Group(Step):
     @staticmethod
     def around(op: Operation) -> Group:
         """A group whose domain suits `op`."""
-        shape = spec_of(op.source if isinstance(op, ge.ReduceOp) else op.results[0]).shape
+        covered = op.source if isinstance(op, ge.ReduceOp) else op.results[0]
+        shape = spec_of(op.updates if isinstance(op, ge.ScatterOp) else covered).shape
         group = Group(op, shape=shape)
         group.add(op, group.simplified(axes(len(shape))))
         return group
@@ -101,7 +101,7 @@ class Grouping:
         self.producer: dict[SSAValue, Step] = {}
         self.stored: set[SSAValue] = set()
         """The roots that are used outside their group."""
-        self._accesses: dict[str | None, list[Step]] = {}
+        self._accesses: dict[str | SSAValue, list[Step]] = {}
         self._last_effect: list[Step] = []
         for op in block.ops:
             if not is_computed(op):
@@ -126,7 +126,7 @@ class Grouping:
         self.steps[step] = len(self.steps)
         if isinstance(op, ge.ReadOp | ge.AssignOp):
             # The list holds the last assign to this storage, if any, and the reads since.
-            accesses = self._accesses.setdefault(storage(op.ref), [])
+            accesses = self._accesses.setdefault(ge.variable_of(op.ref) or op.ref, [])
             if isinstance(op, ge.AssignOp):
                 step.follow(accesses)
                 accesses.clear()
@@ -174,7 +174,8 @@ class Grouping:
 
     def _place(self, op: Operation, group: Group) -> Index | None:
         """The index at which `op` can be computed inside `group`; for a reduction, its source's."""
-        if isinstance(op, ge.MatmulOp | ge.AttentionOp) or len(group.members) >= MAX_MEMBERS:
+        is_closed = isinstance(group.op, ge.ScatterOp) or len(group.members) >= MAX_MEMBERS
+        if is_closed or isinstance(op, ge.MatmulOp | ge.AttentionOp | ge.ScatterOp):
             return None
         for index in dict.fromkeys(self._guesses(op, group, set())):
             if isinstance(op, ge.ReduceOp) and not group.can_reduce(op, index):

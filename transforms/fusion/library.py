@@ -3,10 +3,11 @@
 from collections.abc import Hashable, Sequence
 
 from xdsl.dialects import func
-from xdsl.dialects.builtin import ModuleOp, StringAttr, SymbolRefAttr
+from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr
 from xdsl.ir import Attribute, SSAValue
 
 from transroad.dialects import ge, kernel
+from transroad.dialects.syntax import SymbolNames
 from transroad.transforms.fusion.domain import finish
 from transroad.transforms.fusion.groups import Group
 from transroad.transforms.fusion.trace import Trace
@@ -16,29 +17,21 @@ class KernelLibrary:
     def __init__(self, module: ModuleOp):
         self.module, self.typical = module, ge.typical_sizes(module)
         self._known = {_fingerprint(op): name for name, op in kernel.kernels(module).items()}
-        names = (op.properties.get("sym_name") for op in module.ops)
-        self._taken = {name.data for name in names if isinstance(name, StringAttr)}
+        self._names = SymbolNames(module)
 
     def define(
         self, group: Group, outputs: Sequence[SSAValue], roots: set[SSAValue]
     ) -> tuple[list[SSAValue], dict[str, Attribute | None]]:
         """The tensors that the kernel for `group` reads, and the properties of a call to it."""
         trace = Trace(group, outputs, roots)
-        function, sizes = finish(trace, self._free_name(_describe(group)), self.typical)
+        function, sizes = finish(trace, self._names.free(_describe(group)), self.typical)
         key = _fingerprint(function)
         if key not in self._known:
-            self._known[key] = function.sym_name.data
-            self._taken.add(function.sym_name.data)
+            self._known[key] = self._names.claim(function.sym_name.data)
             first = next(op for op in self.module.ops if isinstance(op, func.FuncOp))
             self.module.body.block.insert_op_before(function, first)
         callee = SymbolRefAttr(self._known[key])
         return list(trace.inputs), {"callee": callee, "sizes": sizes if sizes.data else None}
-
-    def _free_name(self, stem: str) -> str:
-        name, count = stem, 1
-        while name in self._taken:
-            name, count = f"{stem}_{count}", count + 1
-        return name
 
 
 def _describe(group: Group) -> str:

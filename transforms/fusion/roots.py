@@ -8,8 +8,8 @@ from transroad.dialects import ge
 from transroad.dialects.attributes import spec_of
 from transroad.support.dtypes import holds_exactly
 
-Anchor = ge.ReduceOp | ge.MatmulOp | ge.AttentionOp
-"""Ops that give a kernel its kind."""
+Anchor = ge.ReduceOp | ge.MatmulOp | ge.AttentionOp | ge.ScatterOp
+"""Ops that give a kernel its kind and its domain."""
 
 MAX_DEPTH = 48
 """Longer chains of ops are cut, which bounds recursion."""
@@ -56,6 +56,8 @@ def _demanded(op: Operation) -> Iterator[SSAValue]:
     elif isinstance(op, ge.MatmulOp | ge.AttentionOp):
         # Each element is read many times, and tensor cores are fed best by plain loads.
         yield from map(_stored_form, op.operands[:3])
+    elif isinstance(op, ge.ScatterOp):
+        yield op.base
 
 
 def _stored_form(value: SSAValue) -> SSAValue:

@@ -46,6 +46,9 @@ class Trace:
         self._elements: dict[tuple[SSAValue, Index, Mask], SSAValue] = {}
         self._loaded: dict[SSAValue, str] = {}
         """Scalars that serve as indices, with their names in index expressions."""
+        if isinstance(group.op, ge.ScatterOp):
+            self._scatter(group.op)
+            return
         for member, index in group.members.items():
             if member not in self._members:
                 self._trace_member(member, index)
@@ -132,12 +135,23 @@ class Trace:
             position -= length
         return result
 
-    def _gather(self, op: ge.GatherOp, index: Index, mask: Mask) -> SSAValue:
+    def _locate(self, op: ge.IndexedMoveOp, index: Index, mask: Mask) -> tuple[Index, Mask]:
+        """The place in the table for the picked element at `index`, and whether it exists."""
         picked = [self._as_index(self.element(tensor, index, mask)) for tensor in op.indices]
         for name, axis in zip(picked, op.indexed_axes, strict=True):
-            mask = self._check("index", name, spec_of(op.source).shape[axis], mask)
+            mask = self._check("index", name, spec_of(op.table).shape[axis], mask)
         names = by_axis(index) | by_axis(picked, "i")
-        found = self.element(op.source, tuple(substitute(x, names) for x in op.at.data), mask)
+        return tuple(substitute(x, names) for x in op.at.data), mask
+
+    def _scatter(self, op: ge.ScatterOp) -> None:
+        self.code.location, index = op.location, axes(len(self.extents))
+        update, (place, mask) = self.element(op.updates, index), self._locate(op, index, None)
+        operands, offset = [self._buffer(op.result), update], spec_of(op.result).offset(place)
+        self.code.insert(self._indexed(kernel.StoreOp, operands, [], [offset], mask))
+
+    def _gather(self, op: ge.GatherOp, index: Index, mask: Mask) -> SSAValue:
+        place, mask = self._locate(op, index, mask)
+        found = self.element(op.source, place, mask)
         if op.indices and mask is not None and not mask.uses:  # a source that needs no load
             return self.code.select(mask, found, self.code.constant(0, spec_of(op.result).dtype))
         return found

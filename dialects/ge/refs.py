@@ -1,0 +1,175 @@
+"""Variables, and refs: the storage that a graph can read and assign."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+from xdsl.dialects.builtin import (
+    ArrayAttr,
+    ModuleOp,
+    StringAttr,
+    SymbolRefAttr,
+    TensorType,
+    UnitAttr,
+)
+from xdsl.ir import Attribute, SSAValue
+from xdsl.irdl import (
+    irdl_op_definition,
+    operand_def,
+    opt_prop_def,
+    prop_def,
+    result_def,
+    traits_def,
+)
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+from xdsl.traits import MemoryReadEffect, MemoryWriteEffect, Pure, SymbolOpInterface
+
+from transroad.dialects.attributes import RefType, RoadAttr, SizesAttr, spec_of
+from transroad.dialects.syntax import CompactOp, expect_types, require
+from transroad.support.index import Size, is_nonnegative
+from transroad.support.layout import Strides, TensorSpec
+from transroad.support.road import Road, stored_form
+
+
+@irdl_op_definition
+class VariableOp(CompactOp):
+    """Declares named storage that outlives a call. Its contents are never part of the IR.
+
+    - `held` is the road that the data is on now, and `fixed` forbids another.
+    - `road` is the one that `fuse-variables` chose. Refs then have the type that it ends in.
+      `wanted` says that this graph gains by it, and `note` why a wish was not met.
+    - A derived variable is what the function `refresh` computes from the variables `sources`.
+    """
+
+    name = "ge.variable"
+    sym_name = prop_def(StringAttr)
+    type = prop_def(TensorType)
+    held = opt_prop_def(RoadAttr)
+    fixed = opt_prop_def(UnitAttr)
+    road = opt_prop_def(RoadAttr)
+    wanted = opt_prop_def(UnitAttr)
+    note = opt_prop_def(StringAttr)
+    refresh = opt_prop_def(SymbolRefAttr)
+    sources = opt_prop_def(ArrayAttr[SymbolRefAttr])
+    traits = traits_def(SymbolOpInterface())
+
+    @property
+    def steps(self) -> Road:
+        return self.road.data if self.road else ()
+
+    @property
+    def stored(self) -> TensorSpec:
+        return stored_form(spec_of(self.type), self.steps)
+
+    @property
+    def source_names(self) -> list[str]:
+        return [source.root_reference.data for source in self.sources or ()]
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(" ")
+        printer.print_symbol_name(self.sym_name)
+        printer.print_string(f" : {self.type}")
+        self.print_properties(printer, skipped=("sym_name", "type"))
+
+    @classmethod
+    def parse(cls, parser: Parser) -> "VariableOp":
+        properties: dict[str, Attribute] = {"sym_name": parser.parse_symbol_name()}
+        parser.parse_punctuation(":")
+        properties["type"] = parser.parse_type()
+        attributes = cls.parse_properties(parser, properties)
+        return cls.create(properties=properties, attributes=attributes)
+
+    def verify_(self) -> None:
+        declared = spec_of(self.type)
+        for road in (self.held.data if self.held else (), self.steps):
+            for old, step in zip((declared, *(x.result for x in road)), road, strict=False):
+                require(step.follows(old), f"{step} cannot follow {old}")
+        require(isinstance(declared.numel, int), "a variable's shape cannot depend on symbols")
+        require(not isinstance(declared.layout, Strides), "only a caller's tensor has strides")
+        require((self.refresh is None) == (self.sources is None), "refresh and sources go together")
+
+
+@irdl_op_definition
+class RefOp(CompactOp):
+    """A variable's storage."""
+
+    name = "ge.ref"
+    SUBJECT: ClassVar[str | None] = "variable"
+    variable = prop_def(SymbolRefAttr)
+    result = result_def(RefType)
+    traits = traits_def(Pure())
+
+    @property
+    def variable_name(self) -> str:
+        return self.variable.root_reference.data
+
+
+@irdl_op_definition
+class RowsOp(CompactOp):
+    """Some rows of a ref, from `start` on, as a ref that shares their storage."""
+
+    name = "ge.rows"
+    ref = operand_def(RefType)
+    start = prop_def(SizesAttr)
+    result = result_def(RefType)
+    traits = traits_def(Pure())
+
+    def margins(self) -> list[Size]:
+        """Sizes that are all non-negative if the rows exist."""
+        (start,) = self.start.data
+        return [start, spec_of(self.ref).shape[0] - start - spec_of(self.result).shape[0]]
+
+    def verify_(self) -> None:
+        old, new = spec_of(self.ref), spec_of(self.result)
+        fits = (old.dtype, old.rank, old.shape[1:]) == (new.dtype, new.rank, new.shape[1:])
+        require(fits and old.rank and len(self.start.data) == 1, f"{new} are not rows of {old}")
+        is_outside = any(is_nonnegative(-1 - margin) for margin in self.margins())
+        require(not is_outside, f"{new} from row {self.start.data[0]} reach outside {old}")
+
+
+@irdl_op_definition
+class ReadOp(CompactOp):
+    """The contents of a ref at this point of the program. Later writes do not change the value."""
+
+    name = "ge.read"
+    ref = operand_def(RefType)
+    result = result_def(TensorType)
+    traits = traits_def(MemoryReadEffect())
+
+    def verify_(self) -> None:
+        require(self.ref.type == RefType(self.result.type), f"the ref is {self.ref.type}")
+
+
+@irdl_op_definition
+class AssignOp(CompactOp):
+    """Overwrites a ref's contents. The value may have any layout."""
+
+    name = "ge.assign"
+    ref = operand_def(RefType)
+    value = operand_def(TensorType)
+    traits = traits_def(MemoryWriteEffect())
+
+    def print_types(self, printer: Printer) -> None:
+        printer.print_string(" : ")
+        printer.print_attribute(self.value.type)
+
+    @classmethod
+    def parse_types(cls, parser: Parser, operands: Sequence[SSAValue]) -> Sequence[Attribute]:
+        parser.parse_punctuation(":")
+        expect_types(parser, operands[1:], [parser.parse_type()])
+        return ()
+
+    def verify_(self) -> None:
+        old, new = spec_of(self.ref), spec_of(self.value)
+        require((old.dtype, old.shape) == (new.dtype, new.shape), f"cannot assign {new} to {old}")
+
+
+def declared_variables(module: ModuleOp) -> dict[str, VariableOp]:
+    return {op.sym_name.data: op for op in module.ops if isinstance(op, VariableOp)}
+
+
+def variable_of(ref: SSAValue) -> str | None:
+    """The variable that `ref` lies in, or None for an argument."""
+    while isinstance(ref.owner, RowsOp):
+        ref = ref.owner.ref
+    return ref.owner.variable_name if isinstance(ref.owner, RefOp) else None

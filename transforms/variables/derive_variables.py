@@ -1,0 +1,131 @@
+"""Constant folding that cannot go stale.
+
+What a graph computes from variables alone becomes a derived variable, with a function that
+refreshes it. The store calls that function when a source has been written, and only then.
+"""
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects import func
+from xdsl.dialects.builtin import ArrayAttr, ModuleOp, StringAttr, SymbolRefAttr
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.passes import ModulePass
+
+from transroad.dialects import ge
+from transroad.dialects.attributes import RefType, spec_of, tensor_type
+from transroad.dialects.ge.builder import Ref
+from transroad.dialects.ge.graph import GraphBuilder
+from transroad.dialects.syntax import SymbolNames
+from transroad.support.index import evaluate
+from transroad.support.layout import Strides
+from transroad.transforms.driver import (
+    apply_patterns,
+    builder_after,
+    functions,
+    replace_value,
+    users,
+)
+from transroad.transforms.fusion.roots import is_free
+from transroad.transforms.variables.analysis import assigned_variables, from_variables
+
+SMALL_BYTES = 1 << 20
+"""A copy up to this size is always worth its memory."""
+
+
+@dataclass(frozen=True)
+class DeriveVariables(ModulePass):
+    """Hoists work on variables that the module does not assign into derived variables."""
+
+    name = "derive-variables"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        declared = ge.declared_variables(op)
+        steady = {name for name, x in declared.items() if not x.refresh} - assigned_variables(op)
+        names = SymbolNames(op)
+        for function in list(functions(op)):
+            for value in _worth_keeping(function.body.block, steady):
+                _derive(op, value, names)
+        apply_patterns(op, [])
+
+
+def _worth_keeping(block: Block, steady: set[str]) -> list[SSAValue]:
+    """The last values that depend on `steady` variables alone and save more than they take."""
+    known = from_variables(block, steady)
+    needed: set[SSAValue] = set()
+    chosen = []
+    for op in reversed(block.ops):
+        value = op.results[0] if op.results else None
+        if value not in known:
+            needed.update(op.operands)
+        elif value in needed and value is not None:
+            if _is_worth_keeping(value):
+                chosen.append(value)
+            else:
+                needed.update(op.operands)
+    return chosen
+
+
+def _is_worth_keeping(value: SSAValue) -> bool:
+    op, spec = value.owner, spec_of(value)
+    if isinstance(spec.layout, Strides) or isinstance(op, ge.ReadOp):
+        return False
+    if isinstance(op, ge.TransdataOp):
+        return any(_reuses(user) for user in users(value))
+    if is_free(op) and not (isinstance(op, ge.CastOp) and any(map(_reuses, users(value)))):
+        return False
+    sources = {x.result for x in _cone(value) if isinstance(x, ge.ReadOp)}
+    room = max(2 * sum(evaluate(spec_of(x).nbytes, {}) for x in sources), SMALL_BYTES)
+    return evaluate(spec.nbytes, {}) <= room
+
+
+def _reuses(op: Operation) -> bool:
+    """Whether `op` is, or leads to, one that reads its operand's elements many times."""
+    if isinstance(op, ge.ViewOp):
+        return any(map(_reuses, users(op.result)))
+    return isinstance(op, ge.MatmulOp | ge.AttentionOp)
+
+
+def _cone(value: SSAValue) -> list[Operation]:
+    """The ops that compute `value` from reads, each after its operands."""
+    done: dict[Operation, None] = {}
+    todo = [value.owner]
+    while todo:
+        op = todo[-1]
+        assert isinstance(op, Operation)
+        operands = () if isinstance(op, ge.ReadOp) else op.operands
+        waiting = [x.owner for x in operands if x.owner not in done]
+        todo += reversed(waiting)
+        if not waiting:
+            done[op] = None
+            todo.pop()
+    return list(done)
+
+
+def _derive(module: ModuleOp, value: SSAValue, names: SymbolNames) -> None:
+    cone, spec = _cone(value), spec_of(value)
+    reads = {op.result: str(ge.variable_of(op.ref)) for op in cone if isinstance(op, ge.ReadOp)}
+    name = names.claim(f"{next(iter(reads.values()))}.derived")
+    refresh = GraphBuilder(names.claim(f"{name}.refresh"), module)
+    refresh.function.sym_visibility = StringAttr("private")
+    copies: dict[SSAValue, SSAValue] = {}
+    for read in reads:
+        source = spec_of(read)
+        copies[read] = refresh.input("source", source.dtype, source.shape, source.layout).ssa
+    result = refresh.mutable_input("derived", spec.dtype, spec.shape, spec.layout)
+    for op in cone:
+        if not isinstance(op, ge.ReadOp):
+            refresh.point.insert(op.clone(copies)).location = op.location
+    result.assign(refresh.wrap(copies[value]))
+    refresh.finish()
+    declaration = ge.VariableOp.of(
+        sym_name=StringAttr(name),
+        type=tensor_type(spec),
+        refresh=SymbolRefAttr(refresh.function.sym_name),
+        sources=ArrayAttr(map(SymbolRefAttr, reads.values())),
+    )
+    first = next(op for op in module.ops if isinstance(op, func.FuncOp))
+    module.body.block.insert_op_before(declaration, first)
+    build = builder_after(cone[-1])
+    ref = ge.RefOp.of([], [RefType(tensor_type(spec))], variable=SymbolRefAttr(name))
+    replace_value(value, Ref(build, build.insert(ref).result).read())

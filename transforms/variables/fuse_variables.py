@@ -1,0 +1,154 @@
+"""Stores each variable in the form that its readers ask for.
+
+Every road is planned before anything is rewritten. Then each read walks its variable's road back,
+and each assign walks it forward, and `fuse-transdata` cancels what that makes redundant. Since every
+op is right in every layout, no reader or writer can stand in the way.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp, StringAttr, UnitAttr
+from xdsl.ir import Operation, SSAValue
+from xdsl.passes import ModulePass
+from xdsl.rewriter import Rewriter
+from xdsl.utils.disjoint_set import DisjointSet
+
+from transroad.dialects import ge
+from transroad.dialects.attributes import RoadAttr, spec_of, tensor_type
+from transroad.dialects.ge.builder import Ref
+from transroad.dialects.syntax import where
+from transroad.support.errors import Error
+from transroad.support.index import evaluate
+from transroad.support.layout import Strides, TensorSpec
+from transroad.support.road import Road, Step, shortest, stored_form
+from transroad.transforms.driver import builder_before, replace_value, retype, users
+from transroad.transforms.variables.analysis import assigned_variables
+
+
+@dataclass(frozen=True)
+class FuseVariables(ModulePass):
+    """Moves the conversions that follow a variable's reads into its road."""
+
+    name = "fuse-variables"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        declared = ge.declared_variables(op).items()
+        variables = {name: x for name, x in declared if x.road is None and x.refresh is None}
+        refs: dict[str, list[SSAValue]] = defaultdict(list)
+        for ref in op.walk():
+            if isinstance(ref, ge.RefOp):
+                refs[ref.variable_name].append(ref.result)
+        typical = ge.typical_sizes(op)
+        roads = {name: _choose(x, refs[name], typical) for name, x in variables.items()}
+        roads |= _followers(op, variables, roads)
+        for name, variable in variables.items():
+            _put_on_road(variable, refs[name], roads[name])
+
+
+def _declared(variable: ge.VariableOp) -> TensorSpec:
+    return spec_of(variable.type).laid_out(None)
+
+
+def _choose(variable: ge.VariableOp, refs: list[SSAValue], typical: Mapping[str, int]) -> Road:
+    """The road that saves most. Between equals, the one that the data is on."""
+    declared, held = _declared(variable), variable.held.data if variable.held else ()
+    worth: Counter[Road] = Counter()
+    for read in (op for ref in refs for op in users(ref) if isinstance(op, ge.ReadOp)):
+        for road, conversion in _conversions(read.result, ()):
+            worth[shortest(declared, _with_dtype(road, declared))] += _work_on(
+                conversion.result, typical
+            )
+    if not worth and (layout := spec_of(variable.type).layout):
+        worth[(Step("transdata", declared.laid_out(layout)),)] = 0
+    if not worth:
+        return held
+    best = held if variable.fixed else max(worth, key=lambda road: (worth[road], road == held))
+    variable.wanted = UnitAttr() if best in worth else None
+    if losers := [str(list(road)) for road in worth if road != best]:
+        reason = "the road is fixed" if variable.fixed else "other readers gain more by this road"
+        variable.note = StringAttr(f"not stored as {' or '.join(losers)}: {reason}")
+    return best
+
+
+def _conversions(value: SSAValue, road: Road) -> Iterator[tuple[Road, ge.TransdataOp]]:
+    """The conversions that `value` reaches by moving bits, and by casts, which stay behind."""
+    for op in users(value):
+        if isinstance(op, ge.CastOp):
+            yield from _conversions(op.result, road)
+        elif isinstance(op, ge.BijectiveViewOp):
+            order = op.order if isinstance(op, ge.TransposeOp) else ()
+            kind = op.name.removeprefix("ge.")
+            longer = (*road, Step(kind, spec_of(op.result), order))  # type: ignore[arg-type]
+            if not isinstance(op, ge.TransdataOp):
+                yield from _conversions(op.result, longer)
+            elif not isinstance(spec_of(op.result).layout, Strides):
+                yield longer, op
+
+
+def _work_on(value: SSAValue, typical: Mapping[str, int]) -> int:
+    """How many times, in one call, an element of `value` is used."""
+
+    def work(op: Operation) -> int:
+        if isinstance(op, ge.CastOp | ge.ViewOp):
+            return _work_on(op.result, typical)
+        if isinstance(op, ge.MatmulOp):
+            return evaluate(spec_of(op.result).numel * spec_of(op.lhs).shape[-1], typical)
+        return evaluate(spec_of(value).numel, typical)
+
+    return sum(map(work, users(value)))
+
+
+def _followers(
+    module: ModuleOp, variables: Mapping[str, ge.VariableOp], roads: Mapping[str, Road]
+) -> dict[str, Road]:
+    """State that is updated element by element with another variable is stored like that one."""
+    accesses = [op for op in module.walk() if isinstance(op, ge.ReadOp | ge.AssignOp)]
+    links: list[tuple[object, object]] = [
+        (name, op.result if isinstance(op, ge.ReadOp) else op.value)
+        for op in accesses
+        if (name := ge.variable_of(op.ref)) in variables
+    ]
+    for op in module.walk():
+        if isinstance(op, ge.ElementwiseOp):
+            # One constant may serve updates that have nothing to do with each other.
+            tensors = (
+                x for x in op.operands if not isinstance(x.owner, ge.ConstantOp | ge.BroadcastOp)
+            )
+            links += [(op.result, operand) for operand in tensors]
+    together = DisjointSet([*dict.fromkeys([*variables, *(x for link in links for x in link)])])
+    for link in links:
+        together.union(*link)
+    leaders = {together.find(name): name for name, x in variables.items() if x.wanted}
+    followers = {}
+    for name in sorted(assigned_variables(module) & variables.keys()):
+        variable, leader = variables[name], leaders.get(together.find(name))
+        if leader and not variable.wanted and not variable.fixed:
+            followers[name] = _with_dtype(roads[leader], _declared(variable))
+            variable.wanted = UnitAttr()
+    return followers
+
+
+def _with_dtype(road: Road, like: TensorSpec) -> Road:
+    return tuple(replace(step, result=replace(step.result, dtype=like.dtype)) for step in road)
+
+
+def _put_on_road(variable: ge.VariableOp, refs: list[SSAValue], road: Road) -> None:
+    declared = _declared(variable)
+    stored, before = stored_form(declared, road), spec_of(variable.type)
+    variable.type, variable.road = tensor_type(declared), RoadAttr(road) if road else None
+    if stored == before and not any(step.op != "transdata" for step in road):
+        return
+    for ref in [retype(ref, stored) for ref in refs]:
+        for access in users(ref):
+            new = Ref(builder_before(access), ref)
+            if isinstance(access, ge.AssignOp):
+                new.assign(new.builder.wrap(access.value).along(road))
+            elif isinstance(access, ge.ReadOp):
+                replace_value(access.result, new.read().back_along(road, declared))
+            else:
+                message = f"{access.name} hides what is done to @{variable.sym_name.data}"
+                raise Error(message, where=where(access), hint="run expand-rows first")
+            Rewriter.erase_op(access)
