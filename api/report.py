@@ -10,7 +10,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from transroad.dialects import ge, kernel, task
 from transroad.dialects.syntax import where
-from transroad.frontends.torch.importer import Fallback
+from transroad.frontends.source import Fallback
 from transroad.support.index import by_axis, evaluate, substitute
 
 
@@ -29,13 +29,20 @@ class Report:
     workspace_bytes: int = 0
     """The arena, at the sizes that the graph was built with."""
     builds: int = 0
+    roads: tuple[tuple[str, str, str], ...] = ()
+    """Each variable that is not stored as declared or as wished: its name, road, and why not."""
 
     @staticmethod
     def of(module: ModuleOp, fallbacks: Sequence[Fallback]) -> Report:
         typical = ge.typical_sizes(module)
         arenas = (op.size.data[0] for op in module.walk() if isinstance(op, task.ArenaOp))
         workspace = sum(evaluate(size, typical) for size in arenas)
-        return Report(tuple(_launches(module)), tuple(fallbacks), workspace, builds=1)
+        roads = (
+            (name, ", ".join(map(str, op.steps)) or "as declared", op.note.data if op.note else "")
+            for name, op in ge.declared_variables(module).items()
+            if op.steps or op.note
+        )
+        return Report(tuple(_launches(module)), tuple(fallbacks), workspace, 1, tuple(roads))
 
     def __add__(self, other: Report) -> Report:
         return Report(
@@ -43,6 +50,7 @@ class Report:
             self.library_calls + other.library_calls,
             self.workspace_bytes + other.workspace_bytes,
             self.builds + other.builds,
+            self.roads + other.roads,
         )
 
     @property
@@ -69,8 +77,9 @@ class Report:
             f"workspace {self.workspace_bytes:,} bytes, builds {self.builds}"
         )
         tables = (
-            _table(("kernel", "kind", "domain", "calls"), counts),
-            _table(("fallback", "why", "where", "calls"), calls),
+            _table(("kernel", "kind", "domain", "calls"), _counted(counts)),
+            _table(("fallback", "why", "where", "calls"), _counted(calls)),
+            _table(("variable", "road", "note"), self.roads),
         )
         return "\n\n".join(filter(None, (summary, *tables)))
 
@@ -95,8 +104,12 @@ def _is_conversion(function: kernel.FuncOp) -> bool:
     return False
 
 
-def _table(header: Sequence[str], counts: Counter[tuple[str, str, str]]) -> str:
-    rows = [header, *((*row, str(count)) for row, count in counts.items())]
+def _counted(counts: Counter[tuple[str, str, str]]) -> list[Sequence[str]]:
+    return [(*row, str(count)) for row, count in counts.items()]
+
+
+def _table(header: Sequence[str], body: Sequence[Sequence[str]]) -> str:
+    rows = [header, *body]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
-    return "\n".join(lines) if counts else ""
+    return "\n".join(lines) if body else ""

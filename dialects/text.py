@@ -2,6 +2,7 @@
 
 import re
 from bisect import bisect_right
+from collections.abc import Sequence
 from io import StringIO
 
 from xdsl.context import Context
@@ -15,7 +16,7 @@ from xdsl.dialects.builtin import (
     TensorType,
     UnknownLoc,
 )
-from xdsl.ir import Operation, TypeAttribute
+from xdsl.ir import Operation, SSAValue, TypeAttribute
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import DiagnosticException, ParseError
@@ -23,6 +24,7 @@ from xdsl.utils.lexer import Span
 
 from transroad.dialects.attributes import spec_of, tensor_type
 from transroad.dialects.ge import GE
+from transroad.dialects.ge.graph import name_attributes
 from transroad.dialects.kernel import KERNEL
 from transroad.dialects.task import TASK
 from transroad.dialects.verify import verify
@@ -47,9 +49,16 @@ class LocatingParser(Parser):
         except UnicodeDecodeError as error:
             raise Error(f"not UTF-8 text: {error}", where=name, hint="save it as UTF-8") from None
         super().__init__(ctx, text.removeprefix("\N{BYTE ORDER MARK}"), name)
+        self.spellings: dict[SSAValue, str] = {}
+        """A value's name hint loses a suffix such as `_1`."""
         self._file, self._first_line = StringAttr(name), first_line
         text = self.lexer.input.content
         self._line_starts = [0, *(match.end() for match in re.finditer("\n", text))]
+
+    def _register_ssa_definition(self, name: str, values: Sequence[SSAValue], span: Span) -> None:
+        super()._register_ssa_definition(name, values, span)
+        if len(values) == 1 and not name.isdigit():
+            self.spellings[values[0]] = name
 
     def parse_operation(self) -> Operation:
         span = self._current_token.span
@@ -80,13 +89,21 @@ class LocatingParser(Parser):
         return span.input.content[span.start : self.pos]
 
 
-def parse(source: str | bytes, name: str = "<string>") -> ModuleOp:
-    """A verified module."""
+def parse(source: str | bytes, name: str = "<string>", keeps_names: bool = False) -> ModuleOp:
+    """A verified module. With `keeps_names`, inputs and outputs go by their names in the text."""
     try:
-        module = LocatingParser(context(), source, name).parse_module()
+        parser = LocatingParser(context(), source, name)
+        module = parser.parse_module()
     except ParseError as error:
         raise Error(str(error).strip()) from None
     verify(module)
+    for function in module.ops:
+        if keeps_names and isinstance(function, func.FuncOp) and function.body.blocks:
+            block, names = function.body.block, parser.spellings
+            assert block.last_op is not None
+            inputs, outputs = map(names.get, block.args), map(names.get, block.last_op.operands)
+            function.arg_attrs = function.arg_attrs or name_attributes(list(inputs))
+            function.res_attrs = function.res_attrs or name_attributes(list(outputs))
     return module
 
 

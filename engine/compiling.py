@@ -24,7 +24,7 @@ class CompilingEngine(Engine):
     def compile_kernel(self, function: kernel.FuncOp) -> Kernel: ...
 
     def optimize_graph(self, module: ModuleOp) -> None:
-        run_passes(module, graph_passes(self.target))
+        run_passes(module, graph_passes(self.target, self.options.variable_fusion))
 
     def build_graph(self, module: ModuleOp, variables: Mapping[str, Tensor]) -> Build:
         run_passes(module, lowering_passes())

@@ -32,7 +32,7 @@ class ReferenceEngine(Engine):
         self, op: func.FuncOp, module: ModuleOp, variables: Mapping[str, Tensor]
     ) -> Function:
         signature, place = Signature(op, module), self.place
-        declared = {name: spec_of(x.type) for name, x in ge.declared_variables(module).items()}
+        declared = {name: x.stored for name, x in ge.declared_variables(module).items()}
         returned = [spec_of(type) for type in op.function_type.outputs]
 
         def run(inputs: Sequence[Tensor], given: Mapping[str, int] = NO_SIZES) -> list[Tensor]:

@@ -24,6 +24,15 @@ class Model:
         self, inputs: Sequence[Tensor], sizes: Mapping[str, int] = NO_SIZES
     ) -> list[Tensor]:
         """`sizes` may give symbols their values. The inputs' shapes decide the others."""
+        return self._in_a_frame(inputs, sizes, runs=True)
+
+    def prepare(self, inputs: Sequence[Tensor], sizes: Mapping[str, int] = NO_SIZES) -> None:
+        """Does all that can fail in a call, so that the same call next only runs kernels."""
+        self._in_a_frame(inputs, sizes, runs=False)
+
+    def _in_a_frame(
+        self, inputs: Sequence[Tensor], sizes: Mapping[str, int], runs: bool
+    ) -> list[Tensor]:
         signature = self.program.signature
         values = signature.solve(inputs, sizes) if signature.limits else ()
         idle = self._idle[self.device.context()]
@@ -32,7 +41,8 @@ class Model:
         except IndexError:
             frame = Frame(self.program, self.device)
         try:
-            return (frame.bindings.get(values) or frame.bind(values, inputs)).run(inputs)
+            binding = frame.bindings.get(values) or frame.bind(values, inputs)
+            return binding.run(inputs) if runs else []
         finally:
             idle.append(frame)
 

@@ -13,7 +13,7 @@ from transroad.dialects.attributes import RefType, spec_of
 from transroad.dialects.syntax import where
 from transroad.dialects.verify import sizes_of
 from transroad.runtime.tensors import TORCH_DTYPES
-from transroad.support.errors import Error
+from transroad.support.errors import InputError
 from transroad.support.index import Size, evaluate, substitute, var, variables
 from transroad.support.layout import Strides, TensorSpec
 
@@ -90,18 +90,20 @@ class Signature:
             return tuple([sizes[name] for name in self.limits])
         except KeyError as error:
             hint = "give some input an axis of just that size"
-            raise Error(f"the inputs do not decide the size {error.args[0]}", hint=hint) from None
+            raise InputError(
+                f"the inputs do not decide the size {error.args[0]}", hint=hint
+            ) from None
 
     def check_sizes(self, sizes: Mapping[str, int]) -> None:
         for name, (least, most) in self.limits.items():
             if sizes[name] < least or (most is not None and sizes[name] > most):
                 span = f"at least {least}" if most is None else f"from {least} to {most}"
                 hint = "add the graph with a wider range for it"
-                raise Error(f"the size {name} is {sizes[name]}, but must be {span}", hint=hint)
+                raise InputError(f"the size {name} is {sizes[name]}, but must be {span}", hint=hint)
         for margin, line in self._margins:
             if evaluate(margin, sizes) < 0:
                 message = f"with the sizes {dict(sizes)}, a slice reaches outside its tensor"
-                raise Error(message, where=line, hint=f"{margin} must not be negative")
+                raise InputError(message, where=line, hint=f"{margin} must not be negative")
 
     def check(
         self, inputs: Sequence[Tensor], sizes: Mapping[str, int], place: torch.device
@@ -118,12 +120,12 @@ class Signature:
                 message = (
                     f"input {parameter.name!r} is on {tensor.device}, and the graph on {place}"
                 )
-                raise Error(message, hint=f"move it with .to({str(place)!r})")
+                raise InputError(message, hint=f"move it with .to({str(place)!r})")
 
     def _check_kind(self, inputs: Sequence[object], position: int | None) -> None:
         if len(inputs) != len(self.parameters):
             names = ", ".join(parameter.name for parameter in self.parameters)
-            raise Error(f"expected {len(self.parameters)} inputs ({names}), not {len(inputs)}")
+            raise InputError(f"expected {len(self.parameters)} inputs ({names}), not {len(inputs)}")
         if position is not None:
             given, parameter = inputs[position], self.parameters[position]
             if not isinstance(given, Tensor):
@@ -134,12 +136,12 @@ class Signature:
                 raise self._wrong(parameter, f"{given.dtype}{list(given.shape)}")
 
     @staticmethod
-    def _wrong(parameter: Parameter, found: str, shape: Sequence[int] | None = None) -> Error:
+    def _wrong(parameter: Parameter, found: str, shape: Sequence[int] | None = None) -> InputError:
         expected = f"{parameter.spec.dtype}{list(parameter.shape)}"
         if shape is not None and shape != list(parameter.shape):
             expected += f", which here is {shape}"
         message = f"input {parameter.name!r} must be {expected}, not {found.removeprefix('torch.')}"
-        return Error(message, hint="convert it, or add a graph that takes it")
+        return InputError(message, hint="convert it, or add a graph that takes it")
 
 
 def _is_linear(size: Size, symbol: str) -> bool:

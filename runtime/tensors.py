@@ -90,3 +90,12 @@ class Form(NamedTuple):
         steps = zip(self.shape, self.strides, tensor.stride(), strict=True)
         fits = all(size == 1 or ours == theirs for size, ours, theirs in steps) or 0 in self.shape
         return tensor if fits and not tensor.is_neg() else self.copy_of(tensor)
+
+
+def place_of(device: object) -> torch.device:
+    """A device that exists, spelt as its tensors report it."""
+    try:
+        return torch.empty(0, device=torch.device(device)).device  # type: ignore[arg-type]
+    except (AssertionError, RuntimeError, TypeError) as error:
+        reason = str(error).strip().splitlines()[0]
+        raise Error(f"cannot use the device {device!r}: {reason}", hint='try "cpu"') from None

@@ -2,6 +2,8 @@
 
 from enum import Enum
 
+from transroad.support.errors import unknown
+
 
 class DType(Enum):
     """An element type: its kind, its width, and for floats the bits of its significand."""
@@ -39,6 +41,13 @@ class DType(Enum):
 
     def __str__(self) -> str:
         return self.name
+
+
+def as_dtype(dtype: object) -> DType:
+    """From a `DType`, PyTorch's dtype, or its name."""
+    if (name := str(dtype).removeprefix("torch.")) not in DType.__members__:
+        raise unknown("dtype", name, DType.__members__)
+    return DType[name]
 
 
 def holds_exactly(wide: DType, narrow: DType) -> bool:

@@ -13,6 +13,18 @@ class Error(Exception):
         super().__init__(f"{text}\n  hint: {hint}" if hint else text)
 
 
+class InputError(Error):
+    """A call was refused before anything ran."""
+
+
+class StateError(Error, RuntimeError):
+    """Values do not fit their variables. PyTorch raises a RuntimeError for this too."""
+
+
+class UnknownName(Error, KeyError):
+    __str__ = Error.__str__  # a KeyError would show its message in quotes
+
+
 class IndexOutOfRange(Error, IndexError):
     """A gather met an index outside its tensor."""
 
@@ -32,4 +44,4 @@ def unknown(what: str, name: object, known: Iterable[str]) -> Error:
     hint = f"known: {listed or 'none'}"
     if close := get_close_matches(str(name), choices, n=1):
         hint = f"did you mean {close[0]!r}? {hint}"
-    return Error(f"unknown {what} {name!r}", hint=hint)
+    return UnknownName(f"unknown {what} {name!r}", hint=hint)

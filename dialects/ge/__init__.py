@@ -18,6 +18,6 @@ from transroad.dialects.syntax import ops_of
 
 GE = Dialect(
     "ge",
-    ops_of(elementwise, movement, contractions, state, variables),
+    ops_of(elementwise, movement, contractions, refs, state),
     [LayoutAttr, RefType, RoadAttr, SizesAttr],
 )

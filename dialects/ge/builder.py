@@ -16,7 +16,7 @@ from xdsl.utils.exceptions import VerifyException
 from transroad.dialects import ge
 from transroad.dialects.attributes import RefType, SizesAttr, spec_of, tensor_type
 from transroad.dialects.syntax import CompactOp, number, set_hint, where
-from transroad.support.dtypes import DType, convert
+from transroad.support.dtypes import DType, as_dtype, convert
 from transroad.support.errors import Error
 from transroad.support.formats import named_tiling
 from transroad.support.index import Expr, Shape, Size, axes
@@ -154,7 +154,8 @@ class Value:
         properties = {name: SizesAttr(tuple(values)) for name, values in sizes.items()}
         return self.builder.emit(kind, [self], TensorSpec(self.dtype, tuple(shape)), **properties)
 
-    def cast(self, dtype: DType) -> Value:
+    def cast(self, dtype: object) -> Value:
+        dtype = as_dtype(dtype)
         if dtype is self.dtype:
             return self
         return self.builder.emit(ge.CastOp, [self], TensorSpec(dtype, self.shape))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from xdsl import builder as xdsl_builder
 from xdsl.dialects import func
-from xdsl.dialects.builtin import ModuleOp, StringAttr, SymbolRefAttr
+from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp, StringAttr, SymbolRefAttr
 from xdsl.ir import Attribute, SSAValue
 from xdsl.rewriter import InsertPoint
 
@@ -12,10 +12,14 @@ from transroad.dialects import ge
 from transroad.dialects.attributes import RefType, tensor_type
 from transroad.dialects.ge.builder import Builder, Ref, Value
 from transroad.dialects.syntax import number, set_hint
-from transroad.support.dtypes import DType
+from transroad.support.dtypes import as_dtype
 from transroad.support.errors import Error
+from transroad.support.formats import named_tiling
 from transroad.support.index import Expr, Size, var
 from transroad.support.layout import Layout, TensorSpec
+
+NAME = "ge.name"
+"""An attribute of a function's argument or result: what callers call it."""
 
 
 class GraphBuilder(Builder):
@@ -30,6 +34,7 @@ class GraphBuilder(Builder):
         self._declarations = Builder(xdsl_builder.Builder(InsertPoint.before(first)))
         self._symbols = ge.symbols(self.module)
         self._variables = ge.declared_variables(self.module)
+        self._input_names: list[str] = []
 
     def symbol(self, name: str, typical: int, least: int = 0, most: int | None = None) -> Expr:
         """A size that is known only at run time."""
@@ -43,24 +48,27 @@ class GraphBuilder(Builder):
             self._symbols[name] = self._declarations.insert(op)
         return var(name)
 
-    def input(self, name: str, dtype: DType, shape: Sequence[Size], layout: Layout = None) -> Value:
-        spec = TensorSpec(dtype, tuple(shape)).laid_out(layout)
+    def input(
+        self, name: str, dtype: object, shape: Sequence[Size], layout: Layout | str = None
+    ) -> Value:
+        spec = _spec(dtype, shape, layout)
         return self.wrap(self._argument(name, tensor_type(spec)))
 
     def mutable_input(
-        self, name: str, dtype: DType, shape: Sequence[Size], layout: Layout = None
+        self, name: str, dtype: object, shape: Sequence[Size], layout: Layout | str = None
     ) -> Ref:
-        spec = TensorSpec(dtype, tuple(shape)).laid_out(layout)
+        spec = _spec(dtype, shape, layout)
         return Ref(self, self._argument(name, RefType(tensor_type(spec))))
 
     def _argument(self, name: str, type: Attribute) -> SSAValue:
         block = self.function.body.block
         argument = block.insert_arg(type, len(block.args))
         set_hint(argument, name)
+        self._input_names.append(name)
         return argument
 
-    def variable(self, name: str, dtype: DType, shape: Sequence[int]) -> Ref:
-        type = tensor_type(TensorSpec(dtype, tuple(shape)))
+    def variable(self, name: str, dtype: object, shape: Sequence[int]) -> Ref:
+        type = tensor_type(_spec(dtype, shape, None))
         if name not in self._variables:
             declaration = ge.VariableOp.create(
                 properties={"sym_name": StringAttr(name), "type": type}
@@ -72,7 +80,25 @@ class GraphBuilder(Builder):
         set_hint(ref, name.rpartition(".")[2])
         return Ref(self, ref)
 
-    def finish(self, *outputs: Value) -> ModuleOp:
-        self.point.insert(func.ReturnOp(*(output.ssa for output in outputs)))
+    def finish(self, *outputs: Value, **named: Value) -> ModuleOp:
+        """Returns these values, and gives the module."""
+        self.point.insert(func.ReturnOp(*(x.ssa for x in (*outputs, *named.values()))))
         self.function.update_function_type()
+        arguments = self.function.body.block.args
+        if [x.name_hint for x in arguments] != self._input_names:
+            self.function.arg_attrs = name_attributes(self._input_names)
+        if named:
+            self.function.res_attrs = name_attributes([*[None] * len(outputs), *named])
         return self.module
+
+
+def name_attributes(names: Sequence[str | None]) -> ArrayAttr[DictionaryAttr]:
+    return ArrayAttr(DictionaryAttr({} if x is None else {NAME: StringAttr(x)}) for x in names)
+
+
+def _spec(dtype: object, shape: Sequence[Size], layout: Layout | str) -> TensorSpec:
+    if not all(isinstance(n, Expr) or (isinstance(n, int) and n >= 0) for n in shape):
+        raise Error(f"{list(shape)} is not a shape", hint="use sizes from 0 up, and symbols")
+    if isinstance(layout, str):
+        layout = named_tiling(layout, len(shape), as_dtype(dtype))
+    return TensorSpec(as_dtype(dtype), tuple(shape)).laid_out(layout)

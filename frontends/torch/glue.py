@@ -8,21 +8,19 @@ import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
-from torch import Tensor, fx
+from torch import fx
 from torch.fx import Node
 from torch.fx.node import map_arg
 from torch.utils._sympy.printers import PythonPrinter
 
+from transroad.frontends.source import Function
 from transroad.frontends.torch import nodes
 from transroad.frontends.torch.region import NUMBER_DTYPES, Region
 from transroad.frontends.torch.sizes import Path, Symbolic, symbolic_parts
 from transroad.frontends.torch.specs import Specs
-
-Function: TypeAlias = Callable[[Sequence[Tensor], Mapping[str, int]], Sequence[Tensor]]
-"""A compiled ge function. Each of its results is a new tensor, in the layout of its type."""
 
 
 class Glue:
@@ -37,7 +35,8 @@ class Glue:
         self._names: list[str] = []
         self._functions, self._constant_list = map(self._graph.placeholder, ("parts", "constants"))
         for node in gm.graph.find_nodes(op="placeholder"):
-            self._define(node, self._graph.placeholder(node.name))
+            if nodes.VARIABLE not in node.meta:
+                self._define(node, self._graph.placeholder(node.name))
         for step in steps:
             if isinstance(step, Region):
                 self._call(step)

@@ -17,24 +17,16 @@ from torch.fx import Graph, GraphModule, Node
 from torch.utils._pytree import tree_leaves
 from xdsl.dialects.builtin import ModuleOp, StringAttr
 
-from transroad.dialects.syntax import show_location
+from transroad.dialects.syntax import SymbolNames, show_location
+from transroad.frontends.source import Fallback, Function
 from transroad.frontends.torch import nodes
-from transroad.frontends.torch.glue import Function, Glue
+from transroad.frontends.torch.glue import Glue
 from transroad.frontends.torch.nodes import Unsupported, aten, example
 from transroad.frontends.torch.provenance import location_of, operator_of
 from transroad.frontends.torch.region import Region
 from transroad.frontends.torch.sizes import Sizes
 from transroad.frontends.torch.specs import Specs
 from transroad.support.errors import Error
-
-
-@dataclass(frozen=True)
-class Fallback:
-    """An operator that PyTorch runs, why, and the user's line that called it."""
-
-    operator: str
-    reason: str
-    where: str | None
 
 
 @dataclass(frozen=True)
@@ -57,9 +49,12 @@ def import_graph(gm: GraphModule, *, strict: bool) -> Imported:
     regions = [step for step in steps if isinstance(step, Region)]
     symbols = sorted({name for region in regions for name in region.symbols})
     module = ModuleOp([*map(specs.sizes.declaration, symbols)])
+    variables = {name: op for region in regions for name, op in region.variables.items()}
+    module.body.block.add_ops(op.clone() for op in variables.values())
     for number, region in enumerate(regions):
         region.function.detach()
-        region.function.sym_name = StringAttr(f"part{number}" if len(regions) > 1 else "main")
+        name = f"part{number}" if len(regions) > 1 else "main"
+        region.function.sym_name = StringAttr(SymbolNames(module).free(name))
         module.body.block.add_op(region.function)
     return Imported(module, partition.fallbacks, specs.device, Glue(gm, steps, specs).link)
 

@@ -15,6 +15,9 @@ _SIZE_QUERIES = frozenset({aten.sym_size, aten.sym_stride, aten.sym_numel, aten.
 _STORAGE_READERS = ("as_strided", "resize", "set")
 NUMBERS = (bool, int, float, torch.SymBool, torch.SymInt, torch.SymFloat)
 
+VARIABLE = "transroad_variable"
+"""The key in a placeholder's `meta` for the name of the variable that it stands for."""
+
 
 class Unsupported(Exception):
     """A node cannot be imported in the way that was tried. The message is the reason."""

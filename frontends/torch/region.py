@@ -22,7 +22,7 @@ from transroad.frontends.torch.lowerings import LOWERINGS
 from transroad.frontends.torch.lowerings.call import Call
 from transroad.frontends.torch.nodes import Unsupported, example
 from transroad.frontends.torch.provenance import location_of, name_of, operator_of
-from transroad.frontends.torch.specs import Specs
+from transroad.frontends.torch.specs import Specs, element_type
 from transroad.support.dtypes import DType
 from transroad.support.errors import Error
 from transroad.support.index import Expr, Size, variables
@@ -55,6 +55,10 @@ class Region:
     @property
     def inputs(self) -> list[Node]:
         return list(self._arguments)
+
+    @property
+    def variables(self) -> dict[str, ge.VariableOp]:
+        return ge.declared_variables(self._builder.module)
 
     @property
     def symbols(self) -> list[str]:
@@ -125,7 +129,7 @@ class Region:
         if not isinstance(source, Value):
             raise Unsupported("it copies a number")
         with self._building(node):
-            ref = Ref(self._builder, self._arguments[nodes.first_operand(node)])
+            ref = self._ref(nodes.first_operand(node))
             ref.assign(source.cast(target.dtype).broadcast(target.shape))
 
     def finish(self, needed: Container[Node]) -> None:
@@ -134,13 +138,14 @@ class Region:
         self._builder.finish(*map(self._as_traced, self.outputs))
         block = self.function.body.block
         for op in reversed(list(block.ops)):
-            is_pure = isinstance(op, ge.PureOp | ge.AttentionOp | ge.ReadOp)
+            is_pure = isinstance(op, ge.PureOp | ge.AttentionOp | ge.ReadOp | ge.RefOp)
             if is_pure and not any(result.uses for result in op.results):
                 block.erase_op(op)
         for node, argument in list(self._arguments.items()):
             if isinstance(argument, BlockArgument) and not argument.uses:
                 block.erase_arg(argument)
                 del self._arguments[node]
+        self.function.arg_attrs = None
         self.function.update_function_type()
 
     def _expected_results(self, node: Node) -> dict[Node, tuple[int, TensorSpec]]:
@@ -198,6 +203,8 @@ class Region:
             self.lower(nodes.producer(node))
         if node in self.results:
             return self.results[node]
+        if nodes.VARIABLE in node.meta:
+            return self._ref(node).read()
         traced = example(node)
         if isinstance(traced, int | float):
             return traced
@@ -210,10 +217,17 @@ class Region:
             spec = number or self._specs.exact(traced)
             declare = self._builder.mutable_input if node in self._mutated else self._builder.input
             self._arguments[node] = declare(name_of(node), spec.dtype, spec.shape, spec.layout).ssa
-        argument = self._arguments[node]
         if node in self._mutated:
-            return Ref(self._builder, argument).read().named(name_of(node))
-        return self._builder.wrap(argument)
+            return self._ref(node).read().named(name_of(node))
+        return self._builder.wrap(self._arguments[node])
+
+    def _ref(self, node: Node) -> Ref:
+        if nodes.VARIABLE not in node.meta:
+            return Ref(self._builder, self._arguments[node])
+        tensor = example(node)
+        return self._builder.variable(
+            node.meta[nodes.VARIABLE], element_type(tensor.dtype), tensor.shape
+        )
 
 
 def _schema_arguments(node: Node) -> Sequence[tuple[str, Any]]:

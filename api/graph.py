@@ -1,0 +1,87 @@
+"""A Session's graph."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from transroad.engine.loader import Loaded, Loader, StaleBuild
+from transroad.frontends.source import Source, Traced
+from transroad.report import Report
+from transroad.runtime.variable import Variable
+from transroad.support.errors import Error
+
+
+class Graph:
+    """Call it as its source would be called. It builds itself again whenever it has to."""
+
+    def __init__(
+        self, name: str, source: Source, variables: Mapping[str, Variable], loader: Loader
+    ):
+        self.name = name
+        self._source: Source | None = source
+        self._variables, self._loader = variables, loader
+        self._loaded: WeakKeyDictionary[Traced, Loaded] = WeakKeyDictionary()
+        self._latest: Traced | None = None
+        self._builds = 0
+
+    @property
+    def inputs(self) -> Sequence[str]:
+        """The names of the input tensors. Before a module is traced, those of its parameters."""
+        return list(self._open().inputs)
+
+    @property
+    def outputs(self) -> Sequence[str]:
+        """The names of the results. A module has none before it is traced."""
+        return list(self._open().outputs)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        traced, tensors = (self._source or self._open()).bind(args, kwargs)
+        self._latest = traced
+        while True:
+            loaded = self._loaded.get(traced)
+            try:
+                return (loaded if loaded and not loaded.is_stale else self._load(traced)).run(
+                    tensors
+                )
+            except StaleBuild:
+                continue
+
+    def explain(self) -> Report:
+        """The build that ran last, and how many there have been."""
+        self._open()
+        if self._latest is None:
+            return Report()
+        report = Report.of(self._load(self._latest).module, self._latest.fallbacks)
+        return replace(report, builds=self._builds)
+
+    def __repr__(self) -> str:
+        return f"<Graph {self.name!r}>"
+
+    def _open(self) -> Source:
+        self._loader.store.check_open()
+        if self._source is None:
+            raise Error(f"the graph {self.name!r} has been removed", hint="add it again")
+        return self._source
+
+    def _prepare(self, example: tuple[Any, Any] | None) -> None:
+        source = self._open()
+        self._latest = source.bind(*example)[0] if example else source.only_trace
+        if self._latest is not None:
+            self._load(self._latest)
+
+    def _load(self, traced: Traced) -> Loaded:
+        with self._loader.lock:
+            self._open()
+            loaded = self._loaded.get(traced)
+            if loaded is None or loaded.is_stale:
+                loaded = self._loaded[traced] = self._loader.load(traced, self._variables)
+                self._builds += 1
+            return loaded
+
+    def _retire(self) -> None:
+        """The caller holds the locks."""
+        for loaded in self._loaded.values():
+            loaded.retire()
+        self._loaded.clear()
+        self._source, self._latest, self._variables = None, None, {}

@@ -1,0 +1,153 @@
+"""A Session owns variables and the graphs that share them."""
+
+import os
+from collections.abc import Mapping, Sequence
+from functools import partial
+from itertools import count
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+from torch.export import ExportedProgram
+from xdsl.dialects.builtin import ModuleOp
+
+from transroad import state
+from transroad.engine.admission import Admission, Origins
+from transroad.engine.conversion import Converter
+from transroad.engine.loader import Loader
+from transroad.engine.options import Options
+from transroad.engine.registry import open_engine
+from transroad.frontends import ir
+from transroad.frontends.source import Declaration, Source
+from transroad.frontends.torch import snapshot
+from transroad.frontends.torch.export import dynamic_axes
+from transroad.frontends.torch.source import ModuleSource
+from transroad.graph import Graph
+from transroad.runtime.store import Store
+from transroad.runtime.tensors import place_of
+from transroad.support.errors import Error, unknown
+from transroad.variables import Names, Variable
+
+
+class Session:
+    """Stores each variable in the layout that its kernels want, and keeps it writable."""
+
+    def __init__(self, device: str | torch.device = "cpu", **options: Any):
+        self.device, self.options = place_of(device), Options.of(options)
+        self._engine = open_engine(self.device, self.options)
+        self._converter = Converter(self._engine)
+        self._store = Store(self.device, self._converter)
+        self._loader, self._origins = Loader(self._engine, self._store), Origins()
+        self._graphs: dict[str, Graph] = {}
+        self._numbers = 0
+        self.graphs: Mapping[str, Graph] = Names("graph", self._graphs)
+        wrap = partial(_variable, self._store)
+        self.variables: Mapping[str, Variable] = Names("variable", self._store.variables, wrap)
+
+    def add_graph(
+        self,
+        source: nn.Module | ExportedProgram | ModuleOp | str | os.PathLike[str],
+        name: str | None = None,
+        prefix: str = "",
+        share: bool = False,
+        example: tuple[Sequence[Any], Mapping[str, Any]] | None = None,
+        dynamic_shapes: Any = None,
+    ) -> Graph:
+        """Copies the parameters and buffers of `source` into variables named `prefix` + name.
+
+        With `share`, a name that is taken means that variable. `example=(args, kwargs)` builds at
+        once. If anything fails, the Session stays as it was.
+        """
+        if not isinstance(prefix, str) or not isinstance(name, str | None):
+            raise Error(f"name and prefix are strings, not {name!r} and {prefix!r}")
+        with self._loader.lock:
+            self._store.check_open()
+            numbers = (n for n in count(self._numbers) if f"graph{n}" not in self._graphs)
+            label = f"graph{(number := next(numbers))}" if name is None else name
+            if label in self._graphs:
+                raise Error(f"there is a graph {label!r} already", hint="choose another name")
+            opened, declarations = self._open(source, dynamic_shapes)
+            admission = Admission(self._store, self._origins, label, declarations, prefix, share)
+            graph = Graph(label, opened, admission.variables, self._loader)
+            graph._prepare(_checked_example(example))
+            admission.commit()
+            self._graphs[label] = graph
+            self._numbers = number + 1 if name is None else self._numbers
+            return graph
+
+    def _open(self, source: object, dynamic_shapes: Any) -> tuple[Source, list[Declaration]]:
+        axes, strict = None, self.options.strict
+        if dynamic_shapes is not None and not isinstance(source, nn.Module):
+            raise Error("only an nn.Module takes dynamic_shapes", hint="other sources have theirs")
+        if isinstance(source, ExportedProgram):
+            source, axes = source.module(), dynamic_axes(source)
+        if isinstance(source, nn.Module):
+            module = getattr(source, "_orig_mod", source)  # what torch.compile wraps
+            declarations = snapshot.declarations_of(module)
+            return ModuleSource(module, self.device, strict, dynamic_shapes, axes), declarations
+        if isinstance(source, str | os.PathLike):
+            source = ir.read_module(Path(source))
+        if isinstance(source, ModuleOp):
+            return ir.IrSource(source, self.device), ir.declarations_of(source)
+        hint = "give an nn.Module, an ExportedProgram, a ModuleOp or the path of a .mlir file"
+        raise Error(f"cannot make a graph of a {type(source).__name__}", hint=hint)
+
+    def remove_graph(self, graph: Graph | str) -> None:
+        """Frees its builds, and the derived variables that only it used. Variables stay."""
+        with self._loader.lock, self._store.lock.exclusive:
+            self._store.check_open()
+            name = getattr(graph, "name", graph)
+            if not isinstance(name, str) or graph not in (name, self._graphs.get(name)):
+                raise Error(f"{graph!r} is not in this Session")
+            if name not in self._graphs:
+                raise unknown("graph", name, self._graphs)
+            self._graphs.pop(name)._retire()
+
+    def state_dict(self, prefix: str = "") -> dict[str, Tensor]:
+        """Copies of the variables under `prefix`, named without it, all from one instant."""
+        return state.state_dict(self._store, prefix)
+
+    def load_state_dict(
+        self, state_dict: Mapping[str, Tensor], strict: bool = True, prefix: str = ""
+    ) -> state.IncompatibleKeys:
+        """Writes each value to the variable `prefix` + key: all of them at one instant, or none."""
+        return state.load_state_dict(self._store, state_dict, strict, prefix)
+
+    def reset(self, prefix: str = "") -> None:
+        """Gives the buffers that are not persistent, such as a KV cache, their first values."""
+        state.reset(self._store, prefix)
+
+    @property
+    def variable_bytes(self) -> int:
+        """Primary and derived copies together."""
+        return self._store.nbytes
+
+    def close(self) -> None:
+        """Waits for running calls, and frees all memory and code."""
+        with self._loader.lock, self._store.lock.exclusive:
+            while self._graphs:
+                self._graphs.popitem()[1]._retire()
+            self._store.close()
+            self._converter.clear()
+            self._origins = Origins()
+            self._engine.finalize()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def _variable(store: Store, name: str, stored: Any) -> Variable:
+    return Variable(name, store, stored)
+
+
+def _checked_example(example: Any) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
+    match example:
+        case None:
+            return None
+        case [tuple() | list() as args, Mapping() | None as kwargs]:
+            return tuple(args), dict(kwargs or {})
+    raise Error("an example is a pair of arguments and keywords", hint="as in example=((x,), {})")

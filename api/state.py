@@ -1,0 +1,89 @@
+"""Whole sets of variables, in and out, as PyTorch's `state_dict` has them."""
+
+from collections import OrderedDict
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from transroad.runtime.store import Store, Write
+from transroad.runtime.variable import Role, Variable
+from transroad.support.errors import Error, StateError
+
+
+class IncompatibleKeys(NamedTuple):
+    missing_keys: list[str]
+    unexpected_keys: list[str]
+
+
+def _under(store: Store, prefix: str, role: Role) -> dict[str, Variable]:
+    """By their names without the prefix."""
+    if not isinstance(prefix, str):
+        raise Error(f"a prefix is a string, not {prefix!r}")
+    with store.lock.shared:
+        store.check_open()
+        named = {x: v for x, v in store.variables.items() if x.startswith(prefix)}
+        if prefix and not named:
+            raise StateError(
+                f"no variable starts with {prefix!r}", hint=f"there are {_some(store.variables)}"
+            )
+        return {x.removeprefix(prefix): v for x, v in named.items() if store.roles[x] is role}
+
+
+def state_dict(store: Store, prefix: str) -> dict[str, Tensor]:
+    named = _under(store, prefix, Role.STATE)
+    variables = list(dict.fromkeys(named.values()))
+    copies = dict(zip(variables, store.read(variables), strict=True))
+    return OrderedDict((name, copies[variable]) for name, variable in named.items())
+
+
+def load_state_dict(
+    store: Store, state: Mapping[str, Tensor], strict: bool, prefix: str
+) -> IncompatibleKeys:
+    if not isinstance(state, Mapping):
+        raise Error(
+            f"expected a dict of tensors, not {type(state).__name__}", hint="pass state_dict()"
+        )
+    named = _under(store, prefix, Role.STATE)
+    given = {named[name] for name in state if name in named}
+    missing = [name for name, variable in named.items() if variable not in given]
+    unexpected = [name for name in state if name not in named]
+    if not given and (state or named):
+        hint = f"it has {_some(state)}, and the Session {_some(named)}; is the prefix right?"
+        raise StateError("no key of the state dict names a variable", hint=hint)
+    if strict and (missing or unexpected):
+        message = f"missing keys: {_some(missing)}; unexpected keys: {_some(unexpected)}"
+        raise StateError(message, hint="pass strict=False to load the rest")
+    values: dict[Variable, tuple[str, Tensor]] = {}
+    for name in (name for name in state if name in named):
+        variable = named[name]
+        value = variable.accept(prefix + name, state[name], variable.shape)
+        other, earlier = values.setdefault(variable, (name, value))
+        if not _same_bits(value, earlier):
+            message = f"{prefix + other!r} and {prefix + name!r} are one variable, with two values"
+            raise StateError(message, hint="leave one of them out")
+    store.write([Write(variable, value) for variable, (_, value) in values.items()])
+    return IncompatibleKeys(missing, unexpected)
+
+
+def reset(store: Store, prefix: str) -> None:
+    writes = []
+    for variable in dict.fromkeys(_under(store, prefix, Role.TRANSIENT).values()):
+        value = variable.first_value
+        if value is None:
+            zeros = variable.tensor.new_zeros(()).expand(variable.shape)
+            value = zeros.contiguous() if variable.road else zeros
+        writes.append(Write(variable, value))
+    store.write(writes)
+
+
+def _same_bits(a: Tensor, b: Tensor) -> bool:
+    if a.data_ptr() == b.data_ptr():
+        return True
+    return torch.equal(a.flatten().view(torch.uint8), b.flatten().view(torch.uint8))
+
+
+def _some(names: Mapping[str, object] | list[str]) -> str:
+    shown = ", ".join(map(repr, list(names)[:6])) or "none"
+    return f"{shown} and {len(names) - 6} more" if len(names) > 6 else shown

@@ -1,0 +1,118 @@
+"""Decides which variable each of a new graph's declarations means."""
+
+from collections.abc import Hashable, Sequence
+
+import torch
+from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
+
+from transroad.frontends.source import Declaration
+from transroad.runtime.store import Store, Write
+from transroad.runtime.variable import Role, Variable, describe
+from transroad.support.errors import Error
+
+
+class Origins:
+    """The tensors that variables were copied from. It keeps none of them alive."""
+
+    def __init__(self) -> None:
+        self._owners = WeakIdKeyDictionary()
+
+    def find(self, tensor: Tensor) -> Variable | None:
+        found = (self._owners.get(owner, {}).get(key) for owner, key in _identities(tensor))
+        return next(filter(None, found), None)
+
+    def add(self, tensor: Tensor, variable: Variable) -> None:
+        for owner, key in _identities(tensor):
+            self._owners.setdefault(owner, {}).setdefault(key, variable)
+
+
+def _identities(tensor: Tensor) -> list[tuple[object, Hashable]]:
+    """Another object that sees the same memory in the same way is the same tensor."""
+    form = tensor.dtype, tuple(tensor.shape)
+    view = *form, tensor.storage_offset(), tensor.stride()
+    return [(tensor, form), (tensor.untyped_storage(), view)]
+
+
+class Admission:
+    """Checks and copies at once. The store sees nothing of it before `commit`."""
+
+    def __init__(
+        self,
+        store: Store,
+        origins: Origins,
+        graph: str,
+        declarations: Sequence[Declaration],
+        prefix: str,
+        share: bool,
+    ):
+        self._store, self._origins, self._graph = store, origins, graph
+        self._declarations, self._prefix, self._share = declarations, prefix, share
+        self._own_origins = Origins()
+        self._first_writes: list[Write] = []
+        self.variables = {x.name: self._admit(x) for x in declarations}
+        """By the graph's own names for them."""
+
+    def commit(self) -> None:
+        with self._store.lock.exclusive:
+            self._store.commit([x for x in self._first_writes if not x.variable.has_value])
+            for declaration in self._declarations:
+                name, variable = self._prefix + declaration.name, self.variables[declaration.name]
+                self._store.variables[name] = variable
+                role = Role.TRANSIENT if declaration.is_transient else Role.STATE
+                self._store.roles.setdefault(name, role)
+                if declaration.value is not None:
+                    self._origins.add(declaration.value, variable)
+
+    def _admit(self, declaration: Declaration) -> Variable:
+        name, value = self._prefix + declaration.name, declaration.value
+        named, known = self._store.variables.get(name), None
+        if value is not None:
+            if value.is_meta or value.layout != torch.strided or value.is_quantized:
+                raise Error(
+                    f"{name!r} has no plain data", hint="give it a dense tensor on a device"
+                )
+            known = self._origins.find(value) or self._own_origins.find(value)
+        if named is not None:
+            self._check_sharing(name, declaration, named, is_same_tensor=known is named)
+        variable = named or known or self._create(name, declaration)
+        if value is not None:
+            self._own_origins.add(value, variable)
+            if not variable.has_value:
+                self._first_writes.append(
+                    Write(variable, variable.accept(name, value, value.shape))
+                )
+        return variable
+
+    def _check_sharing(
+        self, name: str, declaration: Declaration, taken: Variable, is_same_tensor: bool
+    ) -> None:
+        wanted = describe(declaration.dtype, declaration.shape)
+        if wanted != taken.signature:
+            raise Error(
+                f"graph {self._graph!r} declares the variable {name!r} as {wanted}, "
+                f"but graph {taken.graph!r} declared it as {taken.signature}",
+                hint='keep them apart with prefix="..."',
+            )
+        if (
+            declaration.value is not None
+            and taken.has_value
+            and not (is_same_tensor or self._share)
+        ):
+            raise Error(
+                f"graph {self._graph!r} brings another tensor for the variable {name!r} "
+                f"of graph {taken.graph!r}",
+                hint='keep them apart with prefix="...", or use the stored value with share=True',
+            )
+
+    def _create(self, name: str, declaration: Declaration) -> Variable:
+        value = declaration.value
+        with torch.inference_mode(False), torch.no_grad():
+            tensor = torch.empty(
+                declaration.shape, dtype=declaration.dtype, device=self._store.place
+            )
+            tensor = tensor.zero_() if value is None else tensor.copy_(value)
+            variable = Variable(name, self._graph, declaration.shape, tensor, value is not None)
+            if declaration.is_transient and tensor.flatten().view(torch.uint8).any():
+                variable.first_value = tensor.clone()
+        return variable

@@ -1,0 +1,177 @@
+"""Builds a graph against the variable store, and keeps the two in step."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from threading import RLock
+from typing import Any
+from weakref import WeakSet
+
+from torch import Tensor
+from xdsl.dialects import func
+from xdsl.dialects.builtin import ModuleOp, StringAttr, SymbolRefAttr, UnitAttr
+
+from transroad.dialects import ge
+from transroad.dialects.attributes import RoadAttr
+from transroad.dialects.text import show
+from transroad.engine.base import Engine
+from transroad.frontends.source import Traced
+from transroad.runtime.store import Store
+from transroad.runtime.variable import Derived, Variable
+from transroad.support.errors import InputError
+from transroad.transforms.driver import functions
+
+
+class StaleBuild(Exception):
+    """A variable has left the road that this build was made for."""
+
+
+class Loaded:
+    """A build, with the variables that it works on."""
+
+    def __init__(
+        self,
+        store: Store,
+        module: ModuleOp,
+        call: Callable[[Sequence[Tensor]], Any],
+        uses: Mapping[Variable, bool],
+        written: Sequence[Variable],
+        derived: Sequence[Derived],
+    ):
+        self._store, self.module, self._call = store, module, call
+        self.uses = uses
+        """Each variable, and whether this build gains by its road."""
+        self._written, self._derived = written, derived
+        self._epoch, self.is_stale = -1, False
+
+    def run(self, inputs: Sequence[Tensor]) -> Any:
+        store = self._store
+        if not self._written:
+            with store.lock.shared:
+                if not self._derived or self._epoch == store.epoch:
+                    return self._call(inputs)
+        with store.lock.exclusive:
+            for derived in self._derived:
+                derived.refresh()
+            self._epoch = store.epoch
+            return self._write(inputs) if self._written else self._call(inputs)
+
+    def _write(self, inputs: Sequence[Tensor]) -> Any:
+        has_run = True
+        try:
+            return self._call(inputs)
+        except InputError:
+            has_run = False
+            raise
+        finally:
+            if has_run:
+                self._store.mark_written(self._written)
+
+    def retire(self) -> None:
+        """Lets go of all memory. The caller holds the store's lock."""
+        self._call, self.is_stale = _refuse, True
+        self.uses, self._written, self._derived = {}, (), ()
+
+
+def _refuse(inputs: Sequence[Tensor]) -> Any:
+    raise StaleBuild
+
+
+class Loader:
+    def __init__(self, engine: Engine, store: Store):
+        self.engine, self.store = engine, store
+        self.lock = RLock()
+        """Roads change only under it, so a build can plan without stopping other calls."""
+        self._loaded: WeakSet[Loaded] = WeakSet()
+
+    def load(self, traced: Traced, variables: Mapping[str, Variable]) -> Loaded:
+        """`variables` go by the names that `traced` has for them. A failure changes nothing."""
+        with self.lock:
+            self.store.check_open()
+            module = traced.module.clone()
+            named = self._declare(module, variables)
+            self.engine.optimize_graph(module)
+            declared = ge.declared_variables(module)
+            roads = {named[name]: op.steps for name, op in declared.items() if not op.refresh}
+            homes = {x: (road, self.store.storage_for(x, road)) for x, road in roads.items()}
+            derived = {
+                name: self._derive(module, op, named, roads)
+                for name, op in declared.items()
+                if op.refresh
+            }
+            uses = {x: bool(declared[name].wanted) for name, x in named.items() if name in declared}
+            tensors = {name: homes[x][1] for name, x in named.items() if x in homes}
+            build = self.engine.build_graph(
+                module, tensors | {n: x.tensor for n, x in derived.items()}
+            )
+            call = traced.link(build.functions, partial(_tensor_of, variables))
+            written = list(dict.fromkeys(variables[name] for name in traced.assigned))
+            loaded = Loaded(self.store, build.module, call, uses, written, [*derived.values()])
+            self._reroute({x: home for x, home in homes.items() if home[0] != x.road})
+            self._loaded.add(loaded)
+            return loaded
+
+    def _reroute(self, changes: Mapping[Variable, tuple[Any, Tensor]]) -> None:
+        if changes:
+            with self.store.lock.exclusive:
+                self.store.reroute(changes)
+                for other in list(self._loaded):
+                    if not changes.keys().isdisjoint(other.uses):
+                        other.retire()
+
+    def retire_all(self) -> None:
+        for loaded in list(self._loaded):
+            loaded.retire()
+
+    def _declare(self, module: ModuleOp, variables: Mapping[str, Variable]) -> dict[str, Variable]:
+        """Leaves one declaration for each variable, which says where its data is now.
+
+        A road that a live build gains by is fixed. So no two graphs undo each other's choice.
+        """
+        wanted = {x for loaded in self._loaded for x, gains in loaded.uses.items() if gains}
+        declared = ge.declared_variables(module)
+        first: dict[Variable, str] = {}
+        for name, op in declared.items():
+            variable = variables[name]
+            if first.setdefault(variable, name) != name:
+                module.body.block.erase_op(op)
+                continue
+            op.held = RoadAttr(variable.road) if variable.road else None
+            if variable in wanted or not self.engine.options.variable_fusion:
+                op.fixed = UnitAttr()
+        for ref in module.walk():
+            if isinstance(ref, ge.RefOp):
+                ref.variable = SymbolRefAttr(first[variables[ref.variable_name]])
+        return {name: variable for variable, name in first.items()}
+
+    def _derive(
+        self,
+        module: ModuleOp,
+        op: ge.VariableOp,
+        named: Mapping[str, Variable],
+        roads: Mapping[Variable, object],
+    ) -> Derived:
+        """Takes the refresh function out of `module`. Builds that have the same one share."""
+        assert op.refresh is not None
+        (refresh,) = (x for x in functions(module) if x.sym_name == op.refresh.root_reference)
+        refresh.detach()
+        alone, sources = _anonymous(refresh), [named[name] for name in op.source_names]
+        op.refresh = op.sources = None
+        key = show(alone), *((source, roads[source]) for source in sources)
+        if (derived := self.store.derived.get(key)) is None:
+            compute = self.engine.build_graph(alone, {}).functions["main"]
+            derived = self.store.derived[key] = Derived(
+                self.store.allocate(op.stored), sources, compute
+            )
+        return derived
+
+
+def _tensor_of(variables: Mapping[str, Variable], name: str) -> Tensor:
+    return variables[name].tensor
+
+
+def _anonymous(function: func.FuncOp) -> ModuleOp:
+    function.sym_name = StringAttr("main")
+    for op in function.walk():
+        for result in op.results:
+            result.name_hint = None
+    return ModuleOp([function])

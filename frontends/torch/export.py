@@ -1,0 +1,212 @@
+"""Traces a module for one kind of call, with its parameters and buffers as variables."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch._guards import TracingContext, detect_fake_mode, tracing
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind
+from torch.fx import GraphModule, Node
+from torch.utils import _pytree as pytree
+
+from transroad.frontends.source import Function, Traced
+from transroad.frontends.torch.capture import capture
+from transroad.frontends.torch.importer import import_graph
+from transroad.frontends.torch.nodes import VARIABLE, aten, example
+from transroad.frontends.torch.provenance import INPUT_NAME
+from transroad.support.dtypes import DType
+from transroad.support.errors import Error
+
+Shapes = Sequence[tuple[int, ...]]
+
+
+@dataclass(frozen=True)
+class Export:
+    traced: Traced
+    inputs: Sequence[str]
+    outputs: Sequence[str]
+    dynamic_axes: set[tuple[int, int]]
+    """The position of a tensor among the inputs, and an axis of it."""
+    accepts: Callable[[Shapes], bool]
+
+
+def export(
+    module: nn.Module,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    dynamic_shapes: Any,
+    place: torch.device,
+    strict: bool,
+) -> Export:
+    with torch.inference_mode(False), torch.no_grad(), torch.autocast(place.type, enabled=False):
+        try:
+            program = torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
+            gm = _functional(program)
+        except Exception as error:  # tracing runs the user's code, which may raise anything
+            hint = "a Session needs a model that torch.export can trace; torch.compile does not"
+            reason = str(error).strip().split("\n\n")[0]
+            raise Error(
+                f"cannot trace the model: {type(error).__name__}: {reason}", hint=hint
+            ) from error
+        return _import(program, gm, strict)
+
+
+def dynamic_axes(program: ExportedProgram) -> set[tuple[int, int]]:
+    tensors = _user_tensors(program, program.graph_module)
+    shapes = enumerate(example(node).shape for node in tensors)
+    return {(i, axis) for i, shape in shapes for axis, n in enumerate(shape) if not _is_known(n)}
+
+
+def _is_known(size: int | torch.SymInt) -> bool:
+    return isinstance(size, int) or bool(size.node.expr.is_number)
+
+
+def _user_tensors(program: ExportedProgram, gm: GraphModule) -> list[Node]:
+    pairs = zip(program.graph_signature.input_specs, _placeholders(gm), strict=True)
+    users = (node for spec, node in pairs if spec.kind is InputKind.USER_INPUT)
+    return [node for node in users if isinstance(example(node), Tensor)]
+
+
+def _placeholders(gm: GraphModule) -> list[Node]:
+    return list(gm.graph.find_nodes(op="placeholder"))
+
+
+def _functional(program: ExportedProgram) -> GraphModule:
+    """The same kind of graph that `torch.compile` leads to."""
+    graphs: list[GraphModule] = []
+
+    def keep(gm: GraphModule, inputs: Sequence[Any], is_backward: bool) -> Callable[..., Any]:
+        graphs.append(gm)
+        return gm
+
+    fakes = [example(node) for node in _placeholders(program.graph_module)]
+    with tracing(TracingContext(detect_fake_mode(fakes))):
+        capture(program.graph_module, fakes, keep)
+    return graphs[0]
+
+
+def _import(program: ExportedProgram, gm: GraphModule, strict: bool) -> Export:
+    specs, tensors = program.graph_signature.input_specs, _user_tensors(program, gm)
+    mutated = {
+        node.args[0] for node in gm.graph.find_nodes(op="call_function", target=aten.copy_.default)
+    }
+    assigned, sources = [], []
+    for spec, node in zip(specs, _placeholders(gm), strict=True):
+        if spec.kind in (InputKind.PARAMETER, InputKind.BUFFER):
+            assigned += [str(spec.target)] * (node in mutated)
+            if not _becomes_variable(node, str(spec.target)):
+                sources.append(_Argument(variable=spec.target))
+        elif node in tensors:
+            sources.append(_Argument(position=tensors.index(node)))
+        elif node in mutated:
+            message = f"the model writes to its attribute {spec.target!r}"
+            raise Error(message, hint="make that a buffer, with register_buffer")
+        else:
+            sources.append(_Argument(constant=program.constants.get(str(spec.target))))
+    imported = import_graph(gm, strict=strict)
+    out_spec, written = (
+        program.call_spec.out_spec,
+        [i for i, x in enumerate(tensors) if x in mutated],
+    )
+    calls_pytorch, device = bool(imported.fallbacks), imported.device.type
+
+    def link(functions: Mapping[str, Function], storage: Callable[[str], Tensor]) -> Any:
+        run = imported.link(functions)
+        if calls_pytorch:
+            run = torch.no_grad()(torch.autocast(device, enabled=False)(run))
+        return _Call(run, sources, storage, written, out_spec)
+
+    paths = pytree.tree_flatten_with_path(out_spec.unflatten(range(out_spec.num_leaves)))[0]
+    return Export(
+        Traced(imported.module, link, assigned, imported.fallbacks),
+        tuple(node.meta.get(INPUT_NAME, node.name) for node in tensors),
+        tuple(_output_name(path) for path, _ in paths),
+        dynamic_axes(program),
+        _guard([example(node) for node in tensors]),
+    )
+
+
+def _becomes_variable(node: Node, name: str) -> bool:
+    """Gives each reader a copy, which costs nothing where it is fused, so that none can keep it."""
+    graph, tensor = node.graph, example(node)
+    for user in list(node.users):
+        is_write = user.target is aten.copy_.default and user.args[0] is node
+        if is_write:
+            user.replace_all_uses_with(user.args[1])  # type: ignore[arg-type]
+            continue
+        with graph.inserting_before(user):
+            read = graph.call_function(aten.clone.default, (node,))
+        with tensor.fake_mode:
+            read.meta = {"val": tensor.clone(), INPUT_NAME: name.rpartition(".")[2]}
+        user.replace_input_with(node, read)
+    if str(tensor.dtype).removeprefix("torch.") in DType.__members__:
+        node.meta[VARIABLE] = name
+    return VARIABLE in node.meta
+
+
+def _output_name(path: Sequence[Any]) -> str:
+    parts = [str(getattr(x, "key", getattr(x, "name", getattr(x, "idx", x)))) for x in path]
+    name = ".".join(parts)
+    return name if name and not name[0].isdigit() else f"output{name or 0}"
+
+
+def _guard(fakes: Sequence[Tensor]) -> Callable[[Shapes], bool]:
+    """Whether the trace holds for contiguous tensors of other shapes."""
+    traced = [[n if _is_known(n) else None for n in fake.shape] for fake in fakes]
+    known = [[n if n is None else int(n) for n in shape] for shape in traced]
+    symbolic = (n for fake in fakes for n in fake.shape if isinstance(n, torch.SymInt))
+    environment = next((n.node.shape_env for n in symbolic), None)
+    code = environment and environment.produce_guards_expression(fakes, ignore_static=True)
+
+    def accepts(shapes: Shapes) -> bool:
+        pairs = (
+            pair for both in zip(known, shapes, strict=True) for pair in zip(*both, strict=True)
+        )
+        # Tracing takes a symbolic size to be neither 0 nor 1.
+        if not all(size >= 2 if fixed is None else size == fixed for fixed, size in pairs):
+            return False
+        tensors = [torch.empty(shape, device="meta") for shape in shapes]
+        return not code or bool(environment.evaluate_guards_expression(code, tensors))
+
+    return accepts
+
+
+@dataclass(frozen=True)
+class _Argument:
+    """Where an input of the functional graph comes from."""
+
+    position: int | None = None
+    variable: str | None = None
+    constant: object = None
+
+
+class _Call:
+    def __init__(
+        self,
+        run: Callable[..., Any],
+        sources: Sequence[_Argument],
+        storage: Callable[[str], Tensor],
+        written: Sequence[int],
+        out_spec: pytree.TreeSpec,
+    ):
+        self._run, self._written = run, written
+        self._out_spec = None if out_spec.is_leaf() else out_spec
+        self._bound = [x.constant if x.variable is None else storage(x.variable) for x in sources]
+        self._slots = [slot for slot, x in enumerate(sources) if x.position is not None]
+
+    def __call__(self, tensors: Sequence[Tensor]) -> Any:
+        arguments = self._bound.copy()
+        for slot, tensor in zip(self._slots, tensors, strict=True):
+            arguments[slot] = (
+                tensor.detach().contiguous() if tensor.requires_grad else tensor.contiguous()
+            )
+        results = self._run(*arguments)
+        for position in self._written:
+            given, used = tensors[position], arguments[self._slots[position]]
+            if not given.is_contiguous():
+                given.detach().copy_(used)
+            torch.autograd.graph.increment_version(given)
+        return results[0] if self._out_spec is None else self._out_spec.unflatten(results)

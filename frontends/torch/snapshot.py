@@ -1,0 +1,49 @@
+"""A module as it is now, without its weights, so that it can be traced at any later time."""
+
+import copy
+from contextlib import suppress
+
+import torch
+from torch import Tensor, nn
+from torch._subclasses import FakeTensorMode
+
+from transroad.frontends.source import Declaration
+from transroad.support.errors import Error
+
+
+def declarations_of(module: nn.Module) -> list[Declaration]:
+    """Every parameter and buffer, under each of its names, in the order of `state_dict()`."""
+    declarations = []
+    for path, owner in module.named_modules(remove_duplicate=False):
+        for name, tensor in (*owner._parameters.items(), *owner._buffers.items()):
+            if tensor is None:
+                continue
+            full_name = f"{path}.{name}" if path else name
+            if nn.parameter.is_lazy(tensor):
+                raise Error(f"{full_name!r} has no shape yet", hint="call the module once first")
+            is_transient = name in owner._non_persistent_buffers_set
+            shape = tuple(tensor.shape)
+            declarations.append(Declaration(full_name, tensor.dtype, shape, tensor, is_transient))
+    return declarations
+
+
+def snapshot(module: nn.Module, place: torch.device) -> nn.Module:
+    """A copy whose parameters and buffers are fake, contiguous and at `place`."""
+    copies: dict[int, object] = {}
+    with FakeTensorMode():
+        for tensor in (*module.parameters(), *module.buffers()):
+            fake = torch.empty(tensor.shape, dtype=tensor.dtype, device=place)
+            is_parameter = isinstance(tensor, nn.Parameter)
+            copies[id(tensor)] = nn.Parameter(fake, requires_grad=False) if is_parameter else fake
+    attributes = [value for owner in module.modules() for value in vars(owner).values()]
+    for value in attributes:
+        if isinstance(value, Tensor) and id(value) not in copies:
+            copies[id(value)] = value.detach().to(place, copy=True)
+    with suppress(Exception):  # whatever an attribute's own way of copying raises
+        return copy.deepcopy(module, dict(copies))
+    for value in attributes:
+        try:
+            copy.deepcopy(value, dict(copies) | {id(x): x for x in module.modules()})
+        except Exception:
+            copies[id(value)] = value  # such as a lock or an open file, which is then shared
+    return copy.deepcopy(module, copies)

@@ -1,0 +1,140 @@
+"""A module, or an exported program, as the source of a Session's graph.
+
+The first shape of a call is traced as it is. A size that then varies becomes a symbol.
+"""
+
+import inspect
+from collections import deque
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from threading import Lock
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.export import Dim, ShapesCollection
+from torch.utils import _pytree as pytree
+
+from transroad.frontends.source import Source, Traced
+from transroad.frontends.torch.export import Export, Shapes, export
+from transroad.frontends.torch.snapshot import snapshot
+from transroad.support.errors import Error, InputError
+
+TRACES_KEPT = 64
+SHAPES_KEPT = 4096
+
+
+@dataclass
+class _Family:
+    """Calls that differ only in their tensors' sizes."""
+
+    first: Shapes
+    dynamic_axes: set[tuple[int, int]] = field(default_factory=set)
+
+
+class ModuleSource(Source):
+    def __init__(
+        self,
+        module: nn.Module,
+        place: torch.device,
+        strict: bool,
+        dynamic_shapes: Any = None,
+        dynamic_axes: set[tuple[int, int]] | None = None,
+    ):
+        """`dynamic_axes` are those of the exported program that `module` came from, if any."""
+        self._module, self._place, self._strict = snapshot(module, place), place, strict
+        self._dynamic_shapes, self._dynamic_axes = dynamic_shapes, dynamic_axes
+        self._signature = inspect.signature(self._module.forward)
+        self.inputs, self.outputs = tuple(self._signature.parameters), ()
+        self._exports: deque[tuple[Hashable, Export]] = deque()
+        self._families: dict[Hashable, _Family] = {}
+        self._seen: dict[Hashable, Traced] = {}
+        self._lock = Lock()
+
+    def bind(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[Traced, Sequence[Tensor]]:
+        if kwargs or not all([isinstance(x, Tensor) for x in args]):  # noqa: C419
+            args, kwargs = self._in_order(args, kwargs)
+            leaves, structure = pytree.tree_flatten((args, kwargs))
+            tensors: Sequence[Tensor] = [x for x in leaves if isinstance(x, Tensor)]
+            values = str(structure), *map(_specialised, leaves)
+        else:
+            tensors, values = args, None
+        key = values, *[(x.dtype, x.shape, x.device) for x in tensors]
+        return self._seen.get(key) or self._find(key, args, kwargs), tensors
+
+    def _in_order(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
+        """One spelling for each call. An exported program knows only the one it was traced with."""
+        try:
+            bound = self._signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise InputError(str(error), hint=f"the model takes {self._signature}") from None
+        return (bound.args, bound.kwargs) if self._dynamic_axes is None else (args, kwargs)
+
+    def _find(self, key: Hashable, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Traced:
+        args, kwargs = self._in_order(args, kwargs)
+        leaves, structure = pytree.tree_flatten((args, kwargs))
+        tensors = [x for x in leaves if isinstance(x, Tensor)]
+        for tensor in tensors:
+            if tensor.device != self._place or tensor.layout != torch.strided:
+                message = f"an input is {tensor.layout} on {tensor.device}"
+                raise InputError(message, hint=f"the graph takes dense tensors on {self._place}")
+        kind = str(structure), *map(_specialised, leaves), *((x.dtype, x.ndim) for x in tensors)
+        shapes = [tuple(x.shape) for x in tensors]
+        with self._lock:
+            known = (x for other, x in self._exports if other == kind and x.accepts(shapes))
+            found = next(known, None) or self._export(kind, shapes, args, kwargs)
+            if len(self._seen) >= SHAPES_KEPT:
+                self._seen.clear()
+            self._seen[key], self.inputs, self.outputs = found.traced, found.inputs, found.outputs
+        return found.traced
+
+    def _export(
+        self, kind: Hashable, shapes: Shapes, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Export:
+        family = self._families.get(kind) or _Family(shapes, set(self._dynamic_axes or ()))
+        pairs = enumerate(zip(family.first, shapes, strict=True))
+        varying = {(i, a) for i, (x, y) in pairs for a in range(len(x)) if x[a] != y[a]}
+        axes = family.dynamic_axes | varying
+        # New tensors, so that the trace knows nothing of strides or of what shares memory.
+        with torch.inference_mode(False):
+            args, kwargs = pytree.tree_map_only(
+                Tensor, lambda x: x.new_empty(x.shape), (args, kwargs)
+            )
+        if self._dynamic_shapes is not None and not self._exports:
+            found = self._trace(args, kwargs, self._dynamic_shapes)
+        else:
+            try:
+                found = self._trace(args, kwargs, _automatic(args, kwargs, axes))
+            except Error:
+                if not axes:
+                    raise
+                found = self._trace(args, kwargs, None)
+        self._families[kind] = _Family(family.first, axes | found.dynamic_axes)
+        self._exports.append((kind, found))
+        if len(self._exports) > TRACES_KEPT:
+            self._families.pop(self._exports.popleft()[0], None)
+            self._seen.clear()
+        return found
+
+    def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any], dynamic: Any) -> Export:
+        return export(self._module, args, kwargs, dynamic, self._place, self._strict)
+
+
+def _automatic(args: Any, kwargs: Any, axes: set[tuple[int, int]]) -> ShapesCollection | None:
+    collection = ShapesCollection()
+    tensors = (x for x in pytree.tree_leaves((args, kwargs)) if isinstance(x, Tensor))
+    for position, tensor in enumerate(tensors):
+        own = [a for a, size in enumerate(tensor.shape) if (position, a) in axes and size >= 2]
+        collection[tensor] = dict.fromkeys(own, Dim.AUTO)
+    return collection if axes else None
+
+
+def _specialised(leaf: object) -> Hashable:
+    if isinstance(leaf, Tensor):
+        return Tensor
+    if leaf is None or isinstance(leaf, int | float | str):
+        return type(leaf), repr(leaf)
+    hint = "pass tensors, numbers, strings and None, alone or in lists, tuples and dicts"
+    raise InputError(f"a graph cannot take a {type(leaf).__name__}", hint=hint)

@@ -1,0 +1,137 @@
+"""The variable store. Whatever changes it first checks and allocates, and then cannot fail."""
+
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Protocol
+from weakref import WeakValueDictionary
+
+import torch
+from torch import Tensor
+
+from transroad.runtime.lock import FairLock
+from transroad.runtime.tensors import empty
+from transroad.runtime.variable import Derived, Role, Variable
+from transroad.support.errors import Error
+from transroad.support.layout import TensorSpec
+from transroad.support.road import Road, stored_form
+
+Move = Callable[[], object]
+"""A copy that is ready to run. It allocates nothing, and can be repeated."""
+
+
+class Convert(Protocol):
+    def __call__(
+        self,
+        declared: TensorSpec,
+        source: tuple[Road, Tensor],
+        destination: tuple[Road, Tensor],
+        rows: range | None = None,
+    ) -> Move:
+        """With `rows`, the side that has no road holds only those."""
+
+
+@dataclass(frozen=True)
+class Write:
+    variable: Variable
+    value: Tensor
+    """As `Variable.accept` gives it."""
+    rows: range | None = None
+
+
+class Store:
+    def __init__(self, place: torch.device, convert: Convert):
+        self.place, self._convert = place, convert
+        self.lock = FairLock()
+        self.variables: dict[str, Variable] = {}
+        """A tied variable is here under each of its names."""
+        self.roles: dict[str, Role] = {}
+        self.derived: WeakValueDictionary[Hashable, Derived] = WeakValueDictionary()
+        self.epoch = 0
+        """Rises with every write, so one comparison tells that no derived variable is stale."""
+        self._is_open = True
+
+    def check_open(self) -> None:
+        if not self._is_open:
+            raise Error("the Session is closed", hint="make a new one")
+
+    def close(self) -> None:
+        """The caller holds the lock."""
+        for variable in self.variables.values():
+            variable.tensor, variable.first_value = variable.tensor.new_empty(0), None
+        self._is_open = False
+        self.variables.clear()
+        self.roles.clear()
+
+    @property
+    def nbytes(self) -> int:
+        with self.lock.shared:
+            copies = [*dict.fromkeys(self.variables.values()), *self.derived.values()]
+            return sum(copy.tensor.nbytes for copy in copies)
+
+    def allocate(self, spec: TensorSpec) -> Tensor:
+        with torch.inference_mode(False):
+            return empty(spec, {}, self.place)
+
+    def read(self, variables: Iterable[Variable], rows: range | None = None) -> list[Tensor]:
+        """Copies in the declared form, all from one instant."""
+        with self.lock.shared:
+            self.check_open()
+            return [self._read(variable, rows) for variable in variables]
+
+    def _read(self, variable: Variable, rows: range | None) -> Tensor:
+        if not variable.road:
+            return _rows_of(variable.tensor, rows).clone()
+        shape = variable.shape if rows is None else (len(rows), *variable.shape[1:])
+        copy = variable.tensor.new_empty(shape)
+        self._convert(variable.declared, (variable.road, variable.tensor), ((), copy), rows)()
+        return copy
+
+    def write(self, writes: Sequence[Write]) -> None:
+        """All of them, or none."""
+        with self.lock.exclusive:
+            self.commit(writes)
+
+    def commit(self, writes: Sequence[Write]) -> None:
+        """As `write`, for a caller that holds the lock."""
+        self.check_open()
+        moves = [self._move(write) for write in writes]
+        self.mark_written(write.variable for write in writes)
+        done = 0
+        try:
+            for move in moves:
+                move()
+                done += 1
+        except KeyboardInterrupt:  # it has to wait, or the state would be a mix of old and new
+            for move in moves[done:]:
+                move()
+            raise
+
+    def _move(self, write: Write) -> Move:
+        variable = write.variable
+        if not variable.road:
+            return partial(_rows_of(variable.tensor, write.rows).copy_, write.value)
+        stored = variable.road, variable.tensor
+        return self._convert(variable.declared, ((), write.value), stored, write.rows)
+
+    def mark_written(self, variables: Iterable[Variable]) -> None:
+        for variable in variables:
+            variable.version += 1
+            variable.has_value = True
+        self.epoch += 1
+
+    def reroute(self, changes: Mapping[Variable, tuple[Road, Tensor]]) -> None:
+        """Moves variables to new roads and storage. The caller holds the lock."""
+        for variable, new in changes.items():
+            self._convert(variable.declared, (variable.road, variable.tensor), new)()
+        for variable, new in changes.items():
+            variable.road, variable.tensor = new
+
+    def storage_for(self, variable: Variable, road: Road) -> Tensor:
+        if road == variable.road:
+            return variable.tensor
+        return self.allocate(stored_form(variable.declared, road))
+
+
+def _rows_of(tensor: Tensor, rows: range | None) -> Tensor:
+    return tensor if rows is None else tensor.narrow(0, rows.start, len(rows))

@@ -1,0 +1,82 @@
+"""Variables as the store holds them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+import torch
+from torch import Tensor
+
+from transroad.runtime.tensors import dtype_of
+from transroad.support.arrays import plain_array
+from transroad.support.errors import Error, StateError
+from transroad.support.layout import TensorSpec
+from transroad.support.road import Road
+
+
+class Role(Enum):
+    STATE = auto()
+    """In `state_dict()`."""
+    TRANSIENT = auto()
+    """A buffer that is not persistent. `reset()` gives it its first value again."""
+
+
+@dataclass(eq=False)
+class Variable:
+    name: str
+    """The first of its names, and the one by which graphs know it."""
+    graph: str
+    """The graph that declared it."""
+    shape: tuple[int, ...]
+    tensor: Tensor
+    """The primary copy, in the form that the road ends in. A write never moves it."""
+    has_value: bool
+    road: Road = ()
+    version: int = 0
+    first_value: Tensor | None = None
+    """For `reset()`. None stands for zeros."""
+
+    @property
+    def declared(self) -> TensorSpec:
+        return TensorSpec(dtype_of(self.tensor), self.shape)
+
+    @property
+    def signature(self) -> str:
+        return describe(self.tensor.dtype, self.shape)
+
+    def accept(self, name: str, value: object, shape: Sequence[int]) -> Tensor:
+        """`value` as a conversion can read it, or an error."""
+        dtype = self.tensor.dtype
+        if hasattr(value, "__array_interface__") and not isinstance(value, Tensor):
+            value = torch.from_numpy(plain_array(value, f"the value for variable {name!r}"))
+        if not isinstance(value, Tensor) or value.layout != torch.strided or value.is_meta:
+            kind = "one without plain data" if isinstance(value, Tensor) else type(value).__name__
+            raise Error(f"variable {name!r} takes a dense tensor, not {kind}")
+        converts = value.dtype is dtype or (value.is_floating_point() and dtype.is_floating_point)
+        if tuple(value.shape) != tuple(shape) or not converts:
+            found, wanted = describe(value.dtype, value.shape), describe(dtype, shape)
+            hint = "give it in the declared form" if converts else f"convert it with .to({dtype})"
+            raise StateError(f"variable {name!r} takes {wanted}, not {found}", hint=hint)
+        return value.detach().to(self.tensor.device, dtype).resolve_neg().contiguous()
+
+
+@dataclass(eq=False)
+class Derived:
+    """What `compute` makes of some variables."""
+
+    tensor: Tensor
+    sources: Sequence[Variable]
+    compute: Callable[[Sequence[Tensor]], object]
+    _versions: list[int] | None = field(default=None, init=False)
+
+    def refresh(self) -> None:
+        """In place, and only if a source has been written since the last time."""
+        versions = [source.version for source in self.sources]
+        if versions != self._versions:
+            self._versions = None
+            self.compute([*(source.tensor for source in self.sources), self.tensor])
+            self._versions = versions
+
+
+def describe(dtype: torch.dtype, shape: Sequence[int]) -> str:
+    return f"{str(dtype).removeprefix('torch.')}{list(shape)}"
