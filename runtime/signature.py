@@ -12,8 +12,9 @@ from transroad.dialects import ge
 from transroad.dialects.attributes import RefType, spec_of
 from transroad.dialects.syntax import where
 from transroad.dialects.verify import sizes_of
+from transroad.runtime.overlap import first_overlap
 from transroad.runtime.tensors import TORCH_DTYPES
-from transroad.support.errors import InputError
+from transroad.support.errors import InputError, OverlappingInputs
 from transroad.support.index import Size, evaluate, substitute, var, variables
 from transroad.support.layout import Strides, TensorSpec
 
@@ -48,6 +49,7 @@ class Signature:
             Parameter(x.name_hint or f"input{x.index}", spec_of(x), isinstance(x.type, RefType))
             for x in block.args
         ]
+        self.mutated = {position for position, x in enumerate(self.parameters) if x.is_mutated}
         used = variables(*(size for op in function.walk() for size in sizes_of(op)))
         self.limits = {name: op.limits for name, op in ge.symbols(module).items() if name in used}
         self._margins = [
@@ -121,6 +123,13 @@ class Signature:
                     f"input {parameter.name!r} is on {tensor.device}, and the graph on {place}"
                 )
                 raise InputError(message, hint=f"move it with .to({str(place)!r})")
+
+    def check_overlap(self, inputs: Sequence[Tensor]) -> None:
+        """The passes take each mutated input to be memory of its own."""
+        if self.mutated and (pair := first_overlap(inputs, self.mutated)):
+            a, b = (self.parameters[position].name for position in pair)
+            message = f"the inputs {a!r} and {b!r} share memory, and the graph writes to it"
+            raise OverlappingInputs(message, hint="pass a clone of one of them")
 
     def _check_kind(self, inputs: Sequence[object], position: int | None) -> None:
         if len(inputs) != len(self.parameters):

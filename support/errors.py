@@ -17,6 +17,10 @@ class InputError(Error):
     """A call was refused before anything ran."""
 
 
+class OverlappingInputs(InputError):
+    """An input that a graph writes shares memory with another."""
+
+
 class StateError(Error, RuntimeError):
     """Values do not fit their variables. PyTorch raises a RuntimeError for this too."""
 

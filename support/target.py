@@ -51,7 +51,7 @@ Target = CpuTarget | GpuTarget
 
 def best_width(columns: int, lanes: int, widest: int) -> int:
     """The width of panel that wastes least on `columns`, given that narrow ones load more."""
-    return min(range(widest, 0, -lanes), key=lambda w: -(-columns // w) * (w + 0.3 * lanes))
+    return min(range(widest, 0, -lanes), key=lambda w: -(-columns // w) * (w + lanes / 2))
 
 
 AVX2 = CpuTarget("x86_64-unknown-linux-gnu", "x86-64-v3", "", 8, 16, 512 << 10)

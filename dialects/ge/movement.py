@@ -191,7 +191,7 @@ class ConcatOp(PureOp):
 
 
 class IndexedMoveOp(PureOp):
-    """Moves elements between a `table`, at the places that `at` gives, and a tensor of `picked` ones.
+    """Moves elements between places `at` in a `table` and a tensor of `picked` ones.
 
     Each entry of `at` is an expression of the picked element's index, or `i0`, `i1`, ...: the
     element at that index of the first, second, ... index tensor. One outside its axis is an error

@@ -1,6 +1,6 @@
 """Traces a module for one kind of call, with its parameters and buffers as variables."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,6 +35,7 @@ class Export:
 
 def export(
     module: nn.Module,
+    variables: Container[str],
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
     dynamic_shapes: Any,
@@ -51,7 +52,7 @@ def export(
             raise Error(
                 f"cannot trace the model: {type(error).__name__}: {reason}", hint=hint
             ) from error
-        return _import(program, gm, strict)
+        return _import(program, gm, variables, strict)
 
 
 def dynamic_axes(program: ExportedProgram) -> set[tuple[int, int]]:
@@ -88,14 +89,16 @@ def _functional(program: ExportedProgram) -> GraphModule:
     return graphs[0]
 
 
-def _import(program: ExportedProgram, gm: GraphModule, strict: bool) -> Export:
+def _import(
+    program: ExportedProgram, gm: GraphModule, variables: Container[str], strict: bool
+) -> Export:
     specs, tensors = program.graph_signature.input_specs, _user_tensors(program, gm)
     mutated = {
         node.args[0] for node in gm.graph.find_nodes(op="call_function", target=aten.copy_.default)
     }
-    assigned, sources = [], []
+    assigned, sources, constants = [], [], {**program.state_dict, **program.constants}
     for spec, node in zip(specs, _placeholders(gm), strict=True):
-        if spec.kind in (InputKind.PARAMETER, InputKind.BUFFER):
+        if spec.target in variables:
             assigned += [str(spec.target)] * (node in mutated)
             if not _becomes_variable(node, str(spec.target)):
                 sources.append(_Argument(variable=spec.target))
@@ -105,7 +108,7 @@ def _import(program: ExportedProgram, gm: GraphModule, strict: bool) -> Export:
             message = f"the model writes to its attribute {spec.target!r}"
             raise Error(message, hint="make that a buffer, with register_buffer")
         else:
-            sources.append(_Argument(constant=program.constants.get(str(spec.target))))
+            sources.append(_Argument(constant=constants.get(str(spec.target))))
     imported = import_graph(gm, strict=strict)
     out_spec, written = (
         program.call_spec.out_spec,

@@ -1,6 +1,7 @@
 """A module as it is now, without its weights, so that it can be traced at any later time."""
 
 import copy
+import warnings
 from contextlib import suppress
 
 import torch
@@ -39,7 +40,8 @@ def snapshot(module: nn.Module, place: torch.device) -> nn.Module:
     for value in attributes:
         if isinstance(value, Tensor) and id(value) not in copies:
             copies[id(value)] = value.detach().to(place, copy=True)
-    with suppress(Exception):  # whatever an attribute's own way of copying raises
+    with suppress(Exception), warnings.catch_warnings():  # an attribute may refuse in any way
+        warnings.simplefilter("ignore", FutureWarning)  # PyTorch warns of its own pytree classes
         return copy.deepcopy(module, dict(copies))
     for value in attributes:
         try:

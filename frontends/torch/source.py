@@ -17,7 +17,7 @@ from torch.utils import _pytree as pytree
 
 from transroad.frontends.source import Source, Traced
 from transroad.frontends.torch.export import Export, Shapes, export
-from transroad.frontends.torch.snapshot import snapshot
+from transroad.frontends.torch.snapshot import declarations_of, snapshot
 from transroad.support.errors import Error, InputError
 
 TRACES_KEPT = 64
@@ -44,6 +44,7 @@ class ModuleSource(Source):
         """`dynamic_axes` are those of the exported program that `module` came from, if any."""
         self._module, self._place, self._strict = snapshot(module, place), place, strict
         self._dynamic_shapes, self._dynamic_axes = dynamic_shapes, dynamic_axes
+        self._variables = {declaration.name for declaration in declarations_of(module)}
         self._signature = inspect.signature(self._module.forward)
         self.inputs, self.outputs = tuple(self._signature.parameters), ()
         self._exports: deque[tuple[Hashable, Export]] = deque()
@@ -119,7 +120,9 @@ class ModuleSource(Source):
         return found
 
     def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any], dynamic: Any) -> Export:
-        return export(self._module, args, kwargs, dynamic, self._place, self._strict)
+        return export(
+            self._module, self._variables, args, kwargs, dynamic, self._place, self._strict
+        )
 
 
 def _automatic(args: Any, kwargs: Any, axes: set[tuple[int, int]]) -> ShapesCollection | None:

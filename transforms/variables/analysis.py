@@ -21,7 +21,10 @@ def from_variables(block: Block, names: Container[str]) -> set[SSAValue]:
     for op in block.ops:
         if isinstance(op, ge.ReadOp) and ge.variable_of(op.ref) in names:
             found.add(op.result)
-        elif isinstance(op, ge.PureOp) and all(x in found or x in constant for x in op.operands):
-            if all(isinstance(size, int) for size in sizes_of(op)):
-                (constant if found.isdisjoint(op.operands) else found).add(op.result)
+        elif (
+            isinstance(op, ge.PureOp)
+            and all(operand in found or operand in constant for operand in op.operands)
+            and all(isinstance(size, int) for size in sizes_of(op))
+        ):
+            (constant if found.isdisjoint(op.operands) else found).add(op.result)
     return found

@@ -1,8 +1,8 @@
 """Stores each variable in the form that its readers ask for.
 
 Every road is planned before anything is rewritten. Then each read walks its variable's road back,
-and each assign walks it forward, and `fuse-transdata` cancels what that makes redundant. Since every
-op is right in every layout, no reader or writer can stand in the way.
+and each assign walks it forward, and `fuse-transdata` cancels what that makes redundant. Since
+every op is right in every layout, no reader or writer can stand in the way.
 """
 
 from collections import Counter, defaultdict

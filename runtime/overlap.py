@@ -1,0 +1,53 @@
+"""Whether tensors share elements."""
+
+from collections.abc import Container, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+_MOST_WORK = 100_000
+"""The exact question is NP-hard. Tensors for which it takes longer count as overlapping."""
+
+
+def shares_elements(a: Tensor, b: Tensor) -> bool:
+    if a.device != b.device or not a.numel() or not b.numel():
+        return False
+    try:
+        return bool(np.shares_memory(_addresses(a), _addresses(b), max_work=_MOST_WORK))  # type: ignore[arg-type]
+    except np.exceptions.TooHardError:
+        return True
+
+
+def first_overlap(tensors: Sequence[Tensor], written: Container[int]) -> tuple[int, int] | None:
+    """The positions of two tensors that share elements, of which one is `written`."""
+    spans = sorted((x.data_ptr(), _span(x), position) for position, x in enumerate(tensors))
+    open_spans: list[tuple[int, int]] = []
+    for start, length, position in spans:
+        open_spans = [(end, other) for end, other in open_spans if end > start]
+        for _, other in open_spans:
+            is_written = position in written or other in written
+            if is_written and shares_elements(tensors[position], tensors[other]):
+                return min(position, other), max(position, other)
+        open_spans.append((start + length, position))
+    return None
+
+
+def _span(tensor: Tensor) -> int:
+    if tensor.is_contiguous():
+        return tensor.nbytes
+    last = sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
+    return (last + 1) * tensor.itemsize
+
+
+def _addresses(tensor: Tensor) -> Any:
+    """An array at the same addresses. It is never read, so they may be a GPU's."""
+    interface = {
+        "version": 3,
+        "data": (tensor.data_ptr(), True),
+        "typestr": f"|V{tensor.itemsize}",
+        "shape": tuple(tensor.shape),
+        "strides": tuple(step * tensor.itemsize for step in tensor.stride()),
+    }
+    return np.asarray(SimpleNamespace(__array_interface__=interface))
