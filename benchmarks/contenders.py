@@ -8,6 +8,7 @@ import torch
 import torch._inductor.config
 from torch.utils._pytree import tree_leaves
 
+import transroad
 from benchmarks.workloads import Inputs
 
 Run = Callable[[], object]
@@ -22,6 +23,11 @@ def compiled(model: torch.nn.Module, inputs: Inputs, device: str, **settings: An
     run = partial(torch.compile(model, **settings), **inputs)
     run()
     return run
+
+
+def in_session(model: torch.nn.Module, inputs: Inputs, device: str, **options: Any) -> Run:
+    graph = transroad.Session(device, **options).add_graph(model, example=((), inputs))
+    return partial(graph, **inputs)
 
 
 def frozen_inductor(model: torch.nn.Module, inputs: Inputs, device: str) -> Run:
@@ -66,7 +72,8 @@ def onnx_runtime(model: torch.nn.Module, inputs: Inputs, device: str) -> Run:
 
 
 OURS: dict[str, Contender] = {
-    "transroad": partial(compiled, backend="transroad"),
+    "compile": partial(compiled, backend="transroad"),
+    "session": in_session,
 }
 PEERS: dict[str, Contender] = {
     "eager": eager,

@@ -18,7 +18,7 @@ from transroad.frontends.torch.importer import import_graph
 from transroad.frontends.torch.nodes import VARIABLE, aten, example
 from transroad.frontends.torch.provenance import INPUT_NAME
 from transroad.support.dtypes import DType
-from transroad.support.errors import Error
+from transroad.support.errors import Error, InputError
 
 Shapes = Sequence[tuple[int, ...]]
 
@@ -47,11 +47,15 @@ def export(
             program = torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
             gm = _functional(program)
         except Exception as error:  # tracing runs the user's code, which may raise anything
-            hint = "a Session needs a model that torch.export can trace; torch.compile does not"
+            hint = "check that the model takes them, and that torch.export can trace it"
             reason = str(error).strip().split("\n\n")[0]
-            raise Error(
-                f"cannot trace the model: {type(error).__name__}: {reason}", hint=hint
-            ) from error
+            if reason.startswith("Guard failed"):
+                hint = "export it again, with dynamic_shapes for the sizes that vary"
+                raise InputError(
+                    f"the program does not take these inputs. {reason}", hint=hint
+                ) from None
+            message = f"cannot trace the model on these inputs: {type(error).__name__}: {reason}"
+            raise Error(message, hint=hint) from error
         return _import(program, gm, variables, strict)
 
 
