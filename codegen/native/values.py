@@ -188,8 +188,8 @@ class Value:
         mask = (mask or self.number(1, I1)).spread(type.count)
         if type.element in (I64, F64) and not self.lanes:
             # Such a vector takes two registers. For AVX2, LLVM 22 loads one of them with no mask
-            # if it can tell that its mask is all false, so a test that never holds hides that.
-            mask |= self.cast("ptrtoint", I64).compare("==", -1)
+            # if it can tell that its mask is all false.
+            mask |= self._unknown_false()
         kind = "gather" if self.lanes else "load"
         name = f"llvm.masked.{kind}.{_mangled(type)}.{_mangled(self.type)}"
         zero = self._new(ir.Constant(type, None))
@@ -201,9 +201,17 @@ class Value:
             return
         value = value.spread(self.lanes or 1)
         mask = (mask or self.number(1, I1)).spread(value.lanes)
+        if not value.is_float and not self.lanes:
+            # For AVX-512, LLVM 22 merges a truncation into the store, and forgets it again if the
+            # mask has just one lane. So the value must not come straight from one.
+            value = value.apply("xor", self._unknown_false().cast("sext", value.element))
         kind = "scatter" if self.lanes else "store"
         name = f"llvm.masked.{kind}.{_mangled(value.type)}.{_mangled(self.type)}"
         call(self.builder, name, VOID, value, self, self.number(1, I32), mask)
+
+    def _unknown_false(self) -> Value:
+        """A test of this pointer that never holds, though LLVM cannot know that."""
+        return self.cast("ptrtoint", I64).compare("==", -(1 << 63))
 
     def prefetch(self) -> None:
         for_reading, keep_close, is_data = (self.number(n, I32) for n in (0, 3, 1))

@@ -32,6 +32,11 @@ def build(module, engine="native", place="cpu", variables=None):
     return engine.build_graph(module, variables or {})
 
 
+def main(module, *arguments, **options):
+    """The function `@main` of what `build` gives."""
+    return build(module, *arguments, **options).functions["main"]
+
+
 @contextmanager
 def threads(count):
     before = torch.get_num_threads()
@@ -85,7 +90,7 @@ class Comparison:
         ours = [self._placed(tensor) for tensor in theirs]
         found, expected = self.function(ours, sizes), self.reference(theirs, sizes)
         for spec, a, b in zip(self.results, found, expected, strict=True):
-            a, b = a.cpu(), b
+            a = a.cpu()
             if spec.is_tiled:
                 shape = [evaluate(size, sizes) for size in spec.shape]
                 a, b = (untiled(x, spec.tiling, shape) for x in (a, b))

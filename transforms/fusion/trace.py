@@ -6,6 +6,7 @@ offset. The body still speaks of the graph's symbols, and of axes `d0, d1, ...` 
 
 from collections.abc import Sequence
 
+from xdsl.dialects import arith
 from xdsl.dialects.builtin import StringAttr, f32, i1, i64
 from xdsl.ir import Attribute, Operation, SSAValue
 
@@ -185,6 +186,9 @@ class Trace:
         combiner = StringAttr(op.name.removeprefix("ge."))
         self.code.location = op.location
         total = self.code.value(kernel.ReduceOp.of([wide], [wide.type], combiner=combiner))
+        if isinstance(op, ge.MaxOp) and dtype is DType.bool:
+            # The max of nothing is the least int32, which would count as true.
+            total = self.code.value(arith.MaxSIOp(total, self.code.constant(0, dtype.arithmetic)))
         return self.code.cast(total, dtype.arithmetic, dtype)
 
     def _contract(self, op: ge.MatmulOp, index: Index) -> SSAValue:

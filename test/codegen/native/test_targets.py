@@ -1,0 +1,58 @@
+"""What the code for each target is made of, whether or not this processor can run it."""
+
+import re
+
+import pytest
+
+from helpers.graphs import Graph
+from transroad.codegen.native.emitter import llvm_source
+from transroad.codegen.native.jit import assembly
+from transroad.dialects import kernel
+from transroad.dialects.ge import compositions
+from transroad.support.dtypes import DType
+from transroad.support.target import CPU_TARGETS
+from transroad.transforms.pipeline import Compile, run_passes
+
+FMA = {"avx2": r"vfmadd\d+ps\s.*%ymm", "avx512": r"vfmadd\d+ps\s.*%zmm", "neon": r"fmla\s+v\d+\.4s"}
+VECTOR_ON_STACK = r"%[xyz]mm.*\(%rsp\)|\(%rsp\).*%[xyz]mm|\bq\d+, \[sp"
+
+targets = pytest.mark.parametrize("name", CPU_TARGETS)
+
+
+def assembly_of(module, name):
+    run_passes(module, [Compile(name)])
+    target = CPU_TARGETS[name]
+    return assembly(llvm_source(kernel.kernels(module).values(), target), target)
+
+
+def innermost_loops(text):
+    """The blocks that jump back to their own label."""
+    blocks = re.findall(r"^(\.LBB\w+):\n((?:\t.*\n)+)", text, re.MULTILINE)
+    return [body[: jump.end()] for label, body in blocks if (jump := re.search(f"{label}\n", body))]
+
+
+@targets
+@pytest.mark.parametrize("rows", [600, 12], ids=["panels", "dots"])
+def test_a_matmul_keeps_its_tile_in_registers(name, rows):
+    graph = Graph()
+    y = graph.tensor(rows, 384) @ graph.tensor(384, 384).T + graph.tensor(384)
+    loops = innermost_loops(assembly_of(graph.finish(y), name))
+    hottest = max(loops, key=lambda loop: len(re.findall(FMA[name], loop)))
+    assert len(re.findall(FMA[name], hottest)) >= CPU_TARGETS[name].registers * 3 // 4
+    assert not re.search(VECTOR_ON_STACK, hottest)
+
+
+@targets
+def test_the_other_kinds_use_vectors_and_no_library(name):
+    graph = Graph()
+    x = graph.tensor("n", 35, dtype=DType.bfloat16)
+    mixed, _ = graph.attention(x, x, x, None, 1.0, causal=True)
+    results = (
+        compositions.softmax(mixed.cast(DType.float32), 1),
+        compositions.gelu(graph.tensor(99)),
+    )
+    text = assembly_of(graph.finish(*results), name)
+    functions = re.findall(r"^\w+\.(\w+):\n(.*?)^\.Lfunc_end", text, re.MULTILINE | re.DOTALL)
+    assert {kind for kind, _ in functions} == {"attention", "reduction", "pointwise"}
+    assert all(re.search(FMA[name], body) for _, body in functions)
+    assert not re.search(r"\t(callq?|bl)\t(?!.*memset)", text)
