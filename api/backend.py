@@ -1,5 +1,7 @@
 """The `torch.compile` backend. Weights are inputs like any other, so nothing can go stale."""
 
+import inspect
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -58,8 +60,15 @@ def explain(
 ) -> Report:
     """Compiles `model` as `torch.compile` would, calls it once, and tells what was built."""
     backend = Backend(**options)
+    # Dynamo counts each new backend as a recompilation, and after a few it stops compiling. So
+    # lift its limits here and, where it can, keep this count apart from the caller's own.
+    settings: dict[str, Any] = {"backend": backend, "dynamic": False}
+    if "isolate_recompiles" in inspect.signature(torch.compile).parameters:
+        settings["isolate_recompiles"] = True
+    limits = dict.fromkeys(("recompile_limit", "accumulated_recompile_limit"), sys.maxsize)
     try:
-        torch.compile(model, backend=backend, dynamic=False)(*args, **kwargs or {})
+        with torch._dynamo.config.patch(limits):
+            torch.compile(model, **settings)(*args, **kwargs or {})
     except torch._dynamo.exc.BackendCompilerFailed as failure:
         if isinstance(failure.inner_exception, Error):
             raise failure.inner_exception from None

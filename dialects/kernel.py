@@ -258,7 +258,8 @@ class FuncOp(IRDLOperation):
         for store in self.find(StoreOp):
             require(store.buffer in self.outputs, "only outputs can be stored to")
             placed = variables(store.offset)
-            lost = [a for a in along[store.value] - placed if self.domain[a] not in (0, 1)]
+            is_empty = any(self.domain[a] == 0 for a in along[store.value])
+            lost = [a for a in along[store.value] - placed if self.domain[a] != 1 and not is_empty]
             is_inner = not placed.isdisjoint(("k", "j"))
             require(not lost and not is_inner, "a store needs one offset for each of its values")
         require(all(op.buffer not in self.outputs for op in self.find(LoadOp)), "an output is read")

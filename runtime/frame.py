@@ -22,7 +22,7 @@ SHAPES_KEPT = 32
 class Frame:
     def __init__(self, program: Program, device: Device):
         self.program, self.device = program, device
-        self.arena = self.scratch = device.allocate(0)
+        self.arena = self.scratch = self._nothing = device.allocate(0)
         self.bindings: dict[tuple[int, ...], Binding] = {}
 
     def bind(self, values: tuple[int, ...], inputs: Sequence[Tensor]) -> Binding:
@@ -46,7 +46,7 @@ class Frame:
     def release(self) -> None:
         while self.bindings:
             self.bindings.popitem()[1].release()
-        self.arena = self.scratch = self.device.allocate(0)
+        self.arena = self.scratch = self._nothing  # a finalizer calls this, so it allocates nothing
 
 
 class Binding:

@@ -145,4 +145,6 @@ class Point:
         assert self.status is not None
         with self.code.when((fails & self.mask if self.mask else fails).any()):
             ordinal = self.function.find(kernel.CheckOp).index(op) + 1
-            self.status.store(self.code.number(ordinal, I32))
+            # The first fault is kept: the zero that stands in for its result may cause others.
+            with self.code.when(self.status.load(I32).compare("==", 0)):
+                self.status.store(self.code.number(ordinal, I32))

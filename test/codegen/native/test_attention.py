@@ -21,7 +21,9 @@ def test_symbolic_lengths(check, causal):
     check(module, [{"m": m, "j": j} for m, j in lengths])
 
 
-@pytest.mark.parametrize("shape", [(13, 200, 70, 70), (5, 3, 1, 1), (1, 1, 32, 32)], ids=str)
+@pytest.mark.parametrize(
+    "shape", [(13, 200, 70, 70), (5, 3, 1, 1), (1, 1, 32, 32), (0, 3, 4, 4)], ids=str
+)
 def test_static_sizes(check, shape):
     check(attention(*shape))
 

@@ -52,7 +52,9 @@ def test_integer_division_never_traps(check):
 def test_a_concat_reads_each_part_only_where_it_lies(check, width, dtype):
     graph = Graph()
     parts = [graph.tensor(rows, width, dtype=dtype) for rows in (2, 4)]
-    check(graph.finish(graph.concat(parts, 0).cast(DType.float16)), fill=small_integers)
+    whole = graph.concat(parts, 0)
+    clamped = whole.cast(DType.float32).map(ge.MinimumOp, 2).map(ge.MaximumOp, -2)
+    check(graph.finish(whole - graph.tensor(6, width, dtype=dtype), clamped), fill=small_integers)
 
 
 def test_gathers_of_rows_and_of_elements(check):
