@@ -257,13 +257,11 @@ class FuncOp(IRDLOperation):
         along = self.dependence()
         for store in self.find(StoreOp):
             require(store.buffer in self.outputs, "only outputs can be stored to")
-            placed = variables(store.offset).union(*(along[i] for i in store.indices.values()))
-            lost = [a for a in along[store.value] - placed if self.domain[a] not in (0, 1)]
+            placed, varying = variables(store.offset), along[store.value]
+            lost = [axis for axis in varying - placed if self.domain[axis] != 1]
+            is_placed = not lost or store.indices or any(self.domain[a] == 0 for a in varying)
             is_inner = not placed.isdisjoint(("k", "j"))
-            require(
-                (store.indices or not lost) and not is_inner,
-                "a store needs one offset for each of its values",
-            )
+            require(is_placed and not is_inner, "a store needs one offset for each of its values")
         require(all(op.buffer not in self.outputs for op in self.find(LoadOp)), "an output is read")
         anchors: list[ContractOp | AttendOp] = [*self.find(ContractOp), *self.find(AttendOp)]
         for anchor in anchors:
