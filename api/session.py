@@ -81,7 +81,8 @@ class Session:
         if dynamic_shapes is not None and not isinstance(source, nn.Module):
             raise Error("only an nn.Module takes dynamic_shapes", hint="other sources have theirs")
         if isinstance(source, ExportedProgram):
-            source, axes = source.module(), dynamic_axes(source)
+            axes = dynamic_axes(source)
+            source = source.module()
         if isinstance(source, nn.Module):
             module = getattr(source, "_orig_mod", source)  # what torch.compile wraps
             declarations = snapshot.declarations_of(module)

@@ -276,7 +276,7 @@ def _attention(
     return weights @ value, scores.logsumexp(-1).masked_fill(is_blind[..., 0], 0)
 
 
-def _check_range(op: ge.GatherOp, picks: Tensor, axis: int, size: int) -> None:
+def _check_range(op: ge.IndexedMoveOp, picks: Tensor, axis: int, size: int) -> None:
     outside = picks[(picks < 0) | (picks >= size)]
     if outside.numel():
         message = f"index {int(outside[0])} is out of range for axis {axis} of size {size}"

@@ -39,7 +39,7 @@ class ReferenceEngine(Engine):
             sizes = dict(zip(signature.limits, signature.solve(inputs, given), strict=True))
             signature.check(inputs, sizes, place)
             signature.check_sizes(sizes)
-            signature.check_overlap(inputs)
+            inputs = signature.separated(inputs)
             with ExitStack() as stack:
                 tensors = [
                     stack.enter_context(_logical(tensor, x.spec, sizes, x.is_mutated))

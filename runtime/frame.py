@@ -15,6 +15,7 @@ from transroad.runtime.program import Program
 from transroad.runtime.tasks import LibraryTask, StreamTask
 from transroad.runtime.tensors import Form
 from transroad.support.index import Size, by_axis, evaluate
+from transroad.support.overlap import first_overlap
 
 SHAPES_KEPT = 32
 
@@ -146,7 +147,10 @@ class Binding:
             ]
         except (AttributeError, RuntimeError):
             fits = False
-        return self._run(inputs) if fits else self._run_on_copies(inputs)
+        mutated = self.program.signature.mutated
+        if fits and not (mutated and first_overlap(inputs, mutated)):
+            return self._run(inputs)
+        return self._run_on_copies(inputs)
 
     def _run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         table, passing = self.table, self._passing
@@ -167,7 +171,9 @@ class Binding:
     def _run_on_copies(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         signature = self.program.signature
         signature.check(inputs, self.sizes, self.device.place)
-        copies = [self.form(slot).of(tensor) for slot, tensor in enumerate(inputs)]
+        copies = [
+            self.form(slot).of(tensor) for slot, tensor in enumerate(signature.separated(inputs))
+        ]
         results = self._run(copies)
         for parameter, tensor, written in zip(signature.parameters, inputs, copies, strict=True):
             if parameter.is_mutated and written is not tensor:

@@ -12,11 +12,11 @@ from transroad.dialects import ge
 from transroad.dialects.attributes import RefType, spec_of
 from transroad.dialects.syntax import where
 from transroad.dialects.verify import sizes_of
-from transroad.runtime.overlap import first_overlap
 from transroad.runtime.tensors import TORCH_DTYPES
 from transroad.support.errors import InputError, OverlappingInputs
 from transroad.support.index import Size, evaluate, substitute, var, variables
 from transroad.support.layout import Strides, TensorSpec
+from transroad.support.overlap import first_overlap
 
 
 @dataclass(frozen=True)
@@ -124,12 +124,15 @@ class Signature:
                 )
                 raise InputError(message, hint=f"move it with .to({str(place)!r})")
 
-    def check_overlap(self, inputs: Sequence[Tensor]) -> None:
-        """The passes take each mutated input to be memory of its own."""
-        if self.mutated and (pair := first_overlap(inputs, self.mutated)):
-            a, b = (self.parameters[position].name for position in pair)
-            message = f"the inputs {a!r} and {b!r} share memory, and the graph writes to it"
-            raise OverlappingInputs(message, hint="pass a clone of one of them")
+    def separated(self, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+        """The passes take each mutated input to be memory of its own, so copy what overlaps one."""
+        while pair := first_overlap(inputs, self.mutated):
+            if self.mutated.issuperset(pair):
+                a, b = (self.parameters[position].name for position in pair)
+                message = f"the graph writes to both {a!r} and {b!r}, which share memory"
+                raise OverlappingInputs(message, hint="pass a clone of one of them")
+            inputs = [x.clone() if i in {*pair} - self.mutated else x for i, x in enumerate(inputs)]
+        return inputs
 
     def _check_kind(self, inputs: Sequence[object], position: int | None) -> None:
         if len(inputs) != len(self.parameters):

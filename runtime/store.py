@@ -66,8 +66,8 @@ class Store:
     @property
     def nbytes(self) -> int:
         with self.lock.shared:
-            copies = [*dict.fromkeys(self.variables.values()), *self.derived.values()]
-            return sum(copy.tensor.nbytes for copy in copies)
+            primary = sum(variable.tensor.nbytes for variable in set(self.variables.values()))
+            return primary + sum(derived.tensor.nbytes for derived in self.derived.values())
 
     def allocate(self, spec: TensorSpec) -> Tensor:
         with torch.inference_mode(False):

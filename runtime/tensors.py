@@ -92,10 +92,10 @@ class Form(NamedTuple):
         return tensor if fits and not tensor.is_neg() else self.copy_of(tensor)
 
 
-def place_of(device: object) -> torch.device:
+def place_of(device: str | torch.device) -> torch.device:
     """A device that exists, spelt as its tensors report it."""
     try:
-        return torch.empty(0, device=torch.device(device)).device  # type: ignore[arg-type]
+        return torch.empty(0, device=torch.device(device)).device
     except (AssertionError, RuntimeError, TypeError) as error:
         reason = str(error).strip().splitlines()[0]
         raise Error(f"cannot use the device {device!r}: {reason}", hint='try "cpu"') from None

@@ -1,7 +1,7 @@
 """Removes copies, by giving a temporary the storage of what it is copied from or to.
 
 That is safe if every read would still find the contents that it finds now. Variables share no
-memory with each other, and the runtime refuses a mutated argument that overlaps another.
+memory with each other, and the runtime sees to it that a mutated argument shares none either.
 """
 
 from collections import defaultdict
@@ -46,7 +46,7 @@ def _share_refs(block: Block) -> None:
         for other in others:
             other.result.replace_all_uses_with(first.result)
             block.erase_op(other)
-        first.detach()
+        block.detach_op(first)
         assert block.first_op is not None
         block.insert_op_before(first, block.first_op)
 

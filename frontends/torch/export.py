@@ -18,7 +18,8 @@ from transroad.frontends.torch.importer import import_graph
 from transroad.frontends.torch.nodes import VARIABLE, aten, example
 from transroad.frontends.torch.provenance import INPUT_NAME
 from transroad.support.dtypes import DType
-from transroad.support.errors import Error, InputError
+from transroad.support.errors import Error, InputError, OverlappingInputs
+from transroad.support.overlap import first_overlap
 
 Shapes = Sequence[tuple[int, ...]]
 
@@ -164,8 +165,8 @@ def _guard(fakes: Sequence[Tensor]) -> Callable[[Shapes], bool]:
     """Whether the trace holds for contiguous tensors of other shapes."""
     traced = [[n if _is_known(n) else None for n in fake.shape] for fake in fakes]
     known = [[n if n is None else int(n) for n in shape] for shape in traced]
-    symbolic = (n for fake in fakes for n in fake.shape if isinstance(n, torch.SymInt))
-    environment = next((n.node.shape_env for n in symbolic), None)
+    sizes: list[Any] = [size for fake in fakes for size in fake.shape]
+    environment: Any = next((n.node.shape_env for n in sizes if not isinstance(n, int)), None)
     code = environment and environment.produce_guards_expression(fakes, ignore_static=True)
 
     def accepts(shapes: Shapes) -> bool:
@@ -187,7 +188,7 @@ class _Argument:
 
     position: int | None = None
     variable: str | None = None
-    constant: object = None
+    constant: Any = None
 
 
 class _Call:
@@ -205,6 +206,9 @@ class _Call:
         self._slots = [slot for slot, x in enumerate(sources) if x.position is not None]
 
     def __call__(self, tensors: Sequence[Tensor]) -> Any:
+        if self._written and first_overlap(tensors, self._written):
+            message = "the model writes to an input that shares memory with another"
+            raise OverlappingInputs(message, hint="pass a clone of one of them")
         arguments = self._bound.copy()
         for slot, tensor in zip(self._slots, tensors, strict=True):
             arguments[slot] = (

@@ -138,6 +138,6 @@ def _specialised(leaf: object) -> Hashable:
     if isinstance(leaf, Tensor):
         return Tensor
     if leaf is None or isinstance(leaf, int | float | str):
-        return type(leaf), repr(leaf)
+        return repr(leaf)
     hint = "pass tensors, numbers, strings and None, alone or in lists, tuples and dicts"
     raise InputError(f"a graph cannot take a {type(leaf).__name__}", hint=hint)

@@ -2,10 +2,12 @@
 
 from collections.abc import Container, Sequence
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
-from torch import Tensor
+
+Tensor: TypeAlias = Any
+"""PyTorch's, which this layer does not import."""
 
 _MOST_WORK = 100_000
 """The exact question is NP-hard. Tensors for which it takes longer count as overlapping."""
@@ -36,9 +38,9 @@ def first_overlap(tensors: Sequence[Tensor], written: Container[int]) -> tuple[i
 
 def _span(tensor: Tensor) -> int:
     if tensor.is_contiguous():
-        return tensor.nbytes
+        return int(tensor.nbytes)
     last = sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
-    return (last + 1) * tensor.itemsize
+    return int((last + 1) * tensor.itemsize)
 
 
 def _addresses(tensor: Tensor) -> Any:
