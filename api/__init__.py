@@ -8,38 +8,53 @@ from transroad.support.errors import Error
 if TYPE_CHECKING:
     from transroad.backend import Backend, explain
     from transroad.dialects.ge.graph import GraphBuilder
+    from transroad.engine.base import Build, Engine
+    from transroad.engine.dump import Dump
     from transroad.formats import transdata
     from transroad.graph import Graph
     from transroad.report import Report
+    from transroad.runtime.profiling import Profile, profile
     from transroad.session import Session
     from transroad.variables import Variable
 
 __all__ = [
     "Backend",
+    "Build",
+    "Dump",
+    "Engine",
     "Error",
     "Graph",
     "GraphBuilder",
+    "Profile",
     "Report",
     "Session",
     "Variable",
     "explain",
+    "profile",
     "transdata",
 ]
 
 # These load on first use, so that the compiler's own tools start without importing torch.
 _HOMES = {
     "Backend": "backend",
+    "Build": "engine.base",
+    "Dump": "engine.dump",
+    "Engine": "engine.base",
     "Graph": "graph",
     "GraphBuilder": "dialects.ge.graph",
+    "Profile": "runtime.profiling",
     "Report": "report",
     "Session": "session",
     "Variable": "variables",
     "explain": "backend",
+    "profile": "runtime.profiling",
     "transdata": "formats",
 }
 
 
 def __getattr__(name: str) -> Any:
+    if name == "runtime":
+        return import_module(f"{__name__}.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -2,16 +2,20 @@
 
 import inspect
 import sys
+import weakref
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch.fx import GraphModule
 
 from transroad.engine.base import Engine
+from transroad.engine.dump import Dumper
 from transroad.engine.options import Options
+from transroad.engine.plan import Plan
 from transroad.engine.registry import find_engine, open_engine
-from transroad.frontends.torch.capture import capture
+from transroad.frontends.torch.capture import capture, graph_name
 from transroad.frontends.torch.importer import import_graph
 from transroad.report import Report
 from transroad.support.errors import Error
@@ -39,10 +43,19 @@ class Backend:
         if imported.device not in self._engines:
             self._engines[imported.device] = open_engine(imported.device, self.options)
         engine = self._engines[imported.device]
-        engine.optimize_graph(imported.module)
-        build = engine.build_graph(imported.module, {})
-        self._report += Report.of(build.module, imported.fallbacks)
-        return imported.link(build.functions)
+        name = f"{graph_name()}{'_backward' if is_backward else ''}"
+        engine.add_graph(name)
+        dumper = self.options.dumper(name)
+        build = Plan(engine, imported.module, dumper).build({})
+        self._report += Report.of(build.modules, imported.fallbacks)
+        run = imported.link(build.functions)
+        weakref.finalize(run, engine.remove_graph, name).atexit = False
+        return run if dumper is None else partial(_dumping, dumper, run)
+
+
+def _dumping(dumper: Dumper, run: Callable[..., Any], *inputs: Any) -> Any:
+    dumper.begin_step()
+    return run(*inputs)
 
 
 def compile_graph(

@@ -102,4 +102,5 @@ def _conversion(
     graph = GraphBuilder()
     source = graph.input("source", before.dtype, before.shape, before.layout)
     module = graph.finish(source.transdata(after.layout))
-    return open_engine(place, Options(engine=engine)).build_graph(module, {}).functions["main"]
+    opened = open_engine(place, Options(engine=engine))
+    return (opened.compiler or opened).build_graph(module, {}, {}).functions["main"]

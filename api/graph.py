@@ -24,6 +24,7 @@ class Graph:
         self._loaded: WeakKeyDictionary[Traced, Loaded] = WeakKeyDictionary()
         self._latest: Traced | None = None
         self._builds = 0
+        self._dumper = loader.engine.options.dumper(name)
 
     @property
     def inputs(self) -> Sequence[str]:
@@ -38,6 +39,8 @@ class Graph:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         traced, tensors = (self._source or self._open()).bind(args, kwargs)
         self._latest = traced
+        if self._dumper:
+            self._dumper.begin_step()
         while True:
             loaded = self._loaded.get(traced)
             try:
@@ -52,7 +55,7 @@ class Graph:
         self._open()
         if self._latest is None:
             return Report()
-        report = Report.of(self._load(self._latest).module, self._latest.fallbacks)
+        report = Report.of(self._load(self._latest).modules, self._latest.fallbacks)
         return replace(report, builds=self._builds)
 
     def __repr__(self) -> str:
@@ -75,7 +78,9 @@ class Graph:
             self._open()
             loaded = self._loaded.get(traced)
             if loaded is None or loaded.is_stale:
-                loaded = self._loaded[traced] = self._loader.load(traced, self._variables)
+                loaded = self._loaded[traced] = self._loader.load(
+                    traced, self._variables, self._dumper
+                )
                 self._builds += 1
             return loaded
 

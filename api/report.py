@@ -9,9 +9,11 @@ from dataclasses import dataclass
 from xdsl.dialects.builtin import ModuleOp
 
 from transroad.dialects import ge, kernel, task
+from transroad.dialects.ordering import stream_of
 from transroad.dialects.syntax import where
 from transroad.frontends.source import Fallback
 from transroad.support.index import by_axis, evaluate, substitute
+from transroad.support.tables import table
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,7 @@ class Launch:
     kind: str
     domain: str
     where: str | None
+    stream: int = 0
 
 
 @dataclass(frozen=True, repr=False)
@@ -31,9 +34,16 @@ class Report:
     builds: int = 0
     roads: tuple[tuple[str, str, str], ...] = ()
     """Each variable that is not stored as declared or as wished: its name, road, and why not."""
+    modules: tuple[ModuleOp, ...] = ()
+    """The IR that runs."""
 
     @staticmethod
-    def of(module: ModuleOp, fallbacks: Sequence[Fallback]) -> Report:
+    def of(modules: Sequence[ModuleOp], fallbacks: Sequence[Fallback]) -> Report:
+        """Of one build."""
+        return sum(map(Report._of_module, modules), Report((), tuple(fallbacks), builds=1))
+
+    @staticmethod
+    def _of_module(module: ModuleOp) -> Report:
         typical = ge.typical_sizes(module)
         arenas = (op.size.data[0] for op in module.walk() if isinstance(op, task.ArenaOp))
         workspace = sum(evaluate(size, typical) for size in arenas)
@@ -42,7 +52,7 @@ class Report:
             for name, op in ge.declared_variables(module).items()
             if op.steps or op.note
         )
-        return Report(tuple(_launches(module)), tuple(fallbacks), workspace, 1, tuple(roads))
+        return Report(tuple(_launches(module)), (), workspace, 0, tuple(roads), (module,))
 
     def __add__(self, other: Report) -> Report:
         return Report(
@@ -51,6 +61,7 @@ class Report:
             self.workspace_bytes + other.workspace_bytes,
             self.builds + other.builds,
             self.roads + other.roads,
+            self.modules + other.modules,
         )
 
     @property
@@ -62,6 +73,11 @@ class Report:
     def conversions(self) -> int:
         """How many of them do nothing but change a layout."""
         return sum(launch.kind == "conversion" for launch in self.launches)
+
+    @property
+    def streams(self) -> int:
+        """How many of them the kernels run on."""
+        return len({launch.stream for launch in self.launches})
 
     @property
     def fallbacks(self) -> list[str]:
@@ -77,9 +93,9 @@ class Report:
             f"workspace {self.workspace_bytes:,} bytes, builds {self.builds}"
         )
         tables = (
-            _table(("kernel", "kind", "domain", "calls"), _counted(counts)),
-            _table(("fallback", "why", "where", "calls"), _counted(calls)),
-            _table(("variable", "road", "note"), self.roads),
+            table(("kernel", "kind", "domain", "calls"), _counted(counts)),
+            table(("fallback", "why", "where", "calls"), _counted(calls)),
+            table(("variable", "road", "note"), self.roads),
         )
         return "\n\n".join(filter(None, (summary, *tables)))
 
@@ -92,7 +108,7 @@ def _launches(module: ModuleOp) -> Iterator[Launch]:
             sizes = by_axis(op.sizes.data if op.sizes else (), "s")
             domain = " x ".join(str(substitute(n, sizes)) for n in function.domain.values())
             kind = "conversion" if _is_conversion(function) else function.kind.data
-            yield Launch(name, kind, domain or "1", where(op))
+            yield Launch(name, kind, domain or "1", where(op), stream_of(op))
 
 
 def _is_conversion(function: kernel.FuncOp) -> bool:
@@ -106,10 +122,3 @@ def _is_conversion(function: kernel.FuncOp) -> bool:
 
 def _counted(counts: Counter[tuple[str, str, str]]) -> list[Sequence[str]]:
     return [(*row, str(count)) for row, count in counts.items()]
-
-
-def _table(header: Sequence[str], body: Sequence[Sequence[str]]) -> str:
-    rows = [header, *body]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
-    return "\n".join(lines) if body else ""

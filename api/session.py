@@ -70,8 +70,13 @@ class Session:
             opened, declarations = self._open(source, dynamic_shapes)
             admission = Admission(self._store, self._origins, label, declarations, prefix, share)
             graph = Graph(label, opened, admission.variables, self._loader)
-            graph._prepare(_checked_example(example))
-            admission.commit()
+            self._engine.add_graph(label)
+            try:
+                graph._prepare(_checked_example(example))
+                admission.commit()
+            except BaseException:
+                self._engine.remove_graph(label)
+                raise
             self._graphs[label] = graph
             self._numbers = number + 1 if name is None else self._numbers
             return graph
@@ -103,7 +108,11 @@ class Session:
                 raise Error(f"{graph!r} is not in this Session")
             if name not in self._graphs:
                 raise unknown("graph", name, self._graphs)
-            self._graphs.pop(name)._retire()
+            self._remove(name)
+
+    def _remove(self, name: str) -> None:
+        self._graphs.pop(name)._retire()
+        self._engine.remove_graph(name)
 
     def state_dict(self, prefix: str = "") -> dict[str, Tensor]:
         """Copies of the variables under `prefix`, named without it, all from one instant."""
@@ -127,8 +136,8 @@ class Session:
     def close(self) -> None:
         """Waits for running calls, and frees all memory and code."""
         with self._loader.lock, self._store.lock.exclusive:
-            while self._graphs:
-                self._graphs.popitem()[1]._retire()
+            for name in list(self._graphs):
+                self._remove(name)
             self._store.close()
             self._converter.clear()
             self._origins = Origins()

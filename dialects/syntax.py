@@ -5,15 +5,19 @@ Each property is written as its name and then its value, in the order the op dec
 
 import math
 import re
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Sequence
 from types import ModuleType
 from typing import ClassVar, Self
 
 from xdsl.dialects.builtin import (
+    ArrayAttr,
     CallSiteLoc,
     FileLineColLoc,
     FloatAttr,
+    FusedLoc,
     IntegerAttr,
+    NameLoc,
+    NoneAttr,
     StringAttr,
     SymbolRefAttr,
     UnitAttr,
@@ -31,6 +35,9 @@ from transroad.dialects.attributes import SizesAttr, bracketed, parse_bracketed,
 Number = FloatAttr | IntegerAttr
 READS = "read_count"
 """An op with this property is written `%read, ... -> %written, ...`."""
+
+STREAM = "ge.stream"
+"""An attribute with a label. Ops with one label run on one stream, and fuse with no others."""
 
 
 def require(condition: object, message: str) -> None:
@@ -58,10 +65,35 @@ def show_location(location: Attribute) -> str | None:
     """Inside a library, the user's call comes first."""
     if isinstance(location, CallSiteLoc):
         return f"{show_location(location.caller)} (in {show_location(location.callee)})"
+    if isinstance(location, NameLoc):
+        return show_location(location.location)
+    if isinstance(location, FusedLoc):
+        return next(filter(None, map(show_location, _fused(location))), None)
     if not isinstance(location, FileLineColLoc):
         return None
     column = f":{location.column.data}" if location.column.data else ""
     return f"{location.filename.data}:{location.line.data}{column}"
+
+
+def merged_location(ops: Iterable[Operation]) -> FusedLoc:
+    """The location of what does the work of `ops`, which remembers their kinds."""
+    named = dict.fromkeys(NameLoc(StringAttr(op.name), op.location) for op in ops)
+    return FusedLoc(ArrayAttr[Attribute](named), NoneAttr())
+
+
+def source_ops(op: Operation) -> list[str]:
+    """The kinds of op that went into a `merged_location`."""
+    parts = _fused(op.location) if isinstance(op.location, FusedLoc) else ()
+    return list(dict.fromkeys(part.desc.data for part in parts if isinstance(part, NameLoc)))
+
+
+def _fused(location: FusedLoc) -> Sequence[Attribute]:
+    return location.locations.data if isinstance(location.locations, ArrayAttr) else ()
+
+
+def stream_label(op: Operation) -> str | None:
+    label = op.attributes.get(STREAM)
+    return label.data if isinstance(label, StringAttr) else None
 
 
 def set_hint(value: SSAValue, name: str | None) -> None:

@@ -1,7 +1,8 @@
 """The task dialect: what runs when, and in which memory.
 
 Tensors have become storage. A function's tensor arguments can only be read; refs, which are
-variables, mutated arguments and allocations, can also be written. Tasks run in program order.
+variables, mutated arguments and allocations, can also be written. Tasks on one stream, which
+is 0 unless they name another, run in program order. `dialects/ordering.py` says the rest.
 """
 
 import sys
@@ -22,6 +23,11 @@ from xdsl.traits import MemoryAllocEffect, MemoryReadEffect, MemoryWriteEffect
 
 from transroad.dialects.attributes import RefType, SizesAttr, spec_of
 from transroad.dialects.syntax import CompactOp, number, ops_of, require
+from transroad.support.index import Size, round_up
+
+ALIGNMENT = 64
+
+MOST_NUMBERS = {"stream": 64, "event": 1 << 20}
 
 
 @irdl_op_definition
@@ -42,6 +48,16 @@ class AllocOp(CompactOp):
     offset = opt_prop_def(SizesAttr)
     result = result_def(RefType)
     traits = traits_def(MemoryAllocEffect())
+
+    @property
+    def size(self) -> Size:
+        """The bytes that it takes in the arena."""
+        return round_up(spec_of(self.result).nbytes, ALIGNMENT)
+
+    @property
+    def span(self) -> tuple[Size, Size]:
+        assert self.offset is not None
+        return self.offset.data[0], self.offset.data[0] + self.size
 
 
 class TaskOp(CompactOp):
@@ -79,6 +95,11 @@ class LaunchOp(TaskOp):
     callee = prop_def(SymbolRefAttr)
     sizes = opt_prop_def(SizesAttr)
     partial = opt_prop_def(UnitAttr)
+    stream = opt_prop_def(IntegerAttr)
+
+    def verify_(self) -> None:
+        super().verify_()
+        _check_number(self.stream, "stream")
 
 
 @irdl_op_definition
@@ -90,6 +111,19 @@ class LibraryOp(TaskOp):
     operator = prop_def(StringAttr)
     arguments = prop_def(StringAttr)
     sizes = opt_prop_def(SizesAttr)
+
+    @property
+    def is_custom(self) -> bool:
+        return not self.operator.data.startswith(("aten.", "prims."))
+
+
+@irdl_op_definition
+class HostOp(TaskOp):
+    """Runs a function on the host, as `ge.host` describes it."""
+
+    name = "task.host"
+    SUBJECT: ClassVar[str | None] = "function"
+    function = prop_def(StringAttr)
 
 
 @irdl_op_definition
@@ -103,6 +137,40 @@ class CopyOp(TaskOp):
         require(len(self.reads) == len(self.writes) == 1, "expected %source -> %destination")
         old, new = map(spec_of, self.operands)
         require((old.dtype, old.shape) == (new.dtype, new.shape), f"cannot copy {old} to {new}")
+
+
+class EventOp(CompactOp):
+    SUBJECT: ClassVar[str | None] = "event"
+    event = prop_def(IntegerAttr)
+    stream = opt_prop_def(IntegerAttr)
+    traits = traits_def(MemoryWriteEffect())
+
+    @property
+    def number(self) -> int:
+        return self.event.value.data
+
+    def verify_(self) -> None:
+        _check_number(self.event, "event")
+        _check_number(self.stream, "stream")
+
+
+@irdl_op_definition
+class RecordOp(EventOp):
+    """The event happens when all earlier tasks of this stream are done."""
+
+    name = "task.record"
+
+
+@irdl_op_definition
+class WaitOp(EventOp):
+    """Later tasks of this stream start only when the event has happened."""
+
+    name = "task.wait"
+
+
+def _check_number(number: IntegerAttr | None, what: str) -> None:
+    is_valid = number is None or 0 <= number.value.data < MOST_NUMBERS[what]
+    require(is_valid, f"{what}s are numbered from 0 to {MOST_NUMBERS[what] - 1}")
 
 
 TASK = Dialect("task", ops_of(sys.modules[__name__]))

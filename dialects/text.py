@@ -43,15 +43,16 @@ def context() -> Context:
 class LocatingParser(Parser):
     """Gives each op the place where it was written, and expands the names of layouts."""
 
-    def __init__(self, ctx: Context, source: str | bytes, name: str, first_line: int = 0):
+    def __init__(self, ctx: Context, source: str | bytes, name: str | None, first_line: int = 0):
+        """Without a `name`, ops have only the locations that the text gives them."""
         try:
             text = source.decode() if isinstance(source, bytes) else source
         except UnicodeDecodeError as error:
             raise Error(f"not UTF-8 text: {error}", where=name, hint="save it as UTF-8") from None
-        super().__init__(ctx, text.removeprefix("\N{BYTE ORDER MARK}"), name)
+        super().__init__(ctx, text.removeprefix("\N{BYTE ORDER MARK}"), name or "<text>")
         self.spellings: dict[SSAValue, str] = {}
         """A value's name hint loses a suffix such as `_1`."""
-        self._file, self._first_line = StringAttr(name), first_line
+        self._file, self._first_line = name and StringAttr(name), first_line
         text = self.lexer.input.content
         self._line_starts = [0, *(match.end() for match in re.finditer("\n", text))]
 
@@ -66,7 +67,7 @@ class LocatingParser(Parser):
             op = super().parse_operation()
         except DiagnosticException as error:
             self.raise_error(str(error), span)
-        if isinstance(op.location, UnknownLoc):
+        if isinstance(op.location, UnknownLoc) and isinstance(self._file, StringAttr):
             line = bisect_right(self._line_starts, span.start)
             column = span.start - self._line_starts[line - 1] + 1
             op.location = FileLineColLoc(

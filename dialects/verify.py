@@ -9,6 +9,7 @@ from xdsl.utils.exceptions import DiagnosticException
 
 from transroad.dialects import ge, kernel, task
 from transroad.dialects.attributes import SizesAttr, spec_of, tensor_type
+from transroad.dialects.ordering import check_order, uses_streams
 from transroad.dialects.syntax import require, where
 from transroad.support.errors import Error, unknown
 from transroad.support.index import Size, by_axis, substitute, variables
@@ -26,6 +27,8 @@ def verify(module: ModuleOp) -> None:
         for op in module.walk(region_first=True):
             op.verify(verify_nested_ops=False)
             scope.check(op)
+            if isinstance(op, func.FuncOp) and any(map(uses_streams, op.walk())):
+                check_order(op.body.block)
     except DiagnosticException as error:
         raise Error(f"{op.name}: {error}", where=where(op)) from None
     except Error as error:

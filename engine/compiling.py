@@ -1,13 +1,19 @@
-"""What the engines that generate kernels share: the pipeline and the runtime."""
+"""What the engines that generate kernels share: the pipeline, the caches and the runtime."""
 
-from abc import abstractmethod
-from collections.abc import Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Mapping
+from weakref import WeakValueDictionary
 
+import torch
 from torch import Tensor
 from xdsl.dialects.builtin import ModuleOp
 
 from transroad.dialects import kernel
-from transroad.engine.base import Build, Engine
+from transroad.dialects.fingerprint import fingerprint
+from transroad.dialects.text import LocatingParser, context, show
+from transroad.engine.base import Build, Engine, Function
+from transroad.engine.cache import DiskCache
+from transroad.engine.options import Options
 from transroad.runtime.devices.base import Device, Kernel
 from transroad.runtime.model import Model
 from transroad.runtime.program import Program
@@ -16,21 +22,52 @@ from transroad.transforms.driver import functions
 from transroad.transforms.pipeline import graph_passes, lowering_passes, run_passes
 
 
-class CompilingEngine(Engine):
+class CompilingEngine(Engine, ABC):
     target: Target
     device: Device
 
     @abstractmethod
     def compile_kernel(self, function: kernel.FuncOp) -> Kernel: ...
 
+    def initialize(self, place: torch.device, options: Options) -> None:
+        super().initialize(place, options)
+        self.cache = DiskCache.from_environment()
+        self._kernels: WeakValueDictionary[Hashable, Kernel] = WeakValueDictionary()
+
+    def finalize(self) -> None:
+        vars(self).pop("device", None)
+        super().finalize()
+
     def optimize_graph(self, module: ModuleOp) -> None:
         run_passes(module, graph_passes(self.target, self.options.variable_fusion))
 
-    def build_graph(self, module: ModuleOp, variables: Mapping[str, Tensor]) -> Build:
-        run_passes(module, lowering_passes())
-        kernels = {name: self.compile_kernel(op) for name, op in kernel.kernels(module).items()}
+    def build_graph(
+        self, module: ModuleOp, variables: Mapping[str, Tensor], host: Mapping[str, Function]
+    ) -> Build:
+        module = self._lowered(module)
+        kernels = {name: self._kernel(op) for name, op in kernel.kernels(module).items()}
         models = {
-            op.sym_name.data: Model(Program(op, module, kernels, variables), self.device)
+            op.sym_name.data: Model(Program(op, module, kernels, variables, host), self.device)
             for op in functions(module)
         }
         return Build(module, models)
+
+    def _lowered(self, module: ModuleOp) -> ModuleOp:
+        passes = lowering_passes(self.options.streams or self.target.streams)
+        is_fresh = False
+
+        def lower() -> bytes:
+            nonlocal is_fresh
+            run_passes(module, passes)
+            is_fresh = True
+            return show(module, locations=True).encode()
+
+        text = self.cache.remember(f"{passes}\n{show(module, locations=True)}", lower)
+        return module if is_fresh else LocatingParser(context(), text, None).parse_module()
+
+    def _kernel(self, function: kernel.FuncOp) -> Kernel:
+        """Builds share a kernel for as long as one of them lives."""
+        key = function.sym_name, fingerprint(function)
+        if (compiled := self._kernels.get(key)) is None:
+            compiled = self._kernels[key] = self.compile_kernel(function)
+        return compiled

@@ -17,7 +17,7 @@ class Converter:
     """The store's `Convert`. Each kind of conversion is built once."""
 
     def __init__(self, engine: Engine):
-        self._engine = engine
+        self._engine = engine.compiler or engine
         self._functions: dict[tuple[TensorSpec, Road, Road, bool], Function] = {}
 
     def __call__(
@@ -29,7 +29,7 @@ class Converter:
     ) -> Move:
         key = declared, source[0], destination[0], rows is not None
         if key not in self._functions:
-            self._functions[key] = self._engine.build_graph(_graph(*key), {}).functions["main"]
+            self._functions[key] = self._engine.build_graph(_graph(*key), {}, {}).functions["main"]
         function, tensors = self._functions[key], [source[1], destination[1]]
         sizes = {} if rows is None else {"start": rows.start, "count": len(rows)}
         if isinstance(function, Model):

@@ -19,6 +19,7 @@ from transroad.dialects import ge
 from transroad.dialects.attributes import spec_of
 from transroad.dialects.syntax import where
 from transroad.runtime.library import library_function
+from transroad.runtime.tasks import HostFunction
 from transroad.runtime.tensors import TORCH_DTYPES, empty
 from transroad.support import index
 from transroad.support.errors import DivisionByZero, Error, IndexOutOfRange, unknown
@@ -83,6 +84,7 @@ def evaluate(
     sizes: Mapping[str, int],
     variables: Mapping[str, Tensor],
     place: torch.device | str | None = None,
+    host: Mapping[str, HostFunction] | None = None,
 ) -> list[Tensor]:
     """The results of `function`, each a new tensor. Assigns write to `inputs` and `variables`.
 
@@ -93,7 +95,7 @@ def evaluate(
         raise unknown("function", function, functions)
     block = functions[function].body.block
     device = torch.device(place or next((x.device for x in (*inputs, *variables.values())), "cpu"))
-    evaluator = _Evaluator(sizes, variables, device)
+    evaluator = _Evaluator(sizes, variables, device, host or {})
     values: dict[SSAValue, Tensor] = dict(zip(block.args, inputs, strict=True))
     *body, end = block.ops
     last_users = {operand: op for op in block.ops for operand in op.operands}
@@ -113,6 +115,7 @@ class _Evaluator:
     sizes: Mapping[str, int]
     variables: Mapping[str, Tensor]
     device: torch.device
+    host: Mapping[str, HostFunction]
 
     def run(self, op: Operation, operands: list[Tensor]) -> Sequence[Tensor]:
         """The results of `op`, which may still have to be rounded to their dtypes."""
@@ -137,6 +140,12 @@ class _Evaluator:
                 function = library_function(op.operator.data, op.arguments.data)
                 tensors = [*map(self.laid_out, op.operands, operands)]
                 return function(tensors, self.numbers(op.sizes.data if op.sizes else ()))
+            case ge.HostOp():
+                if op.function.data not in self.host:
+                    raise unknown("host function", op.function.data, self.host)
+                return self.host[op.function.data](
+                    [*map(self.laid_out, op.operands, operands)], self.sizes
+                )
             case ge.AttentionOp():
                 return _attention(op, *(x.float() for x in operands))[: len(op.results)]
             case ge.PureOp():

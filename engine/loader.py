@@ -13,7 +13,9 @@ from xdsl.dialects.builtin import ModuleOp, StringAttr, SymbolRefAttr, UnitAttr
 from transroad.dialects import ge
 from transroad.dialects.attributes import RoadAttr
 from transroad.dialects.text import show
-from transroad.engine.base import Engine
+from transroad.engine.base import Build, Engine
+from transroad.engine.dump import Dumper
+from transroad.engine.plan import Plan
 from transroad.frontends.source import Traced
 from transroad.runtime.store import Store
 from transroad.runtime.variable import Derived, Variable
@@ -31,13 +33,14 @@ class Loaded:
     def __init__(
         self,
         store: Store,
-        module: ModuleOp,
+        build: Build,
         call: Callable[[Sequence[Tensor]], Any],
         uses: Mapping[Variable, bool],
         written: Sequence[Variable],
         derived: Sequence[Derived],
     ):
-        self._store, self.module, self._call = store, module, call
+        self._store, self._call = store, call
+        self.modules = build.modules
         self.uses = uses
         """Each variable, and whether this build gains by its road."""
         self._written, self._derived = written, derived
@@ -83,29 +86,29 @@ class Loader:
         """Roads change only under it, so a build can plan without stopping other calls."""
         self._loaded: WeakSet[Loaded] = WeakSet()
 
-    def load(self, traced: Traced, variables: Mapping[str, Variable]) -> Loaded:
+    def load(
+        self, traced: Traced, variables: Mapping[str, Variable], dumper: Dumper | None = None
+    ) -> Loaded:
         """`variables` go by the names that `traced` has for them. A failure changes nothing."""
         with self.lock:
             self.store.check_open()
             module = traced.module.clone()
             named = self._declare(module, variables)
-            self.engine.optimize_graph(module)
+            plan = Plan(self.engine, module, dumper)
             declared = ge.declared_variables(module)
             roads = {named[name]: op.steps for name, op in declared.items() if not op.refresh}
             homes = {x: (road, self.store.storage_for(x, road)) for x, road in roads.items()}
             derived = {
-                name: self._derive(module, op, named, roads)
+                name: self._derive(plan.owner, module, op, named, roads)
                 for name, op in declared.items()
                 if op.refresh
             }
             uses = {x: bool(declared[name].wanted) for name, x in named.items() if name in declared}
             tensors = {name: homes[x][1] for name, x in named.items() if x in homes}
-            build = self.engine.build_graph(
-                module, tensors | {n: x.tensor for n, x in derived.items()}
-            )
+            build = plan.build(tensors | {n: x.tensor for n, x in derived.items()})
             call = traced.link(build.functions, partial(_tensor_of, variables))
             written = list(dict.fromkeys(variables[name] for name in traced.assigned))
-            loaded = Loaded(self.store, build.module, call, uses, written, [*derived.values()])
+            loaded = Loaded(self.store, build, call, uses, written, [*derived.values()])
             self._reroute({x: home for x, home in homes.items() if home[0] != x.road})
             self._loaded.add(loaded)
             return loaded
@@ -145,6 +148,7 @@ class Loader:
 
     def _derive(
         self,
+        engine: Engine,
         module: ModuleOp,
         op: ge.VariableOp,
         named: Mapping[str, Variable],
@@ -158,7 +162,7 @@ class Loader:
         op.refresh = op.sources = None
         key = show(alone), *((source, roads[source]) for source in sources)
         if (derived := self.store.derived.get(key)) is None:
-            compute = self.engine.build_graph(alone, {}).functions["main"]
+            compute = engine.build_graph(alone, {}, {}).functions["main"]
             derived = self.store.derived[key] = Derived(
                 self.store.allocate(op.stored), sources, compute
             )

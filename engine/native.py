@@ -26,7 +26,7 @@ class NativeEngine(CompilingEngine):
         if place.type != "cpu":
             raise Error(f"the native engine cannot run on {place}", hint='use engine="triton"')
         super().initialize(place, options)
-        self.device = NativeDevice(Linker(self.target, parallel_entry()).link)
+        self.device = NativeDevice(Linker(self.target, parallel_entry(), self.cache.remember).link)
 
     def compile_kernel(self, function: kernel.FuncOp) -> Kernel:
-        return NativeKernel(function, self.target)
+        return NativeKernel(function, self.target, self.cache.remember)

@@ -1,20 +1,27 @@
 """The options, which are the same everywhere."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
+from transroad.engine.base import Engine
+from transroad.engine.dump import Dump, Dumper
 from transroad.support.errors import Error, unknown
 
 
 @dataclass(frozen=True)
 class Options:
-    engine: str | None = None
+    engine: str | type[Engine] | None = None
     """By default, `triton` on a GPU and `native` on a CPU."""
     strict: bool = False
     """Whether an operator that has no lowering is an error."""
     variable_fusion: bool = True
     """Whether a Session may store variables in other layouts, and derive some from others."""
+    streams: int | None = None
+    """The most to use. By default, as many as suit the target."""
+    dump: Dump | str | os.PathLike[str] | None = None
+    """A folder stands for a dump of everything."""
 
     @staticmethod
     def of(given: Mapping[str, Any]) -> "Options":
@@ -25,9 +32,20 @@ class Options:
         return Options(**given)
 
     def __post_init__(self) -> None:
-        self._expect("engine", isinstance(self.engine, str | None), "an engine's name")
+        is_class = isinstance(self.engine, type) and issubclass(self.engine, Engine)
+        is_engine = is_class or isinstance(self.engine, str | None)
+        self._expect("engine", is_engine, "an engine's name, or a subclass of Engine")
         self._expect("strict", isinstance(self.strict, bool), "True or False")
         self._expect("variable_fusion", isinstance(self.variable_fusion, bool), "True or False")
+        is_count = type(self.streams) is int and self.streams >= 1
+        self._expect("streams", is_count or self.streams is None, "a number from 1 up")
+        is_dump = isinstance(self.dump, Dump | str | os.PathLike | None)
+        self._expect("dump", is_dump, "a transroad.Dump or the path of a folder")
+
+    def dumper(self, graph: str) -> Dumper | None:
+        if self.dump is None:
+            return None
+        return Dumper(self.dump if isinstance(self.dump, Dump) else Dump(self.dump), graph)
 
     def _expect(self, name: str, is_valid: bool, expected: str) -> None:
         if not is_valid:

@@ -22,14 +22,23 @@ from transroad.transforms.driver import functions
 class ReferenceEngine(Engine):
     name = "reference"
 
-    def build_graph(self, module: ModuleOp, variables: Mapping[str, Tensor]) -> Build:
-        built = {
-            op.sym_name.data: self._function(op, module, variables) for op in functions(module)
-        }
-        return Build(module, built)
+    def optimize_graph(self, module: ModuleOp) -> None:
+        pass
+
+    def build_graph(
+        self, module: ModuleOp, variables: Mapping[str, Tensor], host: Mapping[str, Function]
+    ) -> Build:
+        names = {op.sym_name.data: op for op in functions(module)}
+        return Build(
+            module, {x: self._function(op, module, variables, host) for x, op in names.items()}
+        )
 
     def _function(
-        self, op: func.FuncOp, module: ModuleOp, variables: Mapping[str, Tensor]
+        self,
+        op: func.FuncOp,
+        module: ModuleOp,
+        variables: Mapping[str, Tensor],
+        host: Mapping[str, Function],
     ) -> Function:
         signature, place = Signature(op, module), self.place
         declared = {name: x.stored for name, x in ge.declared_variables(module).items()}
@@ -50,7 +59,7 @@ class ReferenceEngine(Engine):
                     for name, spec in declared.items()
                     if name in variables
                 }
-                results = evaluate(module, op.sym_name.data, tensors, sizes, named, place)
+                results = evaluate(module, op.sym_name.data, tensors, sizes, named, place, host)
             return [
                 tiled(result, spec.tiling) if spec.is_tiled else result
                 for result, spec in zip(results, returned, strict=True)

@@ -17,21 +17,32 @@ _BUILT_IN = {
 }
 
 
-def find_engine(name: str) -> type[Engine]:
+def find_engine(name: str | type[Engine]) -> type[Engine]:
     """Only the engine that is asked for is imported."""
+    if not isinstance(name, str):
+        return name
     points = {key: EntryPoint(key, value, GROUP) for key, value in _BUILT_IN.items()}
     if name not in points:
         points |= {point.name: point for point in entry_points(group=GROUP)}
     if name not in points:
         raise unknown("engine", name, points)
-    kind = points[name].load()
+    try:
+        kind = points[name].load()
+    except (ImportError, AttributeError) as error:
+        raise Error(f"cannot load the engine {name!r}: {error}", hint="install it again") from error
     if not (isinstance(kind, type) and issubclass(kind, Engine)):
         raise Error(f"{points[name].value}, registered as the engine {name!r}, is not an Engine")
     return kind
 
 
+def _is_built_in(engine: Engine) -> bool:
+    return f"{type(engine).__module__}:{type(engine).__name__}" in _BUILT_IN.values()
+
+
 def open_engine(place: torch.device, options: Options) -> Engine:
     default = {"cpu": "native", "cuda": "triton"}.get(place.type, "reference")
     engine = find_engine(options.engine or default)()
+    if engine.compiler is None and not _is_built_in(engine):
+        engine.set_compiler(find_engine(default)())
     engine.initialize(place, options)
     return engine

@@ -30,8 +30,9 @@ class TritonEngine(CompilingEngine):
             raise Error(f"the triton engine cannot run on {place}", hint='use engine="reference"')
 
     def compile_kernel(self, function: kernel.FuncOp) -> Kernel:
-        kind = CudaKernel if self.place.type == "cuda" else InterpretedKernel
-        return kind(function, self.target)
+        if self.place.type == "cuda":
+            return CudaKernel(function, self.target, self.cache.remember)
+        return InterpretedKernel(function, self.target)
 
 
 def _gpu_at(place: torch.device) -> GpuTarget:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from torch import Tensor
 from xdsl.dialects import func
@@ -10,11 +11,13 @@ from xdsl.ir import Operation, SSAValue
 
 from transroad.dialects import ge, kernel, task
 from transroad.dialects.attributes import spec_of
-from transroad.dialects.syntax import where
+from transroad.dialects.ordering import stream_of
+from transroad.dialects.syntax import source_ops, where
+from transroad.runtime import tasks
 from transroad.runtime.devices.base import Kernel
 from transroad.runtime.library import library_function
 from transroad.runtime.signature import Signature
-from transroad.runtime.tasks import KernelTask, LibraryTask, Task
+from transroad.runtime.tasks import HostFunction, Task
 from transroad.support.errors import DivisionByZero, Error, IndexOutOfRange, unknown
 from transroad.support.index import Size
 from transroad.support.layout import TensorSpec
@@ -43,11 +46,12 @@ class Program:
         module: ModuleOp,
         kernels: Mapping[str, Kernel],
         variables: Mapping[str, Tensor],
+        host: Mapping[str, HostFunction],
     ):
         block = function.body.block
         values = [*block.args, *(result for op in block.ops for result in op.results)]
         self._slots = {value: slot for slot, value in enumerate(values)}
-        self._kernels, self._definitions = kernels, kernel.kernels(module)
+        self._kernels, self._host, self._definitions = kernels, host, kernel.kernels(module)
         self.signature = Signature(function, module)
         self.specs: list[TensorSpec] = [spec_of(value) for value in values]
         self.arena_bytes: Size = 0
@@ -60,9 +64,13 @@ class Program:
         self.checks: list[list[Check]] = []
         """For each status word, what its values mean. Their slots follow the buffers'."""
         self.tasks: list[Task] = []
+        self.event_count = 0
         for op in block.ops:
             self._read(op, variables)
+        self.passing = set(range(len(values))) - self.offsets.keys() - self.variables.keys()
+        """The slots whose tensors are others on each call."""
         self._expire_adopted_tensors()
+        del self._slots, self._definitions
 
     def _read(self, op: Operation, variables: Mapping[str, Tensor]) -> None:
         match op:
@@ -76,10 +84,8 @@ class Program:
                 if op.variable_name not in variables:
                     raise unknown("variable", op.variable_name, variables)
                 self.variables[self._slots[op.result]] = variables[op.variable_name]
-            case task.LaunchOp():
-                self.tasks.append(self._launch(op))
-            case task.LibraryOp():
-                self.tasks.append(self._library(op))
+            case task.TaskOp() | task.EventOp():
+                self.tasks.append(self._task(op))
             case func.ReturnOp():
                 self.results = self._slots_of(*op.operands)
             case ge.RequireOp():
@@ -91,31 +97,47 @@ class Program:
     def _slots_of(self, *values: SSAValue) -> list[int]:
         return [self._slots[value] for value in values]
 
-    def _launch(self, op: task.LaunchOp) -> Task:
-        name, slots = op.callee.root_reference.data, self._slots_of(*op.operands)
-        if checks := self._definitions[name].find(kernel.CheckOp):
-            slots.append(len(self.specs) + len(self.checks))
-            self.checks.append([Check(check.fault.data, where(check)) for check in checks])
-        sizes = op.sizes.data if op.sizes else ()
-        return KernelTask(name, where(op), self._kernels[name], slots, sizes)
+    def _task(self, op: task.TaskOp | task.EventOp) -> Task:
+        facts: dict[str, Any] = {"number": len(self.tasks) + 1, "stream": stream_of(op)}
+        facts |= {"where": where(op), "ops": source_ops(op)}
+        if isinstance(op, task.EventOp):
+            self.event_count = max(self.event_count, op.number + 1)
+            kind = tasks.RecordTask if isinstance(op, task.RecordOp) else tasks.WaitTask
+            return kind(name=f"event {op.number}", event=op.number, **facts)
+        facts |= {"reads": self._slots_of(*op.reads), "writes": self._slots_of(*op.writes)}
+        if isinstance(op, task.LaunchOp):
+            return self._launch(op, facts)
+        if isinstance(op, task.CopyOp):
+            return tasks.CopyTask(name="copy", **facts)
+        self.fresh = [slot for slot in self.fresh if slot not in facts["writes"]]
+        if isinstance(op, task.HostOp):
+            name = op.function.data
+            return tasks.HostTask(name=name, function=self._host.get(name), **facts)
+        assert isinstance(op, task.LibraryOp)
+        name, sizes = op.operator.data, op.sizes.data if op.sizes else ()
+        facts |= {"ops": [name], "function": library_function(name, op.arguments.data)}
+        return (tasks.CustomTask if op.is_custom else tasks.LibraryTask)(
+            name=name, sizes=sizes, **facts
+        )
 
-    def _library(self, op: task.LibraryOp) -> Task:
-        reads, writes = self._slots_of(*op.reads), self._slots_of(*op.writes)
-        for slot in writes:
-            self.fresh.remove(slot)
-        function = library_function(op.operator.data, op.arguments.data)
-        sizes = op.sizes.data if op.sizes else ()
-        return LibraryTask(op.operator.data, where(op), function, reads, writes, sizes)
+    def _launch(self, op: task.LaunchOp, facts: dict[str, Any]) -> Task:
+        name, sizes = op.callee.root_reference.data, op.sizes.data if op.sizes else ()
+        if checks := self._definitions[name].find(kernel.CheckOp):
+            facts["writes"].append(len(self.specs) + len(self.checks))
+            self.checks.append([Check(check.fault.data, where(check)) for check in checks])
+        arity = len(self._definitions[name].buffers) + bool(checks)
+        facts["is_partial"] = op.partial is not None
+        return tasks.KernelTask(
+            name=name, kernel=self._kernels[name], arity=arity, sizes=sizes, **facts
+        )
 
     def _expire_adopted_tensors(self) -> None:
-        """Each is dropped by the first library task after which nothing uses it."""
-        adopted = {slot for t in self.tasks if isinstance(t, LibraryTask) for slot in t.writes}
-        adopted -= set(self.results)
+        """Each is dropped by the first call into Python after which nothing uses it."""
+        calls = [each for each in self.tasks if isinstance(each, tasks.CallTask)]
+        adopted = {slot for call in calls for slot in call.writes} - set(self.results)
         expired: list[int] = []
         for each in reversed(self.tasks):
-            if isinstance(each, LibraryTask):
-                expired, used = each.expired, {*each.reads, *each.writes}
-            else:
-                used = set(each.slots) if isinstance(each, KernelTask) else set()
+            expired = each.expired if isinstance(each, tasks.CallTask) else expired
+            used = {*each.reads, *each.writes}
             expired += adopted & used
             adopted -= used

@@ -3,111 +3,219 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from torch import Tensor
 
-from transroad.runtime.devices.base import Kernel, Launch, Stream
+from transroad.runtime.copying import copy
+from transroad.runtime.devices.base import Event, Kernel, Launch, Stream
 from transroad.runtime.library import LibraryFunction
 from transroad.support.errors import Error
 from transroad.support.index import Size
 
 if TYPE_CHECKING:
-    from transroad.runtime.frame import Binding
+    from transroad.runtime.binding import Binding
+
+HostFunction = Callable[[Sequence[Tensor], Mapping[str, int]], Sequence[Tensor]]
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, kw_only=True)
 class Task(ABC):
-    """A model holds tasks that are not initialised, and each binding initialises copies of them."""
+    """A program holds tasks that are not initialised, and each binding initialises copies."""
 
+    KIND: ClassVar[str]
     name: str
-    where: str | None
+    number: int = 1
+    """Its place in the program, from 1."""
+    stream: int = 0
+    reads: Sequence[int] = ()
+    writes: Sequence[int] = ()
+    """Slots in the table of addresses."""
+    is_partial: bool = False
+    """Whether it keeps some of what its outputs held."""
+    ops: Sequence[str] = ()
+    where: str | None = None
+    id: int = field(default=0, init=False)
+    """Its number once it has been distributed, and 0 until then."""
     _binding: Binding | None = field(default=None, init=False, repr=False)
 
-    def init(self, binding: Binding) -> None:
+    def init(self, binding: Binding | None) -> None:
+        if binding is None:
+            raise self._error("has no model to belong to")
+        if not all(0 <= slot < len(binding.table) for slot in (*self.reads, *self.writes)):
+            raise self._error("has an argument that is none of the model's buffers")
+        self._prepare(binding)
         self._binding = binding
+
+    def distribute(self, stream: Stream) -> None:
+        if self._binding is None:
+            raise self._error("is not initialised")
+        self._queue(self._binding, stream)
+        self.id = self.number
 
     def release(self) -> None:
         """Safe to repeat, and after a failed `init`."""
         self._binding = None
 
-    @property
-    def binding(self) -> Binding:
-        if self._binding is None:
-            raise Error(f"the task {self.name} is not initialised", hint="call init first")
-        return self._binding
-
-
-@dataclass(eq=False)
-class StreamTask(Task):
-    """A task that needs no Python once it is captured, and so can be part of a segment."""
+    def _prepare(self, binding: Binding) -> None:  # noqa: B027
+        """Lays out and checks the arguments."""
 
     @abstractmethod
-    def distribute(self, stream: Stream) -> None: ...
+    def _queue(self, binding: Binding, stream: Stream) -> None: ...
+
+    def _error(self, problem: str, hint: str | None = None) -> Error:
+        return Error(f"the {self.KIND} task {self.name} {problem}", where=self.where, hint=hint)
 
 
-@dataclass(eq=False)
-class KernelTask(StreamTask):
-    """Launches a generated kernel."""
+class SegmentTask(Task):
+    """A task that needs no Python once it is captured."""
 
+
+@dataclass(eq=False, kw_only=True)
+class KernelTask(SegmentTask):
+    """Launches a generated kernel. If that has checks, the last slot is its status word's."""
+
+    KIND = "kernel"
     kernel: Kernel
-    slots: Sequence[int]
-    """Where the table holds the address of each buffer, and of the status word if there is one."""
-    sizes: Sequence[Size]
-    launch: Launch = field(default=None, init=False, repr=False)
+    arity: int
+    """How many addresses the kernel takes."""
+    sizes: Sequence[Size] = ()
+    _launch: Launch = field(default=None, init=False, repr=False)
 
-    def init(self, binding: Binding) -> None:
-        self.launch = binding.bind(self.kernel, self.sizes)
-        super().init(binding)
+    def _prepare(self, binding: Binding) -> None:
+        if self.kernel is None:
+            raise self._error("has no kernel")
+        if not (count := len(self.reads) + len(self.writes)) or count != self.arity:
+            raise self._error(f"has {count} arguments, but its kernel takes {self.arity}")
+        self._launch = binding.bind(self.kernel, self.sizes)
 
-    def distribute(self, stream: Stream) -> None:
-        table = self.binding.table
-        stream.launch(self.launch, [table[slot] for slot in self.slots])
+    def _queue(self, binding: Binding, stream: Stream) -> None:
+        stream.launch(self._launch, binding.table, [*self.reads, *self.writes])
 
     def release(self) -> None:
-        self.launch = None
+        self._launch = None
         super().release()
 
 
-@dataclass(eq=False)
-class LibraryTask(Task):
-    """Calls PyTorch, on the caller's stream, and adopts the tensors that it returns."""
+@dataclass(eq=False, kw_only=True)
+class EventTask(SegmentTask):
+    event: int
+    _event: Event = field(default=None, init=False, repr=False)
 
-    function: LibraryFunction
-    reads: Sequence[int]
-    writes: Sequence[int]
-    sizes: Sequence[Size]
+    def _prepare(self, binding: Binding) -> None:
+        if not 0 <= self.event < len(binding.events):
+            raise self._error(f"names event {self.event}, of {len(binding.events)}")
+        self._event = binding.events[self.event]
+
+    def release(self) -> None:
+        self._event = None
+        super().release()
+
+
+class RecordTask(EventTask):
+    KIND = "record"
+
+    def _queue(self, binding: Binding, stream: Stream) -> None:
+        stream.record(self._event)
+
+
+class WaitTask(EventTask):
+    KIND = "wait"
+
+    def _queue(self, binding: Binding, stream: Stream) -> None:
+        stream.wait(self._event)
+
+
+class CopyTask(Task):
+    """Copies between two buffers of one layout."""
+
+    KIND = "copy"
+
+    def _prepare(self, binding: Binding) -> None:
+        forms = [binding.form(slot) for slot in (*self.reads, *self.writes)]
+        if len(self.reads) != 1 or len(forms) != 2 or forms[0] != forms[1]:
+            raise self._error("needs a source and a destination that are alike")
+
+    def _queue(self, binding: Binding, stream: Stream) -> None:
+        source, destination = (binding.tensor(*slots) for slots in (self.reads, self.writes))
+        copy(source, destination, blocking=source.is_cpu, stream=stream)
+
+
+@dataclass(eq=False, kw_only=True)
+class CallTask(Task):
+    """Calls Python between segments, on the caller's stream, and adopts what that returns."""
+
     expired: list[int] = field(default_factory=list)
     """Adopted tensors that no later task needs."""
-    _numbers: list[int] = field(default_factory=list, init=False, repr=False)
 
-    def init(self, binding: Binding) -> None:
-        self._numbers = [binding.number(size) for size in self.sizes]
-        super().init(binding)
+    @abstractmethod
+    def _call(self, binding: Binding, operands: Sequence[Tensor]) -> Sequence[Tensor]: ...
 
-    def distribute(self) -> None:
-        binding = self.binding
+    def _queue(self, binding: Binding, stream: Stream) -> None:
+        binding.raise_faults()  # what a failed kernel left is not for anybody to see
         operands = [binding.tensor(slot) for slot in self.reads]
-        results = self.function(operands, self._numbers)
+        results = self._call(binding, operands)
         if len(results) != len(self.writes):
-            message = f"{self.name} gave {len(results)} tensors, not {len(self.writes)}"
-            raise Error(message, where=self.where)
+            raise self._error(f"gave {len(results)} tensors, not {len(self.writes)}")
         taken = {_memory(operand) for operand in operands}
         for slot, result in zip(self.writes, results, strict=True):
             form = binding.form(slot)
             if (result.dtype, result.shape, result.device) != form[:3]:
-                message = f"{self.name} gave {result.dtype}{list(result.shape)} on {result.device}"
-                hint = f"its fake implementation promised {form.dtype}{list(form.shape)}"
-                raise Error(message, where=self.where, hint=hint)
+                problem = f"gave {result.dtype}{list(result.shape)} on {result.device}"
+                raise self._error(problem, f"it promised {form.dtype}{list(form.shape)}")
             # An operator may hand back its operand, whose memory will be used again.
-            binding.adopt(
-                slot, form.copy_of(result) if _memory(result) in taken else form.of(result)
-            )
+            is_shared = _memory(result) in taken
+            binding.adopt(slot, form.copy_of(result) if is_shared else form.of(result))
             taken.add(_memory(result))
         for slot in self.expired:
             binding.drop(slot)
+
+
+@dataclass(eq=False, kw_only=True)
+class LibraryTask(CallTask):
+    """One of PyTorch's operators."""
+
+    KIND = "library"
+    function: LibraryFunction
+    sizes: Sequence[Size] = ()
+    _numbers: Sequence[int] = field(default=(), init=False, repr=False)
+
+    def _prepare(self, binding: Binding) -> None:
+        self._numbers = [binding.number(size) for size in self.sizes]
+
+    def _call(self, binding: Binding, operands: Sequence[Tensor]) -> Sequence[Tensor]:
+        return self.function(operands, self._numbers)
+
+
+class CustomTask(LibraryTask):
+    """A user's `torch.library` operator. It may keep its operands, so none lies in the arena."""
+
+    KIND = "custom"
+
+    def _call(self, binding: Binding, operands: Sequence[Tensor]) -> Sequence[Tensor]:
+        own = [
+            binding.form(slot).copy_of(tensor) if slot in binding.program.variables else tensor
+            for slot, tensor in zip(self.reads, operands, strict=True)
+        ]
+        return super()._call(binding, own)
+
+
+@dataclass(eq=False, kw_only=True)
+class HostTask(CallTask):
+    """A function of our own: a dump, or the part of a graph that another engine built."""
+
+    KIND = "host"
+    function: HostFunction | None
+
+    def _prepare(self, binding: Binding) -> None:
+        if self.function is None:
+            raise self._error("has no function")
+
+    def _call(self, binding: Binding, operands: Sequence[Tensor]) -> Sequence[Tensor]:
+        assert self.function is not None
+        return self.function(operands, binding.sizes)
 
 
 def _memory(tensor: Tensor) -> int:

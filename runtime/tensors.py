@@ -79,11 +79,13 @@ class Form(NamedTuple):
         return tensor.zero_() if self.is_padded else tensor
 
     def copy_of(self, tensor: Tensor) -> Tensor:
+        self.fill(copy := self.empty(), tensor)
+        return copy
+
+    def fill(self, destination: Tensor, source: Tensor) -> None:
         """Elements that this form repeats, by a stride of 0, are taken from their first place."""
         first = tuple(slice(None if stride else 1) for stride in self.strides)
-        copy = self.empty()
-        copy[first].copy_(tensor.detach()[first])
-        return copy
+        destination.detach()[first].copy_(source.detach()[first])
 
     def of(self, tensor: Tensor) -> Tensor:
         """`tensor` if its memory has this form, and a copy otherwise."""

@@ -1,6 +1,7 @@
 """Targets describe themselves with a value. Passes and back ends read it, and never its name."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from transroad.support.errors import unknown
 
@@ -15,6 +16,8 @@ class CpuTarget:
     registers: int
     cache_bytes: int
     """The level-2 cache of one core."""
+    streams: ClassVar[int] = 1
+    """Each kernel has all the cores, and with one stream memory is reused best."""
 
     @property
     def tile(self) -> tuple[int, int]:
@@ -34,6 +37,7 @@ class GpuTarget:
     shared_bytes: int
     """Shared memory that one program may use."""
     processors: int
+    streams: ClassVar[int] = 4
 
     @property
     def panel_width(self) -> int | None:

@@ -29,7 +29,7 @@ from transroad.support.layout import TensorSpec
 REWRITES_PER_OP = 50
 """The budget. Patterns that need more are undoing each other."""
 
-LAYOUT_BOUND = (func.ReturnOp, ge.LibraryOp, kernel.CallOp)
+LAYOUT_BOUND = (func.ReturnOp, ge.LibraryOp, ge.HostOp, kernel.CallOp)
 """Ops to which an operand's layout is more than a matter of speed."""
 
 
@@ -61,7 +61,7 @@ class _Driver(RewritePattern):
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
         if self.budget < 0:
             return
-        builder = Builder(rewriter, op.location)
+        builder = Builder.like(op, rewriter)
         for kinds, pattern in self.patterns:
             if isinstance(op, kinds) and (new := pattern(op, builder)):
                 self.budget, self.last = self.budget - 1, pattern.__name__
@@ -93,11 +93,11 @@ def users(value: SSAValue) -> list[Operation]:
 
 
 def builder_before(op: Operation) -> Builder:
-    return Builder(xdsl_builder.Builder(InsertPoint.before(op)), op.location)
+    return Builder.like(op, xdsl_builder.Builder(InsertPoint.before(op)))
 
 
 def builder_after(op: Operation) -> Builder:
-    return Builder(xdsl_builder.Builder(InsertPoint.after(op)), op.location)
+    return Builder.like(op, xdsl_builder.Builder(InsertPoint.after(op)))
 
 
 def retype(value: SSAValue, spec: TensorSpec) -> SSAValue:

@@ -1,4 +1,4 @@
-"""Makes each remaining copy a generated kernel, so that it need not end a segment."""
+"""Makes copies generated kernels, where they change a layout or would end a segment."""
 
 from dataclasses import dataclass
 
@@ -10,6 +10,7 @@ from xdsl.rewriter import Rewriter
 
 from transroad.dialects import ge, task
 from transroad.dialects.attributes import spec_of, tensor_type
+from transroad.support.layout import Strides
 from transroad.transforms.driver import functions
 from transroad.transforms.fusion.groups import Group
 from transroad.transforms.fusion.library import KernelLibrary
@@ -24,11 +25,25 @@ class ExpandCopies(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         library = KernelLibrary(op)
         for function in functions(op):
-            for copy in [x for x in function.body.block.ops if isinstance(x, task.CopyOp)]:
-                old, new = (tensor_type(spec_of(buffer)) for buffer in copy.operands)
-                conversion = ge.TransdataOp.of(Block(arg_types=[old]).args, [new])
-                conversion.location = copy.location
-                _, properties = library.define(Group.around(conversion), conversion.results, set())
-                launch = task.LaunchOp.between(copy.reads, copy.writes, **properties)
-                launch.location = copy.location
-                Rewriter.replace_op(copy, launch)
+            tasks = [x for x in function.body.block.ops if isinstance(x, task.TaskOp)]
+            for position, copy in enumerate(tasks):
+                if isinstance(copy, task.CopyOp) and not _is_plain(copy, tasks, position):
+                    _expand(copy, library)
+
+
+def _is_plain(copy: task.CopyOp, tasks: list[task.TaskOp], position: int) -> bool:
+    """Whether the runtime can make it as it is, and it stands in no segment."""
+    old, new = map(spec_of, copy.operands)
+    neighbours = (*tasks[max(position - 1, 0) : position], *tasks[position + 1 : position + 2])
+    is_alone = all(isinstance(x, task.LibraryOp | task.HostOp) for x in neighbours)
+    return old == new and not isinstance(old.layout, Strides) and is_alone
+
+
+def _expand(copy: task.CopyOp, library: KernelLibrary) -> None:
+    old, new = (tensor_type(spec_of(buffer)) for buffer in copy.operands)
+    conversion = ge.TransdataOp.of(Block(arg_types=[old]).args, [new])
+    conversion.location = copy.location
+    call = library.define(Group.around(conversion), conversion.results, set())
+    launch = task.LaunchOp.between(copy.reads, copy.writes, **call.properties)
+    launch.location, launch.attributes = call.location, dict(copy.attributes)
+    Rewriter.replace_op(copy, launch)

@@ -64,11 +64,11 @@ def _fuse(block: Block, library: KernelLibrary) -> None:
         if not isinstance(step, Group):
             program.append(step.op)
         elif outputs := [member for member in step.members if member in grouping.stored]:
-            inputs, properties = library.define(step, outputs, roots)
+            inputs, properties, location = library.define(step, outputs, roots)
             if isinstance(step.op, ge.ScatterOp):
                 inputs, properties["partial"] = [*inputs, step.op.base], UnitAttr()
             call = kernel.CallOp.of(inputs, [output.type for output in outputs], **properties)
-            call.location = step.op.location
+            call.location, call.attributes = location, dict(step.op.attributes)
             replacements.update(zip(outputs, call.results, strict=True))
             program.append(call)
     for old, new in replacements.items():

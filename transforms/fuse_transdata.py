@@ -90,7 +90,7 @@ def _is_private_work(value: SSAValue) -> bool:
 
 
 def _rebuilt(build: Builder, op: ge.PureOp, operands: list[SSAValue], spec: TensorSpec) -> Value:
-    builder = Builder(build.point, op.location)
+    builder = Builder.like(op, build.point)
     value = builder.emit(type(op), [*map(build.wrap, operands)], spec, **op.properties)
     return value.named(op.result.name_hint)
 

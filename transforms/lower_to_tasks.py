@@ -23,6 +23,7 @@ from transroad.transforms.fusion.roots import is_computed
 _TASKS: dict[type[Operation], type[task.TaskOp]] = {
     kernel.CallOp: task.LaunchOp,
     ge.LibraryOp: task.LibraryOp,
+    ge.HostOp: task.HostOp,
     ge.ReadOp: task.CopyOp,
     ge.AssignOp: task.CopyOp,
 }
@@ -66,7 +67,9 @@ def _lower(op: Operation) -> None:
         reads, writes = [op.value], [op.ref]
     elif isinstance(op, kernel.CallOp) and op.partial:
         _insert(task.CopyOp.between([reads.pop()], writes), op)
-    _insert(_TASKS[type(op)].between(reads, writes, **op.properties), op)
+    lowered = _TASKS[type(op)].between(reads, writes, **op.properties)
+    lowered.attributes = dict(op.attributes)
+    _insert(lowered, op)
     Rewriter.replace_op(op, [], storage)
 
 

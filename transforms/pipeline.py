@@ -11,6 +11,7 @@ from transroad.dialects.verify import verify
 from transroad.support.errors import Error, InternalError
 from transroad.support.target import Target, named_target
 from transroad.transforms.assign_layouts import AssignLayouts
+from transroad.transforms.assign_streams import AssignStreams
 from transroad.transforms.canonicalize import Canonicalize
 from transroad.transforms.expand_copies import ExpandCopies
 from transroad.transforms.fuse import Fuse
@@ -36,9 +37,16 @@ def graph_passes(target: Target, derives: bool = True) -> list[ModulePass]:
     ]
 
 
-def lowering_passes() -> list[ModulePass]:
+def lowering_passes(streams: int = 1) -> list[ModulePass]:
     """From `ge` to kernels and tasks."""
-    return [Fuse(), LowerToTasks(), ResolveAliases(), ExpandCopies(), PlanMemory()]
+    return [
+        Fuse(),
+        LowerToTasks(),
+        ResolveAliases(),
+        ExpandCopies(),
+        AssignStreams(streams),
+        PlanMemory(),
+    ]
 
 
 def run_passes(module: ModuleOp, passes: Iterable[ModulePass]) -> None:
@@ -59,7 +67,8 @@ class Compile(ModulePass):
     target: str = "sm_90"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        run_passes(op, [*graph_passes(named_target(self.target)), *lowering_passes()])
+        target = named_target(self.target)
+        run_passes(op, [*graph_passes(target), *lowering_passes(target.streams)])
 
 
 PASSES = (
@@ -73,6 +82,7 @@ PASSES = (
     LowerToTasks,
     ResolveAliases,
     ExpandCopies,
+    AssignStreams,
     PlanMemory,
     Compile,
 )

@@ -1,38 +1,43 @@
 """Places all temporaries in one arena, where those that are never alive together share bytes.
 
+Across streams, that means that events put the last use of one before the first use of the other.
+
 Offsets are index expressions that hold for every value of the symbols, so a new shape needs no new
 plan. The typical values only decide which of several safe places is best.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block
+from xdsl.ir import Block, Operation
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from transroad.dialects import ge, task
-from transroad.dialects.attributes import SizesAttr, spec_of
-from transroad.support.index import Size, evaluate, is_nonnegative, round_up, upper_envelope
+from transroad.dialects.attributes import SizesAttr
+from transroad.dialects.ordering import Order, stream_of
+from transroad.support.index import Size, evaluate, is_nonnegative, upper_envelope
 from transroad.transforms.driver import functions, users
-
-ALIGNMENT = 64
 
 
 @dataclass
 class _Temporary:
     alloc: task.AllocOp
     size: Size
-    first: int
-    last: int
+    first: Operation
+    lasts: Collection[Operation]
+    """Its last task on each stream."""
     offset: Size = 0
 
     @property
     def end(self) -> Size:
         return self.offset + self.size
+
+    def dies_before(self, other: "_Temporary", order: Order) -> bool:
+        return all(order.precedes(last, other.first) for last in self.lasts)
 
 
 @dataclass(frozen=True)
@@ -50,9 +55,10 @@ class PlanMemory(ModulePass):
 def _plan(block: Block, typical: Mapping[str, int]) -> None:
     for old in [op for op in block.ops if isinstance(op, task.ArenaOp)]:
         block.erase_op(old)
+    order = Order(block)
     placed: list[_Temporary] = []
-    for new in sorted(_temporaries(block), key=lambda t: -evaluate(t.size, typical)):
-        alive = [t for t in placed if t.first <= new.last and new.first <= t.last]
+    for new in sorted(_temporaries(block, order), key=lambda t: -evaluate(t.size, typical)):
+        alive = [t for t in placed if not (t.dies_before(new, order) or new.dies_before(t, order))]
         new.offset = _lowest_gap(new.size, alive, typical)
         new.alloc.offset = SizesAttr((new.offset,))
         placed.append(new)
@@ -61,21 +67,21 @@ def _plan(block: Block, typical: Mapping[str, int]) -> None:
         Rewriter.insert_op(task.ArenaOp.of(size=size), InsertPoint.at_start(block))
 
 
-def _temporaries(block: Block) -> list[_Temporary]:
-    """All allocations but results, which are the caller's, and what PyTorch allocates itself."""
-    time = {op: position for position, op in enumerate(block.ops)}
-    found = []
+def _temporaries(block: Block, order: Order) -> Iterator[_Temporary]:
     for alloc in block.ops:
-        if isinstance(alloc, task.AllocOp) and (uses := users(alloc.result)):
-            is_foreign = any(
-                isinstance(op, func.ReturnOp)
-                or (isinstance(op, task.LibraryOp) and alloc.result in op.writes)
-                for op in uses
-            )
-            if not is_foreign:
-                size, times = spec_of(alloc.result).nbytes, [time[op] for op in uses]
-                found.append(_Temporary(alloc, round_up(size, ALIGNMENT), min(times), max(times)))
-    return found
+        if isinstance(alloc, task.AllocOp):
+            uses = sorted(users(alloc.result), key=order.time.__getitem__)
+            if uses and not any(_needs_own_memory(alloc, op) for op in uses):
+                lasts = {stream_of(op): op for op in uses}
+                yield _Temporary(alloc, alloc.size, uses[0], lasts.values())
+
+
+def _needs_own_memory(alloc: task.AllocOp, user: Operation) -> bool:
+    """Python allocates what it returns, and a caller or a user's op may keep what it is given."""
+    if isinstance(user, task.LibraryOp | task.HostOp):
+        is_custom = isinstance(user, task.LibraryOp) and user.is_custom
+        return is_custom or alloc.result in user.writes
+    return isinstance(user, func.ReturnOp)
 
 
 def _lowest_gap(size: Size, alive: Sequence[_Temporary], typical: Mapping[str, int]) -> Size:

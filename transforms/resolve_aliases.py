@@ -95,7 +95,7 @@ class _Resolver:
     ) -> bool:
         if not isinstance(kept.type, RefType):
             return False
-        if isinstance(op, task.LibraryOp):  # it brings memory of its own
+        if isinstance(op, task.LibraryOp | task.HostOp):  # it brings memory of its own
             return isinstance(kept.owner, task.AllocOp) and not reads and self._is_first(op, kept)
         if not isinstance(op, task.LaunchOp) or not reads:
             return True

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from transroad.codegen.native.emitter import new_module, schedules
 from transroad.codegen.native.jit import Library, object_code
 from transroad.dialects import kernel
+from transroad.dialects.fingerprint import fingerprint
 from transroad.support.index import evaluate
+from transroad.support.memo import Memo, forget
 from transroad.support.target import CpuTarget
 
 
@@ -19,15 +21,21 @@ class NativeLaunch:
     numbers: tuple[int, ...]
     """The sizes, and then the schedule's parameters."""
     scratch_bytes: int
+    has_checks: bool
 
 
 class NativeKernel:
-    def __init__(self, function: kernel.FuncOp, target: CpuTarget):
+    def __init__(self, function: kernel.FuncOp, target: CpuTarget, memo: Memo = forget):
         self._domain, self._sizes = function.domain, list(function.typical)
-        module, found = new_module(target), list(schedules(function, target).values())
-        for number, schedule in enumerate(found):
-            schedule.write(module, f"item{number}")
-        self._library = Library(object_code(str(module), target), target)
+        found = list(schedules(function, target).values())
+
+        def compile() -> bytes:
+            module = new_module(target)
+            for number, schedule in enumerate(found):
+                schedule.write(module, f"item{number}")
+            return object_code(str(module), target)
+
+        self._library = Library(memo(f"{target} {fingerprint(function)}", compile), target)
         self._variants = [
             (schedule, self._library.address(f"item{number}"), schedule.scratch_offsets()[-1] * 4)
             for number, schedule in enumerate(found)
@@ -41,4 +49,6 @@ class NativeKernel:
         numbers = [sizes[name] for name in self._sizes]
         numbers += [work.parameters[name] for name in schedule.PARAMETERS]
         scratch_bytes = evaluate(scratch, {**sizes, **work.parameters})
-        return NativeLaunch(self._library, address, work.items, tuple(numbers), scratch_bytes)
+        return NativeLaunch(
+            self._library, address, work.items, tuple(numbers), scratch_bytes, schedule.has_checks
+        )

@@ -2,7 +2,7 @@
 
 Each thread walks the list of launches. It takes items of a launch until none is left, and waits
 until all are done. It waits for work and not for threads, so a thread that has no core and holds no
-item delays nobody.
+item delays nobody. A fault ends the segment, so that what follows writes to no variable.
 """
 
 import ctypes
@@ -17,11 +17,12 @@ from transroad.codegen.native.emitter import new_module
 from transroad.codegen.native.jit import Library, object_code
 from transroad.codegen.native.kernel import NativeLaunch
 from transroad.codegen.native.values import I8, I32, I64, PTR, VOID, Value, call
+from transroad.support.memo import Memo, forget
 from transroad.support.target import CpuTarget
 
 # A segment is an array of words: a header, and then for each launch some fields and its record.
 _TABLE, _SCRATCH, _SCRATCH_BYTES, _THREADS, _PARALLEL, _LAUNCHES, _ARRIVED, _HEADER = range(8)
-_FUNCTION, _ITEMS, _LENGTH, _TAKEN, _DONE, _RECORD = range(6)
+_FUNCTION, _ITEMS, _LENGTH, _STATUS, _TAKEN, _DONE, _RECORD = range(7)
 
 SPINS = 4096
 """A waiting thread looks so many times before it offers its core to others."""
@@ -35,10 +36,16 @@ _Entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 class Linker:
     """Makes segments. `parallel` is the address of `GOMP_parallel`, or 0 to use one thread."""
 
-    def __init__(self, target: CpuTarget, parallel: int):
-        module = new_module(target)
-        _write_entry(module, _write_worker(module, target))
-        self._library, self._parallel = Library(object_code(str(module), target), target), parallel
+    def __init__(self, target: CpuTarget, parallel: int, memo: Memo = forget):
+        def compile() -> bytes:
+            module = new_module(target)
+            _write_entry(module, _write_worker(module, target))
+            return object_code(str(module), target)
+
+        self._library, self._parallel = (
+            Library(memo(f"{target} segment", compile), target),
+            parallel,
+        )
 
     def link(
         self,
@@ -58,7 +65,8 @@ class Linker:
         words = array("q", [table, scratch, scratch_bytes, team, self._parallel, len(launches), 0])
         for launch, slots in launches:
             record = [*slots, *launch.numbers]
-            words.extend([launch.address, launch.items, _RECORD + len(record), 0, 0, *record])
+            length, status = _RECORD + len(record), slots[-1] if launch.has_checks else -1
+            words.extend([launch.address, launch.items, length, status, 0, 0, *record])
         run = partial(_Entry(self._library.address("run")), words.buffer_info()[0])
         vars(run)["owned"] = self, words, launches
         return run
@@ -122,6 +130,10 @@ def _write_worker(module: ir.Module, target: CpuTarget) -> ir.Function:
             finished.set(finished.get() + 1)
         _add(_word(launch, _DONE), finished.get())
         _wait(code, _word(launch, _DONE), items, target)
+        status = _word(launch, _STATUS).load(I64)
+        with code.when(status > -1):
+            with code.when(table.offset(status, PTR).load(PTR).load(I32) > 0):
+                code.builder.ret_void()
     code.builder.ret_void()
     return code.function
 

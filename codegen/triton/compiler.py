@@ -1,10 +1,15 @@
 """Compiles kernels ahead of time. It needs no GPU and no driver."""
 
+import json
+import os
 import re
 import subprocess
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 
 import triton
 from triton.backends.compiler import GPUTarget
@@ -16,6 +21,7 @@ from transroad.codegen.triton.loader import LANGUAGE_LOCK, load
 from transroad.codegen.triton.variants import ALIGNMENT, Variant
 from transroad.dialects import kernel
 from transroad.support.errors import InternalError
+from transroad.support.memo import Memo
 from transroad.support.target import GpuTarget
 
 WARP_THREADS = 32
@@ -56,6 +62,33 @@ def compile_kernel(
     return compile_plan(Plan(func, target), variant)
 
 
+def remembered(plan: Plan, variant: Variant, memo: Memo) -> Binary:
+    def compile() -> bytes:
+        binary = compile_plan(plan, variant)
+        facts = [binary.name, binary.threads, binary.shared_bytes, binary.ptx]
+        return json.dumps(facts).encode() + b"\n" + binary.cubin
+
+    program = plan.emit(variant)
+    key = f"{plan.target} {program.parameters} {program.source}"
+    facts, cubin = memo(key, compile).split(b"\n", 1)
+    name, threads, shared_bytes, ptx = json.loads(facts)
+    return Binary(name, threads, shared_bytes, ptx, cubin)
+
+
+@contextmanager
+def _writable_cache() -> Iterator[None]:
+    """Triton cannot compile without a folder for its own cache."""
+    folder = Path(triton.knobs.cache.dir)
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+    if folder.is_dir() and os.access(folder, os.W_OK):
+        yield
+        return
+    with tempfile.TemporaryDirectory() as temporary, triton.knobs.cache.scope():
+        triton.knobs.cache.dir = temporary
+        yield
+
+
 def compile_plan(plan: Plan, variant: Variant | None) -> Binary:
     program = plan.emit(variant)
     # Only Triton knows which of a prologue's loads it will buffer, so the depth is found by trial.
@@ -82,7 +115,7 @@ def _compile(plan: Plan, program: Program, stages: int) -> Binary:
         "enable_reflect_ftz": plan.func.kind.data == "attention",
     }
     target = GPUTarget("cuda", plan.target.capability, WARP_THREADS)
-    with LANGUAGE_LOCK:
+    with LANGUAGE_LOCK, _writable_cache():
         function: JITFunction = load(program)[program.name]
         try:
             compiled = triton.compile(ASTSource(function, signature, {}, hints), target, options)

@@ -6,11 +6,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from ctypes import addressof, byref, c_uint64, c_void_p
 from functools import cache, cached_property
 
-from transroad.codegen.triton.compiler import Binary, compile_plan
+from transroad.codegen.triton.compiler import Binary, remembered
 from transroad.codegen.triton.driver import Driver, LaunchConfig
 from transroad.codegen.triton.emitter import Launch, Plan
 from transroad.codegen.triton.variants import GENERAL, Variant, is_aligned
 from transroad.dialects import kernel
+from transroad.support.memo import Memo, forget
 from transroad.support.target import GpuTarget
 
 SCRATCH_PARAMETERS = 2
@@ -20,8 +21,8 @@ SCRATCH_PARAMETERS = 2
 class CudaKernel:
     """A kernel whose variants are each compiled and loaded when first needed."""
 
-    def __init__(self, func: kernel.FuncOp, target: GpuTarget):
-        self._plan = Plan(func, target)
+    def __init__(self, func: kernel.FuncOp, target: GpuTarget, memo: Memo = forget):
+        self._plan, self._memo = Plan(func, target), memo
         self._binaries: dict[Variant, Binary] = {}
         self._functions: dict[tuple[Variant, int], c_void_p] = {}
 
@@ -50,7 +51,7 @@ class CudaKernel:
 
     def _load(self, variant: Variant, context: int) -> tuple[Binary, c_void_p]:
         if variant not in self._binaries:
-            self._binaries[variant] = compile_plan(self._plan, variant)
+            self._binaries[variant] = remembered(self._plan, variant, self._memo)
         if (variant, context) not in self._functions:
             with self._driver.using(context):
                 self._functions[variant, context] = self._driver.load(self._binaries[variant])

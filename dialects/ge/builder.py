@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import zip_longest
 from typing import TypeAlias, TypeVar
 
 from xdsl import builder as xdsl_builder
-from xdsl.dialects.builtin import LocationAttr, UnitAttr, UnknownLoc
+from xdsl.dialects.builtin import LocationAttr, StringAttr, UnitAttr, UnknownLoc
 from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from transroad.dialects import ge
 from transroad.dialects.attributes import RefType, SizesAttr, spec_of, tensor_type
-from transroad.dialects.syntax import CompactOp, number, set_hint, where
+from transroad.dialects.syntax import STREAM, CompactOp, number, set_hint, stream_label, where
 from transroad.support.dtypes import DType, as_dtype, convert
 from transroad.support.errors import Error
 from transroad.support.formats import named_tiling
@@ -44,9 +45,28 @@ class Builder:
     def __init__(self, point: xdsl_builder.Builder, location: LocationAttr | None = None):
         self.point = point
         self.location = location or UnknownLoc()
+        self.label: str | None = None
+
+    @staticmethod
+    def like(op: Operation, point: xdsl_builder.Builder) -> Builder:
+        """What it builds has the location and the stream label of `op`."""
+        builder = Builder(point, op.location)
+        builder.label = stream_label(op)
+        return builder
+
+    @contextmanager
+    def on_stream(self, label: str) -> Iterator[None]:
+        """Ops that are built meanwhile run on the stream with this label."""
+        outer, self.label = self.label, label
+        try:
+            yield
+        finally:
+            self.label = outer
 
     def insert(self, op: OpT) -> OpT:
         op.location = self.location
+        if self.label is not None:
+            op.attributes[STREAM] = StringAttr(self.label)
         try:
             op.verify_()
         except VerifyException as error:

@@ -73,6 +73,18 @@ class LibraryOp(TypedOp):
         require(not is_tiled, "PyTorch cannot take a tiled tensor")
 
 
+@irdl_op_definition
+class HostOp(TypedOp):
+    """Calls a function that the engine was given by name: a dump, or another engine's part."""
+
+    name = "ge.host"
+    SUBJECT: ClassVar[str | None] = "function"
+    function = prop_def(StringAttr)
+    inputs = var_operand_def(TensorType)
+    outputs = var_result_def(TensorType)
+    traits = traits_def(MemoryWriteEffect())
+
+
 def symbols(module: ModuleOp) -> dict[str, SymbolOp]:
     return {op.symbol.data: op for op in module.ops if isinstance(op, SymbolOp)}
 

@@ -11,6 +11,7 @@ from torch._decomp import core_aten_decompositions, get_decompositions
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch._aot_autograd.descriptors import PlainAOTInput
 from torch._functorch.aot_autograd import make_boxed_func  # type: ignore[attr-defined]
+from torch._guards import CompileContext
 from torch.fx import GraphModule
 
 from transroad.frontends.torch.nodes import aten, example
@@ -41,6 +42,11 @@ def capture(gm: GraphModule, example_inputs: Sequence[Any], compile: Compile) ->
         keep_inference_input_mutations=True,
     )
     return backend(gm, example_inputs)
+
+
+def graph_name() -> str:
+    """Dynamo's name for the graph that is being compiled, as in `frame0_1`."""
+    return f"frame{CompileContext.current_compile_id()}".replace("/", "_")
 
 
 def decompositions() -> dict[Any, Callable[..., Any]]:

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from threading import RLock
+from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 import torch
 
+from transroad.runtime.replay import Replay
+
 if TYPE_CHECKING:
-    from transroad.runtime.frame import Binding
-    from transroad.runtime.tasks import StreamTask
+    from transroad.runtime.binding import Binding
+    from transroad.runtime.tasks import SegmentTask
 
 Kernel = Any
 """What an engine compiled for its device. Only that device looks inside."""
@@ -25,7 +29,8 @@ class Stream(ABC):
     """A queue of work that runs in order, and in no order with other streams but by events."""
 
     @abstractmethod
-    def launch(self, launch: Launch, addresses: Sequence[int]) -> None: ...
+    def launch(self, launch: Launch, table: Sequence[int], slots: Sequence[int]) -> None:
+        """The kernel's buffers are at `table[slot]`."""
 
     @abstractmethod
     def submit(self, work: Callable[[], object]) -> None:
@@ -57,28 +62,40 @@ class Device(ABC):
         return kernel.bind(sizes)
 
     @abstractmethod
-    def capture(self, tasks: Sequence[StreamTask], binding: Binding) -> Callable[[], None]:
+    def current_stream(self) -> Stream:
+        """The stream on which the caller's own work is queued."""
+
+    @abstractmethod
+    def event(self) -> Event: ...
+
+    @abstractmethod
+    def capture(self, tasks: Sequence[SegmentTask], binding: Binding) -> Callable[[], None]:
         """A function that runs `tasks` as one unit, on the addresses then in `binding`."""
+
+    def seconds(self, work: Callable[[], object]) -> float:
+        """How long `work`, and all that it queues, takes."""
+        start = perf_counter()
+        work()
+        return perf_counter() - start
 
 
 class StreamDevice(Device):
     """A device whose streams run side by side."""
 
-    @abstractmethod
-    def current_stream(self) -> Stream:
-        """The stream on which the caller's own work is queued."""
+    def __init__(self) -> None:
+        self.lock = RLock()
+        """Held while tasks are distributed, since threads may share streams."""
 
     @abstractmethod
     def stream(self) -> Stream: ...
 
     @abstractmethod
-    def event(self) -> Event: ...
+    def record(self, distribute: Callable[[Stream], None]) -> Callable[[], None]:
+        """Runs nothing. The result queues, on the current stream, all that `distribute` did."""
 
-    def capture(self, tasks: Sequence[StreamTask], binding: Binding) -> Callable[[], None]:
-        main = self.current_stream()
+    def is_recording(self) -> bool:
+        """Whether the caller is recording the current stream."""
+        return False
 
-        def distribute() -> None:
-            for task in tasks:
-                task.distribute(main)
-
-        return distribute
+    def capture(self, tasks: Sequence[SegmentTask], binding: Binding) -> Callable[[], None]:
+        return Replay(self, tasks, binding)

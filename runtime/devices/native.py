@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Protocol
 
 import torch
 
-from transroad.runtime.devices.base import Device, Kernel, Launch
-from transroad.runtime.tasks import KernelTask, StreamTask
+from transroad.runtime.devices.base import Device, Event, Kernel, Launch, Stream
 
 if TYPE_CHECKING:
-    from transroad.runtime.frame import Binding
+    from transroad.runtime.binding import Binding
+    from transroad.runtime.tasks import SegmentTask
 
 
 class Link(Protocol):
@@ -37,6 +37,28 @@ def parallel_entry() -> int:
     return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
+class _HostStream(Stream):
+    """Collects launches for a segment, and does all else at once."""
+
+    def __init__(self) -> None:
+        self.launches: list[tuple[Launch, Sequence[int]]] = []
+
+    def launch(self, launch: Launch, table: Sequence[int], slots: Sequence[int]) -> None:
+        self.launches.append((launch, slots))
+
+    def submit(self, work: Callable[[], object]) -> None:
+        work()
+
+    def record(self, event: Event) -> None:
+        pass
+
+    def wait(self, event: Event) -> None:
+        pass
+
+    def synchronize(self) -> None:
+        pass
+
+
 class NativeDevice(Device):
     """Each kernel has all the threads, so tasks run in program order, which is a legal one."""
 
@@ -51,8 +73,18 @@ class NativeDevice(Device):
     def bind(self, kernel: Kernel, sizes: Mapping[str, int]) -> Launch:
         return kernel.bind(sizes, torch.get_num_threads())
 
-    def capture(self, tasks: Sequence[StreamTask], binding: Binding) -> Callable[[], None]:
-        launches = [(task.launch, task.slots) for task in tasks if isinstance(task, KernelTask)]
-        threads = torch.get_num_threads()
-        scratch = binding.scratch(threads * max(launch.scratch_bytes for launch, _ in launches))
-        return self._link(launches, binding.table.buffer_info()[0], scratch, threads)
+    def current_stream(self) -> Stream:
+        return _HostStream()
+
+    def event(self) -> Event:
+        return None
+
+    def capture(self, tasks: Sequence[SegmentTask], binding: Binding) -> Callable[[], None]:
+        stream, threads = _HostStream(), torch.get_num_threads()
+        for task in tasks:
+            task.distribute(stream)
+        if not stream.launches:
+            return lambda: None
+        scratch = threads * max(launch.scratch_bytes for launch, _ in stream.launches)
+        table = binding.table.buffer_info()[0]
+        return self._link(stream.launches, table, binding.scratch(scratch), threads)

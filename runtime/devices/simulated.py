@@ -7,7 +7,6 @@ shows as a wrong result, with no GPU.
 from __future__ import annotations
 
 import random
-import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -20,8 +19,8 @@ from transroad.runtime.devices.base import Event, Launch, Stream, StreamDevice
 from transroad.support.errors import InternalError
 
 if TYPE_CHECKING:
-    from transroad.runtime.frame import Binding
-    from transroad.runtime.tasks import StreamTask
+    from transroad.runtime.binding import Binding
+    from transroad.runtime.tasks import SegmentTask
 
 
 @dataclass
@@ -40,18 +39,21 @@ class SimulatedStream(Stream):
     def __init__(self, device: SimulatedDevice):
         self._device = device
 
-    def launch(self, launch: Launch, addresses: Sequence[int]) -> None:
-        self.submit(partial(launch, 0, list(addresses)))
+    def launch(self, launch: Launch, table: Sequence[int], slots: Sequence[int]) -> None:
+        self.submit(partial(launch, 0, [table[slot] for slot in slots]))
 
     def submit(self, work: Callable[[], object]) -> None:
-        self._device.enqueue(self, _Work(work))
+        self._device.issue(lambda: self._device.enqueue(self, _Work(work)))
 
     def record(self, event: Event) -> None:
-        event.latest = _Work()
-        self._device.enqueue(self, event.latest)
+        def command() -> None:
+            event.latest = _Work()
+            self._device.enqueue(self, event.latest)
+
+        self._device.issue(command)
 
     def wait(self, event: Event) -> None:
-        self._device.enqueue(self, _Work(after=event.latest))
+        self._device.issue(lambda: self._device.enqueue(self, _Work(after=event.latest)))
 
     def synchronize(self) -> None:
         self._device.drain(self)
@@ -61,7 +63,10 @@ class SimulatedDevice(StreamDevice):
     place = torch.device("cpu")
 
     def __init__(self, seed: int = 0):
-        self._random, self._lock = random.Random(seed), threading.RLock()
+        super().__init__()
+        self._random = random.Random(seed)
+        self._recorded: list[Callable[[], None]] | None = None
+        self.replays = 0
         self._queues: dict[Stream, deque[_Work]] = {}
         self._main = SimulatedStream(self)
 
@@ -74,23 +79,46 @@ class SimulatedDevice(StreamDevice):
     def event(self) -> Event:
         return SimulatedEvent()
 
-    def capture(self, tasks: Sequence[StreamTask], binding: Binding) -> Callable[[], None]:
-        distribute = super().capture(tasks, binding)
+    def record(self, distribute: Callable[[Stream], None]) -> Callable[[], None]:
+        commands: list[Callable[[], None]] = []
+        with self.lock:
+            self._recorded = commands
+            try:
+                distribute(self._main)
+            finally:
+                self._recorded = None
 
         def replay() -> None:
-            with self._lock:
-                distribute()
-                self._main.synchronize()  # PyTorch reads host memory without asking a stream
+            self.replays += 1
+            for command in commands:
+                command()
 
         return replay
 
+    def capture(self, tasks: Sequence[SegmentTask], binding: Binding) -> Callable[[], None]:
+        replay = super().capture(tasks, binding)
+
+        def run() -> None:
+            with self.lock:
+                replay()
+                self._main.synchronize()  # PyTorch reads host memory without asking a stream
+
+        return run
+
+    def issue(self, command: Callable[[], None]) -> None:
+        with self.lock:
+            if self._recorded is None:
+                command()
+            else:
+                self._recorded.append(command)
+
     def enqueue(self, stream: Stream, work: _Work) -> None:
-        with self._lock:
+        with self.lock:
             self._queues.setdefault(stream, deque()).append(work)
 
     def drain(self, stream: Stream) -> None:
         """Runs work of any stream that is free to go on, until `stream` has none left."""
-        with self._lock:
+        with self.lock:
             try:
                 while stream in self._queues:
                     self._step()

@@ -29,7 +29,7 @@ def build(module, engine="native", place="cpu", variables=None):
     engine.initialize(torch.empty(0, device=place).device, Options())
     module = module.clone()
     engine.optimize_graph(module)
-    return engine.build_graph(module, variables or {})
+    return engine.build_graph(module, variables or {}, {})
 
 
 def main(module, *arguments, **options):

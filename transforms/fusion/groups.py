@@ -15,6 +15,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from transroad.dialects import ge
 from transroad.dialects.attributes import spec_of
+from transroad.dialects.syntax import stream_label
 from transroad.support.index import Index, Shape, axes, by_axis, simplify, variables
 from transroad.transforms.fusion.roots import is_computed
 
@@ -132,7 +133,7 @@ class Grouping:
                 accesses.clear()
             step.follow(s for s in accesses[:1] if isinstance(s.op, ge.AssignOp))
             accesses.append(step)
-        if isinstance(op, ge.AssignOp | ge.LibraryOp | func.ReturnOp):
+        if isinstance(op, ge.AssignOp | ge.LibraryOp | ge.HostOp | func.ReturnOp):
             step.follow(self._last_effect)
             self._last_effect = [step]
         self._connect(op, step, op.operands)
@@ -176,6 +177,8 @@ class Grouping:
         """The index at which `op` can be computed inside `group`; for a reduction, its source's."""
         is_closed = isinstance(group.op, ge.ScatterOp) or len(group.members) >= MAX_MEMBERS
         if is_closed or isinstance(op, ge.MatmulOp | ge.AttentionOp | ge.ScatterOp):
+            return None
+        if stream_label(op) != stream_label(group.op):
             return None
         for index in dict.fromkeys(self._guesses(op, group, set())):
             if isinstance(op, ge.ReduceOp) and not group.can_reduce(op, index):

@@ -6,6 +6,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from transroad.dialects import ge
 from transroad.dialects.attributes import spec_of
+from transroad.dialects.syntax import stream_label
 from transroad.support.dtypes import holds_exactly
 
 Anchor = ge.ReduceOp | ge.MatmulOp | ge.AttentionOp | ge.ScatterOp
@@ -36,10 +37,9 @@ def find_roots(block: Block) -> set[SSAValue]:
         if not is_computed(op) or not any(r in place or r in roots for r in op.results):
             continue
         result = op.results[0]
-        is_repeated = result in place and place[result] is None
         if isinstance(op, Anchor) or depth.get(result, 0) >= MAX_DEPTH:
             roots.update(op.results)
-        elif is_repeated and not is_free(op):
+        elif (place.get(result, op) is None and not is_free(op)) or _is_elsewhere(op):
             roots.add(result)
         own, level = (op, 0) if result in roots else (place[result], depth[result])
         for operand in op.operands:
@@ -47,6 +47,13 @@ def find_roots(block: Block) -> set[SSAValue]:
             place[operand] = here if place.get(operand, here) is here else None
             depth[operand] = max(depth.get(operand, 0), level + 1)
     return roots
+
+
+def _is_elsewhere(op: Operation) -> bool:
+    """Whether `op` does work on another stream than some op that uses it."""
+    does_work = not is_free(op) or (isinstance(op, ge.TransdataOp) and stream_label(op))
+    labels = (stream_label(use.operation) for use in op.results[0].uses)
+    return bool(does_work) and any(label != stream_label(op) for label in labels)
 
 
 def _demanded(op: Operation) -> Iterator[SSAValue]:

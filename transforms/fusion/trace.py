@@ -28,7 +28,7 @@ from transroad.support.index import (
 )
 from transroad.transforms.folding import constant
 from transroad.transforms.fusion.groups import Group
-from transroad.transforms.fusion.roots import is_computed
+from transroad.transforms.fusion.roots import is_computed, is_free
 from transroad.transforms.fusion.scalar import ScalarBuilder
 
 Mask = SSAValue | None
@@ -43,6 +43,8 @@ class Trace:
         self.extents = by_axis(group.shape)
         self.inputs: dict[SSAValue, SSAValue] = {}
         """Each tensor that is loaded, with its buffer."""
+        self.ops: dict[Operation, None] = {group.op: None}
+        """The ops whose work it does."""
         self._members: dict[SSAValue, SSAValue] = {}
         self._elements: dict[tuple[SSAValue, Index, Mask], SSAValue] = {}
         self._loaded: dict[SSAValue, str] = {}
@@ -61,6 +63,7 @@ class Trace:
     def _trace_member(self, member: SSAValue, index: Index) -> None:
         op = member.owner
         assert isinstance(op, Operation)
+        self.ops[op] = None
         if isinstance(op, ge.ReduceOp):
             results = [self._reduce(op)]
         elif isinstance(op, ge.MatmulOp):
@@ -106,6 +109,8 @@ class Trace:
             case _:
                 raise InternalError(f"{op.name} has no scalar form")
         self.code.location = outer
+        if not is_free(op):
+            self.ops[op] = None
         result.name_hint = result.name_hint or op.results[0].name_hint
         return result
 
