@@ -131,9 +131,8 @@ def _write_worker(module: ir.Module, target: CpuTarget) -> ir.Function:
         _add(_word(launch, _DONE), finished.get())
         _wait(code, _word(launch, _DONE), items, target)
         status = _word(launch, _STATUS).load(I64)
-        with code.when(status > -1):
-            with code.when(table.offset(status, PTR).load(PTR).load(I32) > 0):
-                code.builder.ret_void()
+        with code.when(status > -1), code.when(table.offset(status, PTR).load(PTR).load(I32) > 0):
+            code.builder.ret_void()
     code.builder.ret_void()
     return code.function
 
