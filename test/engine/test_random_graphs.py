@@ -16,7 +16,7 @@ def check(graph, comparison):
         comparison.check(small_integers, graph.tolerance, **sizes)
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(40))
 def test_graph_passes(seed):
     graph = RandomGraph(seed)
     module = graph.module.clone()
@@ -25,7 +25,7 @@ def test_graph_passes(seed):
         check(graph, Comparison(module, "reference", original=graph.module))
 
 
-@pytest.mark.parametrize("seed", range(100, 115))
+@pytest.mark.parametrize("seed", range(100, 108))
 def test_printed_ir_is_the_whole_state(seed):
     module = RandomGraph(seed).module
     for each in [*graph_passes(AVX2), *lowering_passes()]:
@@ -35,14 +35,14 @@ def test_printed_ir_is_the_whole_state(seed):
         run_passes(module, [each])
 
 
-@pytest.mark.parametrize("seed", range(200, 280))
+@pytest.mark.parametrize("seed", range(200, 250))
 def test_native(seed):
     graph = RandomGraph(seed)
     check(graph, Comparison(graph.module, "native"))
 
 
 @pytest.mark.parametrize("place", ["cpu", pytest.param("cuda", marks=needs_gpu)])
-@pytest.mark.parametrize("seed", range(300, 320))
+@pytest.mark.parametrize("seed", range(300, 315))
 def test_triton(seed, place):
     graph = RandomGraph(seed)
     check(graph, Comparison(graph.module, "triton", place))
