@@ -365,11 +365,14 @@ class LoadOp(AccessOp):
 
 @irdl_op_definition
 class StoreOp(AccessOp):
+    """With `accumulate` it adds to what is there, and several points may add to one place."""
+
     name = "kernel.store"
     FIXED_OPERANDS: ClassVar[int] = 2
     buffer = operand_def(BufferType)
     value = operand_def()
     inputs = var_operand_def()
+    accumulate = opt_prop_def(UnitAttr)
     traits = traits_def(MemoryWriteEffect())
 
 
@@ -386,7 +389,7 @@ class FmodOp(TypedOp):
 
 @irdl_op_definition
 class ReduceOp(TypedOp):
-    """The sum, max or min of a value over the axes `r0, r1, ...`. NaN propagates."""
+    """The sum, product, max or min of a value over the axes `r0, r1, ...`. NaN propagates."""
 
     name = "kernel.reduce"
     SUBJECT: ClassVar[str | None] = "combiner"
@@ -396,7 +399,8 @@ class ReduceOp(TypedOp):
     traits = traits_def(Pure())
 
     def verify_(self) -> None:
-        require(self.combiner.data in ("sum", "max", "min"), 'expected "sum", "max" or "min"')
+        is_known = self.combiner.data in ("sum", "product", "max", "min")
+        require(is_known, 'expected "sum", "product", "max" or "min"')
         require(self.source.type == self.result.type, "cannot change the type")
 
 

@@ -110,7 +110,7 @@ def sizes_of(op: Operation) -> Iterator[Size]:
         yield from spec.shape
         yield from spec.layout.strides if isinstance(spec.layout, Strides) else ()
     bound: dict[str, Size] = {}
-    if isinstance(op, ge.IndexOp):
+    if isinstance(op, ge.IndexOp | ge.WindowOp):
         bound = by_axis([0] * spec_of(op.result).rank)
     elif isinstance(op, ge.IndexedMoveOp):
         bound = by_axis([0] * spec_of(op.picked).rank) | by_axis([0] * len(op.indices), "i")

@@ -7,6 +7,7 @@ in a function's results, and in the operands of a library call.
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any
 
 import torch
@@ -49,6 +50,7 @@ ELEMENTWISE: Mapping[type[Operation], Callable[..., Tensor]] = {
     ge.DivOp: _divide,
     ge.RemOp: _remainder,
     ge.PowOp: torch.pow,
+    ge.Atan2Op: torch.atan2,
     ge.MaximumOp: torch.maximum,
     ge.MinimumOp: torch.minimum,
     ge.AndOp: operator.and_,
@@ -179,6 +181,10 @@ class _Evaluator:
                 for axis, picks in zip(op.indexed_axes, indices, strict=True):
                     _check_range(op, picks, axis, source.shape[axis])
                 return self.look_up(op, source, op.at.data, shape, indices)
+            case ge.WindowOp():
+                return self.window(op, operands[0], shape)
+            case ge.ConvolutionOp():
+                return _convolution(op, operands[0], operands[1], shape)
             case ge.ScatterOp():
                 return self.scatter(op, *operands)
             case ge.ReduceOp():
@@ -200,6 +206,20 @@ class _Evaluator:
         self.require(op, op.margins())
         return source[tuple(self.tabulate(entry, shape, indices) for entry in at)].expand(shape)
 
+    def window(self, op: ge.WindowOp, source: Tensor, shape: list[int]) -> Tensor:
+        """Each axis gets one more element, of `fill`, at which all that lies outside points."""
+        wider = source.new_empty([size + 1 for size in source.shape])
+        wider[...] = torch.tensor(
+            op.number, dtype=torch.double if source.is_floating_point() else None
+        )
+        wider[tuple(map(slice, source.shape))] = source
+        places = zip(
+            (self.tabulate(entry, shape) for entry in op.at.data), source.shape, strict=True
+        )
+        return wider[tuple(x.where((x >= 0) & (x < size), size) for x, size in places)].expand(
+            shape
+        )
+
     def scatter(self, op: ge.ScatterOp, base: Tensor, updates: Tensor, *indices: Tensor) -> Tensor:
         for axis, picks in zip(op.indexed_axes, indices, strict=True):
             _check_range(op, picks, axis, base.shape[axis])
@@ -207,7 +227,9 @@ class _Evaluator:
         if updates.numel():
             self.require(op, op.margins())
             places = (self.tabulate(entry, list(updates.shape), indices) for entry in op.at.data)
-            result[tuple(places)] = updates if base.ndim else updates.flatten()[-1]
+            flat = sum((x * step for x, step in zip(places, result.stride(), strict=True)), 0)
+            offsets = torch.as_tensor(flat, device=self.device).expand(updates.shape)
+            result.view(-1).index_put_((offsets,), updates, accumulate=op.accumulate is not None)
         return result
 
     def tabulate(self, size: Size, shape: list[int], indices: Sequence[Tensor] = ()) -> Tensor:
@@ -264,10 +286,34 @@ def _reduce(op: ge.ReduceOp, x: Tensor, shape: list[int]) -> Tensor:
         return x
     if isinstance(op, ge.SumOp):
         return x.to(TORCH_DTYPES[dtype.arithmetic]).sum(op.reduced, keepdim=True)
+    if isinstance(op, ge.ProductOp):
+        wide = x.to(TORCH_DTYPES[dtype.arithmetic])
+        return reduce(lambda part, axis: part.prod(axis, keepdim=True), op.reduced, wide)
     is_max = isinstance(op, ge.MaxOp)
     if not x.numel():
         return x.new_full(shape, dtype.limits[0 if is_max else 1])
     return (x.amax if is_max else x.amin)(op.reduced, keepdim=True)
+
+
+def _convolution(op: ge.ConvolutionOp, x: Tensor, w: Tensor, shape: list[int]) -> Tensor:
+    if not x.numel() or not w.numel() or 0 in shape:
+        return x.new_zeros(shape)
+    strides, padding, dilations = map(ge.integers, (op.strides, op.padding, op.dilations))
+    x, w = (y.to(TORCH_DTYPES[spec_of(op.result).dtype.arithmetic]) for y in (x, w))
+    none = [0] * len(strides)
+
+    def fitted(tensor: Tensor, before: Sequence[int], sizes: Sequence[int]) -> Tensor:
+        wide = [n for p, size in zip(before, sizes, strict=True) for n in (abs(p) + size, abs(p))]
+        spans = (slice(abs(p) - p, abs(p) - p + n) for p, n in zip(before, sizes, strict=True))
+        return torch.nn.functional.pad(tensor, wide[::-1])[(slice(None), slice(None), *spans)]
+
+    if op.transposed:
+        w = w.unflatten(0, (op.groups, -1)).transpose(1, 2).flatten(0, 1)
+        whole = torch.convolution(x, w, None, strides, none, dilations, True, none, op.groups)
+        return fitted(whole, [-p for p in padding], shape[2:])
+    steps = zip(shape[2:], strides, w.shape[2:], dilations, strict=True)
+    x = fitted(x, padding, [(n - 1) * s + (taps - 1) * d + 1 for n, s, taps, d in steps])
+    return torch.convolution(x, w, None, strides, none, dilations, False, none, op.groups)
 
 
 def _attention(

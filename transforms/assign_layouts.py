@@ -9,10 +9,15 @@ from xdsl.passes import ModulePass
 
 from transroad.dialects import ge
 from transroad.dialects.attributes import spec_of
-from transroad.support.layout import Piece, Tiling
+from transroad.support.index import axes
+from transroad.support.layout import Piece, Strides, Tiling
 from transroad.support.target import best_width
-from transroad.transforms.driver import builder_before, functions, retype, users
+from transroad.transforms.driver import builder_before, functions, has_bound_layout, retype, users
 from transroad.transforms.variables.analysis import from_variables
+
+Order = tuple[int, ...]
+"""Axes, from the outermost in memory to the innermost."""
+Orders = dict[SSAValue, Order | None]
 
 FEW_COLUMNS = 4
 """A weight this narrow would be mostly padding."""
@@ -40,12 +45,60 @@ class AssignLayouts(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in functions(op):
             weights = from_variables(function.body.block, ge.declared_variables(op))
+            orders: Orders = {}
             for inner in list(function.body.block.ops):
                 if isinstance(inner, ge.MatmulOp | ge.AttentionOp):
                     _follow_transpose(inner.result)
+                elif isinstance(inner, ge.ElementwiseOp | ge.ReduceOp | ge.ConcatOp):
+                    _follow_operands(inner, orders)
+                elif isinstance(inner, ge.PureOp):
+                    orders[inner.result] = _seen_through(inner, orders)
                 # Only a weight is worth packing, since that conversion can be made just once.
                 if isinstance(inner, ge.MatmulOp) and self.panel_width and inner.rhs in weights:
                     _pack(inner, self.lanes, self.panel_width)
+
+
+def _order_of(value: SSAValue, orders: Orders) -> Order | None:
+    if value in orders:
+        return orders[value]
+    spec = spec_of(value)
+    if spec.is_tiled or isinstance(spec.layout, Strides):
+        return None
+    return tuple(piece.axis for piece in spec.tiling.pieces)
+
+
+def _seen_through(op: ge.PureOp, orders: Orders) -> Order | None:
+    """The order in which the elements that `op` moves lie in memory, if that is plain to see."""
+    if isinstance(op, ge.TransdataOp | ge.ScatterOp):
+        return _order_of(op.result, {})
+    order = _order_of(op.operands[0], orders) if op.operands else None
+    if order is None or isinstance(op, ge.BroadcastOp | ge.GatherOp):
+        return None
+    if isinstance(op, ge.TransposeOp):
+        return tuple(op.order.index(axis) for axis in order)
+    if isinstance(op, ge.SliceOp):
+        return order
+    rank, source = spec_of(op.result).rank, spec_of(op.operands[0])
+    is_plain = source.laid_out(Tiling.of_order(order)).layout is None
+    if isinstance(op, ge.ReshapeOp) and is_plain:
+        return tuple(range(rank))
+    # Otherwise only the innermost axis is followed: through a window, or if a reshape keeps it.
+    at = op.at.data if isinstance(op, ge.WindowOp) else ()
+    if isinstance(op, ge.ReshapeOp):
+        at = op.source_index(axes(rank))
+    inner = [axis for axis, name in enumerate(axes(rank)) if at and at[order[-1]] == name]
+    return (*(axis for axis in range(rank) if axis not in inner), *inner) if inner else None
+
+
+def _follow_operands(op: ge.PureOp, orders: Orders) -> None:
+    """A result lies as its operands do, so activations keep their layout between convolutions."""
+    spec = spec_of(op.result)
+    known = filter(None, (_order_of(operand, orders) for operand in op.operands))
+    specs = [spec.laid_out(Tiling.of_order(order)) for order in known]
+    if not specs:
+        orders[op.result] = None
+    elif spec.layout is None and not has_bound_layout(op.result):
+        retype(op.result, next((x for x in specs if x.layout), spec))
 
 
 def _follow_transpose(result: SSAValue) -> None:

@@ -18,6 +18,7 @@ from transroad.support.index import (
     Size,
     axes,
     by_axis,
+    flatten,
     is_nonnegative,
     is_within,
     simplify,
@@ -56,7 +57,15 @@ def fold_empty(op: ge.PureOp, build: Builder) -> Value | None:
         return build.full(spec.shape, 0, spec.dtype)
     if isinstance(op, ge.ReduceOp | ge.MatmulOp) and 0 in spec_of(op.operands[0]).shape:
         least, most = spec.dtype.limits
-        identity = least if isinstance(op, ge.MaxOp) else most if isinstance(op, ge.MinOp) else 0
+        identity = (
+            1
+            if isinstance(op, ge.ProductOp)
+            else least
+            if isinstance(op, ge.MaxOp)
+            else most
+            if isinstance(op, ge.MinOp)
+            else 0
+        )
         return build.full(spec.shape, identity, spec.dtype)
     return None
 
@@ -71,6 +80,18 @@ def fold_view(op: ge.ViewOp, build: Builder) -> Value | None:
         source_index = by_axis(op.source_index(axes(spec.rank)))
         return _indexed(build, spec.shape, substitute(expression, source_index))
     return None
+
+
+def fold_plain_window(op: ge.WindowOp, build: Builder) -> Value | None:
+    """A window of nothing is its fill, and one that takes each element once is a reshape."""
+    old, new = spec_of(op.source), spec_of(op.result)
+    if 0 in old.shape:
+        return build.full(new.shape, op.number, new.dtype)
+    extents = by_axis(new.shape)
+    moved = flatten(op.at.data, old.shape) - flatten(axes(new.rank), new.shape)
+    is_inside = all(is_within(x, n, extents) for x, n in zip(op.at.data, old.shape, strict=True))
+    is_plain = is_inside and old.numel == new.numel and simplify(moved, extents) == 0
+    return build.wrap(op.source).reshape(new.shape) if is_plain else None
 
 
 def fold_cast(op: ge.CastOp, build: Builder) -> Value | None:
@@ -138,6 +159,7 @@ def fold_gather_index(op: ge.GatherOp, build: Builder) -> Value | None:
 PATTERNS = (
     fold_empty,
     fold_view,
+    fold_plain_window,
     fold_cast,
     fold_index_arithmetic,
     fold_comparison,

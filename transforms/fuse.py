@@ -48,6 +48,10 @@ def _store_like_refs(block: Block) -> None:
     for op in list(block.ops):
         if isinstance(op, ge.RowsOp):
             raise Error("rows of a ref are left", where=where(op), hint="run expand-rows first")
+        if isinstance(op, ge.ConvolutionOp):
+            raise Error(
+                "a convolution is left", where=where(op), hint="run expand-convolutions first"
+            )
         if isinstance(op, ge.AssignOp) and is_computed(op.value.owner):
             layout = spec_of(op.ref).layout
             if isinstance(op.value.owner, ge.ScatterOp) and not has_bound_layout(op.value):

@@ -13,6 +13,7 @@ from transroad.support.target import Target, named_target
 from transroad.transforms.assign_layouts import AssignLayouts
 from transroad.transforms.assign_streams import AssignStreams
 from transroad.transforms.canonicalize import Canonicalize
+from transroad.transforms.expand_convolutions import ExpandConvolutions
 from transroad.transforms.expand_copies import ExpandCopies
 from transroad.transforms.fuse import Fuse
 from transroad.transforms.fuse_transdata import FuseTransdata
@@ -28,6 +29,7 @@ def graph_passes(target: Target, derives: bool = True) -> list[ModulePass]:
     """From `ge` to better `ge`."""
     return [
         ExpandRows(),
+        ExpandConvolutions(),
         Canonicalize(),
         AssignLayouts(target.panel_width, target.lanes),
         FuseTransdata(),
@@ -73,6 +75,7 @@ class Compile(ModulePass):
 
 PASSES = (
     ExpandRows,
+    ExpandConvolutions,
     Canonicalize,
     AssignLayouts,
     FuseTransdata,

@@ -123,7 +123,7 @@ class _Resolver:
 
 def _is_harmless(function: kernel.FuncOp, load: kernel.LoadOp, store: kernel.StoreOp) -> bool:
     """Whether no point of the domain loads what another one stores."""
-    if load.indices or store.indices:
+    if load.indices or store.indices or store.accumulate:
         return False
     if load.offset == store.offset:
         return True

@@ -5,23 +5,26 @@ scores the keys, updates each row's running maximum and sum, and adds the weight
 """
 
 import operator
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from math import inf
 
 from transroad.codegen.native import functions
 from transroad.codegen.native.code import LANE, Matrix
+from transroad.codegen.native.dots import dot_block
 from transroad.codegen.native.packing import Span, pack
 from transroad.codegen.native.point import Point
 from transroad.codegen.native.reduction import across_lanes
 from transroad.codegen.native.schedule import Schedule, Work
-from transroad.codegen.native.tiles import heights, multiply, vectors_for
-from transroad.codegen.native.values import F32, Value
+from transroad.codegen.native.tiles import Left, heights, multiply, vectors_for
+from transroad.codegen.native.values import F32, I1, Value
 from transroad.dialects import kernel
 from transroad.support.index import Size, ceil_div, round_up, var, variables
 from transroad.support.target import CpuTarget
 
 KEYS = 192
 """Keys in a block: a multiple of every panel width."""
+
+FEW_QUERIES = 2
 
 MOST_TILES = 64
 """Tiles of queries in an item."""
@@ -63,21 +66,18 @@ class Attention(Schedule):
         high = code.opaque(ceil_div(m, step))
         point = origin.at(**self.unravel(code, code.opaque(item // high), self.batch))
         queries = Span.block(code, "m", m, code.opaque(item % high), step)
-        features, columns = (Span(axis, 0, self.domain[axis]) for axis in "kn")
-        pack(self, point, self.op.query, queries, features, scratch["queries"])
+        self._load_queries(point, queries, scratch)
         for row in code.loop(queries.count):
             scratch["state"].put(row, _HIGHEST, code.number(-inf, F32))
             scratch["state"].put(row, _TOTAL, code.number(0.0, F32))
             for vector in code.loop(scratch["sums"].stride // self.lanes):
                 scratch["sums"].put(row, vector * self.lanes, code.floats(0.0))
-        visible = self._visible(point, Span("j", 0, self.domain["j"]), queries)
+        visible = self._unmasked(
+            point, self._visible(point, Span("j", 0, self.domain["j"]), queries), queries
+        )
         for block in code.loop(ceil_div(visible.count, KEYS)):
             keys = Span.block(code, "j", visible.count, block, KEYS)
-            for panel in code.loop(ceil_div(keys.count, self.key_width)):
-                part = keys.part(code, panel, self.key_width)
-                into = scratch["keys"].below(panel * self.features)
-                pack(self, point, self.op.key, features, part, into)
-            pack(self, point, self.op.value, keys, columns, scratch["values"])
+            self._load_keys(point, keys, scratch)
             for tile in code.loop(ceil_div(queries.count, self.height)):
                 rows = queries.part(code, tile, self.height)
                 own = {
@@ -92,31 +92,72 @@ class Attention(Schedule):
         reach = point.code.positive(queries.start + queries.count - keys.start)
         return Span("j", keys.start, point.code.least(keys.count, reach))
 
-    def _tile(self, point: Point, rows: Span, keys: Span, scratch: Mapping[str, Matrix]) -> None:
-        code, scores, sums = point.code, scratch["scores"], scratch["sums"]
-        choices = heights(self.domain["m"], self.height)
+    def _unmasked(self, point: Point, keys: Span, queries: Span) -> Span:
+        """Without the keys at the end that the bias hides: padding, and a cache's unused slots."""
+        if self.op.bias is None:
+            return keys
+        code, vectors = point.code, ceil_div(keys.count, self.lanes)
+        left = code.cell(code.index(vectors))
+        for after in code.forever():
+            code.leave(after, left.get() < 1)
+            start, is_seen = code.name(left.get() - 1) * self.lanes, code.cell(code.number(0, I1))
+            line = point.at(code.mask(keys.count - start), j=start + LANE)
+            for row in code.loop(queries.count if "m" in self.along[self.op.bias] else 1):
+                seen = line.at(m=queries.start + row).floats(self.op.bias).compare("!=", -inf)
+                is_seen.set(is_seen.get() | (seen & line.mask if line.mask else seen).any())
+            code.leave(after, is_seen.get())
+            left.set(left.get() - 1)
+        return Span("j", 0, code.least(keys.count, code.name(left.get()) * self.lanes))
+
+    def _load_queries(self, point: Point, queries: Span, scratch: Mapping[str, Matrix]) -> None:
+        features = Span("k", 0, self.domain["k"])
+        pack(self, point, self.op.query, queries, features, scratch["queries"])
+
+    def _load_keys(self, point: Point, keys: Span, scratch: Mapping[str, Matrix]) -> None:
+        features, columns = (Span(axis, 0, self.domain[axis]) for axis in "kn")
+        for panel in point.code.loop(ceil_div(keys.count, self.key_width)):
+            part = keys.part(point.code, panel, self.key_width)
+            pack(
+                self,
+                point,
+                self.op.key,
+                features,
+                part,
+                scratch["keys"].below(panel * self.features),
+            )
+        pack(self, point, self.op.value, keys, columns, scratch["values"])
+
+    def _products(
+        self, point: Point, rows: Span, keys: Span, scratch: Mapping[str, Matrix]
+    ) -> None:
+        code, left = point.code, Left(scratch["queries"].address)
         for panel in code.loop(ceil_div(keys.count, self.key_width)):
-            packed = scratch["keys"].below(panel * self.features)
-            for height in code.cases(rows.count, choices):
-                shape, left = (height, self.key_width // self.lanes), scratch["queries"].scalar
-                for row, column, score in multiply(
-                    code, shape, self.domain["k"], left, packed.vector
-                ):
-                    scores.put(row, panel * self.key_width + column, score)
-        self._soften(point, rows, keys, scores, scratch["state"])
+            right = scratch["keys"].below(panel * self.features).vector
+            for height in code.cases(rows.count, self._heights()):
+                shape = height, self.key_width // self.lanes
+                for row, column, score in multiply(code, shape, self.domain["k"], left, right):
+                    scratch["scores"].put(row, panel * self.key_width + column, score)
+
+    def _values(
+        self, point: Point, keys: Span, start: Size, scratch: Mapping[str, Matrix]
+    ) -> Callable[[Size, Size], Value]:
+        return scratch["values"].beside(start).vector
+
+    def _heights(self) -> Iterable[int]:
+        return heights(self.domain["m"], self.height)
+
+    def _tile(self, point: Point, rows: Span, keys: Span, scratch: Mapping[str, Matrix]) -> None:
+        code, sums, state = point.code, scratch["sums"], scratch["state"]
+        self._products(point, rows, keys, scratch)
+        self._soften(point, rows, keys, scratch["scores"], state)
         for panel in code.loop(ceil_div(self.domain["n"], self.value_width)):
             start = panel * self.value_width
-            values = scratch["values"].beside(start)
-            for height in code.cases(rows.count, choices):
+            left, right = Left(scratch["scores"].address), self._values(point, keys, start, scratch)
+            for height in code.cases(rows.count, self._heights()):
                 shape = height, self.value_width // self.lanes
-                for row, column, new in multiply(
-                    code, shape, keys.count, scores.scalar, values.vector
-                ):
-                    old, fade = (
-                        sums.vector(row, start + column),
-                        scratch["state"].scalar(row, _FADE),
-                    )
-                    sums.put(row, start + column, old.fma(fade, new))
+                for row, column, new in multiply(code, shape, keys.count, left, right):
+                    old = sums.vector(row, start + column)
+                    sums.put(row, start + column, old.fma(state.scalar(row, _FADE), new))
 
     def _soften(self, point: Point, rows: Span, keys: Span, scores: Matrix, state: Matrix) -> None:
         """Turns scores into weights, relative to the highest score of their row so far."""
@@ -170,3 +211,37 @@ class Attention(Schedule):
                 here.given(self.op.result, scratch["sums"].vector(row, column) * scale)
                 here.store([op for op in self.stores if op not in per_row])
             line.store(per_row)
+
+
+class FewQueries(Attention):
+    """For decoding: to pack keys and values would cost more than to use them where they lie."""
+
+    def suits(self, extents: Mapping[str, int]) -> bool:
+        is_direct = all(self.streams(x, "k") for x in (self.op.query, self.op.key))
+        return is_direct and extents["m"] <= FEW_QUERIES
+
+    def _heights(self) -> Iterable[int]:
+        return heights(
+            self.domain["m"], self.height if isinstance(self.domain["m"], int) else FEW_QUERIES
+        )
+
+    def _load_queries(self, point: Point, queries: Span, scratch: Mapping[str, Matrix]) -> None:
+        pass
+
+    def _load_keys(self, point: Point, keys: Span, scratch: Mapping[str, Matrix]) -> None:
+        pass
+
+    def _products(
+        self, point: Point, rows: Span, keys: Span, scratch: Mapping[str, Matrix]
+    ) -> None:
+        dot_block(self, point, self.op.query, self.op.key, rows, keys, scratch["scores"])
+
+    def _values(
+        self, point: Point, keys: Span, start: Size, scratch: Mapping[str, Matrix]
+    ) -> Callable[[Size, Size], Value]:
+        def vector(j: Size, column: Size) -> Value:
+            n, first = self.domain["n"], start + column
+            mask = None if n % self.value_width == 0 else point.code.mask(n - first)
+            return point.at(mask, j=keys.start + j, n=first + LANE).floats(self.op.value)
+
+        return vector

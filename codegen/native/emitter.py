@@ -4,12 +4,13 @@ from collections.abc import Iterable
 
 from llvmlite import ir
 
-from transroad.codegen.native.attention import Attention
+from transroad.codegen.native.attention import Attention, FewQueries
 from transroad.codegen.native.contraction import Panels
 from transroad.codegen.native.dots import Dots
 from transroad.codegen.native.pointwise import Pointwise
 from transroad.codegen.native.reduction import Reduction
 from transroad.codegen.native.schedule import Schedule
+from transroad.codegen.native.sweeps import Sweeps
 from transroad.dialects import kernel
 from transroad.support.index import evaluate
 from transroad.support.target import CpuTarget
@@ -17,8 +18,8 @@ from transroad.support.target import CpuTarget
 _SCHEDULES: dict[str, tuple[type[Schedule], ...]] = {
     "pointwise": (Pointwise,),
     "reduction": (Reduction,),
-    "contraction": (Dots, Panels),
-    "attention": (Attention,),
+    "contraction": (Dots, Sweeps, Panels),
+    "attention": (FewQueries, Attention),
 }
 
 
@@ -28,6 +29,8 @@ def schedules(function: kernel.FuncOp, target: CpuTarget) -> dict[str, Schedule]
     probes = [dict.fromkeys(function.typical, size) for size in (1, 1 << 10)]
     shapes = [{a: evaluate(n, sizes) for a, n in function.domain.items()} for sizes in probes]
     needed = [schedule for schedule in special if any(map(schedule.suits, shapes))]
+    if not function.typical:
+        needed = needed[:1]
     if function.typical or not needed:
         needed.append(general)
     return {f"{function.sym_name.data}.{type(x).__name__.lower()}": x for x in needed}

@@ -93,16 +93,36 @@ class Point:
         for op in stores:
             address, lanes, mask = self._access(op)
             value = to_memory(self.values[op.value], op.value.type)
+            if op.accumulate:
+                self._add(address, value.spread(lanes), mask)
+                continue
             if value.lanes and not lanes:  # an offset leaves out an axis of size 1
                 value = value.lane(0)
             address.store(value.spread(lanes), mask)
 
-    def prefetch(self, value: SSAValue) -> None:
+    def _add(self, address: Value, value: Value, mask: Value | None) -> None:
+        """Lanes that may share a place take turns. Threads do, since there is only one item."""
+        if not address.lanes:
+            address.store(address.load(value.type, mask) + value, mask)
+            return
+        for lane in range(address.lanes):
+            own = mask and mask.spread(address.lanes).lane(lane)
+            self._add(address.lane(lane), value.lane(lane), own)
+
+    def address(self, load: SSAValue) -> tuple[Value, Value | None]:
+        """Where `load` reads at this point, and whether it does."""
+        assert isinstance(load.owner, kernel.LoadOp)
+        for operand in load.owner.inputs:
+            self.get(operand)
+        address, _, mask = self._access(load.owner)
+        return address, mask
+
+    def prefetch(self, value: SSAValue, level: int = 1) -> None:
         for op in sources([value]):
             if isinstance(op, kernel.LoadOp) and not op.inputs:
                 address, _, _ = self._access(op)
                 if not address.lanes:
-                    address.prefetch()
+                    address.prefetch(level)
 
     def _expressions(self, op: kernel.IndexedOp) -> list[Size]:
         loaded = {name: self.code.name(self.values[x]) for name, x in op.indices.items()}
@@ -117,7 +137,8 @@ class Point:
         (offset,), mask, code = self._expressions(op), self._own_mask(op), self.code
         assert isinstance(op.buffer.type, kernel.BufferType)
         buffer, element = self.values[op.buffer], memory_type(op.buffer.type.element)
-        if code.is_uniform(offset) and not (mask and mask.lanes):
+        adds = isinstance(op, kernel.StoreOp) and op.accumulate  # then every lane counts
+        if code.is_uniform(offset) and not (mask and mask.lanes) and not adds:
             return buffer.offset(code.index(offset), element), None, mask
         if code.is_uniform(first := offset - LANE):
             address = buffer.offset(code.index(first), element)

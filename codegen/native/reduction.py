@@ -15,7 +15,12 @@ from transroad.support.target import CpuTarget
 
 Combiner = Callable[[Value, Value], Value]
 
-_COMBINERS: dict[str, Combiner] = {"sum": operator.add, "max": maximum, "min": minimum}
+_COMBINERS: dict[str, Combiner] = {
+    "sum": operator.add,
+    "product": operator.mul,
+    "max": maximum,
+    "min": minimum,
+}
 
 SHORT_SUM = 128
 """A lane that may add up more float32 terms than this does so in float64."""
@@ -112,6 +117,8 @@ class Reduction(Schedule):
         is_short = isinstance(terms, int) and terms <= SHORT_SUM * (self.is_across or self.lanes)
         if combiner == "sum":
             element, value = F64 if element == F32 and not is_short else element, 0.0
+        elif combiner == "product":
+            value = 1
         elif element in (F32, F64):
             value = -inf if combiner == "max" else inf
         else:

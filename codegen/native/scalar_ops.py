@@ -98,6 +98,7 @@ _FUNCTIONS: dict[type[Operation], Callable[..., Value]] = {
     math.ErfOp: elementary(functions.erf),
     math.SinOp: from_library("sin"),
     math.CosOp: from_library("cos"),
+    math.Atan2Op: from_library("atan2"),
     math.PowFOp: from_library("pow"),
     kernel.FmodOp: from_library("fmod"),
 }

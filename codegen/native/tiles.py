@@ -1,9 +1,10 @@
 """The register tile at the heart of matmul and attention."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 
 from transroad.codegen.native.code import Code
-from transroad.codegen.native.values import Value
+from transroad.codegen.native.values import F32, Value
 from transroad.support.index import Size
 from transroad.support.target import CpuTarget, best_width
 
@@ -11,22 +12,37 @@ Tile = list[tuple[int, int, Value]]
 """Vectors, each with its row and first column."""
 
 
+@dataclass(frozen=True)
+class Left:
+    """Where a tile's scalars are: float32 in runs, of which `start(row, k)` gives the address."""
+
+    start: Callable[[int, Size], Value]
+    run: int | None = None
+    """How many there are in a run. None is all."""
+    step: int = 1
+
+
 def multiply(
     code: Code,
     shape: tuple[int, int],
     depth: Size,
-    left: Callable[[int, Size], Value],
+    left: Left,
     right: Callable[[Size, Size], Value],
+    meanwhile: Callable[[Size], None] = lambda k: None,
 ) -> Tile:
-    """Sums `left(row, k) * right(k, column)`, a scalar times a vector, for `k` up to `depth`."""
+    """Sums a scalar of each row times `right(k, column)`, a vector, for `k` up to `depth`."""
     height, vectors = shape
     totals = [[code.cell(code.floats(0.0)) for _ in range(vectors)] for _ in range(height)]
-    for k in code.loop(depth, is_hot=True):
-        columns = [right(k, vector * code.lanes) for vector in range(vectors)]
-        for row, cells in enumerate(totals):
-            factor = left(row, k).spread(code.lanes)
-            for column, cell in zip(columns, cells, strict=True):
-                cell.set(factor.fma(column, cell.get()))
+    for number in code.loop(depth // left.run if left.run else 1):
+        first = number * (left.run or 0)
+        starts = [left.start(row, first) for row in range(height)]
+        for k in code.loop(left.run or depth, is_hot=True):
+            meanwhile(first + k)
+            columns = [right(first + k, vector * code.lanes) for vector in range(vectors)]
+            for start, cells in zip(starts, totals, strict=True):
+                factor = start.offset(code.index(k * left.step), F32).load(F32).spread(code.lanes)
+                for column, cell in zip(columns, cells, strict=True):
+                    cell.set(factor.fma(column, cell.get()))
     return [
         (row, vector * code.lanes, cell.get())
         for row, cells in enumerate(totals)

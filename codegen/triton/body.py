@@ -104,8 +104,10 @@ class Body:
         self.report(tile)
         names = self.evaluate(tile, *(value for op in ops for value in op.operands[1:]))
         return [
-            f"tl.store({self._address(op, tile, names)}, {names[op.value]}"
-            f"{_masked(self._conditions(op, tile, names))})"
+            f"tl.{'atomic_add' if op.accumulate else 'store'}"
+            f"({self._address(op, tile, names)}, {names[op.value]}"
+            f"{_masked(self._conditions(op, tile, names))}"
+            + (', sem="relaxed")' if op.accumulate else ")")
             for op in ops
             if not _is_empty(op.buffer)
         ]

@@ -140,4 +140,6 @@ def _libdevice() -> SimpleNamespace:
         return call
 
     same = {name: lifted(getattr(np, name)) for name in ("expm1", "fmod", "log1p", "rint", "tanh")}
-    return SimpleNamespace(**same, pow=lifted(np.power), trunc=lifted(np.trunc))
+    return SimpleNamespace(
+        **same, pow=lifted(np.power), atan2=lifted(np.arctan2), trunc=lifted(np.trunc)
+    )

@@ -142,20 +142,24 @@ def _reduce(body: Body, tile: Tile, ops: list[kernel.ReduceOp]) -> None:
             elif op.combiner.data == "sum":
                 code.write(f"{partial[op]} += {source}")
             else:
-                code.write(f"{partial[op]} = {op.combiner.data}imum({partial[op]}, {source})")
+                code.write(f"{partial[op]} = {_combiner(op)}({partial[op]}, {source})")
     for op in ops:
         if op.combiner.data == "sum":
             text = f"tl.sum({partial[op]}, 1, keep_dims=True)"
             if dtype_of(op.result.type).bits < 32:  # tl.sum widens them
                 text += f".to({scalars.triton_type(op.result.type)})"
         else:  # tl.max and tl.min would drop NaN
-            text = f"tl.reduce({partial[op]}, 1, {op.combiner.data}imum, keep_dims=True)"
+            text = f"tl.reduce({partial[op]}, 1, {_combiner(op)}, keep_dims=True)"
         body.anchors[op.result] = code.let(op.result.name_hint or f"row_{op.combiner.data}", text)
+
+
+def _combiner(op: kernel.ReduceOp) -> str:
+    return {"product": "times", "max": "maximum", "min": "minimum"}[op.combiner.data]
 
 
 def _identity(op: kernel.ReduceOp) -> float:
     least, greatest = dtype_of(op.result.type).limits
-    return {"sum": 0, "max": least, "min": greatest}[op.combiner.data]
+    return {"sum": 0, "product": 1, "max": least, "min": greatest}[op.combiner.data]
 
 
 def _store_all(body: Body, tile: Tile) -> None:

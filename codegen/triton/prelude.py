@@ -29,6 +29,10 @@ def maximum(a, b):
 def minimum(a, b):
     return tl.minimum(a, b, propagate_nan=tl.PropagateNan.ALL)
 """,
+        "times": """\
+def times(a, b):
+    return a * b
+""",
         "banded": """\
 def banded(tile, rows, columns, BAND: tl.constexpr):
     # Tiles go down a band of rows before they go across, so neighbours share both operands.

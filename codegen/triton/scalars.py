@@ -52,6 +52,7 @@ _FUNCTIONS = MappingProxyType(
         "math.log": "tl.log",
         "math.log1p": "libdevice.log1p",
         "math.powf": "libdevice.pow",
+        "math.atan2": "libdevice.atan2",
         "math.roundeven": "libdevice.rint",
         "math.rsqrt": "tl.rsqrt",
         "math.sin": "tl.sin",

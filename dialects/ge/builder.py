@@ -219,11 +219,24 @@ class Value:
         spec = TensorSpec(self.dtype, tuple(shape))
         return self.builder.emit(ge.GatherOp, [self, *tensors], spec, at=entries)
 
-    def scatter(self, updates: Value, at: Sequence[Size | Value]) -> Value:
-        """This tensor, except that `result[at] = updates[d0, d1, ...]`."""
+    def scatter(
+        self, updates: Value, at: Sequence[Size | Value], accumulate: bool = False
+    ) -> Value:
+        """This tensor, except that `result[at] = updates[d0, d1, ...]`, or `+=`."""
         tensors, entries = _indexing(updates.shape, at)
         spec = self.spec.laid_out(None) if isinstance(self.spec.layout, Strides) else self.spec
-        return self.builder.emit(ge.ScatterOp, [self, updates, *tensors], spec, at=entries)
+        return self.builder.emit(
+            ge.ScatterOp,
+            [self, updates, *tensors],
+            spec,
+            at=entries,
+            accumulate=UnitAttr() if accumulate else None,
+        )
+
+    def window(self, shape: Sequence[Size], at: Sequence[Size], fill: float = 0) -> Value:
+        """`result[d0, d1, ...] = self[at]`, or `fill` where there is no such element."""
+        spec, outside = TensorSpec(self.dtype, tuple(shape)), number(convert(fill, self.dtype))
+        return self.builder.emit(ge.WindowOp, [self], spec, at=SizesAttr(tuple(at)), fill=outside)
 
     def with_rows(self, start: Size, rows: Value) -> Value:
         first, *others = axes(self.rank)

@@ -47,6 +47,11 @@ class SumOp(ReduceOp):
 
 
 @irdl_op_definition
+class ProductOp(ReduceOp):
+    name = "ge.product"
+
+
+@irdl_op_definition
 class MaxOp(ReduceOp):
     name = "ge.max"
 

@@ -147,6 +147,12 @@ class PowOp(BinaryOp):
 
 
 @irdl_op_definition
+class Atan2Op(BinaryOp):
+    name = "ge.atan2"
+    ACCEPTS: ClassVar[frozenset[DType]] = FLOATS
+
+
+@irdl_op_definition
 class RoundOp(MathOp):
     """The nearest integer; halves go to the even one."""
 

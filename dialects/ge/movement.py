@@ -1,12 +1,13 @@
 """Ops that move elements. Each is a map from the result's index to its source's index."""
 
+from xdsl.dialects.builtin import IntegerAttr, UnitAttr
 from xdsl.ir import SSAValue
-from xdsl.irdl import irdl_op_definition, operand_def, prop_def, var_operand_def
+from xdsl.irdl import irdl_op_definition, operand_def, opt_prop_def, prop_def, var_operand_def
 
 from transroad.dialects.attributes import SizesAttr, spec_of
 from transroad.dialects.ge.elementwise import PureOp
-from transroad.dialects.syntax import require
-from transroad.support.dtypes import DType
+from transroad.dialects.syntax import Number, require
+from transroad.support.dtypes import DType, convert
 from transroad.support.index import (
     Index,
     Size,
@@ -190,6 +191,30 @@ class ConcatOp(PureOp):
         require(parts and fits, f"cannot join {', '.join(map(str, parts))} into {whole}")
 
 
+@irdl_op_definition
+class WindowOp(PureOp):
+    """`result[d0, d1, ...] = source[at]`, and `fill` where that lies outside the source.
+
+    It gives the padded, overlapping patches that convolution and pooling work on.
+    """
+
+    name = "ge.window"
+    source = operand_def()
+    at = prop_def(SizesAttr)
+    fill = prop_def(Number)
+
+    @property
+    def number(self) -> float:
+        assert isinstance(self.fill, Number)
+        return convert(self.fill.value.data, spec_of(self.result).dtype)
+
+    def verify_(self) -> None:
+        old, new = spec_of(self.source), spec_of(self.result)
+        require(old.dtype is new.dtype, f"cannot change the dtype: {old} to {new}")
+        require(len(self.at.data) == old.rank, f"`at` needs one entry for each axis of {old}")
+        require(new.dtype.is_float or isinstance(self.fill, IntegerAttr), "expected an integer")
+
+
 class IndexedMoveOp(PureOp):
     """Moves elements between places `at` in a `table` and a tensor of `picked` ones.
 
@@ -259,12 +284,13 @@ class GatherOp(IndexedMoveOp):
 class ScatterOp(IndexedMoveOp):
     """`base`, except that `result[at] = updates[d0, d1, ...]`.
 
-    Of several updates to one place, any may win.
+    With `accumulate`, updates are added, in any order. Otherwise any of those to one place wins.
     """
 
     name = "ge.scatter"
     base = operand_def()
     updates = operand_def()
+    accumulate = opt_prop_def(UnitAttr)
 
     @property
     def picked(self) -> SSAValue:
@@ -274,6 +300,8 @@ class ScatterOp(IndexedMoveOp):
         super().verify_()
         old, new = spec_of(self.base), spec_of(self.result)
         require((old.dtype, old.shape) == (new.dtype, new.shape), f"cannot turn {old} into {new}")
+        can_add = new.dtype.bits >= 32
+        require(can_add or not self.accumulate, f"{new.dtype} cannot accumulate; cast first")
         placed = variables(*self.at.data)
         shape = by_axis(spec_of(self.updates).shape)
         is_placed = self.indices or all(n == 1 or axis in placed for axis, n in shape.items())

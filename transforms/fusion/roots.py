@@ -25,7 +25,7 @@ def is_free(op: Operation | Block) -> bool:
     """Whether to repeat `op` costs no more than to load its result."""
     if isinstance(op, ge.CastOp):
         return holds_exactly(spec_of(op.result).dtype, op.dtype)
-    return isinstance(op, ge.ViewOp | ge.ConstantOp | ge.IndexOp)
+    return isinstance(op, ge.ViewOp | ge.WindowOp | ge.ConstantOp | ge.IndexOp)
 
 
 def find_roots(block: Block) -> set[SSAValue]:
@@ -63,6 +63,9 @@ def _demanded(op: Operation) -> Iterator[SSAValue]:
     elif isinstance(op, ge.MatmulOp | ge.AttentionOp):
         # Each element is read many times, and tensor cores are fed best by plain loads.
         yield from map(_stored_form, op.operands[:3])
+    elif isinstance(op, ge.WindowOp):
+        if not isinstance((source := _under_window(op.source)).owner, ge.IndexOp):
+            yield source
     elif isinstance(op, ge.ScatterOp):
         yield op.base
 
@@ -74,11 +77,20 @@ def _stored_form(value: SSAValue) -> SSAValue:
         if converted is None and isinstance(view, ge.TransdataOp):
             converted = value
         value = view.source
+    if isinstance(view, ge.WindowOp) and converted is None:
+        return _under_window(view.source)
     return converted if converted is not None and is_computed(value.owner) else value
 
 
+def _under_window(value: SSAValue) -> SSAValue:
+    """A window reads each element many times, so here every conversion counts."""
+    while isinstance(view := value.owner, ge.ViewOp) and not isinstance(view, ge.TransdataOp):
+        value = view.source
+    return value
+
+
 def _place_of(op: Operation, operand: SSAValue, own: Operation | None) -> Operation | None:
-    repeats = isinstance(op, ge.BroadcastOp | ge.MatmulOp | ge.AttentionOp)
+    repeats = isinstance(op, ge.BroadcastOp | ge.WindowOp | ge.MatmulOp | ge.AttentionOp)
     if own is None or repeats or (isinstance(op, ge.GatherOp) and operand is op.source):
         return None
     if isinstance(op, ge.ConcatOp) and list(op.parts).count(operand) > 1:

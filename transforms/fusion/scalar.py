@@ -27,6 +27,7 @@ _ON_FLOATS: dict[type[Operation], _Maker] = {
     ge.DivOp: arith.DivfOp,
     ge.RemOp: lambda lhs, rhs: kernel.FmodOp.of([lhs, rhs], [lhs.type]),
     ge.PowOp: math.PowFOp,
+    ge.Atan2Op: math.Atan2Op,
     ge.MaximumOp: arith.MaximumfOp,
     ge.MinimumOp: arith.MinimumfOp,
     ge.EqOp: _compare(arith.CmpfOp, "oeq"),

@@ -99,6 +99,8 @@ class Trace:
                 result = self.element(op.source, op.source_index(index), mask)
             case ge.ConcatOp():
                 result = self._concat(op, index, mask)
+            case ge.WindowOp():
+                result = self._window(op, index, mask)
             case ge.GatherOp():
                 result = self._gather(op, index, mask)
             case ge.ElementwiseOp():
@@ -141,6 +143,20 @@ class Trace:
             position -= length
         return result
 
+    def _window(self, op: ge.WindowOp, index: Index, mask: Mask) -> SSAValue:
+        source, inside = spec_of(op.source), mask
+        place = tuple(substitute(x, by_axis(index), self.extents) for x in op.at.data)
+        own = by_axis(spec_of(op.result).shape)
+        for entry, position, size in zip(op.at.data, place, source.shape, strict=True):
+            if not is_within(entry, size, own):
+                within = self._indexed(kernel.WithinOp, [], [i1], [position, size], inside)
+                inside = self.code.value(within)
+        found = self.element(op.source, place, inside)
+        is_zeroed = isinstance(found.owner, kernel.LoadOp) and str(op.number) in ("0", "0.0")
+        if inside is None or inside is mask or is_zeroed:
+            return found
+        return self.code.select(inside, found, self.code.constant(op.number, source.dtype))
+
     def _locate(self, op: ge.IndexedMoveOp, index: Index, mask: Mask) -> tuple[Index, Mask]:
         """The place in the table for the picked element at `index`, and whether it exists."""
         picked = [self._as_index(self.element(tensor, index, mask)) for tensor in op.indices]
@@ -153,7 +169,10 @@ class Trace:
         self.code.location, index = op.location, axes(len(self.extents))
         update, (place, mask) = self.element(op.updates, index), self._locate(op, index, None)
         operands, offset = [self._buffer(op.result), update], spec_of(op.result).offset(place)
-        self.code.insert(self._indexed(kernel.StoreOp, operands, [], [offset], mask))
+        store = self._indexed(
+            kernel.StoreOp, operands, [], [offset], mask, accumulate=op.accumulate
+        )
+        self.code.insert(store)
 
     def _gather(self, op: ge.GatherOp, index: Index, mask: Mask) -> SSAValue:
         place, mask = self._locate(op, index, mask)
@@ -185,7 +204,7 @@ class Trace:
         types: Sequence[Attribute],
         at: Sequence[Size],
         mask: Mask,
-        **properties: Attribute,
+        **properties: Attribute | None,
     ) -> Operation:
         """An op with index expressions, which numbers the loaded indices that it uses from 0."""
         mentioned = variables(*at)

@@ -9,14 +9,18 @@ from types import MappingProxyType
 
 from transroad.frontends.torch.lowerings import (
     contractions,
+    convolution,
     creation,
     indexing,
     movement,
     pointwise,
+    pooling,
     reductions,
 )
 from transroad.frontends.torch.lowerings.call import lowerings_of
 
 LOWERINGS = MappingProxyType(
-    lowerings_of(contractions, creation, indexing, movement, pointwise, reductions)
+    lowerings_of(
+        contractions, convolution, creation, pooling, indexing, movement, pointwise, reductions
+    )
 )

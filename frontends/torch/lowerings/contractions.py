@@ -14,9 +14,12 @@ from transroad.support.dtypes import DType
 def _product(x: Value, y: Value, dtype: DType) -> Value:
     if x.dtype not in ge.MATRIX_DTYPES:
         raise Unsupported(f"{x.dtype} matrices are not supported")
+    return x.matmul(y, dtype, allows_tf32(x.dtype))
+
+
+def allows_tf32(dtype: DType) -> bool:
     # Unlike `get_float32_matmul_precision`, this answers whichever of PyTorch's switches was used.
-    tf32 = x.dtype is DType.float32 and torch.backends.cuda.matmul.fp32_precision == "tf32"
-    return x.matmul(y, dtype, tf32)
+    return dtype is DType.float32 and torch.backends.cuda.matmul.fp32_precision == "tf32"
 
 
 @lowers("mm", "bmm")

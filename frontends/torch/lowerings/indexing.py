@@ -7,7 +7,7 @@ from transroad.dialects.ge.builder import Value, broadcast_shape
 from transroad.frontends.torch.lowerings.call import Call, lowers
 from transroad.frontends.torch.nodes import Unsupported
 from transroad.support.dtypes import DType
-from transroad.support.index import Size, axes
+from transroad.support.index import Shape, Size, axes
 
 
 @lowers("embedding")
@@ -32,22 +32,49 @@ def gather(call: Call, x: Value, axis: int, indices: Value, *_: object) -> Value
 
 @lowers("index.Tensor")
 def index(call: Call, x: Value, indices: Sequence[Value | None]) -> Value:
-    """NumPy's advanced indexing. The indices' axes go first unless they index adjacent axes."""
+    return x.gather(call.shape, _advanced(x, indices)[1])
+
+
+def _advanced(x: Value, indices: Sequence[Value | None]) -> tuple[Shape, list[Size | Value]]:
+    """NumPy's advanced indexing: the shape of what is picked, and where each element of it lies.
+
+    The indices' axes go first unless they index adjacent axes.
+    """
     picks = {axis: tensor for axis, tensor in enumerate(indices) if tensor}
     if any(tensor.dtype in (DType.bool, DType.uint8) for tensor in picks.values()):
         raise Unsupported("it indexes by a mask")
-    rank = len(broadcast_shape(*(tensor.shape for tensor in picks.values())))
+    picked = broadcast_shape(*(tensor.shape for tensor in picks.values()))
     first = min(picks) if max(picks) - min(picks) < len(picks) else 0
-    result = axes(len(call.shape))
-    others, trailing = iter([*result[:first], *result[first + rank :]]), len(result) - first - rank
+    kept = [size for axis, size in enumerate(x.shape) if axis not in picks]
+    result = axes(len(kept) + len(picked))
+    others = iter([*result[:first], *result[first + len(picked) :]])
 
     def entry(axis: int) -> Size | Value:
         if axis not in picks:
             return next(others)
         wrapped = compositions.wrap_negative(picks[axis], x.shape[axis])
-        return wrapped.reshape([*wrapped.shape, *[1] * trailing])
+        return wrapped.reshape([*wrapped.shape, *[1] * (len(kept) - first)])
 
-    return x.gather(call.shape, [*map(entry, range(x.rank))])
+    return (*kept[:first], *picked, *kept[first:]), [*map(entry, range(x.rank))]
+
+
+@lowers("index_put", "_unsafe_index_put")
+def index_put(
+    call: Call, x: Value, indices: Sequence[Value | None], values: Value, accumulate: bool
+) -> Value:
+    shape, at = _advanced(x, indices)
+    values = values.reshape(values.shape[max(values.rank - len(shape), 0) :])
+    updates = call.aligned(values, shape).cast(x.dtype).broadcast(shape)
+    return scattered(x, updates, at, accumulate)
+
+
+def scattered(x: Value, updates: Value, at: Sequence[Size | Value], accumulate: bool) -> Value:
+    """Narrow types are added up in a wider one."""
+    wide = x.dtype if not accumulate or x.dtype.bits >= 32 else _WIDER[x.dtype.is_float]
+    return x.cast(wide).scatter(updates.cast(wide), at, accumulate).cast(x.dtype)
+
+
+_WIDER = {True: DType.float32, False: DType.int32}
 
 
 def _at_least_1d(x: Value) -> Value:

@@ -1,0 +1,76 @@
+"""How a matmul's operands lie in memory."""
+
+from xdsl.dialects.builtin import f32
+from xdsl.ir import SSAValue
+
+from transroad.codegen.native.code import LANE
+from transroad.codegen.native.point import sources
+from transroad.dialects import kernel
+from transroad.support.index import (
+    Division,
+    Size,
+    ceil_div,
+    is_nonnegative,
+    substitute,
+    terms,
+    var,
+    variables,
+)
+
+SHORTEST_RUN = 8
+"""Shorter runs are packed, since each costs an address for every row of the tile."""
+
+
+def lies_in_panels(function: kernel.FuncOp, value: SSAValue, width: int) -> bool:
+    """Whether each panel of a right operand is one run of memory, and the last is there in full."""
+    load, domain = value.owner, function.domain
+    if not isinstance(load, kernel.LoadOp) or load.inputs:
+        return False
+    within = substitute(load.offset, {"n": var("n") * width + LANE}, {str(LANE): width})
+    start = substitute(within, {"k": 0, str(LANE): 0})
+    ends = {axis: domain[axis] - 1 for axis in function.axes_named("d")}
+    last = substitute(start, ends | {"n": ceil_div(domain["n"], width) - 1})
+    assert isinstance(load.buffer.type, kernel.BufferType)
+    is_padded = is_nonnegative(load.buffer.type.span.data[0] - last - domain["k"] * width)
+    is_rising = not _divisions(start) and all(c > 0 for c in terms(start).values())
+    return within == start + var("k") * width + LANE and is_rising and is_padded
+
+
+def lies_in_rows(function: kernel.FuncOp, value: SSAValue) -> bool:
+    """Whether a right operand is `[N][K]`, with nothing between its rows."""
+    load = value.owner
+    if not isinstance(load, kernel.LoadOp) or load.inputs:
+        return False
+    return load.offset - substitute(load.offset, {"n": 0}) == var("n") * function.domain["k"]
+
+
+def run_of(function: kernel.FuncOp, value: SSAValue) -> Size | None:
+    """The longest stretch of `k` along which a left operand is all zeros or float32 side by side.
+
+    That is a whole row of a matrix, and the channels of one tap of a convolution.
+    """
+    load, depth = value.owner, function.domain["k"]
+    if not isinstance(load, kernel.LoadOp) or load.indices or value.type != f32:
+        return None
+    masks = list(sources(load.inputs))
+    conditions = [x for op in masks if isinstance(op, kernel.WithinOp) for x in op.expressions]
+    if not all(isinstance(op, kernel.WithinOp) for op in masks):
+        return None
+    if not masks and load.offset - substitute(load.offset, {"k": 0}) == var("k"):
+        return depth
+    divisions = [atom for x in (load.offset, *conditions) for atom in _divisions(x)]
+    periods = {atom.denominator for atom in divisions if "k" in atom.variables} | {depth}
+    for run in sorted(
+        (n for n in periods if isinstance(n, int) and n >= SHORTEST_RUN), reverse=True
+    ):
+        place, extents = {"k": var("k") * run + LANE}, {str(LANE): run}
+        steady = [substitute(x, place, extents) for x in conditions]
+        steady.append(substitute(load.offset, place, extents) - LANE)
+        if depth % run == 0 and str(LANE) not in variables(*steady):
+            return run
+    return None
+
+
+def _divisions(size: Size) -> list[Division]:
+    own = [atom for monomial in terms(size) for atom in monomial if isinstance(atom, Division)]
+    return own + [inner for atom in own for inner in _divisions(atom.numerator)]

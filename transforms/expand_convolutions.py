@@ -1,0 +1,98 @@
+"""Writes convolutions as matmuls of a window, which fusion folds into their loads.
+
+Channels come last, so that each tap is a run of memory. The passes that follow know nothing of
+convolutions: they pack the filter as any weight, and give the matmul its epilogue.
+"""
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from transroad.dialects import ge
+from transroad.dialects.attributes import spec_of
+from transroad.dialects.ge.builder import Builder, Value
+from transroad.dialects.ge.movement import integers
+from transroad.support.index import Index, Shape, Size, axes, product
+from transroad.support.layout import Tiling
+from transroad.transforms.driver import apply_patterns
+
+FEW_CHANNELS = 16
+"""With fewer, the padding is written out, so that a whole row of taps is one run."""
+
+FEW_FILTERS = 4
+"""With at most so many in each of several groups, a matmul would leave its vectors empty."""
+
+
+def expand_convolution(op: ge.ConvolutionOp, build: Builder) -> Value:
+    x, w, result = build.wrap(op.source), build.wrap(op.filter), spec_of(op.result)
+    (batch, _, *sizes), (filters, channels, *taps), groups = result.shape, w.shape, op.groups
+    last = (0, *range(2, x.rank), 1)
+    windows = _windows(op, x.transdata(Tiling.of_order(last)).transpose(last), sizes, taps)
+    rows, depth, share = product([batch, *sizes]), product([*taps, channels]), filters // groups
+    is_thin = groups > 1 and isinstance(share, int) and share <= FEW_FILTERS
+    if is_thin or x.dtype not in ge.MATRIX_DTYPES:
+        filters_last = Tiling.of_order([*last[1:], 0])
+        y = _by_sums(windows, w.transdata(filters_last).transpose(last), groups).cast(result.dtype)
+    elif groups == 1:
+        weights = w.transpose(last).reshape([filters, depth]).T
+        y = windows.reshape([rows, depth]).matmul(weights, result.dtype, op.tf32 is not None)
+    else:
+        patches = windows.reshape([rows, product(taps), groups, channels]).transpose([2, 0, 1, 3])
+        patches = patches.reshape([groups, rows, depth])
+        weights = w.transpose(last).reshape([groups, share, depth]).T
+        y = patches.matmul(weights, result.dtype, op.tf32 is not None).transpose([1, 0, 2])
+    y = y.named(op.result.name_hint).reshape([batch, *sizes, filters])
+    return y.transpose([0, x.rank - 1, *range(1, x.rank - 1)])
+
+
+def _windows(op: ge.ConvolutionOp, x: Value, sizes: list[Size], taps: list[Size]) -> Value:
+    """`[N, outputs..., taps..., C]`, from `[N, inputs..., C]`."""
+    (batch, *_, channels), count = x.shape, len(sizes)
+    shape, padding = (batch, *sizes, *taps, channels), op.padding.data
+    index = axes(len(shape))
+    outputs, offsets = index[1 : count + 1], index[count + 1 : -1]
+    steps = list(zip(op.strides.data, op.dilations.data, strict=True))
+    if op.transposed:
+        ends = [size + max(p, 0) for size, p in zip(sizes, integers(op.padding), strict=True)]
+        places = zip(outputs, offsets, steps, padding, ends, strict=True)
+        at = [_undone(o + p - t * d, s, end) for o, t, (s, d), p, end in places]
+        return x.window(shape, (index[0], *at, index[-1]))
+    reach = [(n - 1) * s + (t - 1) * d + 1 for n, t, (s, d) in zip(sizes, taps, steps, strict=True)]
+    if isinstance(channels, int) and channels < FEW_CHANNELS and any(padding):
+        x, padding = _padded(x, (batch, *reach, channels), (0, *padding, 0)), (0,) * count
+    parts = zip(outputs, offsets, steps, padding, strict=True)
+    at = [o * s + t * d - p for o, t, (s, d), p in parts]
+    return x.window(shape, (index[0], *at, index[-1]))
+
+
+def _undone(position: Size, stride: Size, most: Size) -> Size:
+    """The index that `stride` takes to `position`, or a negative one if there is none."""
+    return position // stride - (position % stride) * most
+
+
+def _padded(x: Value, shape: Shape, before: Index) -> Value:
+    """Fusion stores a window that another one reads."""
+    return x.window(shape, [i - p for i, p in zip(axes(x.rank), before, strict=True)])
+
+
+def _by_sums(windows: Value, weights: Value, groups: int) -> Value:
+    """As a reduction over taps, whose vectors run along the channels. Depthwise ones are such."""
+    (filters, *taps, channels), wide = weights.shape, weights.dtype.arithmetic
+    outer = windows.shape[: -len(taps) - 1]
+    windows = windows.reshape([*outer, *taps, groups, 1, channels])
+    order = [*range(2, len(taps) + 2), 0, 1, len(taps) + 2]
+    weights = weights.reshape([groups, filters // groups, *taps, channels]).transpose(order)
+    terms = windows.cast(wide) * weights.cast(wide)
+    return terms.sum([*range(len(outer), len(outer) + len(taps)), -1])
+
+
+@dataclass(frozen=True)
+class ExpandConvolutions(ModulePass):
+    """Replaces each convolution by a matmul, or by a sum if it is depthwise."""
+
+    name = "expand-convolutions"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        apply_patterns(op, [expand_convolution])
