@@ -22,7 +22,7 @@ class Model:
         """The model in eval mode. A failed download is announced and gives random weights."""
         if not random_weights:
             try:
-                return self._pretrained()
+                return self._pretrained().float()
             except Exception as error:  # Each release of the hub's client raises its own types.
                 print(f"Cannot download {self.name} ({type(error).__name__}): using random weights")
         torch.manual_seed(0)
@@ -49,4 +49,18 @@ RESNET = Model(
 )
 VIT = Model(
     "google/vit-base-patch16-224", transformers.ViTForImageClassification, {"num_labels": 1000}
+)
+GPT2 = Model("distilbert/distilgpt2", transformers.GPT2LMHeadModel, {"n_layer": 6})
+SMOLLM = Model(
+    "HuggingFaceTB/SmolLM2-135M-Instruct",
+    transformers.LlamaForCausalLM,
+    {
+        "hidden_size": 576,
+        "intermediate_size": 1536,
+        "num_hidden_layers": 30,
+        "num_attention_heads": 9,
+        "num_key_value_heads": 3,
+        "vocab_size": 49152,
+        "tie_word_embeddings": True,
+    },
 )

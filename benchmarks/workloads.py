@@ -6,9 +6,12 @@ from functools import partial
 
 import torch
 
-from benchmarks.models import MINILM, RESNET, VIT, Model
+from benchmarks.models import GPT2, MINILM, RESNET, SMOLLM, VIT, Model
+from benchmarks.decoder import Decoder
 
 Inputs = dict[str, torch.Tensor]
+
+POSITION, CACHE_LENGTH = 64, 128
 
 
 def tokens(batch: int, length: int, padded_from: int | None = None) -> Inputs:
@@ -23,17 +26,30 @@ def images(batch: int) -> Inputs:
     return {"pixel_values": torch.randn(batch, 3, 224, 224)}
 
 
+def next_token(batch: int) -> Inputs:
+    return {"input_ids": torch.randint(1000, 30000, (batch, 1)), "position": torch.tensor(POSITION)}
+
+
+def after_a_prompt(model: torch.nn.Module) -> torch.nn.Module:
+    decoder = Decoder(model, CACHE_LENGTH).eval()
+    with torch.no_grad():
+        decoder(torch.randint(1000, 30000, (1, POSITION)), torch.tensor(0))
+    return decoder
+
+
 @dataclass(frozen=True)
 class Workload:
     model: Model
     inputs: Callable[[int], Inputs]
     cpu_batch: int
     gpu_batch: int
+    prepare: Callable[[torch.nn.Module], torch.nn.Module] = lambda model: model
 
     def load(self, device: str, random_weights: bool = False) -> tuple[torch.nn.Module, Inputs]:
         """The model and its keyword arguments: float32 on a CPU, bfloat16 on a GPU."""
         model = self.model.load(random_weights)
         torch.manual_seed(0)
+        model = self.prepare(model)
         if device == "cpu":
             return model, self.inputs(self.cpu_batch)
         inputs = {
@@ -49,4 +65,6 @@ WORKLOADS = {
     "resnet-1": Workload(RESNET, images, 1, 1),
     "resnet-8": Workload(RESNET, images, 8, 128),
     "vit-1": Workload(VIT, images, 1, 64),
+    "gpt2-decode": Workload(GPT2, next_token, 1, 1, after_a_prompt),
+    "smollm-decode": Workload(SMOLLM, next_token, 1, 1, after_a_prompt),
 }

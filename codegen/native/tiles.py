@@ -2,11 +2,14 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from itertools import chain
 
 from transroad.codegen.native.code import Code
 from transroad.codegen.native.values import F32, Value
-from transroad.support.index import Size
+from transroad.support.index import Size, ceil_div
 from transroad.support.target import CpuTarget, best_width
+
+STRETCH = 64
 
 Tile = list[tuple[int, int, Value]]
 """Vectors, each with its row and first column."""
@@ -33,16 +36,23 @@ def multiply(
     """Sums a scalar of each row times `right(k, column)`, a vector, for `k` up to `depth`."""
     height, vectors = shape
     totals = [[code.cell(code.floats(0.0)) for _ in range(vectors)] for _ in range(height)]
-    for number in code.loop(depth // left.run if left.run else 1):
-        first = number * (left.run or 0)
+    # A low tile has registers to spare for sums of short stretches, which round less.
+    is_low = height <= 2 and left.run is None
+    run = STRETCH if is_low else left.run
+    for number in code.loop(ceil_div(depth, run) if run else 1):
+        first = number * (run or 0)
         starts = [left.start(row, first) for row in range(height)]
-        for k in code.loop(left.run or depth, is_hot=True):
+        sums = [[code.cell(code.floats(0.0)) for _ in row] for row in totals] if is_low else totals
+        count = code.least(STRETCH, depth - first) if is_low else run or depth
+        for k in code.loop(count, is_hot=True):
             meanwhile(first + k)
             columns = [right(first + k, vector * code.lanes) for vector in range(vectors)]
-            for start, cells in zip(starts, totals, strict=True):
+            for start, cells in zip(starts, sums, strict=True):
                 factor = start.offset(code.index(k * left.step), F32).load(F32).spread(code.lanes)
                 for column, cell in zip(columns, cells, strict=True):
                     cell.set(factor.fma(column, cell.get()))
+        for total, part in zip(chain(*totals), chain(*sums), strict=True) if is_low else ():
+            total.set(total.get() + part.get())
     return [
         (row, vector * code.lanes, cell.get())
         for row, cells in enumerate(totals)
