@@ -6,8 +6,8 @@ from functools import partial
 
 import torch
 
-from benchmarks.models import GPT2, MINILM, RESNET, SMOLLM, VIT, Model
 from benchmarks.decoder import Decoder
+from benchmarks.models import GPT2, MINILM, RESNET, SMOLLM, VIT, Model
 
 Inputs = dict[str, torch.Tensor]
 
