@@ -73,7 +73,7 @@ def attention(body: Body) -> None:
         f"{mixed} = tl.zeros([BLOCK_M, BLOCK_N], tl.float32)",
     )
     stops_early = op.causal and not body.has_checks_along("j")
-    with indexer.sweep("j", stop=indexer.end_of_block("m") if stops_early else None):
+    with indexer.sweep("j", stop=indexer.end_of_block("m") if stops_early else _reach(body, op)):
         scores = _scores(body, op, unit)
         code.write(
             f"{new_peak} = tl.maximum({peak}, tl.max({scores}, 1))",
@@ -94,6 +94,26 @@ def attention(body: Body) -> None:
         text = f"({natural} + tl.log({total}))[:, None]"
         body.anchors[op.log_sum_exp] = code.let("log_sum_exp", text)
     _store_all(body, ("m", "n"))
+
+
+def _reach(body: Body, op: kernel.AttendOp) -> str | None:
+    """Where the keys that the bias shows end, if that is cheap to find out.
+
+    So padding and a cache's unused slots cost one number each, and no key or value.
+    """
+    code, indexer, tile = body.code, body.indexer, ("m", "j")
+    if not op.bias or not indexer.is_looped("j") or body.has_checks_along("j"):
+        return None
+    along = body.func.dependence()[op.bias]
+    if "j" not in along or "m" in along:
+        return None
+    reach = code.names.fresh("reach")
+    code.write(f"{reach} = tl.zeros([1, BLOCK_J], tl.int32)")
+    with indexer.sweep("j"):
+        bias = body.evaluate(tile, op.bias)[op.bias]
+        seen = conjunction([*indexer.masks(tile, {"j"}), f'({bias} != float("-inf"))'])
+        code.write(f"{reach} = tl.where({seen}, (j[None, :] + 1).to(tl.int32), {reach})")
+    return code.let("keys", f"tl.max(tl.max({reach}, 1), 0)")
 
 
 def _scores(body: Body, op: kernel.AttendOp, unit: float) -> str:

@@ -91,6 +91,15 @@ builtin.module {
     func.return
   }
 
+  func.func @patches(%x: tensor<1x2x4xf32>, %w: tensor<2x1x3xf32>) {
+    %0 = ge.convolution %x, %w strides [1] padding [1] dilations [1] transposed tf32 : (tensor<1x2x4xf32>, tensor<2x1x3xf32>) -> tensor<1x2x4xf32>
+    %1 = ge.window %x at [0, 1, 2*d0 + d1 - 1] fill -inf : tensor<1x2x4xf32> to tensor<2x3xf32>
+    %2 = ge.product %1 axes [1] : tensor<2x3xf32> to tensor<2x1xf32>
+    %3 = ge.atan2 %2, %2 : tensor<2x1xf32>
+    %4 = ge.scatter %1, %3 at [d0, 2] accumulate : (tensor<2x3xf32>, tensor<2x1xf32>) -> tensor<2x3xf32>
+    func.return
+  }
+
   func.func @symbolic_sizes(%x: tensor<?x3x?xi8, #ge.sizes<m*n + 1, (n + 1) floordiv 2>>) {
     func.return
   }

@@ -16,7 +16,7 @@ def attention(m, j, k, n, dtype=DType.float32, causal=False, biased=False):
 
 @pytest.mark.parametrize("causal", [False, True])
 def test_symbolic_lengths(check, causal):
-    lengths = (1, 1), (7, 193), (410, 31), (205, 400), (3, 0), (0, 3)
+    lengths = (1, 1), (2, 203), (7, 193), (410, 31), (205, 400), (3, 0), (0, 3)
     module = attention("m", "j", 20, 19, causal=causal, biased=True)
     check(module, [{"m": m, "j": j} for m, j in lengths])
 

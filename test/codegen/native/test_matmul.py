@@ -1,4 +1,4 @@
-"""Few rows of a transposed weight are multiplied as dot products, and all else in panels."""
+"""Few rows are multiplied where the weight lies, and all else in panels."""
 
 import pytest
 
@@ -8,7 +8,15 @@ from transroad.dialects.ge import compositions
 from transroad.support.dtypes import DType
 from transroad.transforms.assign_layouts import panels
 
-SHAPES = (1, 1, 1), (5, 70, 33), (37, 3, 50), (75, 131, 17), (7, 65, 1030), (41, 19, 2100)
+SHAPES = (
+    (1, 1, 1),
+    (3, 2100, 37),
+    (5, 70, 33),
+    (37, 3, 50),
+    (75, 131, 17),
+    (7, 65, 1030),
+    (41, 19, 2100),
+)
 EMPTY = (0, 3, 3), (3, 0, 3), (3, 3, 0)
 
 

@@ -1,0 +1,26 @@
+// RUN: transroad-opt %s -p expand-convolutions,canonicalize | filecheck %s
+
+// CHECK-LABEL: @a_matmul_of_a_window_with_channels_last
+// CHECK: ge.transdata %x {{.*}} #ge.layout<d0, d2, d1>
+// CHECK: ge.window {{.*}} at [d0, 2*d1 + d2 - 1, d3]
+// CHECK: ge.matmul {{.*}} (tensor<4x48xf32>, tensor<48x5xf32>)
+func.func @a_matmul_of_a_window_with_channels_last(%x: tensor<1x16x8xf32>, %w: tensor<5x16x3xf32>) -> tensor<1x5x4xf32> {
+  %y = ge.convolution %x, %w strides [2] padding [1] dilations [1] : (tensor<1x16x8xf32>, tensor<5x16x3xf32>) -> tensor<1x5x4xf32>
+  func.return %y : tensor<1x5x4xf32>
+}
+
+// CHECK-LABEL: @one_tap_needs_no_window
+// CHECK-NOT: ge.window
+// CHECK: ge.matmul
+func.func @one_tap_needs_no_window(%x: tensor<2x16x8xf32>, %w: tensor<5x16x1xf32>) -> tensor<2x5x8xf32> {
+  %y = ge.convolution %x, %w strides [1] padding [0] dilations [1] : (tensor<2x16x8xf32>, tensor<5x16x1xf32>) -> tensor<2x5x8xf32>
+  func.return %y : tensor<2x5x8xf32>
+}
+
+// CHECK-LABEL: @depthwise_is_a_sum
+// CHECK-NOT: ge.matmul
+// CHECK: ge.sum
+func.func @depthwise_is_a_sum(%x: tensor<1x16x8xf32>, %w: tensor<16x1x3xf32>) -> tensor<1x16x6xf32> {
+  %y = ge.convolution %x, %w strides [1] padding [0] dilations [1] : (tensor<1x16x8xf32>, tensor<16x1x3xf32>) -> tensor<1x16x6xf32>
+  func.return %y : tensor<1x16x6xf32>
+}
