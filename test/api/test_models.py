@@ -33,7 +33,9 @@ def gpt2_model():
 
 def llama_model():
     heads = {"num_attention_heads": 4, "num_key_value_heads": 2}
-    return transformers.LlamaForCausalLM(transformers.LlamaConfig(50, **LAYER, **heads)).eval()
+    return transformers.LlamaForCausalLM(
+        transformers.LlamaConfig(vocab_size=50, **LAYER, **heads)
+    ).eval()
 
 
 def decoding(model):
