@@ -1,10 +1,10 @@
 """The `torch.compile` backend. Weights are inputs like any other, so nothing can go stale."""
 
 import inspect
-import sys
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from itertools import count
 from typing import Any
 
 import torch
@@ -15,10 +15,14 @@ from transroad.engine.dump import Dumper
 from transroad.engine.options import Options
 from transroad.engine.plan import Plan
 from transroad.engine.registry import find_engine, open_engine
+from transroad.frontends.torch.aliasing import Writes, checked
 from transroad.frontends.torch.capture import capture, graph_name
-from transroad.frontends.torch.importer import import_graph
+from transroad.frontends.torch.importer import Imported
+from transroad.frontends.torch.internals import BackendCompilerFailed, unlimited_recompiles
+from transroad.frontends.torch.variants import compile_variants
 from transroad.report import Report
 from transroad.support.errors import Error
+from transroad.support.progress import progress
 
 
 class Backend:
@@ -32,21 +36,39 @@ class Backend:
         self._report = Report()
 
     def __call__(self, gm: GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
-        return capture(gm, example_inputs, self._compile)
+        name, writes = graph_name(), Writes()
+
+        def compile(graph: GraphModule, _: Sequence[Any], is_backward: bool) -> Callable[..., Any]:
+            nonlocal writes
+            if is_backward:
+                return self._compile(f"{name}_backward", graph, strict=False)
+            writes = Writes.of(graph)
+            return self._compile(name, graph, self.options.strict)
+
+        compiled = capture(gm, example_inputs, compile)
+        return checked(name, writes, example_inputs, compiled, gm.forward)
 
     def report(self) -> Report:
         """All that has been built so far."""
         return self._report
 
-    def _compile(self, gm: GraphModule, _: Sequence[Any], is_backward: bool) -> Callable[..., Any]:
-        imported = import_graph(gm, strict=self.options.strict and not is_backward)
+    def _compile(self, name: str, gm: GraphModule, strict: bool) -> Callable[..., Any]:
+        numbers = count()
+
+        def build(imported: Imported) -> Callable[..., Any]:
+            number = next(numbers)
+            return self._build(f"{name}_variant{number}" if number else name, imported)
+
+        return compile_variants(name, gm, strict, build)
+
+    def _build(self, name: str, imported: Imported) -> Callable[..., Any]:
         if imported.device not in self._engines:
             self._engines[imported.device] = open_engine(imported.device, self.options)
         engine = self._engines[imported.device]
-        name = f"{graph_name()}{'_backward' if is_backward else ''}"
         engine.add_graph(name)
         dumper = self.options.dumper(name)
-        build = Plan(engine, imported.module, dumper).build({})
+        with progress(f"building {name}"):
+            build = Plan(engine, imported.module, dumper).build({})
         self._report += Report.of(build.modules, imported.fallbacks)
         run = imported.link(build.functions)
         weakref.finalize(run, engine.remove_graph, name).atexit = False
@@ -78,11 +100,10 @@ def explain(
     settings: dict[str, Any] = {"backend": backend, "dynamic": False}
     if "isolate_recompiles" in inspect.signature(torch.compile).parameters:
         settings["isolate_recompiles"] = True
-    limits = dict.fromkeys(("recompile_limit", "accumulated_recompile_limit"), sys.maxsize)
     try:
-        with torch._dynamo.config.patch(limits):
+        with unlimited_recompiles():
             torch.compile(model, **settings)(*args, **kwargs or {})
-    except torch._dynamo.exc.BackendCompilerFailed as failure:
+    except BackendCompilerFailed as failure:
         if isinstance(failure.inner_exception, Error):
             raise failure.inner_exception from None
         raise

@@ -1,6 +1,7 @@
 """Imports point one way, and the compiler proper needs no torch."""
 
 import ast
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -54,3 +55,17 @@ def test_nothing_brings_torch_in():
     modules = [f"transroad.{name.removesuffix('.__init__')}" for name in [*names, "tools.opt"]]
     script = f"import sys, {', '.join(modules)}; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"
+
+
+def test_one_module_holds_pytorchs_private_api():
+    def private_names(path):
+        for node in ast.walk(ast.parse(path.read_text())):
+            names = [ast.unparse(node)] if isinstance(node, ast.Attribute) else []
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                start = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+                names = [start + alias.name for alias in node.names]
+            yield from (name for name in names if re.match(r"torch(\.\w+)*\._[^_]", name))
+
+    files = (path for folder in LEVELS for path in (ROOT / folder).rglob("*.py"))
+    users = [path.relative_to(ROOT).as_posix() for path in files if any(private_names(path))]
+    assert users == ["frontends/torch/internals.py"]

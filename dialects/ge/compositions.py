@@ -11,6 +11,8 @@ from transroad.dialects.ge.builder import Operand, Value
 from transroad.support.dtypes import DType
 from transroad.support.index import Size, axes, flatten, product
 
+SCAN_BLOCK = 32
+
 
 def relu(x: Value) -> Value:
     return x.map(ge.MaximumOp, 0).named("relu")
@@ -115,3 +117,85 @@ def pad(x: Value, axis: int, before: Size, after: Size, value: Operand = 0) -> V
         return [x.builder.full(shape, value, x.dtype)] if width != 0 else []
 
     return x.builder.concat([*border(before), x, *border(after)], axis)
+
+
+def along(x: Value, axis: int, index: Value) -> list[Size | Value]:
+    """The places in `x` that `index` gives on one axis, for a gather or a scatter."""
+    return [index if a == x.axis(axis) else i for a, i in enumerate(axes(x.rank))]
+
+
+def _axis_last(x: Value, axis: int) -> tuple[Value, list[int]]:
+    """`x` with `axis` at the end, and the order that puts it back."""
+    order = [*(a for a in range(x.rank) if a != x.axis(axis)), x.axis(axis)]
+    return x.transpose(order), [*map(order.index, range(x.rank))]
+
+
+def scan(x: Value, kind: type[ge.ReduceOp], axis: int) -> Value:
+    """At each index, the reduction of the elements up to it."""
+    if not x.rank or 0 in x.shape:
+        return x
+    rows, back = _axis_last(x, axis)
+    return _scan_rows(rows, kind, levels=2).transpose(back).named("scan")
+
+
+def _scan_rows(x: Value, kind: type[ge.ReduceOp], levels: int) -> Value:
+    """Scans blocks, and then their totals. A symbolic length gets only `levels` rounds of that."""
+    combine, neutral = {
+        ge.SumOp: (ge.AddOp, 0),
+        ge.ProductOp: (ge.MulOp, 1),
+        ge.MaxOp: (ge.MaximumOp, x.dtype.limits[0]),
+        ge.MinOp: (ge.MinimumOp, x.dtype.limits[1]),
+    }[kind]
+    (*batch, length), (*at, i, j) = x.shape, axes(x.rank + 1)
+    if length <= SCAN_BLOCK if isinstance(length, int) else not levels:
+        earlier = x.window([*batch, length, length], [*at, i - j], neutral)
+        return earlier.reduce(kind, -1).reshape(x.shape)
+    count = (length + SCAN_BLOCK - 1) // SCAN_BLOCK
+    blocks = x.window([*batch, count, SCAN_BLOCK], [*at, i * SCAN_BLOCK + j], neutral)
+    inner = _scan_rows(blocks, kind, 0)
+    totals = inner.window([*batch, count], [*at, i - 1, SCAN_BLOCK - 1], neutral)
+    whole = inner.map(combine, _scan_rows(totals, kind, levels - 1).reshape([*batch, count, 1]))
+    return whole.reshape([*batch, count * SCAN_BLOCK]).narrow(-1, 0, length)
+
+
+def argsort(x: Value, axis: int, descending: bool) -> Value:
+    """A stable order, with NaN as the greatest, found by comparing every pair."""
+    rows, back = _axis_last(x, axis)
+    (*batch, length), (*_, i, j) = rows.shape, axes(x.rank + 1)
+    own, other = rows.reshape([*batch, length, 1]), rows.reshape([*batch, 1, length])
+
+    def precedes(a: Value, b: Value) -> Value:
+        a, b = (b, a) if descending else (a, b)
+        return (a < b) | (a.eq(a) & b.ne(b))
+
+    is_earlier = x.builder.index([*batch, length, length], i - j) > 0
+    is_ahead = is_earlier.select(~precedes(own, other), precedes(other, own))
+    ranks = is_ahead.cast(DType.int32).sum(-1).reshape(rows.shape)
+    positions = x.builder.index(rows.shape, i)
+    return positions.scatter(positions, along(rows, -1, ranks)).transpose(back).named("argsort")
+
+
+def sum_of_products(x: Value, y: Value) -> Value:
+    """`x @ y`, for the dtypes that `ge.matmul` does not take."""
+    wide = x.dtype.arithmetic
+    rows = x.cast(wide).reshape([*x.shape, 1])
+    total = (rows * y.cast(wide).reshape([*y.shape[:-2], 1, *y.shape[-2:]])).sum(-2)
+    return total.reshape([*total.shape[:-2], y.shape[-1]]).named("matmul")
+
+
+def attention(
+    query: Value, key: Value, value: Value, bias: Value | None, scale: float, causal: bool
+) -> tuple[Value, Value]:
+    """`ge.attention`, for the dtypes that it does not take."""
+    scores = sum_of_products(query, key.T) * scale
+    scores = scores + bias.cast(scores.dtype) if bias else scores
+    if causal:
+        *_, row, column = axes(scores.rank)
+        scores = (query.builder.index(scores.shape, row - column) >= 0).select(scores, -math.inf)
+    top = scores.max(-1)
+    is_blind = top.eq(-math.inf)
+    top = is_blind.select(0, top)
+    weights = (scores - top).map(ge.ExpOp)
+    total = is_blind.select(1, weights.sum(-1))
+    log_sum_exp = (top + total.map(ge.LogOp)).reshape(query.shape[:-1])
+    return sum_of_products(weights, value) / total, log_sum_exp

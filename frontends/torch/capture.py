@@ -1,24 +1,39 @@
 """From the graph that Dynamo hands a backend to functional graphs of Core ATen operators."""
 
 import re
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
+from types import MappingProxyType
 from typing import Any, TypeAlias
 
 import torch
-from torch import SymInt
-from torch._decomp import core_aten_decompositions, get_decompositions
-from torch._dynamo.backends.common import aot_autograd
-from torch._functorch._aot_autograd.descriptors import PlainAOTInput
-from torch._functorch.aot_autograd import make_boxed_func  # type: ignore[attr-defined]
-from torch._guards import CompileContext
 from torch.fx import GraphModule
 
-from transroad.frontends.torch.nodes import aten, example
-from transroad.frontends.torch.provenance import INPUT_NAME, operator_of
+from transroad.frontends.torch import internals
+from transroad.frontends.torch.nodes import aten
+from transroad.frontends.torch.provenance import INPUT_NAME
 
 Compile: TypeAlias = Callable[[GraphModule, Sequence[Any], bool], Callable[..., Any]]
 """Takes an ATen graph, its fake inputs, and whether it is a backward pass."""
+
+_ALSO_DECOMPOSED = (
+    "_batch_norm_no_update",
+    "_batch_norm_with_update_functional",
+    "addmv",
+    "dist",
+    "grid_sampler_2d",
+    "narrow_copy",
+    "unbind_copy",
+    "upsample_bicubic2d",
+)
+_KEPT_WHOLE = (
+    "_scaled_dot_product_flash_attention_for_cpu",
+    "scaled_dot_product_attention",
+    # Their decompositions treat negative indices alike, and only the last may have them.
+    "index_add",
+    "index_copy",
+    "index_fill",
+)
 
 
 def capture(gm: GraphModule, example_inputs: Sequence[Any], compile: Compile) -> Callable[..., Any]:
@@ -32,32 +47,27 @@ def capture(gm: GraphModule, example_inputs: Sequence[Any], compile: Compile) ->
     def compiler(graph: GraphModule, inputs: Sequence[Any], is_backward: bool) -> Any:
         if not is_backward:
             _name_inputs(graph, names)
-            _fix_heads(graph)
-        return make_boxed_func(compile(graph, inputs, is_backward))
+        return compile(graph, inputs, is_backward)
 
-    backend = aot_autograd(
-        fw_compiler=partial(compiler, is_backward=False),
-        bw_compiler=partial(compiler, is_backward=True),
-        decompositions=decompositions(),
-        keep_inference_input_mutations=True,
-    )
-    return backend(gm, example_inputs)
+    return internals.to_aten(gm, example_inputs, compiler, decompositions())
 
 
 def graph_name() -> str:
     """Dynamo's name for the graph that is being compiled, as in `frame0_1`."""
-    return f"frame{CompileContext.current_compile_id()}".replace("/", "_")
+    return f"frame{internals.compile_id()}".replace("/", "_")
 
 
-def decompositions() -> dict[Any, Callable[..., Any]]:
-    """PyTorch's own way down to Core ATen, except that attention keeps its name."""
-    table = dict(core_aten_decompositions().items())
-    table.update(get_decompositions([aten.grid_sampler_2d]))
-    for operator in get_decompositions([aten.linspace, aten.logspace]).keys() & table.keys():
+@cache
+def decompositions() -> Mapping[Any, Callable[..., Any]]:
+    """PyTorch's own way down to Core ATen, and a little further."""
+    table = internals.core_decompositions()
+    table |= internals.decompositions_of(getattr(aten, name) for name in _ALSO_DECOMPOSED)
+    for operator in internals.decompositions_of([aten.linspace, aten.logspace]).keys() & table:
         table[operator] = partial(_for_floats_only, table[operator])
-    for name in ("scaled_dot_product_attention", "_scaled_dot_product_flash_attention_for_cpu"):
-        table.pop(getattr(aten, name).default, None)
-    return table
+    for packet in (getattr(aten, name) for name in _KEPT_WHOLE):
+        for overload in packet.overloads():
+            table.pop(getattr(packet, overload), None)
+    return MappingProxyType(table)
 
 
 def _for_floats_only(decompose: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -66,19 +76,10 @@ def _for_floats_only(decompose: Callable[..., Any], *args: Any, **kwargs: Any) -
     return decompose(*args, **kwargs) if dtype.is_floating_point else NotImplemented
 
 
-def _fix_heads(gm: GraphModule) -> None:
-    """An attention kernel is built for one number and size of heads, so have Dynamo guard them."""
-    for node in gm.graph.nodes:
-        if operator_of(node).startswith("aten._scaled_dot_product_"):
-            for size in (n for x in node.args[:3] for n in example(x).shape[-3::2]):
-                if isinstance(size, SymInt) and size.node.has_hint():
-                    int(size)
-
-
 def _name_inputs(gm: GraphModule, names: Sequence[str]) -> None:
     for node in gm.graph.find_nodes(op="placeholder"):
-        if isinstance(origin := node.meta.get("desc"), PlainAOTInput) and origin.idx < len(names):
-            node.meta[INPUT_NAME] = names[origin.idx]
+        if (position := internals.input_position(node)) is not None and position < len(names):
+            node.meta[INPUT_NAME] = names[position]
 
 
 def _users_name(name: str) -> str:

@@ -6,15 +6,14 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch._guards import TracingContext, detect_fake_mode, tracing
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
 from torch.fx import GraphModule, Node
-from torch.utils import _pytree as pytree
 
 from transroad.frontends.source import Function, Traced
 from transroad.frontends.torch.capture import capture
 from transroad.frontends.torch.importer import import_graph
+from transroad.frontends.torch.internals import TracingContext, detect_fake_mode, pytree, tracing
 from transroad.frontends.torch.nodes import VARIABLE, aten, example
 from transroad.frontends.torch.provenance import INPUT_NAME
 from transroad.support.dtypes import DType

@@ -14,10 +14,10 @@ import torch
 from torch import fx
 from torch.fx import Node
 from torch.fx.node import map_arg
-from torch.utils._sympy.printers import PythonPrinter
 
 from transroad.frontends.source import Function
 from transroad.frontends.torch import nodes
+from transroad.frontends.torch.internals import PythonPrinter
 from transroad.frontends.torch.region import NUMBER_DTYPES, Region
 from transroad.frontends.torch.sizes import Path, Symbolic, symbolic_parts
 from transroad.frontends.torch.specs import Specs
@@ -64,6 +64,8 @@ class Glue:
             self._values[node] = self._item(results, position)
 
     def _tensor(self, node: Node) -> Node:
+        if self._specs.is_host_scalar(nodes.example(node)):
+            return self._graph.call_method("to", (self._value(node), self._specs.device))
         if (dtype := NUMBER_DTYPES.get(type(nodes.example(node)))) is None:
             return self._value(node)
         options = {"dtype": getattr(torch, dtype.name), "device": self._specs.device}

@@ -14,19 +14,21 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.fx import Graph, GraphModule, Node
-from torch.utils._pytree import tree_leaves
 from xdsl.dialects.builtin import ModuleOp, StringAttr
 
 from transroad.dialects.syntax import SymbolNames, show_location
 from transroad.frontends.source import Fallback, Function
 from transroad.frontends.torch import nodes
 from transroad.frontends.torch.glue import Glue
+from transroad.frontends.torch.internals import pytree
 from transroad.frontends.torch.nodes import Unsupported, aten, example
 from transroad.frontends.torch.provenance import location_of, operator_of
 from transroad.frontends.torch.region import Region
-from transroad.frontends.torch.sizes import Sizes
+from transroad.frontends.torch.sizes import Sizes, Symbolic, input_symbols
 from transroad.frontends.torch.specs import Specs
 from transroad.support.errors import Error
+
+Constants = Mapping[Symbolic, int]
 
 
 @dataclass(frozen=True)
@@ -37,12 +39,23 @@ class Imported:
     device: torch.device
     link: Callable[[Mapping[str, Function]], Callable[..., Any]]
     """Gives the whole graph as a callable, from a callable for each function of the module."""
+    constants: Constants
+    """The symbols that it holds for just one value of."""
 
 
-def import_graph(gm: GraphModule, *, strict: bool) -> Imported:
-    """Import a graph from `capture`. With `strict`, a fallback is an error."""
-    specs = Specs(Sizes(), _device(gm.graph))
-    partition = _Partition(gm.graph, specs)
+def import_graph(
+    gm: GraphModule, *, strict: bool, guard: bool = True, constants: Constants | None = None
+) -> Imported:
+    """Import a graph from `capture`. With `strict`, a fallback is an error.
+
+    Symbols that an operator needs as constants take their values from `constants`, or else from
+    tracing. PyTorch then guards on them, unless `guard` is off and the caller sees to it.
+    """
+    if constants is None:
+        partition, constants = _specialised(gm.graph, guard)
+    else:
+        partition = _Partition(gm.graph, Specs(Sizes(constants), _device(gm.graph)))
+    specs = partition.specs
     if strict and partition.fallbacks:
         raise _refusal(partition.fallbacks)
     steps = partition.finish()
@@ -56,7 +69,22 @@ def import_graph(gm: GraphModule, *, strict: bool) -> Imported:
         name = f"part{number}" if len(regions) > 1 else "main"
         region.function.sym_name = StringAttr(SymbolNames(module).free(name))
         module.body.block.add_op(region.function)
-    return Imported(module, partition.fallbacks, specs.device, Glue(gm, steps, specs).link)
+    link = Glue(gm, steps, specs).link
+    return Imported(module, partition.fallbacks, specs.device, link, constants)
+
+
+def _specialised(graph: Graph, guard: bool) -> tuple["_Partition", Constants]:
+    sources = input_symbols(graph)
+    constants: dict[Symbolic, int] = {}
+    while True:
+        sizes = Sizes(constants)
+        partition = _Partition(graph, Specs(sizes, _device(graph)))
+        wanted = {x for symbols in sizes.wanted if symbols <= sources.keys() for x in symbols}
+        if not wanted:
+            return partition, constants
+        for symbol in sorted(wanted, key=str):
+            size = sources[symbol][0]
+            constants[symbol] = int(size if guard else size.node.hint)
 
 
 class _Partition:
@@ -67,6 +95,7 @@ class _Partition:
         self.steps: list[Region | Node] = []
         self.fallbacks: list[Fallback] = []
         self.views: set[Node] = set()
+        self.assertions: list[Node] = []
         copies = graph.find_nodes(op="call_function", target=aten.copy_.default)
         self.mutated = {node.args[0] for node in copies if node.args[0].op == "placeholder"}
         self.storage_matters = any(map(nodes.reads_storage, graph.nodes))
@@ -76,7 +105,7 @@ class _Partition:
                 specs.sizes.learn(example(node))
             elif nodes.is_work(node):
                 self._place(node)
-        self.steps.append(self.region)
+        self._end_region()
 
     def finish(self) -> list[Region | Node]:
         """The steps, once each region returns just what the later ones need."""
@@ -97,6 +126,12 @@ class _Partition:
         return [step for step in self.steps if isinstance(step, Node) or not step.is_empty]
 
     def _place(self, node: Node) -> None:
+        if (
+            nodes.is_assertion(node)
+            and nodes.owner(nodes.first_operand(node)) in self.region.results
+        ):
+            self.assertions.append(node)  # It is asynchronous, so it can wait for the region's end.
+            return
         try:
             self._lower(node)
         except Unsupported as refusal:
@@ -129,22 +164,25 @@ class _Partition:
     def _check_storage(self, node: Node) -> None:
         """A function's results are compact, so nothing may count on the gaps between elements."""
         if self.storage_matters and not nodes.is_view(node):
-            tensors = [x for x in tree_leaves(example(node)) if isinstance(x, Tensor)]
+            tensors = [x for x in pytree.tree_leaves(example(node)) if isinstance(x, Tensor)]
             if not all(map(self.specs.is_compact, tensors)):
                 raise Unsupported("the graph may read the memory around its result")
 
     def _leave_to_glue(self, node: Node) -> None:
         # Checks on numbers can run ahead of the open region, and so need not end it.
         if any(map(nodes.gives_tensors, (node, *node.all_input_nodes))):
-            self.steps.append(self.region)
-            self.region = Region(self.specs, self.views, self.mutated)
+            self._end_region()
         self.steps.append(node)
         self.specs.sizes.learn(example(node))
+
+    def _end_region(self) -> None:
+        self.steps += [self.region, *self.assertions]
+        self.region, self.assertions = Region(self.specs, self.views, self.mutated), []
 
 
 def _device(graph: Graph) -> torch.device:
     """The accelerator, if the graph uses one."""
-    tensors = (x for node in graph.nodes for x in tree_leaves(example(node)))
+    tensors = (x for node in graph.nodes for x in pytree.tree_leaves(example(node)))
     devices = (x.device for x in tensors if isinstance(x, Tensor))
     return next((device for device in devices if device.type != "cpu"), torch.device("cpu"))
 

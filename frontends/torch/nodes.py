@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._ops import OpOverload
 from torch.fx import Node
-from torch.utils._pytree import tree_leaves
+
+from transroad.frontends.torch.internals import OpOverload, pytree
 
 aten = torch.ops.aten
 
@@ -29,7 +29,7 @@ def example(node: Node) -> Any:
 
 
 def gives_tensors(node: Node) -> bool:
-    return any(isinstance(leaf, Tensor) for leaf in tree_leaves(example(node)))
+    return any(isinstance(leaf, Tensor) for leaf in pytree.tree_leaves(example(node)))
 
 
 def is_size_query(node: Node) -> bool:
@@ -46,6 +46,10 @@ def is_work(node: Node) -> bool:
     """Whether `node` has a place in the order of things. Others are computed on demand."""
     is_free = node.target in (operator.getitem, aten._assert_tensor_metadata.default)
     return node.op == "call_function" and not is_free and not is_arithmetic(node)
+
+
+def is_assertion(node: Node) -> bool:
+    return node.target in (aten._assert_async.default, aten._assert_async.msg)
 
 
 def is_view(node: Node) -> bool:

@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 from torch import SymBool, SymFloat, SymInt, Tensor
-from torch._ops import OpOverload
 from torch.fx import Node
 from xdsl.dialects import func
 from xdsl.dialects.builtin import StringAttr
@@ -18,6 +17,7 @@ from transroad.dialects.ge.builder import Ref, Value
 from transroad.dialects.ge.graph import GraphBuilder
 from transroad.dialects.verify import sizes_of
 from transroad.frontends.torch import nodes
+from transroad.frontends.torch.internals import OpOverload, schema
 from transroad.frontends.torch.lowerings import LOWERINGS
 from transroad.frontends.torch.lowerings.call import Call
 from transroad.frontends.torch.nodes import Unsupported, example
@@ -149,7 +149,7 @@ class Region:
         self.function.update_function_type()
 
     def _expected_results(self, node: Node) -> dict[Node, tuple[int, TensorSpec]]:
-        if not isinstance(node.target, OpOverload) or node.target._schema.is_mutable:
+        if not isinstance(node.target, OpOverload) or schema(node.target).is_mutable:
             raise Unsupported("it is not a functional operator")
         if node.meta.get("unbacked_bindings"):
             raise Unsupported("a size depends on data")
@@ -212,14 +212,21 @@ class Region:
             with suppress(Unsupported):
                 return self._specs.sizes.of_number(traced)
         if node not in self._arguments:
-            is_number = type(traced) in NUMBER_DTYPES
-            number = TensorSpec(NUMBER_DTYPES[type(traced)], ()) if is_number else None
-            spec = number or self._specs.exact(traced)
+            spec = self._input_spec(node)
             declare = self._builder.mutable_input if node in self._mutated else self._builder.input
             self._arguments[node] = declare(name_of(node), spec.dtype, spec.shape, spec.layout).ssa
         if node in self._mutated:
             return self._ref(node).read().named(name_of(node))
         return self._builder.wrap(self._arguments[node])
+
+    def _input_spec(self, node: Node) -> TensorSpec:
+        """The glue brings numbers and the host's scalars to the device."""
+        traced = example(node)
+        if type(traced) in NUMBER_DTYPES:
+            return TensorSpec(NUMBER_DTYPES[type(traced)], ())
+        if self._specs.is_host_scalar(traced) and node not in self._mutated:
+            return TensorSpec(element_type(traced.dtype), ())
+        return self._specs.exact(traced)
 
     def _ref(self, node: Node) -> Ref:
         if nodes.VARIABLE not in node.meta:
@@ -233,10 +240,10 @@ class Region:
 def _schema_arguments(node: Node) -> Sequence[tuple[str, Any]]:
     """The type and value of each of an operator's arguments, given or not."""
     assert isinstance(node.target, OpOverload)
-    schema = node.target._schema.arguments
-    given = dict(zip((argument.name for argument in schema), node.args, strict=False))
+    declared = schema(node.target).arguments
+    given = dict(zip((argument.name for argument in declared), node.args, strict=False))
     given.update(node.kwargs)
-    return [(str(a.type), given.get(a.name, a.default_value)) for a in schema]
+    return [(str(a.type), given.get(a.name, a.default_value)) for a in declared]
 
 
 def _constant(value: object) -> Argument:

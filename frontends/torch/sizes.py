@@ -3,19 +3,20 @@
 Nothing here adds a guard: a question is answered from the ranges of the symbols or left open.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import reduce
 from typing import Any, TypeAlias
 
 import sympy
 import torch
 from torch import SymInt, Tensor
-from torch.utils._sympy import functions
+from torch.fx import Graph
 from xdsl.dialects.builtin import StringAttr
 
 from transroad.dialects import ge
 from transroad.dialects.syntax import number
-from transroad.frontends.torch.nodes import Unsupported
+from transroad.frontends.torch.internals import sympy_functions as functions
+from transroad.frontends.torch.nodes import Unsupported, example
 from transroad.support import index
 from transroad.support.index import Size
 
@@ -40,10 +41,21 @@ def symbolic_parts(value: object, path: Path = ()) -> Iterator[tuple[Any, Path]]
             yield from symbolic_parts(getattr(value, method)(), (*path, method))
 
 
+def input_symbols(graph: Graph) -> dict[Symbolic, tuple[SymInt, Path]]:
+    """The symbols that can be read off the list of a graph's inputs, and how."""
+    parts = symbolic_parts([*map(example, graph.find_nodes(op="placeholder"))])
+    integers = ((x, path) for x, path in parts if isinstance(x, SymInt) and x.node.has_hint())
+    return {x.node.expr: (x, path) for x, path in integers if x.node.expr.is_Symbol}
+
+
 class Sizes:
     """The size symbols of one graph. An expression that we cannot hold gets one of its own."""
 
-    def __init__(self) -> None:
+    def __init__(self, constants: Mapping[Symbolic, int] | None = None):
+        """`constants` are the values to take for some of PyTorch's symbols."""
+        self._constants = {x: sympy.Integer(n) for x, n in (constants or {}).items()}
+        self.wanted: list[set[Symbolic]] = []
+        """For each size that had to be a constant and was not, the symbols in it."""
         self.meanings: dict[str, Symbolic] = {}
         self._names: dict[Symbolic, str] = {}
         self._available: set[Symbolic] = set()
@@ -53,28 +65,35 @@ class Sizes:
     def learn(self, value: object) -> None:
         """Note that from here on a call has `value` in hand, and so the sizes in it."""
         for part, _ in symbolic_parts(value):
-            self._available.add(part.node.expr)
+            self._available.add(self._expression(part))
             self._environment = part.node.shape_env
             if isinstance(part, SymInt) and part.node.hint is not None:
-                self._examples[part.node.expr] = sympy.Integer(part.node.hint)
+                self._examples[self._expression(part)] = sympy.Integer(part.node.hint)
 
     def of_number(self, value: int | SymInt) -> Size:
-        return value if isinstance(value, int) else self._translate(value.node.expr)
+        return value if isinstance(value, int) else self._translate(self._expression(value))
 
     def of_extent(self, value: int | SymInt) -> Size:
         """A number that is known not to be negative."""
-        return value if isinstance(value, int) else self._extent(value.node.expr)
+        return value if isinstance(value, int) else self._extent(self._expression(value))
 
     def of_stride(self, value: int | SymInt) -> Size:
         """PyTorch counts an empty axis as 1 in strides, where it makes no difference."""
         if isinstance(value, int):
             return value
         return self._extent(
-            value.node.expr.replace(
+            self._expression(value).replace(
                 lambda part: isinstance(part, functions.Max) and part.args[0] == 1,
                 lambda part: functions.Max(*part.args[1:]),
             )
         )
+
+    def constant(self, size: Size) -> int:
+        """`size`, for a lowering that cannot do with a symbol. The import is then tried again."""
+        if not isinstance(size, int):
+            self.wanted.append(self._meaning(size).free_symbols)
+            raise Unsupported(f"it needs a constant where it has {size}")
+        return size
 
     def is_nonnegative(self, size: Size) -> bool:
         """Whether `size >= 0` can be proved."""
@@ -110,6 +129,9 @@ class Sizes:
             most=None if most is None else number(most),
             typical=number(typical),
         )
+
+    def _expression(self, value: Any) -> Symbolic:
+        return value.node.expr.xreplace(self._constants)
 
     def _range(self, name: str) -> tuple[int, int, int | None]:
         meaning = self.meanings[name]

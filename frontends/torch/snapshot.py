@@ -6,9 +6,9 @@ from contextlib import suppress
 
 import torch
 from torch import Tensor, nn
-from torch._subclasses import FakeTensorMode
 
 from transroad.frontends.source import Declaration
+from transroad.frontends.torch.internals import FakeTensorMode
 from transroad.support.errors import Error
 
 

@@ -13,10 +13,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.export import Dim, ShapesCollection
-from torch.utils import _pytree as pytree
 
 from transroad.frontends.source import Source, Traced
 from transroad.frontends.torch.export import Export, Shapes, export
+from transroad.frontends.torch.internals import pytree
 from transroad.frontends.torch.snapshot import declarations_of, snapshot
 from transroad.support.errors import Error, InputError
 

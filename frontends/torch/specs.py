@@ -36,6 +36,11 @@ class Specs:
         shape = tuple(map(self.sizes.of_extent, tensor.shape))
         return TensorSpec(element_type(tensor.dtype), shape)
 
+    def is_host_scalar(self, value: object) -> bool:
+        """Whether it is a 0-d CPU tensor, which PyTorch lets stand among those of any device."""
+        is_scalar = isinstance(value, Tensor) and value.ndim == 0 and value.device.type == "cpu"
+        return is_scalar and self.device.type != "cpu"
+
     def compact(self, tensor: Tensor) -> TensorSpec:
         """With its axes in the same order in memory, but with no gaps and no overlap."""
         spec = self.logical(tensor)

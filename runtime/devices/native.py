@@ -31,7 +31,7 @@ def parallel_entry() -> int:
     With a second pool, the two would spin against each other.
     """
     try:
-        function = ctypes.CDLL(torch._C.__file__).GOMP_parallel
+        function = ctypes.CDLL(f"{torch.__path__[0]}/lib/libtorch_cpu.so").GOMP_parallel
     except (OSError, AttributeError):
         return 0
     return ctypes.cast(function, ctypes.c_void_p).value or 0

@@ -103,6 +103,16 @@ def trigonometry(x):
     return x.sin(), x.cos(), x.tan(), x.sinh(), x.cosh(), x.asinh(), x.acosh(), x.atanh()
 
 
+@case(lambda: (specials()[:, None], specials()))
+def inverse_trigonometry(x, y):
+    return y.asin(), y.acos(), y.atan(), x.atan2(y), x.hypot(y)
+
+
+@case(lambda: (integers(7, 1), torch.tensor([0, 1, 5, 7, 33, 63, 64])))
+def shifts(x, count):
+    return x << count, x >> count, x.to(torch.int8) << 5, x.to(torch.uint8) >> 3
+
+
 @case(lambda: (specials(),))
 def activations(x):
     return x.relu(), x.sigmoid(), x.tanh(), x.erf(), F.elu(x), F.leaky_relu(x), F.hardtanh(x)
@@ -301,6 +311,57 @@ def masked_attention(x, mask):
     return F.scaled_dot_product_attention(x, x, x, mask, scale=0.3)
 
 
+@case(lambda: (randn(2, 5, 7).double(), randn(7, 3).double(), integers(4, 5)))
+def float64_and_integer_matmuls(x, y, n):
+    return x @ y, torch.addmm(y[0], x[0], y, alpha=0.1), n @ n.T if n.is_cpu else n
+
+
+@case(lambda: (randn(1, 2, 5, 4).double(), torch.arange(5) < torch.arange(5).view(5, 1)))
+def float64_attention(x, mask):
+    attend = F.scaled_dot_product_attention
+    return attend(x, x, x, mask), attend(x, x, x, is_causal=True)
+
+
+# Scans, sorting and scattering
+
+
+@case(lambda: (randn(70, 3), integers(1100, dtype=torch.int8), 1 + randn(2, 37) / 8))
+def scans(x, n, factors):
+    return x.cumsum(0), n.cumsum(0), factors.cumprod(1), factors.prod(1)
+
+
+@case(lambda: (torch.tensor([[1, 3, 3, 0], [2, torch.nan, 5, torch.nan], [-torch.inf] * 4]),))
+def ties_and_nan_in_order(x):
+    x = x.view(3, 4)  # Only rows of a constant length are sorted.
+    return *x.cummax(1), *x.sort(stable=True, dim=1), *x.sort(stable=True, dim=0, descending=True)
+
+
+@case(lambda: (randn(5, 19), randn(6).sort().values))
+def top_and_search(x, edges):
+    return (
+        *x.view(5, 19).topk(3),
+        torch.bucketize(x, edges),
+        torch.searchsorted(edges, edges, right=True),
+    )
+
+
+@case(lambda: (randn(5, 7), torch.tensor([[4, 0, 4], [1, 2, 4]]), randn(3, 7)))
+def scatters(x, ids, source):
+    mean = x.scatter_reduce(0, ids, source, "mean", include_self=False)
+    return x.scatter(0, ids, 2.5), x.scatter_add(0, ids, source), mean
+
+
+@case(lambda: (randn(5, 7), torch.tensor([[4, 0, 4], [1, 2, 4]]), randn(3, 7)))
+def writes_by_index_and_mask(x, ids, rows):
+    filled = x.masked_scatter(x > 0.5, rows)
+    return x.index_add(0, ids[0], rows, alpha=2), x.index_copy(0, ids[1], rows), filled
+
+
+@case(floats((2, 7, 10)))
+def adaptive_pooling(x):
+    return F.adaptive_avg_pool2d(x, (9, 4)), F.adaptive_max_pool1d(x, 3)
+
+
 # Shapes, strides and aliasing
 
 
@@ -358,12 +419,12 @@ def literals(x):
 # Fallbacks
 
 
-@case(floats((4, 6)), ["aten.cumsum.default", "aten.sort.default"])
+@case(floats((4, 6)), ["aten.logcumsumexp.default", "aten.kthvalue.default"])
 def library_calls(x):
-    return (x.T * 2).cumsum(1) + 1, x.relu().cumsum(0), x.sort(-1, descending=True).indices + 1
+    return (x.T * 2).logcumsumexp(1) + 1, x.relu().logcumsumexp(0), x.kthvalue(2).indices + 1
 
 
-@case(floats((2, 3, 8, 8), (4, 3, 3, 3)), ["aten.convolution.default"])
+@case(floats((2, 3, 8, 8), (4, 3, 3, 3)))
 def convolution(x, weight):
     return F.conv2d(x * 2, weight, padding=1).relu()
 

@@ -16,11 +16,24 @@ from transroad.frontends.torch.lowerings import (
     pointwise,
     pooling,
     reductions,
+    scans,
+    scattering,
+    sorting,
 )
 from transroad.frontends.torch.lowerings.call import lowerings_of
 
 LOWERINGS = MappingProxyType(
     lowerings_of(
-        contractions, convolution, creation, pooling, indexing, movement, pointwise, reductions
+        contractions,
+        convolution,
+        creation,
+        pooling,
+        indexing,
+        movement,
+        pointwise,
+        reductions,
+        scans,
+        scattering,
+        sorting,
     )
 )

@@ -5,6 +5,7 @@ import math
 import torch
 
 from transroad.dialects import ge
+from transroad.dialects.ge import compositions
 from transroad.dialects.ge.builder import Operand, Value
 from transroad.frontends.torch.lowerings.call import Call, lowers
 from transroad.frontends.torch.nodes import Unsupported
@@ -13,7 +14,7 @@ from transroad.support.dtypes import DType
 
 def _product(x: Value, y: Value, dtype: DType) -> Value:
     if x.dtype not in ge.MATRIX_DTYPES:
-        raise Unsupported(f"{x.dtype} matrices are not supported")
+        return compositions.sum_of_products(x, y).cast(dtype)
     return x.matmul(y, dtype, allows_tf32(x.dtype))
 
 
@@ -27,16 +28,32 @@ def matmul(call: Call, x: Value, y: Value) -> Value:
     return _product(x, y, call.dtype)
 
 
+@lowers("addbmm")
+def addbmm(call: Call, bias: Value, x: Value, y: Value, beta: Operand, alpha: Operand) -> Value:
+    """One product, with the batch as a part of the sum."""
+    (batch, rows, depth), columns = x.shape, y.shape[-1]
+    x = x.transpose([1, 0, 2]).reshape([rows, batch * depth])
+    return _add_product(call, bias, x, y.reshape([batch * depth, columns]), beta, alpha)
+
+
 @lowers("addmm")
 def addmm(call: Call, bias: Value, x: Value, y: Value, beta: Operand, alpha: Operand) -> Value:
+    return _add_product(call, bias, x, y, beta, alpha)
+
+
+def _add_product(
+    call: Call, bias: Value, x: Value, y: Value, beta: Operand, alpha: Operand
+) -> Value:
+    wide = call.dtype.arithmetic
+
     def scaled(term: Value, factor: Operand) -> Value:
-        return term if factor == 1 else term * call.tensor(factor, DType.float32)
+        return term if factor == 1 else term * call.tensor(factor, wide)
 
     if not isinstance(beta, int | float):
         raise Unsupported("beta is not a constant")
-    result = scaled(_product(x, y, DType.float32).named("matmul"), alpha)
+    result = scaled(_product(x, y, wide).named("matmul"), alpha)
     if beta != 0:  # Otherwise even a NaN in the bias is ignored.
-        result = result + scaled(bias.cast(DType.float32), beta)
+        result = result + scaled(bias.cast(wide), beta)
     return result.cast(call.dtype)
 
 
@@ -52,10 +69,8 @@ def _attention(
 ) -> tuple[Value, Value]:
     if dropout:
         raise Unsupported("attention with dropout is not supported")
-    if query.dtype not in ge.MATRIX_DTYPES:
-        raise Unsupported(f"{query.dtype} attention is not supported")
-    if not isinstance(depth := query.shape[-1], int) or not isinstance(value.shape[-1], int):
-        raise Unsupported("the size of a head is not a constant")
+    for x in (key, value, query):  # A kernel is built for one number and size of heads.
+        _heads, depth = map(call.sizes.constant, x.shape[-3::2])
 
     def for_each_head(x: Value) -> Value:
         """A group of query heads may share one key and one value."""
@@ -70,7 +85,8 @@ def _attention(
     value = call.aligned(value, (*key.shape[:-1], value.shape[-1]))
     bias = bias and call.aligned(bias, (*query.shape[:-1], key.shape[-2]))
     scale = 1 / math.sqrt(max(depth, 1)) if scale is None else scale
-    result, log_sum_exp = query.builder.attention(
+    is_plain = query.dtype not in ge.MATRIX_DTYPES
+    result, log_sum_exp = (compositions.attention if is_plain else query.builder.attention)(
         query, for_each_head(key), for_each_head(value), bias, scale, causal
     )
     return result.named("attention"), log_sum_exp.named("log_sum_exp")

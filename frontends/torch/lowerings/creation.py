@@ -7,7 +7,7 @@ from transroad.support.dtypes import DType
 from transroad.support.index import Expr, var
 
 
-@lowers("empty.memory_format", "empty_strided", "empty_permuted")
+@lowers("empty.memory_format", "empty_strided", "empty_permuted", "new_empty_strided")
 def empty(call: Call, *_: object) -> Value:
     return call.tensor(0, call.dtype)
 

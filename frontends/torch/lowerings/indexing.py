@@ -25,9 +25,7 @@ def gather(call: Call, x: Value, axis: int, indices: Value, *_: object) -> Value
     if 0 in call.shape:
         return call.tensor(0, call.dtype)
     x, indices = _at_least_1d(x), _at_least_1d(indices)
-    at: list[Size | Value] = [*axes(x.rank)]
-    at[axis] = indices
-    return x.gather(indices.shape, at).reshape(call.shape)
+    return x.gather(indices.shape, compositions.along(x, axis, indices)).reshape(call.shape)
 
 
 @lowers("index.Tensor")
@@ -62,6 +60,11 @@ def _advanced(x: Value, indices: Sequence[Value | None]) -> tuple[Shape, list[Si
 def index_put(
     call: Call, x: Value, indices: Sequence[Value | None], values: Value, accumulate: bool
 ) -> Value:
+    masks = [i for i in indices if i and i.dtype is DType.bool]
+    if len(masks) == 1 == sum(map(bool, indices)) and values.spec.numel == 1 and not accumulate:
+        after = x.rank - indices.index(masks[0]) - masks[0].rank
+        mask = call.aligned(masks[0].reshape([*masks[0].shape, *[1] * after]), x.shape)
+        return mask.select(values.reshape([]).cast(x.dtype), x)
     shape, at = _advanced(x, indices)
     values = values.reshape(values.shape[max(values.rank - len(shape), 0) :])
     updates = call.aligned(values, shape).cast(x.dtype).broadcast(shape)

@@ -35,12 +35,6 @@ def permute(call: Call, x: Value, order: Sequence[int]) -> Value:
     return x.transpose(order)
 
 
-def _constant(size: Size) -> int:
-    if not isinstance(size, int):
-        raise Unsupported(f"it needs a constant where it has {size}")
-    return size
-
-
 def _slice_start(call: Call, start: Size | None, extent: Size, length: Size) -> Size:
     first = call.sizes.maximum(call.sizes.from_start(start or 0, extent), 0)
     return first if call.sizes.is_nonnegative(length - 1) else call.sizes.minimum(first, extent)
@@ -51,7 +45,9 @@ def slice_(call: Call, x: Value, axis: int, start: Size | None, _end: object, st
     if call.shape == x.shape and step == 1:
         return x
     length = call.shape[axis]
-    return x.narrow(axis, _slice_start(call, start, x.shape[axis], length), length, _constant(step))
+    return x.narrow(
+        axis, _slice_start(call, start, x.shape[axis], length), length, call.sizes.constant(step)
+    )
 
 
 @lowers("select.int", "select_copy.int")
@@ -83,7 +79,7 @@ def repeat(call: Call, x: Value, counts: Sequence[Size]) -> Value:
 @lowers("diagonal")
 def diagonal(call: Call, x: Value, offset: Size, rows: int, columns: int) -> Value:
     *others, along = axes(len(call.shape))
-    length, offset = call.shape[-1], _constant(offset)
+    length, offset = call.shape[-1], call.sizes.constant(offset)
     square = x.narrow(rows, max(-offset, 0), length).narrow(columns, max(offset, 0), length)
     paired, rest = (x.axis(rows), x.axis(columns)), iter(others)
     return square.gather(call.shape, [along if a in paired else next(rest) for a in range(x.rank)])
@@ -152,7 +148,20 @@ def slice_scatter(
     if not call.sizes.is_nonnegative(length - 1):
         raise Unsupported("the slice may be empty")
     distance = call.builder.index([extent], var("d0") - first)
-    position = distance / _constant(step)
+    position = distance / call.sizes.constant(step)
     is_hit = (distance >= 0) & (position < length) & (position * step).eq(distance)
     picked = compositions.take(part, axis, is_hit.select(position, 0))
     return is_hit.reshape([extent, *[1] * (x.rank - 1 - x.axis(axis))]).select(picked, x)
+
+
+@lowers("diagonal_scatter")
+def diagonal_scatter(
+    call: Call, x: Value, part: Value, offset: Size, rows: int, columns: int
+) -> Value:
+    if 0 in part.shape:
+        return x
+    *others, along = axes(part.rank)
+    offset, rest = call.sizes.constant(offset), iter(others)
+    paired = {x.axis(rows): along + max(-offset, 0), x.axis(columns): along + max(offset, 0)}
+    at = [paired[axis] if axis in paired else next(rest) for axis in range(x.rank)]
+    return x.scatter(part.cast(x.dtype), at)

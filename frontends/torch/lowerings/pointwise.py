@@ -59,6 +59,11 @@ def _exp(x: Value) -> Value:
     return x.map(ge.ExpOp)
 
 
+def _other_leg(x: Value) -> Value:
+    """`sqrt(1 - x * x)`, without cancellation."""
+    return ((1 - x) * (1 + x)).map(ge.SqrtOp)
+
+
 def _logarithm(base: float) -> Formula:
     """Goes through float64, so that powers of the base come out whole."""
 
@@ -86,6 +91,10 @@ FORMULAS = [
     arithmetic("sin")(_primitive(ge.SinOp)),
     arithmetic("cos")(_primitive(ge.CosOp)),
     arithmetic("tan")(lambda x: x.map(ge.SinOp) / x.map(ge.CosOp)),
+    arithmetic("asin")(lambda x: x.map(ge.Atan2Op, _other_leg(x))),
+    arithmetic("acos")(lambda x: _other_leg(x).map(ge.Atan2Op, x)),
+    arithmetic("atan")(lambda x: x.map(ge.Atan2Op, 1)),
+    arithmetic("atan2")(_primitive(ge.Atan2Op)),
     arithmetic("tanh")(_primitive(ge.TanhOp)),
     arithmetic("atanh")(lambda x: 0.5 * (x.map(ge.Log1pOp) - (-x).map(ge.Log1pOp))),
     arithmetic("erf")(_primitive(ge.ErfOp)),
@@ -103,9 +112,9 @@ FORMULAS = [
     arithmetic("fmin")(lambda x, y: (y.ne(y) | (x < y)).select(x, y)),
     arithmetic("prims.fma")(lambda x, y, z: x * y + z),
     arithmetic("bitwise_not")(operator.invert),
-    arithmetic(*_overloads("bitwise_and"))(operator.and_),
-    arithmetic(*_overloads("bitwise_or"))(operator.or_),
-    arithmetic(*_overloads("bitwise_xor"))(operator.xor),
+    arithmetic(*_overloads("bitwise_and"), "bitwise_and.Scalar_Tensor")(operator.and_),
+    arithmetic(*_overloads("bitwise_or"), "bitwise_or.Scalar_Tensor")(operator.or_),
+    arithmetic(*_overloads("bitwise_xor"), "bitwise_xor.Scalar_Tensor")(operator.xor),
     arithmetic(*_overloads("div"), *_overloads("true_divide"))(operator.truediv),
     arithmetic(*_overloads("fmod"))(_primitive(ge.RemOp)),
     arithmetic(*_overloads("remainder"), "remainder.Scalar_Tensor")(compositions.remainder),
@@ -167,6 +176,47 @@ def _whole_power(x: Value, exponent: int) -> Value:
     return root * root * x if exponent % 2 else root * root
 
 
+def _shifts(side: str) -> list[str]:
+    overloads = "Tensor", "Tensor_Scalar", "Scalar_Tensor"
+    return [*_overloads(f"__{side[0]}shift__"), *(f"bitwise_{side}_shift.{x}" for x in overloads)]
+
+
+def _shifted(x: Value, count: Value, move: Formula) -> tuple[Value, Value]:
+    """`x` moved once for each bit of `count`, and whether that count is less than its width."""
+    bits, x, count = x.dtype.bits, x.cast(DType.int64), count.cast(DType.int64)
+    for step in (1 << place for place in range(bits.bit_length() - 1)):
+        x = (count & step).ne(0).select(move(x, x.builder.full(x.shape, 1 << step, x.dtype)), x)
+    return x, (count >= 0) & (count < bits)
+
+
+@arithmetic(*_shifts("left"))
+def shift_left(x: Value, count: Value) -> Value:
+    moved, is_inside = _shifted(x, count, operator.mul)
+    return is_inside.select(moved, 0)
+
+
+@arithmetic(*_shifts("right"))
+def shift_right(x: Value, count: Value) -> Value:
+    moved, is_inside = _shifted(x, count, lambda x, scale: (x & -scale) / scale)
+    return is_inside.select(moved, -(x < 0).cast(DType.int64))
+
+
+@arithmetic("hypot")
+def hypot(x: Value, y: Value) -> Value:
+    long, short = abs(x).map(ge.MaximumOp, abs(y)), abs(x).map(ge.MinimumOp, abs(y))
+    ratio = long.eq(0).select(0, short / long)
+    is_infinite = abs(x).eq(math.inf) | abs(y).eq(math.inf)
+    return is_infinite.select(math.inf, long * (1 + ratio * ratio).map(ge.SqrtOp))
+
+
+@lowers("round.decimals")
+def round_decimals(call: Call, x: Value, decimals: int) -> Value:
+    x, scale = widened(x), 10.0 ** abs(decimals)
+    if decimals < 0:
+        return ((x / scale).map(ge.RoundOp) * scale).cast(call.dtype)
+    return ((x * scale).map(ge.RoundOp) / scale).cast(call.dtype)
+
+
 @arithmetic("clamp", "clamp.Tensor", "hardtanh")
 def clamp(x: Value, least: Value | None, most: Value | None) -> Value:
     x = x.map(ge.MaximumOp, least) if least else x
@@ -215,10 +265,15 @@ def where(call: Call, condition: Value, x: Operand, y: Operand) -> Value:
     return condition.cast(DType.bool).select(call.tensor(x, call.dtype), call.tensor(y, call.dtype))
 
 
+def common_dtype(call: Call) -> DType:
+    """What the first two arguments are promoted to."""
+    traced: Any = map_arg(call.node.args[:2], example)
+    return element_type(torch.result_type(*(_STAND_INS.get(type(a), a) for a in traced)))
+
+
 def _comparison(name: str, compare: Formula) -> Lowering:
     def lower(call: Call, x: Operand, y: Operand) -> Value:
-        traced: Any = map_arg(call.node.args, example)
-        dtype = element_type(torch.result_type(*(_STAND_INS.get(type(a), a) for a in traced)))
+        dtype = common_dtype(call)
         return compare(call.tensor(x, dtype), call.tensor(y, dtype))
 
     return Lowering(_overloads(name), lower)

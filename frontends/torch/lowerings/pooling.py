@@ -26,16 +26,61 @@ class Pool:
         )
         self.at: Index = (*index[: rank - count], *(o * s + t * d - p for o, t, s, p, d in steps))
 
+    def patches(self, x: Value, fill: float) -> Value:
+        return x.window(self.shape, self.at, fill)
+
+
+class AdaptivePool:
+    """The same for patches that cover the last `count` axes of `x`, and so differ in size."""
+
+    def __init__(self, call: Call, x: Value, count: int):
+        self.count, rank = count, x.rank
+        self.over, index = range(rank, rank + count), axes(rank + count)
+        self.at: list[Size] = [*index[: rank - count]]
+        self.lengths: list[Size] = []
+        taps = []
+        for axis in range(rank - count, rank):
+            old, new = x.shape[axis], max(call.sizes.constant(call.shape[axis]), 1)
+            start, end = index[axis] * old // new, ((index[axis] + 1) * old + new - 1) // new
+            self.at.append(start + index[axis + count])
+            self.lengths.append(end - start)
+            taps.append((old + 2 * new - 2) // new)
+        self.shape: Shape = (*call.shape, *taps)
+
+    def patches(self, x: Value, fill: float) -> Value:
+        patches = x.window(self.shape, self.at, fill)
+        for tap, length in zip(axes(len(self.shape))[-self.count :], self.lengths, strict=True):
+            patches = (x.builder.index(self.shape, length - tap) > 0).select(patches, fill)
+        return patches
+
+
+@lowers("adaptive_max_pool2d", "adaptive_max_pool3d")
+def adaptive_max_pool(call: Call, x: Value, sizes: Sequence[Size]) -> list[Value]:
+    return _maxima(call, x, AdaptivePool(call, x, len(sizes)))
+
+
+@lowers("_adaptive_avg_pool2d", "_adaptive_avg_pool3d")
+def adaptive_average_pool(call: Call, x: Value, sizes: Sequence[Size]) -> list[Value]:
+    pool = AdaptivePool(call, x, len(sizes))
+    mean = pool.patches(widened(x), 0).sum(pool.over)
+    for length in pool.lengths:
+        mean = mean / x.builder.index(mean.shape, length).cast(mean.dtype)
+    return call.fitted(mean)
+
 
 @lowers("max_pool2d_with_indices", "max_pool3d_with_indices")
 def max_pool(call: Call, x: Value, *arguments: Sequence[Size]) -> list[Value]:
     pool = Pool(call, 3 if "3d" in str(call.node.target) else 2, *arguments[:4])
-    patches = x.window(pool.shape, pool.at, x.dtype.limits[0])
+    return _maxima(call, x, pool)
+
+
+def _maxima(call: Call, x: Value, pool: Pool | AdaptivePool) -> list[Value]:
+    patches = pool.patches(x, x.dtype.limits[0])
     best = patches.max(pool.over).named("max_pool")
     # PyTorch reports the first of equal maxima, but the last of several NaNs.
     plane = x.shape[-pool.count :]
     places = x.builder.index(x.shape, flatten(axes(x.rank)[-pool.count :], plane))
-    positions = places.window(pool.shape, pool.at, -1)
+    positions = pool.patches(places, -1)
     first = (patches.eq(best) & (positions >= 0)).select(positions, DType.int64.limits[1])
     found = first.min(pool.over)
     if x.dtype.is_float:

@@ -27,6 +27,12 @@ def sum_(call: Call, x: Value, over: Axes, *_: object) -> list[Value]:
     return call.fitted(x.cast(call.dtype).cast(call.dtype.arithmetic).sum(_axes(x, over)))
 
 
+@lowers("prod", "prod.dim_int")
+def prod(call: Call, x: Value, over: object, *_: object) -> list[Value]:
+    x = x.cast(call.dtype).cast(call.dtype.arithmetic)
+    return call.fitted(x.reduce(ge.ProductOp, over if isinstance(over, int) else None))
+
+
 @lowers("mean.dim", "mean")
 def mean(call: Call, x: Value, over: object, *_: object) -> list[Value]:
     reduced = _axes(x, over if isinstance(over, list) else None)
@@ -90,7 +96,19 @@ def var_mean(call: Call, x: Value, over: Axes, correction: Operand | None, _: bo
 
 @lowers("linalg_vector_norm")
 def vector_norm(call: Call, x: Value, order: Operand, over: Axes, *_: object) -> list[Value]:
-    x, over = x.cast(call.dtype.arithmetic), _axes(x, over)
+    return call.fitted(_norm(x.cast(call.dtype.arithmetic), order, _axes(x, over)))
+
+
+@lowers("_cdist_forward")
+def distances(call: Call, x: Value, y: Value, order: float, _mode: object) -> list[Value]:
+    rows = widened(x).reshape([*x.shape[:-1], 1, x.shape[-1]])
+    columns = widened(y).reshape([*y.shape[:-2], 1, *y.shape[-2:]])
+    if not call.sizes.is_nonnegative(x.shape[-1] - 1):
+        raise Unsupported("its points may have no coordinates")
+    return call.fitted(_norm(rows - columns, order, [-1]))
+
+
+def _norm(x: Value, order: Operand, over: Sequence[int]) -> Value:
     match order:
         case 0:
             norm = x.ne(0).cast(x.dtype).sum(over)
@@ -104,7 +122,7 @@ def vector_norm(call: Call, x: Value, order: Operand, over: Axes, *_: object) ->
             norm = abs(x).map(ge.PowOp, order).sum(over).map(ge.PowOp, 1 / order)
         case _:
             raise Unsupported("the order of the norm is not a constant")
-    return call.fitted(norm)
+    return norm
 
 
 @lowers("_softmax")

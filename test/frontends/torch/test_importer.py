@@ -7,6 +7,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn, randn
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 from xdsl.dialects import func
 
@@ -15,6 +16,7 @@ from transroad.dialects import ge
 from transroad.dialects.attributes import RefType, spec_of
 from transroad.dialects.syntax import show_location
 from transroad.dialects.text import parse, show
+from transroad.frontends.torch.importer import import_graph
 from transroad.frontends.torch.lowerings import LOWERINGS
 from transroad.frontends.torch.lowerings.call import Call
 from transroad.frontends.torch.provenance import location_of
@@ -210,15 +212,15 @@ def test_a_custom_operator_may_mutate_a_view():
 
 def test_strict_names_the_operator_and_the_line():
     def function(x):
-        return F.max_pool1d(x, 2).cumsum(0)
+        return x.lgamma().logcumsumexp(0)
 
     with pytest.raises(Exception, match="cannot compile") as caught:
         Evaluating(strict=True).compile(function)(randn(2, 4))
     error = caught.value.inner_exception
     assert isinstance(error, Error)
     assert error.where.startswith(f"{__file__}:{function.__code__.co_firstlineno + 1}")
-    assert "max_pool" in error.message
-    assert "aten.cumsum.default" in error.hint
+    assert "lgamma" in error.message
+    assert "aten.logcumsumexp.default" in error.hint
 
 
 def test_a_location_inside_a_library_starts_with_the_users_last_call():
@@ -245,3 +247,20 @@ def test_gradients_agree_though_the_backward_pass_falls_back(dynamic):
     ours = torch.autograd.grad(backend.compile(loss, dynamic=dynamic)(*inputs), inputs)
     assert_close(ours, torch.autograd.grad(loss(*inputs), inputs), rtol=1e-4, atol=1e-4)
     assert [bool(graph.fallbacks) for graph in backend.graphs] == [False, True]
+
+
+def test_an_assertion_is_checked_and_does_not_split_the_graph():
+    def function(x):
+        torch._assert_async((x > 0).all(), "must be positive")
+        return x.log()
+
+    assert function_names(imported(function, [torch.ones(3)], strict=True)) == ["main"]
+    with pytest.raises(RuntimeError, match="must be positive"):
+        Evaluating().compile(function)(-torch.ones(3))
+
+
+def test_a_scalar_on_the_host_is_brought_to_the_device():
+    inputs = torch.ones(3, device="meta"), torch.tensor(2.0)
+    graph = import_graph(make_fx(lambda x, y: x * y, tracing_mode="fake")(*inputs), strict=True)
+    run = graph.link({"main": lambda tensors, sizes: [[x.device.type for x in tensors]]})
+    assert run(*inputs) == ["meta", "meta"]

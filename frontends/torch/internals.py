@@ -1,0 +1,92 @@
+"""All that transroad uses of PyTorch's private API, so that a new release breaks one file."""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+from torch._decomp import core_aten_decompositions, get_decompositions
+from torch._dynamo.backends.common import aot_autograd
+from torch._dynamo.exc import BackendCompilerFailed
+from torch._functorch._aot_autograd.descriptors import PlainAOTInput
+from torch._functorch.aot_autograd import make_boxed_func  # type: ignore[attr-defined]
+from torch._guards import CompileContext, TracingContext, detect_fake_mode, tracing
+from torch._ops import OpOverload
+from torch._subclasses import FakeTensorMode
+from torch.fx import GraphModule, Node
+from torch.utils import _pytree as pytree
+from torch.utils._sympy import functions as sympy_functions
+from torch.utils._sympy.printers import PythonPrinter
+
+__all__ = [
+    "BackendCompilerFailed",
+    "FakeTensorMode",
+    "OpOverload",
+    "PythonPrinter",
+    "TracingContext",
+    "detect_fake_mode",
+    "pytree",
+    "sympy_functions",
+    "tracing",
+]
+
+Decompositions = dict[Any, Callable[..., Any]]
+
+
+def core_decompositions() -> Decompositions:
+    return dict(core_aten_decompositions().items())
+
+
+def decompositions_of(operators: Iterable[Any]) -> Decompositions:
+    """For each overload of `operators` that has one."""
+    return dict(get_decompositions(list(operators)))
+
+
+def to_aten(
+    gm: GraphModule,
+    inputs: Sequence[Any],
+    compile: Callable[[GraphModule, Sequence[Any], bool], Callable[..., Any]],
+    decompositions: Mapping[Any, Callable[..., Any]],
+) -> Callable[..., Any]:
+    """AOTAutograd. The last argument of `compile` is whether the graph is a backward pass."""
+
+    def compiler(graph: GraphModule, fakes: Sequence[Any], is_backward: bool) -> Any:
+        return make_boxed_func(compile(graph, fakes, is_backward))
+
+    backend = aot_autograd(
+        fw_compiler=partial(compiler, is_backward=False),
+        bw_compiler=partial(compiler, is_backward=True),
+        decompositions=dict(decompositions),
+        keep_inference_input_mutations=True,
+    )
+    return backend(gm, inputs)
+
+
+def input_position(placeholder: Node) -> int | None:
+    """Which input of Dynamo's graph this input of a forward graph is, if it is just one of them."""
+    origin = placeholder.meta.get("desc")
+    return origin.idx if isinstance(origin, PlainAOTInput) else None
+
+
+def written_inputs() -> list[bool]:
+    """For each input of the forward graph that is being compiled, whether a call writes to it."""
+    metadata: Any = TracingContext.get().fw_metadata
+    return [x.mutates_data for x in metadata.input_info]
+
+
+def compile_id() -> str:
+    """Dynamo's number for the graph that is being compiled, as in `0/1`."""
+    return str(CompileContext.current_compile_id())
+
+
+def schema(operator: OpOverload) -> torch.FunctionSchema:
+    return operator._schema
+
+
+@contextmanager
+def unlimited_recompiles() -> Iterator[None]:
+    limits = dict.fromkeys(("recompile_limit", "accumulated_recompile_limit"), sys.maxsize)
+    with torch._dynamo.config.patch(limits):
+        yield

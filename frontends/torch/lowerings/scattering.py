@@ -1,0 +1,104 @@
+"""Operators that write elements at places that tensors give."""
+
+from collections.abc import Sequence
+
+from transroad.dialects import ge
+from transroad.dialects.ge import compositions
+from transroad.dialects.ge.builder import Operand, Value
+from transroad.frontends.torch.lowerings.call import Call, lowers, widened
+from transroad.frontends.torch.lowerings.indexing import scattered
+from transroad.frontends.torch.nodes import Unsupported
+from transroad.support.dtypes import DType
+from transroad.support.index import Size
+
+
+def _updates(x: Value, indices: Value, source: Operand) -> Value:
+    """An element of `source` for each index."""
+    if not isinstance(source, Value):
+        return x.builder.full(indices.shape, source, x.dtype)
+    if source.rank:
+        source = source.slice([0] * source.rank, indices.shape, [1] * source.rank)
+    return source.cast(x.dtype).broadcast(indices.shape)
+
+
+def _scatter(call: Call, x: Value, axis: int, indices: Value, source: Operand, add: bool) -> Value:
+    if 0 in indices.shape:
+        return x
+    x, indices = (v.reshape(v.shape or [1]) for v in (x, indices))
+    at = compositions.along(x, axis, indices)
+    return scattered(x, _updates(x, indices, source), at, add).reshape(call.shape)
+
+
+@lowers("scatter.src", "scatter.value", "scatter.reduce", "scatter.value_reduce")
+def scatter(
+    call: Call, x: Value, axis: int, indices: Value, source: Operand, reduce: str | None = None
+) -> Value:
+    if reduce not in (None, "add"):
+        raise Unsupported(f"it combines by {reduce!r}, and only sums are lowered")
+    return _scatter(call, x, axis, indices, source, reduce is not None)
+
+
+@lowers("scatter_add")
+def scatter_add(call: Call, x: Value, axis: int, indices: Value, source: Value) -> Value:
+    return _scatter(call, x, axis, indices, source, True)
+
+
+@lowers("scatter_reduce.two")
+def scatter_reduce(
+    call: Call, x: Value, axis: int, indices: Value, source: Value, reduce: str, with_x: bool
+) -> Value:
+    if reduce not in ("sum", "mean"):
+        raise Unsupported(f"it combines by {reduce!r}, and only sums and means are lowered")
+    start = x if with_x else _scatter(call, x, axis, indices, 0, False)
+    total = _scatter(call, start, axis, indices, source, True)
+    if reduce == "sum":
+        return total
+    count = _scatter(call, call.tensor(int(with_x), DType.int64), axis, indices, 1, True)
+    count = count.map(ge.MaximumOp, 1)
+    if x.dtype.is_float:
+        return (widened(total) / count.cast(x.dtype.arithmetic)).cast(x.dtype)
+    return compositions.floor_divide(total.cast(DType.int64), count).cast(x.dtype)
+
+
+def _write_slices(call: Call, x: Value, axis: int, indices: Value, part: Value, add: bool) -> Value:
+    x, part = (v.reshape(v.shape or [1]) for v in (x, part))
+    column: Sequence[Size] = [indices.spec.numel, *[1] * (x.rank - 1 - x.axis(axis))]
+    at = compositions.along(x, axis, call.aligned(indices.reshape(column), part.shape))
+    return scattered(x, part, at, add).reshape(call.shape)
+
+
+@lowers("index_copy")
+def index_copy(call: Call, x: Value, axis: int, indices: Value, part: Value) -> Value:
+    return _write_slices(call, x, axis, indices, part, False)
+
+
+@lowers("index_fill.int_Scalar", "index_fill.int_Tensor")
+def index_fill(call: Call, x: Value, axis: int, indices: Value, filler: Operand) -> Value:
+    shape = list(x.shape or [1])
+    indices = compositions.wrap_negative(indices, shape[axis])
+    shape[axis] = indices.spec.numel
+    if isinstance(filler, Value):
+        part = filler.cast(x.dtype).broadcast(shape)
+    else:
+        part = call.builder.full(shape, filler, x.dtype)
+    return _write_slices(call, x, axis, indices, part, False)
+
+
+@lowers("index_add")
+def index_add(
+    call: Call, x: Value, axis: int, indices: Value, part: Value, alpha: Operand
+) -> Value:
+    if alpha != 1:
+        part = part * (alpha.cast(part.dtype) if isinstance(alpha, Value) else alpha)
+    return _write_slices(call, x, axis, indices, part, True)
+
+
+@lowers("masked_scatter")
+def masked_scatter(call: Call, x: Value, mask: Value, source: Value) -> Value:
+    """Each element under the mask reads the next one of `source`."""
+    if not call.sizes.is_nonnegative(source.spec.numel - 1):
+        raise Unsupported("its source may be empty")
+    mask = call.tensor(mask, DType.bool).broadcast(call.shape)
+    counts = compositions.scan(mask.cast(DType.int64).reshape([mask.spec.numel]), ge.SumOp, 0)
+    position = mask.select(counts.reshape(call.shape) - 1, 0)
+    return mask.select(compositions.take(source.reshape([source.spec.numel]), 0, position), x)

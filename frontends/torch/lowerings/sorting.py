@@ -1,0 +1,69 @@
+"""Sorting short rows, and searching sorted ones."""
+
+from transroad.dialects.ge import compositions
+from transroad.dialects.ge.builder import Operand, Value
+from transroad.frontends.torch.lowerings.call import Call, lowers
+from transroad.frontends.torch.lowerings.pointwise import common_dtype
+from transroad.frontends.torch.nodes import Unsupported
+from transroad.support.dtypes import DType
+from transroad.support.index import Size, axes
+
+LONGEST_ROW = 256
+"""Ranking compares each pair in a row. This is enough for the routers of mixtures of experts."""
+
+
+def _sorted(call: Call, x: Value, axis: int, descending: bool) -> list[Value]:
+    """As many of the first elements as the results hold, and their positions."""
+    x = x.reshape(x.shape or [1])
+    if not isinstance(length := x.shape[axis], int) or length > LONGEST_ROW:
+        raise Unsupported(f"its rows may be longer than {LONGEST_ROW}")
+    order = compositions.argsort(x, axis, descending).narrow(axis, 0, (call.shape or [1])[axis])
+    return call.fitted(x.gather(order.shape, compositions.along(x, axis, order)), order)
+
+
+@lowers("sort")
+def sort(call: Call, x: Value, axis: int, descending: bool) -> list[Value]:
+    return _sorted(call, x, axis, descending)
+
+
+@lowers("sort.stable")
+def stable_sort(call: Call, x: Value, _stable: bool, axis: int, descending: bool) -> list[Value]:
+    return _sorted(call, x, axis, descending)
+
+
+@lowers("topk")
+def topk(call: Call, x: Value, _k: Size, axis: int, largest: bool, is_sorted: bool) -> list[Value]:
+    return _sorted(call, x, axis, largest)
+
+
+def _search(call: Call, rows: Value, wanted: Operand, right: bool) -> Value:
+    """A binary search, unrolled."""
+    dtype, length = common_dtype(call), call.sizes.constant(rows.shape[-1])
+    rows, wanted = rows.cast(dtype), call.tensor(wanted, dtype)
+    low, high = call.tensor(0, DType.int64), call.tensor(length, DType.int64)
+    for _ in range(length.bit_length()):
+        is_open, middle = low < high, (low + high) / 2
+        probe = rows.gather(call.shape, [*axes(rows.rank - 1), is_open.select(middle, 0)])
+        is_past = probe > wanted if right else probe >= wanted
+        low, high = (is_open & ~is_past).select(middle + 1, low), is_past.select(middle, high)
+    return low.cast(call.dtype)
+
+
+@lowers("bucketize.Tensor")
+def bucketize(call: Call, x: Value, boundaries: Value, _int32: bool, right: bool) -> Value:
+    return _search(call, boundaries, x, right)
+
+
+@lowers("searchsorted.Tensor")
+def searchsorted(
+    call: Call,
+    rows: Value,
+    x: Value,
+    _int32: bool,
+    right: bool,
+    side: str | None,
+    order: Value | None,
+) -> Value:
+    if order is not None:
+        rows = rows.gather(order.shape, compositions.along(rows, -1, order))
+    return _search(call, rows, x, right or side == "right")

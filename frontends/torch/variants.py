@@ -1,0 +1,49 @@
+"""A build for each value of the sizes that a graph needs as constants.
+
+Dynamo knows nothing of them, so they do not count towards its limit on recompilations.
+"""
+
+from collections.abc import Callable
+from functools import lru_cache, reduce
+from typing import Any
+
+from torch.fx import GraphModule
+
+from transroad.frontends.torch.importer import Imported, import_graph
+from transroad.frontends.torch.sizes import Path, input_symbols
+from transroad.support.slow_path import SlowPath
+
+VARIANTS_KEPT = 32
+
+
+def compile_variants(
+    name: str, gm: GraphModule, strict: bool, build: Callable[[Imported], Callable[..., Any]]
+) -> Callable[..., Any]:
+    """Builds `gm` for the sizes that tracing saw, and for others when a call brings them."""
+    first = import_graph(gm, strict=strict, guard=False)
+    if not first.constants:
+        return build(first)
+    sources, slow_path = input_symbols(gm.graph), SlowPath()
+    symbols = list(first.constants)
+    paths = [sources[symbol][1] for symbol in symbols]
+
+    @lru_cache(VARIANTS_KEPT)
+    def variant(*values: int) -> Callable[..., Any]:
+        slow_path.taken(
+            f"the graph {name!r} is built",
+            f"an operator needs as a constant a size that keeps changing, now to {list(values)}",
+            "pad the inputs to a few sizes",
+        )
+        constants = dict(zip(symbols, values, strict=True))
+        return build(import_graph(gm, strict=strict, constants=constants))
+
+    def run(*inputs: Any) -> Any:
+        slow_path.calls += 1
+        return variant(*[_follow(inputs, path) for path in paths])(*inputs)
+
+    variant(*first.constants.values())
+    return run
+
+
+def _follow(value: Any, path: Path) -> Any:
+    return reduce(lambda x, at: x[at] if isinstance(at, int) else getattr(x, at)(), path, value)
