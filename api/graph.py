@@ -10,6 +10,14 @@ from transroad.frontends.source import Source, Traced
 from transroad.report import Report
 from transroad.runtime.variable import Variable
 from transroad.support.errors import Error
+from transroad.support.progress import progress
+from transroad.support.slow_path import SlowPath
+
+_NEW_CALL = (
+    "each has a new Python value, or a new size that the model needs as a constant",
+    "pass numbers that change as tensors, and pad the inputs to a few sizes",
+)
+_NEW_ROAD = "other graphs change how its variables are stored", "add all graphs before calling any"
 
 
 class Graph:
@@ -23,7 +31,7 @@ class Graph:
         self._variables, self._loader = variables, loader
         self._loaded: WeakKeyDictionary[Traced, Loaded] = WeakKeyDictionary()
         self._latest: Traced | None = None
-        self._builds = 0
+        self._builds, self._slow_path = 0, SlowPath()
         self._dumper = loader.engine.options.dumper(name)
 
     @property
@@ -39,6 +47,7 @@ class Graph:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         traced, tensors = (self._source or self._open()).bind(args, kwargs)
         self._latest = traced
+        self._slow_path.calls += 1
         if self._dumper:
             self._dumper.begin_step()
         while True:
@@ -78,9 +87,11 @@ class Graph:
             self._open()
             loaded = self._loaded.get(traced)
             if loaded is None or loaded.is_stale:
-                loaded = self._loaded[traced] = self._loader.load(
-                    traced, self._variables, self._dumper
-                )
+                why = _NEW_CALL if loaded is None else _NEW_ROAD
+                self._slow_path.taken(f"the graph {self.name!r} is built", *why)
+                with progress(f"building {self.name}"):
+                    loaded = self._loader.load(traced, self._variables, self._dumper)
+                self._loaded[traced] = loaded
                 self._builds += 1
             return loaded
 

@@ -20,6 +20,7 @@ from transroad.frontends.source import Traced
 from transroad.runtime.store import Store
 from transroad.runtime.variable import Derived, Variable
 from transroad.support.errors import InputError
+from transroad.support.slow_path import SlowPath
 from transroad.transforms.driver import functions
 
 
@@ -45,16 +46,23 @@ class Loaded:
         """Each variable, and whether this build gains by its road."""
         self._written, self._derived = written, derived
         self._epoch, self.is_stale = -1, False
+        self._slow_path = SlowPath()
 
     def run(self, inputs: Sequence[Tensor]) -> Any:
         store = self._store
+        self._slow_path.calls += 1
         if not self._written:
             with store.lock.shared:
                 if not self._derived or self._epoch == store.epoch:
                     return self._call(inputs)
         with store.lock.exclusive:
             for derived in self._derived:
-                derived.refresh()
+                if derived.refresh():
+                    self._slow_path.taken(
+                        "a graph computes its derived variables again",
+                        "the variables that they come from are written between calls",
+                        "write them less often, or open the Session with variable_fusion=False",
+                    )
             self._epoch = store.epoch
             return self._write(inputs) if self._written else self._call(inputs)
 

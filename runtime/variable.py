@@ -69,13 +69,14 @@ class Derived:
     compute: Callable[[Sequence[Tensor]], object]
     _versions: list[int] | None = field(default=None, init=False)
 
-    def refresh(self) -> None:
-        """In place, and only if a source has been written since the last time."""
+    def refresh(self) -> bool:
+        """In place, and only if a source has been written since the last time. Says whether."""
         versions = [source.version for source in self.sources]
-        if versions != self._versions:
+        if is_stale := versions != self._versions:
             self._versions = None
             self.compute([*(source.tensor for source in self.sources), self.tensor])
             self._versions = versions
+        return is_stale
 
 
 def describe(dtype: torch.dtype, shape: Sequence[int]) -> str:
