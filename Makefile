@@ -1,12 +1,14 @@
 PYTHON ?= python3
 # The arguments of `python -m benchmarks`, for `bench` and `gpu-check`.
 BENCH ?= minilm-8 minilm-1
+# The arguments of `opinfo`, such as --all, --restart, --engine triton or the names of operators.
+OPINFO ?=
 
 BIN := .venv/bin
 INSTALLED := .venv/installed.stamp
 SUBPACKAGES := support dialects transforms codegen runtime engine frontends tools
 
-.PHONY: demo test lint bench wheels gpu-visible gpu-env gpu-check
+.PHONY: demo test lint opinfo operators-page bench wheels gpu-visible gpu-env gpu-check
 
 demo: $(INSTALLED)
 	$(BIN)/python -m examples.demo
@@ -21,6 +23,12 @@ lint: $(INSTALLED)
 	rm -rf build/mypy && mkdir -p build/mypy/transroad
 	ln -s $(addprefix ../../../,$(wildcard api/*) $(SUBPACKAGES)) build/mypy/transroad
 	MYPYPATH=build/mypy $(BIN)/mypy --strict -p transroad
+
+opinfo: $(INSTALLED)
+	PYTHONPATH=test $(BIN)/python -m helpers.opinfo_run $(OPINFO)
+
+operators-page: $(INSTALLED)
+	PYTHONPATH=test $(BIN)/python -m helpers.operators_page
 
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks $(BENCH)

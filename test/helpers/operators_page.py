@@ -1,0 +1,59 @@
+"""Writes docs/operators.md from the tables of lowerings and decompositions."""
+
+import textwrap
+from pathlib import Path
+
+import torch
+
+from transroad.frontends.torch.capture import decompositions
+from transroad.frontends.torch.lowerings import LOWERINGS
+
+PAGE = Path(__file__).parents[2] / "docs/operators.md"
+
+TEMPLATE = """\
+# Operators
+
+`make operators-page` generates this page. The namespace `aten` and the overload `default` are left
+out. The dtypes are float16, bfloat16, float32, float64, int8 to int64, uint8 and bool.
+
+## Lowered
+
+These become generated kernels. PyTorch's own decompositions turn most other operators into them. A
+lowering may decline a case, such as attention with dropout or a sort of more than 256 elements.
+PyTorch then runs it, and `transroad.explain` gives the reason.
+
+{lowered}
+
+## Core ATen that falls back
+
+PyTorch runs these, as it does any other operator that is neither lowered nor decomposed. In a
+forward pass, `strict=True` makes that an error.
+
+{missing}
+"""
+
+
+def core_operators():
+    """Those that give tensors and can be in a functional graph."""
+    for name in torch._C._dispatch_get_all_op_names():
+        namespace, _, name = name.partition("::")
+        if namespace == "aten":
+            packet, _, overload = name.partition(".")
+            op = getattr(getattr(torch.ops.aten, packet), overload or "default")
+            gives_tensors = any("Tensor" in str(result.type) for result in op._schema.returns)
+            is_kept = gives_tensors and not op._schema.is_mutable and not op._can_decompose()
+            if torch.Tag.core in op.tags and is_kept:
+                yield str(op)
+
+
+def page():
+    def listed(names):
+        short = sorted(name.removeprefix("aten.").removesuffix(".default") for name in names)
+        return textwrap.fill(", ".join(f"`{name}`" for name in short), 100)
+
+    missing = set(core_operators()) - LOWERINGS.keys() - set(map(str, decompositions()))
+    return TEMPLATE.format(lowered=listed(LOWERINGS), missing=listed(missing))
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())
