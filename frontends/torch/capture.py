@@ -33,6 +33,7 @@ _KEPT_WHOLE = (
     "index_add",
     "index_copy",
     "index_fill",
+    "take",  # Its decomposition fails on a 0-d index.
 )
 
 

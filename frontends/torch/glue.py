@@ -52,7 +52,7 @@ class Glue:
     def _define(self, node: Node, value: Node) -> None:
         self._values[node] = value
         for part, path in symbolic_parts(nodes.example(node)):
-            self._sources.setdefault(part.node.expr, (value, path))
+            self._sources.setdefault(self._specs.sizes.expression(part), (value, path))
 
     def _call(self, region: Region) -> None:
         tensors = [self._tensor(node) for node in region.inputs]
@@ -79,9 +79,10 @@ class Glue:
                 value = self._value(nodes.first_operand(node))
             elif nodes.is_size_query(node) and node.args[0] not in self._values:
                 size = nodes.example(node)
-                value = (
-                    self._constant(size) if isinstance(size, int) else self._number(size.node.expr)
-                )
+                if isinstance(size, int):
+                    value = self._constant(size)
+                else:
+                    value = self._number(self._specs.sizes.expression(size))
             else:
                 value = self._graph.node_copy(node, self._value)
             self._values[node] = value

@@ -65,24 +65,28 @@ class Sizes:
     def learn(self, value: object) -> None:
         """Note that from here on a call has `value` in hand, and so the sizes in it."""
         for part, _ in symbolic_parts(value):
-            self._available.add(self._expression(part))
+            self._available.add(self.expression(part))
             self._environment = part.node.shape_env
             if isinstance(part, SymInt) and part.node.hint is not None:
-                self._examples[self._expression(part)] = sympy.Integer(part.node.hint)
+                self._examples[self.expression(part)] = sympy.Integer(part.node.hint)
+
+    def expression(self, value: Any) -> Symbolic:
+        """That of a symbolic number, with the constants put in."""
+        return value.node.expr.xreplace(self._constants)
 
     def of_number(self, value: int | SymInt) -> Size:
-        return value if isinstance(value, int) else self._translate(self._expression(value))
+        return value if isinstance(value, int) else self._translate(self.expression(value))
 
     def of_extent(self, value: int | SymInt) -> Size:
         """A number that is known not to be negative."""
-        return value if isinstance(value, int) else self._extent(self._expression(value))
+        return value if isinstance(value, int) else self._extent(self.expression(value))
 
     def of_stride(self, value: int | SymInt) -> Size:
         """PyTorch counts an empty axis as 1 in strides, where it makes no difference."""
         if isinstance(value, int):
             return value
         return self._extent(
-            self._expression(value).replace(
+            self.expression(value).replace(
                 lambda part: isinstance(part, functions.Max) and part.args[0] == 1,
                 lambda part: functions.Max(*part.args[1:]),
             )
@@ -129,9 +133,6 @@ class Sizes:
             most=None if most is None else number(most),
             typical=number(typical),
         )
-
-    def _expression(self, value: Any) -> Symbolic:
-        return value.node.expr.xreplace(self._constants)
 
     def _range(self, name: str) -> tuple[int, int, int | None]:
         meaning = self.meanings[name]

@@ -73,7 +73,8 @@ def empty_parts_of_a_concatenation():
 
 def indices_from_the_end():
     def function(x, ids):
-        return x[:, ids], x.take(ids), x.index_put((ids,), x[0], True), x.index_fill(1, ids, 2)
+        picked = x[:, ids], x.take(ids), x.take(ids[0])
+        return *picked, x.index_put((ids,), x[0], True), x.index_fill(1, ids, 2)
 
     return function, (randn(5, 7), torch.tensor([-1, 4, -5, 0]))
 

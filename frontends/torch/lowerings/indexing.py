@@ -20,6 +20,12 @@ def index_select(call: Call, x: Value, axis: int, indices: Value) -> Value:
     return compositions.take(_at_least_1d(x), axis, indices).reshape(call.shape)
 
 
+@lowers("take")
+def take(call: Call, x: Value, indices: Value) -> Value:
+    count = x.spec.numel
+    return compositions.take(x.reshape([count]), 0, compositions.wrap_negative(indices, count))
+
+
 @lowers("gather")
 def gather(call: Call, x: Value, axis: int, indices: Value, *_: object) -> Value:
     if 0 in call.shape:

@@ -54,11 +54,11 @@ def bucketize(call: Call, x: Value, boundaries: Value, _int32: bool, right: bool
     return _search(call, boundaries, x, right)
 
 
-@lowers("searchsorted.Tensor")
+@lowers("searchsorted.Tensor", "searchsorted.Scalar")
 def searchsorted(
     call: Call,
     rows: Value,
-    x: Value,
+    x: Operand,
     _int32: bool,
     right: bool,
     side: str | None,
