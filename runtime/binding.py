@@ -148,9 +148,9 @@ class Binding:
                 for step in self._steps:
                     step()
             else:
-                profile.rows += [
+                profile.rows.extend(
                     self._timed(x) for x in self._tasks if not isinstance(x, EventTask)
-                ]
+                )
             return [passing[slot] for slot in self.program.results]
         finally:
             passing.clear()
@@ -176,6 +176,7 @@ class Binding:
             alone.stream = 0
             run = self.device.capture([alone], self)
         start, seconds = perf_counter(), self.device.seconds(run)
+        self.raise_faults()
         return Row(
             task.number, task.name, task.KIND, task.stream, task.ops, task.where, start, seconds
         )

@@ -25,7 +25,8 @@ class Replay:
     def __init__(self, device: StreamDevice, tasks: Sequence[SegmentTask], binding: Binding):
         self._device, self._tasks, self._binding = device, tasks, binding
         self._main = device.current_stream()
-        self._others = [device.stream() for _ in range(max(task.stream for task in tasks))]
+        others = (device.stream() for _ in range(max(task.stream for task in tasks)))
+        self._streams = [self._main, *others]
         self._written: set[int] = set()
         self._needed: set[int] = set()
         """The slots whose earlier contents the segment uses."""
@@ -53,21 +54,22 @@ class Replay:
                 self._main.submit(partial(binding.form(slot).fill, tensor, fixed))
 
     def _run(self, key: tuple[int, ...]) -> None:
-        recording = self._recordings.get(key)
-        if recording is not None and not self._device.is_recording():
+        device = self._device
+        # The first run is never recorded, since it may have to compile and load kernels.
+        if key in self._recordings and not device.is_recording():
+            recording = self._recordings[key] or device.record(self._distribute, len(self._streams))
+            self._recordings[key] = recording
             recording()
             return
-        with self._device.lock:
-            # The first run is never recorded, since it may have to compile and load kernels.
-            if key in self._recordings and not self._device.is_recording():
-                self._recordings[key] = recording = self._device.record(self._distribute)
-                recording()
-            else:
-                self._distribute(self._main)
-                self._recordings.setdefault(key, None)
+        try:
+            self._distribute(self._streams)
+        except BaseException:  # the streams have not joined, and the call's memory is about to go
+            for stream in self._streams:
+                stream.synchronize()
+            raise
+        self._recordings.setdefault(key, None)
 
-    def _distribute(self, main: Stream) -> None:
-        streams = [main, *self._others]
+    def _distribute(self, streams: Sequence[Stream]) -> None:
         for task in self._tasks:
             task.distribute(streams[task.stream])
 

@@ -159,16 +159,19 @@ class CallTask(Task):
         results = self._call(binding, operands)
         if len(results) != len(self.writes):
             raise self._error(f"gave {len(results)} tensors, not {len(self.writes)}")
-        taken = {_memory(operand) for operand in operands}
+        taken = [*map(_memory, operands)]
         for slot, result in zip(self.writes, results, strict=True):
             form = binding.form(slot)
+            if not isinstance(result, Tensor):
+                raise self._error(f"gave a {type(result).__name__}", "return torch tensors")
             if (result.dtype, result.shape, result.device) != form[:3]:
                 problem = f"gave {result.dtype}{list(result.shape)} on {result.device}"
                 raise self._error(problem, f"it promised {form.dtype}{list(form.shape)}")
             # An operator may hand back its operand, whose memory will be used again.
-            is_shared = _memory(result) in taken
+            start, end = _memory(result)
+            is_shared = any(start < last and first < end for first, last in taken)
             binding.adopt(slot, form.copy_of(result) if is_shared else form.of(result))
-            taken.add(_memory(result))
+            taken.append((start, end))
         for slot in self.expired:
             binding.drop(slot)
 
@@ -218,5 +221,7 @@ class HostTask(CallTask):
         return self.function(operands, binding.sizes)
 
 
-def _memory(tensor: Tensor) -> int:
-    return tensor.untyped_storage().data_ptr()
+def _memory(tensor: Tensor) -> tuple[int, int]:
+    """Addresses, since a view that went through NumPy or DLPack has a storage of its own."""
+    storage = tensor.untyped_storage()
+    return storage.data_ptr(), storage.data_ptr() + storage.nbytes()

@@ -36,7 +36,8 @@ def _is_plain(copy: task.CopyOp, tasks: list[task.TaskOp], position: int) -> boo
     old, new = map(spec_of, copy.operands)
     neighbours = (*tasks[max(position - 1, 0) : position], *tasks[position + 1 : position + 2])
     is_alone = all(isinstance(x, task.LibraryOp | task.HostOp) for x in neighbours)
-    return old == new and not isinstance(old.layout, Strides) and is_alone
+    has_gaps = isinstance(old.layout, Strides) or old.is_padded  # they may hold anything
+    return old == new and not has_gaps and is_alone
 
 
 def _expand(copy: task.CopyOp, library: KernelLibrary) -> None:

@@ -68,8 +68,8 @@ def remembered(plan: Plan, variant: Variant, memo: Memo) -> Binary:
         facts = [binary.name, binary.threads, binary.shared_bytes, binary.ptx]
         return json.dumps(facts).encode() + b"\n" + binary.cubin
 
-    program = plan.emit(variant)
-    key = f"{plan.target} {program.parameters} {program.source}"
+    program, schedule = plan.emit(variant), plan.schedule
+    key = f"{plan.target} {schedule.warps} {schedule.stages} {program.parameters} {program.source}"
     facts, cubin = memo(key, compile).split(b"\n", 1)
     name, threads, shared_bytes, ptx = json.loads(facts)
     return Binary(name, threads, shared_bytes, ptx, cubin)

@@ -14,6 +14,9 @@ from transroad.support.errors import Error
 LIBRARY = "libcuda.so.1"
 _MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
 
+_LOADED: dict[tuple[str, int, bytes], c_void_p] = {}
+"""A recorded graph may hold a function, so none is unloaded, and none is loaded twice."""
+
 
 class LaunchConfig(ctypes.Structure):
     """`CUlaunchConfig`."""
@@ -57,7 +60,12 @@ class Driver:
             self._call("cuCtxPopCurrent_v2", byref(c_void_p()))
 
     def load(self, binary: Binary) -> c_void_p:
-        """A function in the current context. It is never unloaded: a recorded graph may hold it."""
+        """A function in the current context."""
+        if (key := (LIBRARY, self.current_context(), binary.cubin)) not in _LOADED:
+            _LOADED[key] = self._load(binary)
+        return _LOADED[key]
+
+    def _load(self, binary: Binary) -> c_void_p:
         module, function = c_void_p(), c_void_p()
         self._call("cuModuleLoadData", byref(module), binary.cubin)
         self._call("cuModuleGetFunction", byref(function), module, binary.name.encode())

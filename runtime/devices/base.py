@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from threading import RLock
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
@@ -47,6 +46,9 @@ class Stream(ABC):
     def synchronize(self) -> None: ...
 
 
+Distribute = Callable[[Sequence[Stream]], None]
+
+
 class Device(ABC):
     place: torch.device
 
@@ -82,16 +84,15 @@ class Device(ABC):
 class StreamDevice(Device):
     """A device whose streams run side by side."""
 
-    def __init__(self) -> None:
-        self.lock = RLock()
-        """Held while tasks are distributed, since threads may share streams."""
-
     @abstractmethod
     def stream(self) -> Stream: ...
 
     @abstractmethod
-    def record(self, distribute: Callable[[Stream], None]) -> Callable[[], None]:
-        """Runs nothing. The result queues, on the current stream, all that `distribute` did."""
+    def record(self, distribute: Distribute, streams: int) -> Callable[[], None]:
+        """Runs nothing. The result queues all that `distribute` did with so many streams.
+
+        The first of them stands for the stream that is current then.
+        """
 
     def is_recording(self) -> bool:
         """Whether the caller is recording the current stream."""

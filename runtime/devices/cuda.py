@@ -1,10 +1,14 @@
 """A GPU, as a thin layer over `torch.cuda`."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from threading import Lock
 
 import torch
 
-from transroad.runtime.devices.base import Event, Kernel, Launch, Stream, StreamDevice
+from transroad.runtime.devices.base import Distribute, Event, Kernel, Launch, Stream, StreamDevice
+
+_CAPTURING = Lock()
+"""All devices and threads draw their streams from the same small pools."""
 
 
 class CudaStream(Stream):
@@ -30,7 +34,6 @@ class CudaStream(Stream):
 
 class CudaDevice(StreamDevice):
     def __init__(self, place: torch.device):
-        super().__init__()
         self.place = place
 
     def context(self) -> Hashable:
@@ -50,14 +53,17 @@ class CudaDevice(StreamDevice):
     def event(self) -> Event:
         return torch.cuda.Event()
 
-    def record(self, distribute: Callable[[Stream], None]) -> Callable[[], None]:
-        # The default stream cannot be captured. Streams of another priority come from another
-        # pool, so this one is none of the segment's own.
-        graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream(self.place, priority=-1)
-        with torch.cuda.device(self.place), torch.cuda.stream(stream):
-            graph.capture_begin(capture_error_mode="thread_local")
+    def record(self, distribute: Distribute, streams: int) -> Callable[[], None]:
+        # A capture swallows what any thread queues on its streams, so they come from the pool of
+        # another priority than those that do the work.
+        own = [torch.cuda.Stream(self.place, priority=-1) for _ in range(streams)]
+        graph = torch.cuda.CUDAGraph()
+        # A capture allocates state for the random generator, which later ones write in any mode.
+        with _CAPTURING, torch.inference_mode(False), torch.cuda.stream(own[0]):
+            # In a stricter mode, a garbage collection that frees another graph would spoil it.
+            graph.capture_begin(capture_error_mode="relaxed")
             try:
-                distribute(CudaStream(stream))
+                distribute([*map(CudaStream, own)])
             finally:
                 graph.capture_end()
         return graph.replay

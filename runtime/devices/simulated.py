@@ -11,11 +11,12 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from threading import RLock
 from typing import TYPE_CHECKING
 
 import torch
 
-from transroad.runtime.devices.base import Event, Launch, Stream, StreamDevice
+from transroad.runtime.devices.base import Distribute, Event, Launch, Stream, StreamDevice
 from transroad.support.errors import InternalError
 
 if TYPE_CHECKING:
@@ -63,7 +64,7 @@ class SimulatedDevice(StreamDevice):
     place = torch.device("cpu")
 
     def __init__(self, seed: int = 0):
-        super().__init__()
+        self.lock = RLock()
         self._random = random.Random(seed)
         self._recorded: list[Callable[[], None]] | None = None
         self.replays = 0
@@ -79,12 +80,12 @@ class SimulatedDevice(StreamDevice):
     def event(self) -> Event:
         return SimulatedEvent()
 
-    def record(self, distribute: Callable[[Stream], None]) -> Callable[[], None]:
+    def record(self, distribute: Distribute, streams: int) -> Callable[[], None]:
         commands: list[Callable[[], None]] = []
         with self.lock:
             self._recorded = commands
             try:
-                distribute(self._main)
+                distribute([self._main, *(self.stream() for _ in range(streams - 1))])
             finally:
                 self._recorded = None
 
