@@ -37,6 +37,8 @@ def copy(
         raise Error(f"cannot copy a {type(src).__name__}", hint="give a tensor or SelectedRows")
     if dst is not None and isinstance(src, SelectedRows) != isinstance(dst, SelectedRows):
         raise Error(f"cannot copy {type(src).__name__} into {type(dst).__name__}")
+    if not isinstance(stream, Stream | torch.cuda.Stream | None):
+        raise Error(f"{stream!r} is not a stream", hint="give a torch.cuda.Stream, or None")
     if isinstance(src, SelectedRows):
         return _copy_rows(src, dst, place, blocking, stream)
     source = src if isinstance(src, DenseTensor) else DenseTensor.from_torch(src)
@@ -52,11 +54,10 @@ def copy(
 
 
 def _copy_rows(src: SelectedRows, dst: Any, place: Place | None, *how: Any) -> SelectedRows:
-    fits = dst is not None and (
-        isinstance(dst.value, DenseTensor) or dst.value.shape == src._values.shape
-    )
-    rows, height = src.rows, src.height
-    value: Any = copy(src.value, dst.value if fits else None, place, *how)
+    rows, height, target = src.rows, src.height, dst and dst.value
+    if isinstance(target, Tensor) and not _fits(target, src._values, place):
+        target, place = None, place or _place_of(target)
+    value: Any = copy(src.value, target, place, *how)
     result: SelectedRows = dst or SelectedRows.__new__(SelectedRows)
     result.value, result.height = value, height
     result.rows = rows.to(result._values.device, copy=True)
@@ -68,6 +69,14 @@ def _resolved(place: Place) -> tuple[torch.device, bool]:
     if place == "pinned" and not torch.cuda.is_available():
         raise Error("pinned memory needs a GPU", hint='use place="host"')
     return place_of("cpu" if place in ("host", "pinned") else place), place == "pinned"
+
+
+def _place_of(tensor: Tensor) -> Place:
+    return "pinned" if tensor.is_pinned() else tensor.device
+
+
+def _fits(dst: Tensor, values: Tensor, place: Place | None) -> bool:
+    return (dst.dtype, dst.shape) == (values.dtype, values.shape) and _lies_at(dst, place)
 
 
 def _lies_at(tensor: Tensor, place: Place | None) -> bool:
@@ -88,7 +97,7 @@ def _make_room(dst: DenseTensor, source: DenseTensor, values: Tensor, place: Pla
         if current.is_contiguous() and values.nbytes <= current.nbytes and is_aligned:
             dst.meta = replace(plain, offset=old.offset)
             return
-    device, is_pinned = _resolved(place or (values if current is None else current).device)
+    device, is_pinned = _resolved(place or _place_of(values if current is None else current))
     memory = torch.empty(values.nbytes, dtype=torch.uint8, device=device, pin_memory=is_pinned)
     dst.reset(memory.untyped_storage(), plain)
 
@@ -96,27 +105,41 @@ def _make_room(dst: DenseTensor, source: DenseTensor, values: Tensor, place: Pla
 def _checked(dst: object, values: Tensor, place: Place | None) -> Tensor:
     if not isinstance(dst, Tensor):
         raise Error(f"cannot copy into a {type(dst).__name__}", hint="give a tensor, or None")
-    if (dst.dtype, dst.shape) != (values.dtype, values.shape) or not _lies_at(dst, place):
+    DenseTensor.from_torch(dst)  # refuses a sparse one, and the like
+    if not _fits(dst, values, place):
         found = f"{values.dtype}{list(values.shape)} into {dst.dtype}{list(dst.shape)}"
         raise Error(f"cannot copy {found} on {dst.device}", hint="a DenseTensor would make room")
     return dst.detach()
 
 
 def _transfer(source: Tensor, target: Tensor, blocking: bool, stream: Any) -> None:
+    if (source.device, source.data_ptr(), source.stride()) == (
+        target.device,
+        target.data_ptr(),
+        target.stride(),
+    ):
+        return
     if any(step == 0 and n > 1 for n, step in zip(target.shape, target.stride(), strict=True)):
         raise Error("the destination holds one element in several places", hint="clone it first")
     if isinstance(stream, torch.cuda.Stream):
-        stream = CudaStream(stream)
+        stream = _joined(stream, source, target)
     if stream is None:
         _move(source, target, blocking)
         if blocking and target.is_cuda:
             torch.cuda.current_stream(target.device).synchronize()
-    elif isinstance(stream, Stream):
+    else:
         stream.submit(partial(_move, source, target, False))
         if blocking:
             stream.synchronize()
-    else:
-        raise Error(f"{stream!r} is not a stream")
+
+
+def _joined(stream: torch.cuda.Stream, *tensors: Tensor) -> Stream:
+    """The caller's stream may still be using their memory, and may not reuse it too early."""
+    for tensor in tensors:
+        if tensor.is_cuda:
+            stream.wait_stream(torch.cuda.current_stream(tensor.device))
+            tensor.record_stream(stream)
+    return CudaStream(stream)
 
 
 def _move(source: Tensor, target: Tensor, blocking: bool) -> None:

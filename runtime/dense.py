@@ -25,6 +25,8 @@ class TensorMeta:
     """What the axes of `shape` are."""
 
     def __post_init__(self) -> None:
+        if not isinstance(self.shape, tuple) or not isinstance(self.strides, tuple | None):
+            raise Error(f"shape and strides must be tuples, in {self}")
         numbers = (*self.shape, *(self.strides or ()), self.offset)
         if not isinstance(self.dtype, torch.dtype):
             raise Error(f"{self.dtype!r} is not a torch dtype")
@@ -32,7 +34,7 @@ class TensorMeta:
             raise Error(f"sizes, strides and offset must be integers from 0 up, in {self}")
         if len(self.steps) != len(self.shape) or self.offset % self.dtype.itemsize:
             raise Error(f"expected a stride for each axis, and an aligned offset, in {self}")
-        if self.format not in FORMATS:
+        if not isinstance(self.format, str) or self.format not in FORMATS:
             raise unknown("format", self.format, FORMATS)
 
     @property
@@ -64,7 +66,9 @@ class DenseTensor:
     @staticmethod
     def from_torch(tensor: Tensor, format: str = "ND") -> DenseTensor:
         """Shares the memory of `tensor`."""
-        is_plain = isinstance(tensor, Tensor) and tensor.layout == torch.strided
+        is_plain = (
+            isinstance(tensor, Tensor) and tensor.layout == torch.strided and not tensor.is_nested
+        )
         if not is_plain or tensor.is_conj() or tensor.is_neg() or tensor.is_quantized:
             raise Error("expected a dense torch tensor whose memory holds its values")
         shape, offset = tuple(tensor.shape), int(tensor.storage_offset()) * tensor.itemsize

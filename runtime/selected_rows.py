@@ -49,9 +49,14 @@ class SelectedRows:
 
     def merge(self, *others: SelectedRows) -> SelectedRows:
         """The sum of these and the `others`, with ascending ids of which none repeats."""
+        if not all(isinstance(other, SelectedRows) for other in others):
+            raise Error("only SelectedRows can be merged", hint="give each as an argument")
         parts = [part for part in (self, *others) if len(part.rows)] or [self]
-        if len({(x.height, x._values.shape[1:], x._values.dtype) for x in parts}) > 1:
-            raise Error("to be merged, selected rows must agree in height, width and dtype")
+        if (
+            len({(x.height, x._values.shape[1:], x._values.dtype, x.rows.device) for x in parts})
+            > 1
+        ):
+            raise Error("to be merged, selected rows must agree in height, width, dtype and place")
         values = torch.cat([part._values for part in parts])
         value = DenseTensor.from_torch(values) if isinstance(self.value, DenseTensor) else values
         whole = SelectedRows(torch.cat([part.rows for part in parts]), value, parts[0].height)
