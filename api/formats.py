@@ -103,4 +103,4 @@ def _conversion(
     source = graph.input("source", before.dtype, before.shape, before.layout)
     module = graph.finish(source.transdata(after.layout))
     opened = open_engine(place, Options(engine=engine))
-    return (opened.compiler or opened).build_graph(module, {}, {}).functions["main"]
+    return opened.last_compiler.build_graph(module, {}, {}).functions["main"]

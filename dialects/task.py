@@ -124,6 +124,7 @@ class HostOp(TaskOp):
     name = "task.host"
     SUBJECT: ClassVar[str | None] = "function"
     function = prop_def(StringAttr)
+    sizes = opt_prop_def(SizesAttr)
 
 
 @irdl_op_definition

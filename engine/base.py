@@ -47,7 +47,14 @@ class Engine:
 
     def set_compiler(self, compiler: Engine) -> None:
         """Gives it the engine to delegate to. Unless it has one, it gets the device's default."""
+        if not isinstance(compiler, Engine):
+            raise Error(f"a compiler is an Engine, not {compiler!r}", hint="give an instance")
         self.compiler = compiler
+
+    @property
+    def last_compiler(self) -> Engine:
+        """The end of the chain of compilers, which builds whatever the others decline."""
+        return self if self.compiler is None else self.compiler.last_compiler
 
     def initialize(self, place: torch.device, options: Options) -> None:
         """Prepares to build for tensors at `place`."""
@@ -62,17 +69,21 @@ class Engine:
 
     def add_graph(self, name: str) -> None:
         """Is told of a new graph, before that is built."""
+        if self.compiler is not None:
+            self.compiler.add_graph(name)
 
     def remove_graph(self, name: str) -> None:
         """Is told that a graph has gone."""
+        if self.compiler is not None:
+            self.compiler.remove_graph(name)
 
     def supports(self, op: Operation) -> bool:
-        """If it declines any computation, it is given just the runs of ops that it accepts."""
-        return True
+        """If it declines any op, even a function, it gets just the computations that it accepts."""
+        return self.compiler is None or self.compiler.supports(op)
 
     def partition(self, module: ModuleOp) -> bool:
         """May split the work of `module`, in place, for parallel execution. Tells if it did."""
-        return False
+        return self.compiler is not None and self.compiler.partition(module)
 
     def optimize_graph(self, module: ModuleOp) -> None:
         """Rewrites `module` in place, from `ge` to `ge`."""

@@ -97,8 +97,10 @@ class DiskCache:
                     entries.append((entry.stat().st_mtime_ns, entry.stat().st_size, entry.path))
         total, self._room = 0, self._limit // 10
         for _, size, path in sorted(entries, reverse=True):
-            if (total := total + size) > self._limit - self._room:
+            if total + size > self._limit - self._room:
                 Path(path).unlink(missing_ok=True)
+            else:
+                total += size
 
 
 def _checksum(name: str, payload: bytes) -> bytes:

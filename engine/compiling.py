@@ -1,7 +1,7 @@
 """What the engines that generate kernels share: the pipeline, the caches and the runtime."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from weakref import WeakValueDictionary
 
 import torch
@@ -32,7 +32,7 @@ class CompilingEngine(Engine, ABC):
     def initialize(self, place: torch.device, options: Options) -> None:
         super().initialize(place, options)
         self.cache = DiskCache.from_environment()
-        self._kernels: WeakValueDictionary[Hashable, Kernel] = WeakValueDictionary()
+        self._kernels: WeakValueDictionary[str, Kernel] = WeakValueDictionary()
 
     def finalize(self) -> None:
         vars(self).pop("device", None)
@@ -67,7 +67,8 @@ class CompilingEngine(Engine, ABC):
 
     def _kernel(self, function: kernel.FuncOp) -> Kernel:
         """Builds share a kernel for as long as one of them lives."""
-        key = function.sym_name, fingerprint(function)
+        # As text, since a key is hashed again when its kernel dies, which may be during exit.
+        key = f"{function.sym_name} {fingerprint(function)}"
         if (compiled := self._kernels.get(key)) is None:
             compiled = self._kernels[key] = self.compile_kernel(function)
         return compiled

@@ -17,7 +17,7 @@ class Converter:
     """The store's `Convert`. Each kind of conversion is built once."""
 
     def __init__(self, engine: Engine):
-        self._engine = engine.compiler or engine
+        self._engine = engine.last_compiler
         self._functions: dict[tuple[TensorSpec, Road, Road, bool], Function] = {}
 
     def __call__(

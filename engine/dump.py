@@ -42,8 +42,10 @@ class Dump:
             raise Error(f"dump needs the path of a folder, not {self.folder!r}")
         if self.mode not in MODES:
             raise unknown("dump mode", self.mode, MODES)
-        if isinstance(self.ops, str) or not all(isinstance(op, str) for op in self.ops):
+        if not _holds_only(self.ops, str):
             raise Error(f"dump takes a list of patterns, not {self.ops!r}", hint='as in ["matmul"]')
+        if not (isinstance(self.steps, str | None) or _holds_only(self.steps, int)):
+            raise Error(f"cannot read the steps {self.steps!r}", hint='write [0, 5] or "0|5|10-20"')
         self.includes(0)
 
     def includes(self, step: int) -> bool:
@@ -54,6 +56,13 @@ class Dump:
         if not all(spans):
             raise Error(f"cannot read the steps {self.steps!r}", hint='write them as "0|5|10-20"')
         return any(step in span for span in spans)
+
+
+def _holds_only(items: object, kind: type) -> bool:
+    if isinstance(items, range):  # it may be very long
+        return kind is int
+    is_collection = isinstance(items, Collection) and not isinstance(items, str)
+    return is_collection and all(isinstance(item, kind) for item in items)  # type: ignore[attr-defined]
 
 
 class Dumper:

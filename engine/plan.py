@@ -1,6 +1,7 @@
-"""Takes one graph through an engine, and through its compiler for what it does not support."""
+"""Takes one graph through an engine, and through its compilers for what it does not support."""
 
 from collections.abc import Mapping
+from itertools import count
 
 from torch import Tensor
 from xdsl.dialects.builtin import ModuleOp
@@ -11,7 +12,6 @@ from transroad.engine.base import Build, Engine, Function
 from transroad.engine.dump import Dumper
 from transroad.support.errors import Error
 from transroad.transforms.canonicalize import Canonicalize
-from transroad.transforms.fusion.roots import is_computed
 from transroad.transforms.outline import outline
 from transroad.transforms.pipeline import run_passes
 
@@ -20,27 +20,30 @@ class Plan:
     """Optimises `module` in place at once. `build` follows when its variables have storage."""
 
     def __init__(self, engine: Engine, module: ModuleOp, dumper: Dumper | None = None):
-        self._engine, self._module = engine, module
+        self._module = module
         self._host: dict[str, Function] = dict(dumper.instrument(module)) if dumper else {}
-        self._parts: dict[str, ModuleOp] = {}
+        self._parts: dict[str, tuple[Engine, ModuleOp]] = {}
         if engine.partition(module):
             verify(module)
+        while declined := next((op for op in module.walk() if not engine.supports(op)), None):
+            if engine.compiler is None:
+                message = f"the engine {engine.name!r} does not support {declined.name}"
+                raise Error(message, where=where(declined), hint="give it a compiler")
+            self._split_off(engine)
+            engine = engine.compiler
         self.owner = engine
         """The engine that builds the graph itself, with its variables."""
-        declined = (op for op in module.walk() if is_computed(op) and not engine.supports(op))
-        if (op := next(declined, None)) is not None:
-            if engine.compiler is None:
-                raise Error(
-                    f"the engine {engine.name!r} does not support {op.name}", where=where(op)
-                )
-            run_passes(module, [Canonicalize()])
-            self.owner, self._parts = engine.compiler, outline(module, engine.supports, engine.name)
-        for part in self._parts.values():
+        engine.optimize_graph(module)
+
+    def _split_off(self, engine: Engine) -> None:
+        run_passes(self._module, [Canonicalize()])
+        names = (f"{engine.name}{number}" for number in count(len(self._parts)))
+        for name, part in outline(self._module, engine.supports, names).items():
             engine.optimize_graph(part)
-        self.owner.optimize_graph(module)
+            self._parts[name] = engine, part
 
     def build(self, variables: Mapping[str, Tensor]) -> Build:
-        parts = {name: self._engine.build_graph(x, {}, {}) for name, x in self._parts.items()}
+        parts = {name: engine.build_graph(x, {}, {}) for name, (engine, x) in self._parts.items()}
         host = self._host | {name: part.functions["main"] for name, part in parts.items()}
         build = self.owner.build_graph(self._module, variables, host)
         return Build(build.module, build.functions, (*build.parts, *parts.values()))

@@ -42,7 +42,10 @@ def _is_built_in(engine: Engine) -> bool:
 def open_engine(place: torch.device, options: Options) -> Engine:
     default = {"cpu": "native", "cuda": "triton"}.get(place.type, "reference")
     engine = find_engine(options.engine or default)()
-    if engine.compiler is None and not _is_built_in(engine):
-        engine.set_compiler(find_engine(default)())
+    if not _is_built_in(last := engine.last_compiler):
+        last.set_compiler(find_engine(default)())
     engine.initialize(place, options)
+    if not hasattr(engine.last_compiler, "options"):
+        hint = "call super().initialize(place, options) in its initialize"
+        raise Error(f"the engine {engine.name!r} has not initialised its compiler", hint=hint)
     return engine

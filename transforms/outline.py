@@ -4,7 +4,7 @@ What stays calls each part with `ge.host`, so the parts run as one model.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp, StringAttr
@@ -12,20 +12,22 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import Rewriter
 
 from transroad.dialects import ge
-from transroad.dialects.attributes import spec_of
+from transroad.dialects.attributes import SizesAttr, spec_of
 from transroad.dialects.ge.graph import GraphBuilder
+from transroad.dialects.verify import sizes_of
+from transroad.support.index import var, variables
 from transroad.transforms.driver import builder_before, functions, replace_value
 from transroad.transforms.fusion.roots import is_computed
 
 
 def outline(
-    module: ModuleOp, supports: Callable[[Operation], bool], stem: str
+    module: ModuleOp, supports: Callable[[Operation], bool], names: Iterator[str]
 ) -> dict[str, ModuleOp]:
     """The parts by the names under which `module` now calls them. Each has a `@main`."""
     parts: dict[str, ModuleOp] = {}
     for function in functions(module):
         for ops in _sort_into_rounds(function.body.block, supports):
-            name = f"{stem}{len(parts)}"
+            name = next(names)
             parts[name] = _extract(module, ops, name)
     return parts
 
@@ -67,7 +69,9 @@ def _extract(module: ModuleOp, ops: Sequence[Operation], name: str) -> ModuleOp:
     outer = builder_before(ops[0])
     operands = [outer.wrap(value).transdata(None).ssa for value in inputs]
     types = [result.ssa.type for result in results]
-    call = outer.insert(ge.HostOp.of(operands, types, function=StringAttr(name)))
+    symbols = sorted(variables(*(size for op in ops for size in sizes_of(op))))
+    sizes = SizesAttr(tuple(map(var, symbols))) if symbols else None
+    call = outer.insert(ge.HostOp.of(operands, types, function=StringAttr(name), sizes=sizes))
     for old, new in zip(outputs, call.results, strict=True):
         replace_value(old, outer.wrap(new))
     for op in reversed(ops):

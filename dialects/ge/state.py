@@ -80,6 +80,8 @@ class HostOp(TypedOp):
     name = "ge.host"
     SUBJECT: ClassVar[str | None] = "function"
     function = prop_def(StringAttr)
+    sizes = opt_prop_def(SizesAttr)
+    """The symbols whose values it needs."""
     inputs = var_operand_def(TensorType)
     outputs = var_result_def(TensorType)
     traits = traits_def(MemoryWriteEffect())
