@@ -1,7 +1,9 @@
 """LLVM IR to machine code, in this process."""
 
 import os
-from contextlib import suppress
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 import llvmlite.binding as llvm
 
@@ -31,9 +33,15 @@ def _machine(target: CpuTarget) -> llvm.TargetMachine:
     )
 
 
-def _optimized(source: str, machine: llvm.TargetMachine) -> llvm.ModuleRef:
+@contextmanager
+def _optimized(source: str, machine: llvm.TargetMachine) -> Iterator[llvm.ModuleRef]:
+    with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
+        _optimize(module, machine)
+        yield module
+
+
+def _optimize(module: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
     """The vectors and tiles are chosen already, so LLVM only tidies up."""
-    module = llvm.parse_assembly(source, llvm.create_context())
     module.data_layout = str(machine.target_data)
     module.verify()
     options = llvm.create_pipeline_tuning_options(speed_level=1)
@@ -44,31 +52,42 @@ def _optimized(source: str, machine: llvm.TargetMachine) -> llvm.ModuleRef:
     # llvmlite 0.50 inherits the wrong `_dispose`, and so leaks 100 KB with each pipeline.
     llvm.newpassmanagers.NewPassManager._dispose(passes)
     passes.detach()
-    return module
 
 
 def optimized(source: str, target: CpuTarget) -> str:
-    return str(_optimized(source, _machine(target)))
+    with _optimized(source, _machine(target)) as module:
+        return str(module)
 
 
 def object_code(source: str, target: CpuTarget) -> bytes:
     machine = _machine(target)
-    return bytes(machine.emit_object(_optimized(source, machine)))
+    with _optimized(source, machine) as module:
+        return bytes(machine.emit_object(module))
 
 
 def assembly(source: str, target: CpuTarget) -> str:
     machine = _machine(target)
-    return str(machine.emit_assembly(_optimized(source, machine)))
+    with _optimized(source, machine) as module:
+        return str(machine.emit_assembly(module))
 
 
 class Library:
     """Object code, loaded for as long as this object lives."""
 
     def __init__(self, code: bytes, target: CpuTarget):
-        empty = llvm.parse_assembly("", llvm.create_context())
-        self._engine = llvm.create_mcjit_compiler(empty, _machine(target))
+        context = llvm.create_context()
+        self._engine = llvm.create_mcjit_compiler(
+            llvm.parse_assembly("", context), _machine(target)
+        )
+        # Left to the garbage collector, the context might go before the engine, which then crashes.
+        weakref.finalize(self, _unload, self._engine, context).atexit = False
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
 
     def address(self, symbol: str) -> int:
         return int(self._engine.get_function_address(symbol))
+
+
+def _unload(engine: llvm.ExecutionEngine, context: llvm.ContextRef) -> None:
+    engine.close()
+    context.close()
