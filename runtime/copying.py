@@ -56,7 +56,7 @@ def copy(
 def _copy_rows(src: SelectedRows, dst: Any, place: Place | None, *how: Any) -> SelectedRows:
     rows, height, target = src.rows, src.height, dst and dst.value
     if isinstance(target, Tensor) and not _fits(target, src._values, place):
-        target, place = None, place or _place_of(target)
+        place, target = place or _place_of(target), None
     value: Any = copy(src.value, target, place, *how)
     result: SelectedRows = dst or SelectedRows.__new__(SelectedRows)
     result.value, result.height = value, height
