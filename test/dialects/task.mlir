@@ -12,7 +12,12 @@ builtin.module {
     task.arena [64*((n + 7) floordiv 8)]
     %0 = task.alloc offset [0] : !ge.ref<tensor<?xi64, #ge.sizes<n>>>
     %1 = task.alloc : !ge.ref<tensor<?xi64, #ge.sizes<n>>>
-    task.launch @fill -> %0 sizes [n]
+    task.record 0
+    task.wait 0 stream 1
+    task.launch @fill -> %0 sizes [n] stream 1
+    task.record 1 stream 1
+    task.wait 1
+    task.host "dump" %0 sizes [n]
     task.library "aten.clone.default" %0 -> %1 arguments "{\22args\22: [{\22tensor\22: 0}]}"
     task.copy %1 -> %out
     func.return

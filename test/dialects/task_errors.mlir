@@ -17,3 +17,56 @@ func.func @f(%r: !ge.ref<tensor<4xf32>>) {
   task.launch @missing -> %r
   func.return
 }
+// -----
+// CHECK: task.record: streams are numbered from 0 to 63
+func.func @f() {
+  task.record 0 stream 64
+  func.return
+}
+// -----
+// CHECK: event 0 is not recorded earlier in its segment
+func.func @f() {
+  task.record 0
+  task.host "f" ->
+  task.wait 0 stream 1
+  func.return
+}
+// -----
+// CHECK: task.launch on stream 1 is not ordered after what comes before its segment
+kernel.func @k() -> (%y: !kernel.buffer<i64, 4>) pointwise [d0 < 4] {
+  %0 = kernel.index at [d0] : i64
+  kernel.store %y, %0 at [d0]
+}
+func.func @f(%r: !ge.ref<tensor<4xi64>>) {
+  task.launch @k -> %r stream 1
+  func.return
+}
+// -----
+// CHECK: func.return on stream 0 is not ordered after @k on stream 1
+kernel.func @k() -> (%y: !kernel.buffer<i64, 4>) pointwise [d0 < 4] {
+  %0 = kernel.index at [d0] : i64
+  kernel.store %y, %0 at [d0]
+}
+func.func @f(%r: !ge.ref<tensor<4xi64>>) {
+  task.record 0
+  task.wait 0 stream 1
+  task.launch @k -> %r stream 1
+  func.return
+}
+// -----
+// CHECK: task.launch on stream 1 is not ordered after @k on stream 0
+kernel.func @k() -> (%y: !kernel.buffer<i64, 4>) pointwise [d0 < 4] {
+  %0 = kernel.index at [d0] : i64
+  kernel.store %y, %0 at [d0]
+}
+func.func @two_buffers_in_the_same_bytes() {
+  %a = task.alloc offset [0] : !ge.ref<tensor<4xi64>>
+  %b = task.alloc offset [0] : !ge.ref<tensor<4xi64>>
+  task.record 0
+  task.wait 0 stream 1
+  task.launch @k -> %a
+  task.launch @k -> %b stream 1
+  task.record 1 stream 1
+  task.wait 1
+  func.return
+}

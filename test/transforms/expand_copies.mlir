@@ -13,3 +13,9 @@ func.func @main(
   task.copy %x -> %other  // CHECK-NEXT: task.launch @[[CONVERT]] %x -> %other
   func.return
 }
+
+// CHECK-LABEL: @a_copy_that_splits_no_segment_stays
+func.func @a_copy_that_splits_no_segment_stays(%x: tensor<4xf32>, %r: !ge.ref<tensor<4xf32>>) {
+  task.copy %x -> %r  // CHECK-NEXT: task.copy
+  func.return
+}
