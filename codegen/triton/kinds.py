@@ -91,7 +91,7 @@ def attention(body: Body) -> None:
     body.anchors[op.result] = code.let("attended", f"{mixed} * {scale}[:, None]")
     if op.log_sum_exp:
         natural = peak if op.bias else f"{peak} * {math.log(2)}"
-        text = f"({natural} + tl.log({total}))[:, None]"
+        text = f"tl.where({total} == 0.0, 0.0, {natural} + tl.log({total}))[:, None]"
         body.anchors[op.log_sum_exp] = code.let("log_sum_exp", text)
     _store_all(body, ("m", "n"))
 

@@ -18,9 +18,7 @@ def test_reductions_of_nothing(engine, dtype):
 
 
 @engines
-def test_a_query_that_sees_no_key(engine, request):
-    if engine[0] == "triton":
-        request.applymarker(pytest.mark.xfail(strict=True, reason="its log-sum-exp is -inf, not 0"))
+def test_a_query_that_sees_no_key(engine):
     graph = Graph()
     keys = graph.tensor("n", 4)
     results = graph.attention(graph.tensor(2, 4), keys, keys, None, 1.0, causal=False)
