@@ -62,6 +62,8 @@ class _Scope:
                 raise unknown("variable", op.variable_name, self.variables)
             stored = self.variables[op.variable_name].stored
             require(spec_of(op.result) == stored, f"the variable is {tensor_type(stored)}")
+        elif isinstance(op, ge.SymbolOp):
+            require(self.symbols.get(op.symbol.data) is op, f"{op.symbol} must be declared once")
         elif isinstance(op, ge.VariableOp) and op.refresh:
             self._check_refresh(op, op.refresh.root_reference.data)
         elif isinstance(op, kernel.CallOp):

@@ -165,6 +165,7 @@ class SliceOp(ViewOp):
     def check_shapes(self) -> bool:
         ranks = {len(self.starts.data), len(self.steps.data), spec_of(self.result).rank}
         require(ranks == {spec_of(self.source).rank}, "expected a start and a step for each axis")
+        require(0 not in self.steps.data, "a step cannot be 0; broadcast to repeat elements")
         # Margins that depend on symbols are checked when the symbols get their values.
         return not any(is_nonnegative(-1 - margin) for margin in self.margins())
 

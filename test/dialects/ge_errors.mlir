@@ -54,7 +54,19 @@ func.func @f(%x: tensor<2x3xf32>) {
   func.return
 }
 // -----
-// CHECK: ge.gather: d0 + 1 may leave axis 0
+// CHECK: ge.slice: a step cannot be 0
+func.func @f(%x: tensor<2x3xf32>) {
+  %0 = ge.slice %x starts [0, 0] steps [1, 0] : tensor<2x3xf32>
+  func.return
+}
+// -----
+// CHECK: ge.gather: 2*d0 may leave axis 0
+func.func @f(%x: tensor<2x3xf32>) {
+  %0 = ge.gather %x at [2*d0, d1] : tensor<2x3xf32>
+  func.return
+}
+// -----
+// CHECK: ge.gather: float32[2, 3] reaches outside float32[2, 3]
 func.func @f(%x: tensor<2x3xf32>) {
   %0 = ge.gather %x at [d0 + 1, d1] : tensor<2x3xf32>
   func.return
@@ -104,6 +116,10 @@ ge.variable @w : tensor<?xf32, #ge.sizes<n>>
 // -----
 // CHECK: expected 0 <= least <= typical <= most
 ge.symbol "n" most 4 typical 8
+// -----
+// CHECK: ge.symbol: "n" must be declared once
+ge.symbol "n" typical 8
+ge.symbol "n" typical 4
 // -----
 // CHECK: a symbol is an identifier, other than the index names
 ge.symbol "d0" typical 8
