@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from helpers.engines import Comparison, needs_gpu, small_integers
+from helpers.engines import AfterPasses, Comparison, needs_gpu, small_integers
 from helpers.random_graphs import RandomGraph
 from transroad.dialects.text import parse, show
 from transroad.support.target import AVX2
@@ -18,11 +18,9 @@ def check(graph, comparison):
 
 @pytest.mark.parametrize("seed", range(40))
 def test_graph_passes(seed):
-    graph = RandomGraph(seed)
-    module = graph.module.clone()
-    for each in graph_passes(AVX2):
-        run_passes(module, [each])
-        check(graph, Comparison(module, "reference", original=graph.module))
+    graph, passes = RandomGraph(seed), graph_passes(AVX2)
+    for count in range(1, len(passes) + 1):
+        check(graph, Comparison(graph.module, AfterPasses(passes[:count])))
 
 
 @pytest.mark.parametrize("seed", range(100, 108))

@@ -4,14 +4,23 @@ from contextlib import contextmanager
 
 import pytest
 import torch
-from xdsl.dialects import func
 
 from transroad.dialects import ge
 from transroad.dialects.attributes import RefType, spec_of
+from transroad.engine.conversion import Converter
+from transroad.engine.loader import Loader
 from transroad.engine.options import Options
+from transroad.engine.reference import ReferenceEngine
 from transroad.engine.registry import find_engine
+from transroad.frontends.source import Traced
+from transroad.runtime.store import Store, Write
 from transroad.runtime.tensors import TORCH_DTYPES, tiled, untiled
+from transroad.runtime.variable import Variable
 from transroad.support.index import evaluate
+from transroad.support.road import stored_form
+from transroad.transforms.driver import functions
+from transroad.transforms.pipeline import run_passes
+from transroad.transforms.variables.analysis import assigned_variables
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -23,11 +32,18 @@ ENGINES = [
 """Each engine that generates kernels, with a place where it runs."""
 
 
-def build(module, engine="native", place="cpu", variables=None):
-    """The `Build` of a copy of `module`. `engine` is a name or an `Engine`."""
+def _opened(engine, place):
     engine = find_engine(engine)() if isinstance(engine, str) else engine
     engine.initialize(torch.empty(0, device=place).device, Options())
-    module = module.clone()
+    return engine
+
+
+def build(module, engine="native", place="cpu", variables=None):
+    """The `Build` of a copy of `module`. `engine` is a name or an `Engine`.
+
+    It has no store, so the passes must have no reason to move or derive `variables`.
+    """
+    engine, module = _opened(engine, place), module.clone()
     engine.optimize_graph(module)
     return engine.build_graph(module, variables or {})
 
@@ -56,28 +72,42 @@ def small_integers(spec, shape):
     return torch.randint(-3 * spec.dtype.is_signed, 2 if spec.dtype.bits == 1 else 4, shape)
 
 
+class AfterPasses(ReferenceEngine):
+    """The oracle, on what some passes leave."""
+
+    def __init__(self, passes):
+        self.passes = passes
+
+    def optimize_graph(self, module):
+        run_passes(module, self.passes)
+
+
 class Comparison:
-    """The one function of `module` on `engine`, beside `original` on the reference engine.
+    """The one function of `module` on `engine` and a store, beside the reference engine.
 
     `allocate` is given each tensor that the engine will see, and returns it or a copy.
     """
 
-    def __init__(self, module, engine="native", place="cpu", original=None, allocate=None):
+    def __init__(self, module, engine="native", place="cpu", allocate=None):
         self.allocate = allocate or (lambda tensor: tensor)
         self.place = place
-        (function,) = (op for op in module.ops if isinstance(op, func.FuncOp))
+        (function,) = functions(module)
+        name = function.sym_name.data
         self.arguments = [argument.type for argument in function.body.block.args]
         self.results = [spec_of(type) for type in function.function_type.outputs]
         self.declared = {name: op.type for name, op in ge.declared_variables(module).items()}
-        self.ours, self.theirs = (
-            {name: _stored(type, small_integers, {}) for name, type in self.declared.items()}
-            for _ in range(2)
+        self.theirs = {x: _stored(type, small_integers, {}) for x, type in self.declared.items()}
+        self.reference = build(module, "reference", variables=self.theirs).functions[name]
+        self.ours = {
+            x: Variable(x, name, tuple(tensor.shape), self._placed(tensor), True)
+            for x, tensor in self.theirs.items()
+        }
+        engine = _opened(engine, place)
+        self.store = Store(engine.place, Converter(engine))
+        traced = Traced(
+            module, lambda built, _: lambda call: built[name](*call), assigned_variables(module)
         )
-        self.ours = {name: self._placed(tensor) for name, tensor in self.ours.items()}
-        self.built = build(module, engine, place, self.ours)
-        (self.function,) = self.built.functions.values()
-        reference = build(original or module, "reference", variables=self.theirs)
-        (self.reference,) = reference.functions.values()
+        self.loaded = Loader(engine, self.store).load(traced, self.ours)
 
     def check(self, fill=normal, tolerance=1e-5, **sizes):
         """Calls both on new tensors, and compares results, mutated inputs and variables.
@@ -85,36 +115,42 @@ class Comparison:
         `fill(spec, shape)` makes each tensor. `tolerance` is relative to a tensor's largest value.
         """
         for name, type in self.declared.items():
-            self.ours[name].copy_(self.theirs[name].copy_(_stored(type, fill, sizes, True)))
+            value = self.theirs[name].copy_(_stored(type, fill, sizes))
+            self.store.write([Write(self.ours[name], self._placed(value))])
         theirs = [_stored(type, fill, sizes) for type in self.arguments]
         ours = [self._placed(tensor) for tensor in theirs]
-        found, expected = self.function(ours, sizes), self.reference(theirs, sizes)
+        found, expected = self.loaded.run((ours, sizes)), self.reference(theirs, sizes)
         for spec, a, b in zip(self.results, found, expected, strict=True):
             a = a.cpu()
             if spec.is_tiled:
                 shape = [evaluate(size, sizes) for size in spec.shape]
                 a, b = (untiled(x, spec.tiling, shape) for x in (a, b))
             _assert_close(a, b, tolerance)
-        for a, b in zip(
-            [*ours, *self.ours.values()], [*theirs, *self.theirs.values()], strict=True
-        ):
+        ours += self.store.read(self.ours.values())
+        for a, b in zip(ours, [*theirs, *self.theirs.values()], strict=True):
             _assert_close(a.cpu(), b, tolerance)
+        for variable in self.ours.values():
+            if (spec := stored_form(variable.declared, variable.road)).is_padded:
+                assert not variable.tensor.cpu()[_padding(spec, spec.shape)].any()
 
     def _placed(self, tensor):
         memory = tensor.new_empty(0).set_(tensor.untyped_storage()).to(self.place, copy=True)
         return self.allocate(memory).as_strided(tensor.shape, tensor.stride())
 
 
-def _stored(type, fill, sizes, is_variable=False):
+def _padding(spec, shape):
+    return ~tiled(torch.ones(shape, dtype=torch.bool), spec.tiling)
+
+
+def _stored(type, fill, sizes):
     """What lies between the elements is poison, except that a ref's padding holds zeros."""
     spec = spec_of(type)
     dtype, poison = TORCH_DTYPES[spec.dtype], torch.nan if spec.dtype.is_float else 1
     shape = [evaluate(size, sizes) for size in spec.shape]
     tensor = fill(spec, shape).to(dtype)
     if spec.is_tiled:
-        is_padding = ~tiled(torch.ones(shape, dtype=torch.bool), spec.tiling)
-        is_ref = is_variable or isinstance(type, RefType)
-        return tiled(tensor, spec.tiling).masked_fill(is_padding, 0 if is_ref else poison)
+        padding = 0 if isinstance(type, RefType) else poison
+        return tiled(tensor, spec.tiling).masked_fill(_padding(spec, shape), padding)
     strides = [evaluate(stride, sizes) for stride in spec.strides]
     memory = torch.full([evaluate(spec.span, sizes) if tensor.numel() else 0], poison, dtype=dtype)
     first = tuple(slice(None if stride else 1) for stride in strides)

@@ -59,6 +59,7 @@ class RandomGraph:
         if not self.is_rough:
             kinds += [self.cast, self.unary, self.multiply, self.divide, self.select, self.matmul]
             kinds += [self.matmul, self.attention, self.smooth, self.library, *[self.assign] * 3]
+            kinds += [self.scatter, self.assign_rows, self.assign_rows, *[self.weight] * 2]
         result = self.pick(kinds)(x)
         largest = product(n if isinstance(n, int) else 19 for n in result.shape)
         if largest <= MOST_ELEMENTS and result.rank <= 5:
@@ -86,6 +87,27 @@ class RandomGraph:
     def shape(self):
         return tuple(self.size() for _ in range(self.pick([0, 1, 2, 2, 2, 2, 3, 3])))
 
+    def reshaped(self, shape):
+        start = self.random.randint(0, len(shape))
+        end = self.random.randint(start, len(shape))
+        size = product(shape[start:end])
+        factor = self.pick(
+            [n for n in (1, 2, 3, 4, *self.symbols) if size % n == 0 and size != 0] or [1]
+        )
+        middle = self.pick([[size], [size // factor, factor], [factor, size // factor]])
+        return (*shape[:start], *middle, *shape[end:])
+
+    def span(self, size):
+        """The start and length of a run that lies inside `size`."""
+        spans = [(0, size), (0, (size + 1) // 2), (size // 2, size - size // 2)]
+        if isinstance(size, int) and size:
+            start = self.random.randrange(size)
+            spans += [(start, self.random.randint(1, size - start))] * 2
+            if not self.is_static:
+                start = self.pick(self.symbols) % size
+                spans += [(start, 1), (start, size - start)]
+        return self.pick(spans)
+
     def tiling(self, rank):
         tiles = [self.pick([1, 1, 2, 4, 16]) for _ in range(rank)]
         pieces = [Piece(axis, tile) for axis, tile in enumerate(tiles)]
@@ -106,12 +128,32 @@ class RandomGraph:
     # Operands
 
     def new(self, shape, dtype):
-        if self.chance(0.25):
+        if self.chance(0.15):
+            return self.converted_read(shape, dtype)
+        if self.chance(0.2):
             return self.new_ref(shape, dtype).read()
         return self.graph.input("x", dtype, shape, self.layout(shape, may_repeat=True))
 
-    def new_ref(self, shape, dtype):
-        if all(isinstance(size, int) for size in shape) and self.chance(0.6):
+    def converted_read(self, shape, dtype, depth=0):
+        """A ref's contents, by way of the steps that roads and derived variables are made of."""
+        if depth == 4 or not shape or self.chance(0.2 * depth):
+            refs = self.refs_like(shape, dtype)
+            return (self.pick(refs) if refs else self.new_ref(shape, dtype, 0.9)).read()
+        match self.random.randrange(6):
+            case 0:
+                order = self.order(len(shape))
+                old = tuple(shape[order.index(axis)] for axis in range(len(shape)))
+                return self.converted_read(old, dtype, depth + 1).transpose(order)
+            case 1:
+                return self.converted_read(self.reshaped(shape), dtype, depth + 1).reshape(shape)
+            case 2 if dtype.is_float:
+                return self.converted_read(shape, self.pick(DTYPES), depth + 1).cast(dtype)
+            case 3:
+                return self.unary(self.converted_read(shape, dtype, depth + 1))
+        return self.transdata(self.converted_read(shape, dtype, depth + 1))
+
+    def new_ref(self, shape, dtype, variables=0.6):
+        if all(isinstance(size, int) for size in shape) and self.chance(variables):
             ref = self.graph.variable(f"v{len(self.refs)}", dtype, shape)
         else:
             ref = self.graph.mutable_input("r", dtype, shape, self.layout(shape, may_repeat=False))
@@ -151,14 +193,7 @@ class RandomGraph:
         return x.transpose(self.order(x.rank))
 
     def reshape(self, x):
-        start = self.random.randint(0, x.rank)
-        end = self.random.randint(start, x.rank)
-        size = product(x.shape[start:end])
-        factor = self.pick(
-            [n for n in (1, 2, 3, 4, *self.symbols) if size % n == 0 and size != 0] or [1]
-        )
-        middle = self.pick([[size], [size // factor, factor], [factor, size // factor]])
-        return x.reshape((*x.shape[:start], *middle, *x.shape[end:]))
+        return x.reshape(self.reshaped(x.shape))
 
     def slice(self, x):
         if not x.rank:
@@ -192,6 +227,20 @@ class RandomGraph:
         index = self.like(self.shape()[:2], DType.int64)
         index = index.map(ge.MaximumOp, 0).map(ge.MinimumOp, x.shape[axis] - 1)
         return compositions.take(x, axis, index)
+
+    def scatter(self, x):
+        """The places are distinct, since of several updates to one, any may win."""
+        if not x.rank:
+            return x
+        size, at = x.shape[axis := self.random.randrange(x.rank)], list(axes(x.rank))
+        start, count = self.span(size)
+        updates = self.like((*x.shape[:axis], count, *x.shape[axis + 1 :]), x.dtype)
+        at[axis] += start
+        if self.chance(0.5):
+            is_flipped = self.like((), DType.bool)
+            place = self.graph.index(updates.shape, at[axis])
+            at[axis] = is_flipped.select(-place + (size - 1), place)
+        return x.scatter(updates, at)
 
     def binary(self, x):
         kinds = BINARY if x.dtype.is_float else (*BINARY, *BITWISE)
@@ -237,6 +286,10 @@ class RandomGraph:
             other = self.like((*batch, columns, inner), x.dtype).T
         return x.matmul(other, self.pick([None, DType.float32]))
 
+    def weight(self, x):
+        x = self.matrix(x)
+        return x @ self.converted_read((x.shape[-1], self.pick([5, 17, 35, 64])), x.dtype)
+
     def attention(self, x):
         query = self.matrix(x).map(ge.MinimumOp, 3).map(ge.MaximumOp, -3)
         (*batch, rows, features), keys = query.shape, self.size()
@@ -277,6 +330,20 @@ class RandomGraph:
         old = ref.read()
         ref.assign(new := x + old if self.chance(0.4) else x)
         return self.pick([old, new, ref.read()])
+
+    def assign_rows(self, x):
+        """Updates some rows, or rows of those, from themselves, from others or from elsewhere."""
+        refs = [ref for ref in self.refs if ref.spec.shape]
+        if not refs and not x.rank:
+            return x
+        whole = rows = self.pick(refs) if refs else self.new_ref(x.shape, x.dtype)
+        for _ in range(self.pick([1, 1, 2])):
+            rows = rows.rows(*self.span(rows.spec.shape[0]))
+        before, old, count = whole.read(), rows.read(), rows.spec.shape[0]
+        others = whole.rows(self.pick([0, whole.spec.shape[0] - count]), count).read()
+        new = self.pick([others, self.like(old.shape, old.dtype)])
+        rows.assign(old + new if self.chance(0.5) else new)
+        return self.pick([before, old, rows.read(), whole.read(), whole.read()])
 
 
 def library_call(x, operator, arguments='{"args": [{"tensor": 0}]}'):

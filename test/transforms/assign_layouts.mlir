@@ -1,4 +1,5 @@
 // RUN: transroad-opt %s -p 'assign-layouts{panel-width=16}' | filecheck %s
+// RUN: transroad-opt %s -p 'assign-layouts{panel-width=64}' | filecheck %s --check-prefix=NARROW
 // RUN: transroad-opt %s -p assign-layouts | filecheck %s --check-prefix=NO_PANELS
 
 // NO_PANELS-NOT: floordiv
@@ -7,7 +8,7 @@
 !heads = tensor<2x4x8xf32>
 
 ge.variable @wide : !t
-ge.variable @narrow : tensor<20x8xf32>
+ge.variable @narrow : tensor<20x4xf32>
 
 // CHECK-LABEL: @a_variable_is_packed
 func.func @a_variable_is_packed(%x: !t) -> !t {
@@ -20,13 +21,21 @@ func.func @a_variable_is_packed(%x: !t) -> !t {
   func.return %y : !t
 }
 
-// CHECK-LABEL: @an_input_and_a_narrow_variable_are_not
-func.func @an_input_and_a_narrow_variable_are_not(%x: !t) -> tensor<20x8xf32> {
-  %ref = ge.ref @narrow : !ge.ref<tensor<20x8xf32>>
-  %w = ge.read %ref : tensor<20x8xf32>
+// NARROW-LABEL: @a_narrow_variable_gets_narrow_panels
+func.func @a_narrow_variable_gets_narrow_panels(%x: !t) -> !t {
+  %ref = ge.ref @wide : !ge.ref<!t>
+  %w = ge.read %ref : !t
+  %y = ge.matmul %x, %w : !t  // NARROW: #ge.layout<d1 floordiv 32, d0, d1 mod 32>
+  func.return %y : !t
+}
+
+// CHECK-LABEL: @an_input_and_a_few_columns_are_not
+func.func @an_input_and_a_few_columns_are_not(%x: !t) -> tensor<20x4xf32> {
+  %ref = ge.ref @narrow : !ge.ref<tensor<20x4xf32>>
+  %w = ge.read %ref : tensor<20x4xf32>
   %y = ge.matmul %x, %x : !t                                          // CHECK: ge.matmul %x, %x
-  %z = ge.matmul %y, %w : (!t, tensor<20x8xf32>) -> tensor<20x8xf32>  // CHECK-NEXT: ge.matmul %y, %w
-  func.return %z : tensor<20x8xf32>
+  %z = ge.matmul %y, %w : (!t, tensor<20x4xf32>) -> tensor<20x4xf32>  // CHECK-NEXT: ge.matmul %y, %w
+  func.return %z : tensor<20x4xf32>
 }
 
 // CHECK-LABEL: @heads_are_stored_side_by_side
@@ -41,10 +50,4 @@ func.func @rows_stay_contiguous(%x: !t) -> !t {
   %y = ge.matmul %x, %x : !t  // CHECK-NEXT: ge.matmul %x, %x : tensor<20x20xf32>{{$}}
   %z = ge.transpose %y axes [1, 0] : !t
   func.return %z : !t
-}
-
-// CHECK-LABEL: @an_assigned_value_takes_the_layout_of_its_ref
-func.func @an_assigned_value_takes_the_layout_of_its_ref(%x: !t, %r: !ge.ref<tensor<20x20xf32, #ge.layout<d1, d0>>>) {
-  ge.assign %r, %x : !t  // CHECK-NEXT: ge.transdata %x : {{.*}} #ge.layout<d1, d0>
-  func.return
 }

@@ -38,11 +38,12 @@ func.func @old_contents_that_are_still_needed_are_not_overwritten(%x: !t) -> !t 
   func.return %old : !t
 }
 
-// CHECK-LABEL: func.func @a_callers_tensors_may_overlap
-func.func @a_callers_tensors_may_overlap(%r: !ge.ref<!t>, %x: !t) {
-  %new = ge.neg %x : !t    // CHECK: task.launch @{{.+}} %x -> %new
-  ge.assign %r, %new : !t  // CHECK-NEXT: task.copy %new -> %r
-  func.return
+// The runtime copies an argument that overlaps a mutated one.
+// CHECK-LABEL: func.func @a_mutated_argument_is_memory_of_its_own
+func.func @a_mutated_argument_is_memory_of_its_own(%r: !ge.ref<!t>, %x: !t) {
+  %new = ge.neg %x : !t  // CHECK-NEXT: task.launch @{{.+}} %x -> %r
+  ge.assign %r, %new : !t
+  func.return            // CHECK-NEXT: return
 }
 
 // CHECK-LABEL: func.func @a_result_never_is_a_variable
