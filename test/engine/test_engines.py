@@ -17,7 +17,6 @@ from helpers.graphs import Graph
 from helpers.random_graphs import RandomGraph
 from transroad.dialects import ge, task
 from transroad.engine.options import Options
-from transroad.engine.plan import Plan
 from transroad.engine.reference import ReferenceEngine
 from transroad.engine.registry import open_engine
 from transroad.transforms.driver import apply_patterns
@@ -90,18 +89,8 @@ def test_three_engines_run_as_one_model():
     assert (calls, len(parts)) == (["custom0", "custom1"], 2)
 
 
-class Splitting(transroad.Engine):
-    """Builds as a Session would, for helpers that call an engine directly."""
-
-    def __init__(self, engine):
-        self.engine = open_engine(torch.device("cpu"), Options(engine=engine))
-
-    def optimize_graph(self, module):
-        pass
-
-    def build_graph(self, module, variables, host):
-        self.engine.last_compiler.optimize_graph = lambda module: None  # variables stay as declared
-        return Plan(self.engine, module).build(variables)
+def opened(engine):
+    return open_engine(torch.device("cpu"), Options(engine=engine))
 
 
 @pytest.mark.parametrize("seed", range(400, 416))
@@ -112,7 +101,7 @@ def test_any_split_keeps_the_meaning(seed):
 
     torch.manual_seed(0)
     graph = RandomGraph(seed)
-    comparison = Comparison(graph.module, Splitting(Moody))
+    comparison = Comparison(graph.module, opened(Moody))
     for sizes in graph.sizes():
         comparison.check(small_integers, graph.tolerance, **sizes)
 
@@ -120,7 +109,7 @@ def test_any_split_keeps_the_meaning(seed):
 def test_a_part_gets_a_size_that_only_it_uses():
     graph = Graph()
     module = graph.finish(graph.index((2,), graph.symbol("n", 8)))
-    Comparison(module, Splitting(only(ge.IndexOp))).check(n=5)
+    Comparison(module, opened(only(ge.IndexOp))).check(n=5)
 
 
 def test_a_part_may_return_a_numpy_view_of_working_memory():

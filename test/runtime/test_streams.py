@@ -44,7 +44,7 @@ def test_first_run_replay_and_fixed_places(seed, place, monkeypatch):
     torch.manual_seed(seed)
     engine, memory, fixed = TritonEngine(), Memory(monkeypatch), []
     comparison = Comparison(branching_graph(seed), engine, place, allocate=memory.place)
-    assert len(streams_of(comparison.built.module)) >= 2
+    assert len(streams_of(comparison.loaded.modules[0])) >= 2
     spare, record, recordings = Binding.spare, engine.device.record, []
     monkeypatch.setattr(Binding, "spare", lambda *a: fixed.append(a) or spare(*a))
     monkeypatch.setattr(engine.device, "record", lambda *a: recordings.append(a) or record(*a))
