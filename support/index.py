@@ -227,10 +227,26 @@ def is_within(size: Size, end: Size, extents: Extents | None = None) -> bool:
 
 
 def upper_envelope(sizes: Iterable[Size]) -> Size:
-    """The least polynomial that is, term by term, at least each of `sizes`."""
-    polynomials = [terms(size) for size in sizes]
+    """A polynomial that is at least each of `sizes`: term by term, their greatest."""
+    raised: dict[str, Size] = {}
+    polynomials = [terms(_of_nonnegative_atoms(size, raised)) for size in sizes]
     monomials = dict.fromkeys(m for polynomial in polynomials for m in polynomial)
-    return _collect((m, max(p.get(m, 0) for p in polynomials)) for m in monomials)
+    envelope = _collect((m, max(p.get(m, 0) for p in polynomials)) for m in monomials)
+    return substitute(envelope, raised) if raised else envelope
+
+
+def _of_nonnegative_atoms(size: Size, raised: dict[str, Size]) -> Size:
+    """Each quotient that may be negative becomes a new variable, kept in `raised`, less a shift."""
+
+    def rewrite(atom: Atom) -> Size:
+        if isinstance(atom, str) or atom.is_remainder or is_nonnegative(atom.numerator):
+            return _atom(atom)
+        numerator = terms(_of_nonnegative_atoms(atom.numerator, raised))
+        shift = _collect((m, -c) for m, c in numerator.items() if c < 0) // atom.denominator + 1
+        raised[f"[{atom}]"] = _atom(atom) + substitute(shift, raised)
+        return var(f"[{atom}]") - shift
+
+    return _map_atoms(size, rewrite) if isinstance(size, Expr) else size
 
 
 def _collect(summands: Iterable[tuple[Monomial, int]]) -> Size:

@@ -10,7 +10,15 @@ from xdsl.parser import Parser
 
 from transroad.dialects.attributes import parse_size
 from transroad.support import index
-from transroad.support.index import evaluate, flatten, simplify, unflatten, var
+from transroad.support.index import (
+    evaluate,
+    flatten,
+    round_up,
+    simplify,
+    unflatten,
+    upper_envelope,
+    var,
+)
 
 i, j, n = map(var, "ijn")
 EXTENTS = {"i": 6, "j": n}
@@ -84,3 +92,14 @@ def test_unflatten_inverts_flatten():
 
 def test_the_upper_envelope_bounds_each_size():
     assert index.upper_envelope([2 * n + 1, n * n, 5]) == n * n + 2 * n + 5
+
+
+def test_an_envelope_holds_where_a_size_shrinks_as_its_symbol_grows():
+    n = var("n")
+    left = round_up(12 * (40 - n), 64)
+    sizes = [left, 256, n * left, round_up(left // 3 + n, 64), 2 * round_up(40 - n, 64) + n]
+    for a in sizes:
+        for b in sizes:
+            envelope = upper_envelope([a, b])
+            for at in ({"n": value} for value in range(41)):
+                assert evaluate(envelope, at) >= max(evaluate(a, at), evaluate(b, at))
