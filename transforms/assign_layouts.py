@@ -57,8 +57,10 @@ def _follow_transpose(result: SSAValue) -> None:
 
 
 def _pack(op: ge.MatmulOp, lanes: int, widest: int) -> None:
-    weight = builder_before(op).wrap(op.rhs)
-    columns = weight.shape[-1]
+    weight = operand = builder_before(op).wrap(op.rhs)
+    if isinstance(view := op.rhs.owner, ge.BroadcastOp):  # one matrix serves a whole batch
+        weight = weight.builder.wrap(view.source)
+    columns = weight.shape[-1] if weight.shape[-2:] == operand.shape[-2:] else None
     if isinstance(columns, int) and columns > FEW_COLUMNS and not weight.spec.is_tiled:
         layout = panels(weight.rank, best_width(columns, lanes, widest))
-        op.operands[1] = weight.transdata(layout).ssa
+        op.operands[1] = weight.transdata(layout).broadcast(operand.shape).ssa

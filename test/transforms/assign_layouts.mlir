@@ -29,6 +29,15 @@ func.func @a_narrow_variable_gets_narrow_panels(%x: !t) -> !t {
   func.return %y : !t
 }
 
+// CHECK-LABEL: @a_matrix_is_packed_before_it_is_repeated
+func.func @a_matrix_is_packed_before_it_is_repeated(%x: tensor<9x20x20xf32>) -> tensor<9x20x20xf32> {
+  %ref = ge.ref @wide : !ge.ref<!t>
+  %w = ge.read %ref : !t  // CHECK: %[[PACKED:.+]] = ge.transdata %w
+  %b = ge.broadcast %w : !t to tensor<9x20x20xf32>  // CHECK-NEXT: %[[B:.+]] = ge.broadcast %[[PACKED]]
+  %y = ge.matmul %x, %b : tensor<9x20x20xf32>       // CHECK-NEXT: ge.matmul %x, %[[B]]
+  func.return %y : tensor<9x20x20xf32>
+}
+
 // CHECK-LABEL: @an_input_and_a_few_columns_are_not
 func.func @an_input_and_a_few_columns_are_not(%x: !t) -> tensor<20x4xf32> {
   %ref = ge.ref @narrow : !ge.ref<tensor<20x4xf32>>

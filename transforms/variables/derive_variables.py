@@ -70,9 +70,8 @@ def _is_worth_keeping(value: SSAValue) -> bool:
     op, spec = value.owner, spec_of(value)
     if isinstance(spec.layout, Strides) or isinstance(op, ge.ReadOp):
         return False
-    if isinstance(op, ge.TransdataOp):
-        return any(_reuses(user) for user in users(value))
-    if is_free(op) and not (isinstance(op, ge.CastOp) and any(map(_reuses, users(value)))):
+    is_reused = isinstance(op, ge.TransdataOp | ge.CastOp) and any(map(_reuses, users(value)))
+    if (is_free(op) or isinstance(op, ge.TransdataOp)) and not is_reused:
         return False
     sources = {x.result for x in _cone(value) if isinstance(x, ge.ReadOp)}
     room = max(2 * sum(evaluate(spec_of(x).nbytes, {}) for x in sources), SMALL_BYTES)
