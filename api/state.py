@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from transroad.runtime.store import Store, Write
-from transroad.runtime.variable import Role, Variable
+from transroad.runtime.variable import Role, Variable, bits_of
 from transroad.support.errors import Error, StateError
 
 
@@ -79,9 +79,7 @@ def reset(store: Store, prefix: str) -> None:
 
 
 def _same_bits(a: Tensor, b: Tensor) -> bool:
-    if a.data_ptr() == b.data_ptr():
-        return True
-    return torch.equal(a.flatten().view(torch.uint8), b.flatten().view(torch.uint8))
+    return a.data_ptr() == b.data_ptr() or torch.equal(bits_of(a), bits_of(b))
 
 
 def _some(names: Mapping[str, object] | list[str]) -> str:

@@ -8,7 +8,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from transroad.frontends.source import Declaration
 from transroad.runtime.store import Store, Write
-from transroad.runtime.variable import Role, Variable, describe
+from transroad.runtime.variable import Role, Variable, bits_of, describe
 from transroad.support.errors import Error
 
 
@@ -50,12 +50,17 @@ class Admission:
         self._declarations, self._prefix, self._share = declarations, prefix, share
         self._own_origins = Origins()
         self._first_writes: list[Write] = []
-        self.variables = {x.name: self._admit(x) for x in declarations}
+        self._first_values: dict[Variable, Tensor] = {}
+        # Taken names first, so that a tensor tied to one means that variable under all its names.
+        ordered = sorted(declarations, key=lambda x: prefix + x.name not in store.variables)
+        self.variables = {x.name: self._admit(x) for x in ordered}
         """By the graph's own names for them."""
 
     def commit(self) -> None:
         with self._store.lock.exclusive:
             self._store.commit([x for x in self._first_writes if not x.variable.has_value])
+            for variable, value in self._first_values.items():
+                variable.first_value = value
             for declaration in self._declarations:
                 name, variable = self._prefix + declaration.name, self.variables[declaration.name]
                 self._store.variables[name] = variable
@@ -72,7 +77,14 @@ class Admission:
                 raise Error(
                     f"{name!r} has no plain data", hint="give it a dense tensor on a device"
                 )
-            known = self._origins.find(value) or self._own_origins.find(value)
+            tied = self._own_origins.find(value)
+            known = tied or self._origins.find(value)
+            if tied and named and tied is not named:
+                raise Error(
+                    f"graph {self._graph!r} ties {name!r} to {tied.name!r}, "
+                    f"but graph {named.graph!r} has it as a variable of its own",
+                    hint='keep them apart with prefix="...", or add the tied model first',
+                )
         if named is not None:
             self._check_sharing(name, declaration, named, is_same_tensor=known is named)
         variable = named or known or self._create(name, declaration)
@@ -82,6 +94,10 @@ class Admission:
                 self._first_writes.append(
                     Write(variable, variable.accept(name, value, value.shape))
                 )
+            if declaration.is_transient and not named and variable.first_value is None:
+                first = variable.accept(name, value, value.shape)
+                if bits_of(first).any():
+                    self._first_values[variable] = first.clone()
         return variable
 
     def _check_sharing(
@@ -112,7 +128,4 @@ class Admission:
                 declaration.shape, dtype=declaration.dtype, device=self._store.place
             )
             tensor = tensor.zero_() if value is None else tensor.copy_(value)
-            variable = Variable(name, self._graph, declaration.shape, tensor, value is not None)
-            if declaration.is_transient and tensor.flatten().view(torch.uint8).any():
-                variable.first_value = tensor.clone()
-        return variable
+        return Variable(name, self._graph, declaration.shape, tensor, value is not None)

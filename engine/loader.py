@@ -18,6 +18,7 @@ from transroad.frontends.source import Traced
 from transroad.runtime.store import Store
 from transroad.runtime.variable import Derived, Variable
 from transroad.support.errors import InputError
+from transroad.support.road import Road, Step
 from transroad.transforms.driver import functions
 
 
@@ -66,10 +67,15 @@ class Loaded:
             if has_run:
                 self._store.mark_written(self._written)
 
-    def retire(self) -> None:
-        """Lets go of all memory. The caller holds the store's lock."""
+    def expire(self) -> None:
+        """Lets go of all memory, but not of its roads. The caller holds the store's lock."""
         self._call, self.is_stale = _refuse, True
-        self.uses, self._written, self._derived = {}, (), ()
+        self._written, self._derived = (), ()
+
+    def retire(self) -> None:
+        """Lets go of its roads too."""
+        self.expire()
+        self.uses = {}
 
 
 def _refuse(inputs: Sequence[Tensor]) -> Any:
@@ -91,7 +97,7 @@ class Loader:
             named = self._declare(module, variables)
             self.engine.optimize_graph(module)
             declared = ge.declared_variables(module)
-            roads = {named[name]: op.steps for name, op in declared.items() if not op.refresh}
+            roads = {named[name]: _road(op) for name, op in declared.items() if not op.refresh}
             homes = {x: (road, self.store.storage_for(x, road)) for x, road in roads.items()}
             derived = {
                 name: self._derive(module, op, named, roads)
@@ -116,16 +122,13 @@ class Loader:
                 self.store.reroute(changes)
                 for other in list(self._loaded):
                     if not changes.keys().isdisjoint(other.uses):
-                        other.retire()
-
-    def retire_all(self) -> None:
-        for loaded in list(self._loaded):
-            loaded.retire()
+                        other.expire()
 
     def _declare(self, module: ModuleOp, variables: Mapping[str, Variable]) -> dict[str, Variable]:
         """Leaves one declaration for each variable, which says where its data is now.
 
-        A road that a live build gains by is fixed. So no two graphs undo each other's choice.
+        A road that a build gains by is fixed, even if that build is stale. So no graphs undo each
+        other's choices.
         """
         wanted = {x for loaded in self._loaded for x, gains in loaded.uses.items() if gains}
         declared = ge.declared_variables(module)
@@ -163,6 +166,11 @@ class Loader:
                 self.store.allocate(op.stored), sources, compute
             )
         return derived
+
+
+def _road(op: ge.VariableOp) -> Road:
+    """An engine that plans no roads leaves the layout that the source declared."""
+    return (Step("transdata", op.stored),) if op.stored.layout and not op.steps else op.steps
 
 
 def _tensor_of(variables: Mapping[str, Variable], name: str) -> Tensor:

@@ -49,7 +49,7 @@ class Variable:
         dtype = self.tensor.dtype
         if hasattr(value, "__array_interface__") and not isinstance(value, Tensor):
             value = torch.from_numpy(plain_array(value, f"the value for variable {name!r}"))
-        if not isinstance(value, Tensor) or value.layout != torch.strided or value.is_meta:
+        if not isinstance(value, Tensor) or not is_dense(value) or value.is_meta:
             kind = "one without plain data" if isinstance(value, Tensor) else type(value).__name__
             raise Error(f"variable {name!r} takes a dense tensor, not {kind}")
         converts = value.dtype is dtype or (value.is_floating_point() and dtype.is_floating_point)
@@ -57,7 +57,8 @@ class Variable:
             found, wanted = describe(value.dtype, value.shape), describe(dtype, shape)
             hint = "give it in the declared form" if converts else f"convert it with .to({dtype})"
             raise StateError(f"variable {name!r} takes {wanted}, not {found}", hint=hint)
-        return value.detach().to(self.tensor.device, dtype).resolve_neg().contiguous()
+        converted = value.detach().to(self.tensor.device, dtype)
+        return converted.resolve_conj().resolve_neg().contiguous()
 
 
 @dataclass(eq=False)
@@ -76,6 +77,14 @@ class Derived:
             self._versions = None
             self.compute([*(source.tensor for source in self.sources), self.tensor])
             self._versions = versions
+
+
+def is_dense(tensor: Tensor) -> bool:
+    return tensor.layout == torch.strided and not tensor.is_nested
+
+
+def bits_of(accepted: Tensor) -> Tensor:
+    return accepted.as_strided([accepted.numel()], [1]).view(torch.uint8)
 
 
 def describe(dtype: torch.dtype, shape: Sequence[int]) -> str:
