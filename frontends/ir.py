@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self, SupportsIndex, overload
 
+import numpy as np
 import torch
 from torch import Tensor
 from xdsl.dialects import func
@@ -106,7 +107,8 @@ class IrSource(Source):
         if not hasattr(value, "__array_interface__"):
             return value
         tensor = torch.from_numpy(plain_array(value, f"input {name!r}")).to(self._place)
-        if self.inputs.index(name) in self._mutated and tensor.data_ptr() != value.ctypes.data:
+        is_shared = tensor.data_ptr() == value.__array_interface__["data"][0]
+        if self.inputs.index(name) in self._mutated and (np.isscalar(value) or not is_shared):
             raise InputError(
                 f"input {name!r} cannot be written where it lies", hint="pass a tensor"
             )

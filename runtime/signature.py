@@ -16,7 +16,7 @@ from transroad.runtime.tensors import TORCH_DTYPES
 from transroad.support.errors import InputError, OverlappingInputs
 from transroad.support.index import Size, evaluate, substitute, var, variables
 from transroad.support.layout import Strides, TensorSpec
-from transroad.support.overlap import first_overlap
+from transroad.support.overlap import first_overlap, repeats_elements
 
 
 @dataclass(frozen=True)
@@ -126,6 +126,11 @@ class Signature:
 
     def separated(self, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         """The passes take each mutated input to be memory of its own, so copy what overlaps one."""
+        for position in self.mutated:
+            if repeats_elements(inputs[position]):
+                name = self.parameters[position].name
+                message = f"the graph writes to {name!r}, whose elements share memory"
+                raise OverlappingInputs(message, hint="pass a clone of it")
         while pair := first_overlap(inputs, self.mutated):
             if self.mutated.issuperset(pair):
                 a, b = (self.parameters[position].name for position in pair)

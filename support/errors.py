@@ -37,6 +37,10 @@ class DivisionByZero(Error, RuntimeError):
     """An integer was divided by zero. PyTorch raises a RuntimeError for this too."""
 
 
+class OperatorFailed(Error, RuntimeError):
+    """PyTorch refused to run an operator that has no lowering."""
+
+
 class InternalError(Exception):
     """A fault of the compiler itself."""
 

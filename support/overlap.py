@@ -22,6 +22,12 @@ def shares_elements(a: Tensor, b: Tensor) -> bool:
         return True
 
 
+def repeats_elements(tensor: Tensor) -> bool:
+    """Whether it is expanded, so that a write to one element would change others."""
+    steps = zip(tensor.shape, tensor.stride(), strict=True)
+    return bool(tensor.numel()) and any(size > 1 and not step for size, step in steps)
+
+
 def first_overlap(tensors: Sequence[Tensor], written: Container[int]) -> tuple[int, int] | None:
     """The positions of two tensors that share elements, of which one is `written`."""
     spans = sorted((x.data_ptr(), _span(x), position) for position, x in enumerate(tensors))

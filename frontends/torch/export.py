@@ -1,11 +1,13 @@
 """Traces a module for one kind of call, with its parameters and buffers as variables."""
 
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch._functorch import config
 from torch._guards import TracingContext, detect_fake_mode, tracing
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
@@ -17,9 +19,16 @@ from transroad.frontends.torch.capture import capture
 from transroad.frontends.torch.importer import import_graph
 from transroad.frontends.torch.nodes import VARIABLE, aten, example
 from transroad.frontends.torch.provenance import INPUT_NAME
+from transroad.frontends.torch.snapshot import Originals
 from transroad.support.dtypes import DType
-from transroad.support.errors import Error, InputError, OverlappingInputs
-from transroad.support.overlap import first_overlap
+from transroad.support.errors import (
+    Error,
+    IndexOutOfRange,
+    InputError,
+    OperatorFailed,
+    OverlappingInputs,
+)
+from transroad.support.overlap import first_overlap, repeats_elements
 
 Shapes = Sequence[tuple[int, ...]]
 
@@ -36,7 +45,7 @@ class Export:
 
 def export(
     module: nn.Module,
-    variables: Container[str],
+    originals: Originals,
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
     dynamic_shapes: Any,
@@ -57,7 +66,7 @@ def export(
                 ) from None
             message = f"cannot trace the model on these inputs: {type(error).__name__}: {reason}"
             raise Error(message, hint=hint) from error
-        return _import(program, gm, variables, strict)
+        return _import(program, gm, originals, strict)
 
 
 def dynamic_axes(program: ExportedProgram) -> set[tuple[int, int]]:
@@ -89,13 +98,14 @@ def _functional(program: ExportedProgram) -> GraphModule:
         return gm
 
     fakes = [example(node) for node in _placeholders(program.graph_module)]
-    with tracing(TracingContext(detect_fake_mode(fakes))):
+    # An operator with an effect would otherwise add an input and an output, for its token.
+    with tracing(TracingContext(detect_fake_mode(fakes))), config.patch(unlift_effect_tokens=True):
         capture(program.graph_module, fakes, keep)
     return graphs[0]
 
 
 def _import(
-    program: ExportedProgram, gm: GraphModule, variables: Container[str], strict: bool
+    program: ExportedProgram, gm: GraphModule, originals: Originals, strict: bool
 ) -> Export:
     specs, tensors = program.graph_signature.input_specs, _user_tensors(program, gm)
     mutated = {
@@ -103,7 +113,7 @@ def _import(
     }
     assigned, sources, constants = [], [], {**program.state_dict, **program.constants}
     for spec, node in zip(specs, _placeholders(gm), strict=True):
-        if spec.target in variables:
+        if spec.target in originals.names:
             assigned += [str(spec.target)] * (node in mutated)
             if not _becomes_variable(node, str(spec.target)):
                 sources.append(_Argument(variable=spec.target))
@@ -113,7 +123,10 @@ def _import(
             message = f"the model writes to its attribute {spec.target!r}"
             raise Error(message, hint="make that a buffer, with register_buffer")
         else:
-            sources.append(_Argument(constant=constants.get(str(spec.target))))
+            if isinstance(constant := constants.get(str(spec.target)), Tensor):
+                originals.refuse(constant)
+                _copy_for_readers(node, str(spec.target))
+            sources.append(_Argument(constant=constant))
     imported = import_graph(gm, strict=strict)
     out_spec, written = (
         program.call_spec.out_spec,
@@ -124,7 +137,7 @@ def _import(
     def link(functions: Mapping[str, Function], storage: Callable[[str], Tensor]) -> Any:
         run = imported.link(functions)
         if calls_pytorch:
-            run = torch.no_grad()(torch.autocast(device, enabled=False)(run))
+            run = _with_pytorch(device)(run)
         return _Call(run, sources, storage, written, out_spec)
 
     paths = pytree.tree_flatten_with_path(out_spec.unflatten(range(out_spec.num_leaves)))[0]
@@ -137,8 +150,29 @@ def _import(
     )
 
 
+@contextmanager
+def _with_pytorch(device: str) -> Iterator[None]:
+    """Around a call that has fallbacks."""
+    hint = "check the inputs' dtypes and values; graph.explain() lists what PyTorch runs"
+    try:
+        with torch.no_grad(), torch.autocast(device, enabled=False):
+            yield
+    except (Error, torch.OutOfMemoryError):
+        raise
+    except (IndexError, RuntimeError) as error:
+        kind = IndexOutOfRange if isinstance(error, IndexError) else OperatorFailed
+        raise kind(f"an operator failed in PyTorch: {error}", hint=hint) from error
+
+
 def _becomes_variable(node: Node, name: str) -> bool:
-    """Gives each reader a copy, which costs nothing where it is fused, so that none can keep it."""
+    _copy_for_readers(node, name)
+    if str(example(node).dtype).removeprefix("torch.") in DType.__members__:
+        node.meta[VARIABLE] = name
+    return VARIABLE in node.meta
+
+
+def _copy_for_readers(node: Node, name: str) -> None:
+    """So that none can keep the tensor itself. A copy costs nothing where it is fused."""
     graph, tensor = node.graph, example(node)
     for user in list(node.users):
         is_write = user.target is aten.copy_.default and user.args[0] is node
@@ -150,9 +184,6 @@ def _becomes_variable(node: Node, name: str) -> bool:
         with tensor.fake_mode:
             read.meta = {"val": tensor.clone(), INPUT_NAME: name.rpartition(".")[2]}
         user.replace_input_with(node, read)
-    if str(tensor.dtype).removeprefix("torch.") in DType.__members__:
-        node.meta[VARIABLE] = name
-    return VARIABLE in node.meta
 
 
 def _output_name(path: Sequence[Any]) -> str:
@@ -206,9 +237,8 @@ class _Call:
         self._slots = [slot for slot, x in enumerate(sources) if x.position is not None]
 
     def __call__(self, tensors: Sequence[Tensor]) -> Any:
-        if self._written and first_overlap(tensors, self._written):
-            message = "the model writes to an input that shares memory with another"
-            raise OverlappingInputs(message, hint="pass a clone of one of them")
+        if self._written:
+            self._check_written(tensors)
         arguments = self._bound.copy()
         for slot, tensor in zip(self._slots, tensors, strict=True):
             arguments[slot] = (
@@ -220,4 +250,13 @@ class _Call:
             if not given.is_contiguous():
                 given.detach().copy_(used)
             torch.autograd.graph.increment_version(given)
+            results = [given if result is used else result for result in results]
         return results[0] if self._out_spec is None else self._out_spec.unflatten(results)
+
+    def _check_written(self, tensors: Sequence[Tensor]) -> None:
+        if first_overlap(tensors, self._written):
+            message = "the model writes to an input that shares memory with another"
+            raise OverlappingInputs(message, hint="pass a clone of one of them")
+        if any(repeats_elements(tensors[position]) for position in self._written):
+            message = "the model writes to an input whose elements share memory"
+            raise OverlappingInputs(message, hint="pass a clone of it")

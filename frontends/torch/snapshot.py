@@ -2,11 +2,13 @@
 
 import copy
 import warnings
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 import torch
 from torch import Tensor, nn
 from torch._subclasses import FakeTensorMode
+from torch.utils.weak import WeakIdKeyDictionary
 
 from transroad.frontends.source import Declaration
 from transroad.support.errors import Error
@@ -28,8 +30,45 @@ def declarations_of(module: nn.Module) -> list[Declaration]:
     return declarations
 
 
+class Originals:
+    """The parameters and buffers that a snapshot leaves out. It keeps none of them alive."""
+
+    def __init__(self, module: nn.Module):
+        tensors = {x.name: x.value for x in declarations_of(module) if x.value is not None}
+        self.names = set(tensors)
+        self._owners = WeakIdKeyDictionary()
+        for name, tensor in tensors.items():
+            if tensor.layout == torch.strided:
+                self._owners.setdefault(tensor.untyped_storage(), name)
+
+    def refuse(self, constant: Tensor) -> None:
+        """A trace that holds one as a constant would never see the Session's value."""
+        is_dense = constant.layout == torch.strided
+        if is_dense and (name := self._owners.get(constant.untyped_storage())):
+            raise Error(
+                f"the model reaches {name!r} through a closure or a global, "
+                "so it would miss every write to that variable",
+                hint="use it as an attribute of self, in forward or another method",
+            )
+
+
+@contextmanager
+def unchanged(module: nn.Module) -> Iterator[None]:
+    """Undoes assignments to attributes, so that each trace starts from the same ones."""
+    before = [(vars(owner), dict(vars(owner))) for owner in module.modules()]
+    try:
+        yield
+    finally:
+        for attributes, values in before:
+            attributes.clear()
+            attributes.update(values)
+
+
+@torch.inference_mode(False)
 def snapshot(module: nn.Module, place: torch.device) -> nn.Module:
     """A copy whose parameters and buffers are fake, contiguous and at `place`."""
+    if any(isinstance(owner, torch.jit.ScriptModule) for owner in module.modules()):
+        raise Error("TorchScript cannot be traced", hint="give the module that it was made from")
     copies: dict[int, object] = {}
     with FakeTensorMode():
         for tensor in (*module.parameters(), *module.buffers()):

@@ -6,7 +6,9 @@ The first shape of a call is traced as it is. A size that then varies becomes a 
 import inspect
 from collections import deque
 from collections.abc import Hashable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
+from enum import Enum
 from threading import Lock
 from typing import Any
 
@@ -17,11 +19,14 @@ from torch.utils import _pytree as pytree
 
 from transroad.frontends.source import Source, Traced
 from transroad.frontends.torch.export import Export, Shapes, export
-from transroad.frontends.torch.snapshot import declarations_of, snapshot
+from transroad.frontends.torch.snapshot import Originals, snapshot, unchanged
 from transroad.support.errors import Error, InputError
 
 TRACES_KEPT = 64
 SHAPES_KEPT = 4096
+
+OTHER_VALUES = Enum | torch.dtype | torch.device | complex | bytes | range
+"""Beside numbers, strings and None, the immutable values that a call is specialised on."""
 
 
 @dataclass
@@ -44,7 +49,7 @@ class ModuleSource(Source):
         """`dynamic_axes` are those of the exported program that `module` came from, if any."""
         self._module, self._place, self._strict = snapshot(module, place), place, strict
         self._dynamic_shapes, self._dynamic_axes = dynamic_shapes, dynamic_axes
-        self._variables = {declaration.name for declaration in declarations_of(module)}
+        self._originals = Originals(module)
         self._signature = inspect.signature(self._module.forward)
         self.inputs, self.outputs = tuple(self._signature.parameters), ()
         self._exports: deque[tuple[Hashable, Export]] = deque()
@@ -62,7 +67,7 @@ class ModuleSource(Source):
             values = str(structure), *map(_specialised, leaves)
         else:
             tensors, values = args, None
-        key = values, *[(x.dtype, x.shape, x.device) for x in tensors]
+        key = values, *[(x.dtype, x.shape, x.device, x.layout) for x in tensors]
         return self._seen.get(key) or self._find(key, args, kwargs), tensors
 
     def _in_order(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
@@ -103,9 +108,8 @@ class ModuleSource(Source):
             args, kwargs = pytree.tree_map_only(
                 Tensor, lambda x: x.new_empty(x.shape), (args, kwargs)
             )
-        if self._dynamic_shapes is not None and not self._exports:
-            found = self._trace(args, kwargs, self._dynamic_shapes)
-        else:
+        found = self._trace_as_declared(kind, shapes, args, kwargs)
+        if found is None:
             try:
                 found = self._trace(args, kwargs, _automatic(args, kwargs, axes))
             except Error:
@@ -119,10 +123,41 @@ class ModuleSource(Source):
             self._seen.clear()
         return found
 
+    def _trace_as_declared(
+        self, kind: Hashable, shapes: Shapes, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Export | None:
+        """`dynamic_shapes` serves once, for the first call of the first kind that can take it."""
+        if self._dynamic_shapes is None or (self._exports and kind not in self._families):
+            return None
+        try:
+            found = self._trace(args, kwargs, self._dynamic_shapes)
+        except Error as error:
+            # A size of 0 or 1 cannot be traced as a symbol.
+            has_small_size = any(size < 2 for shape in shapes for size in shape)
+            if has_small_size and "Constraints violated" in error.message:
+                return None
+            raise
+        self._dynamic_shapes = None
+        return found
+
     def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any], dynamic: Any) -> Export:
-        return export(
-            self._module, self._variables, args, kwargs, dynamic, self._place, self._strict
-        )
+        """`torch.export` takes few kinds of value, so a hook brings the others past it."""
+        given, structure = pytree.tree_flatten((args, kwargs))
+        hidden = {i: leaf for i, leaf in enumerate(given) if isinstance(leaf, OTHER_VALUES)}
+
+        def reveal(_: nn.Module, *call: Any) -> Any:
+            leaves, traced = pytree.tree_flatten(call)
+            return traced.unflatten([hidden.get(i, leaf) for i, leaf in enumerate(leaves)])
+
+        module = self._module
+        with unchanged(module), ExitStack() as stack:
+            if hidden:
+                hook = module.register_forward_pre_hook(reveal, prepend=True, with_kwargs=True)
+                stack.enter_context(hook)
+                args, kwargs = structure.unflatten(
+                    [None if i in hidden else leaf for i, leaf in enumerate(given)]
+                )
+            return export(module, self._originals, args, kwargs, dynamic, self._place, self._strict)
 
 
 def _automatic(args: Any, kwargs: Any, axes: set[tuple[int, int]]) -> ShapesCollection | None:
@@ -137,7 +172,7 @@ def _automatic(args: Any, kwargs: Any, axes: set[tuple[int, int]]) -> ShapesColl
 def _specialised(leaf: object) -> Hashable:
     if isinstance(leaf, Tensor):
         return Tensor
-    if leaf is None or isinstance(leaf, int | float | str):
-        return repr(leaf)
-    hint = "pass tensors, numbers, strings and None, alone or in lists, tuples and dicts"
+    if leaf is None or isinstance(leaf, int | float | str | OTHER_VALUES):
+        return type(leaf), repr(leaf)
+    hint = "pass tensors, numbers, strings, enums and None, alone or in lists, tuples and dicts"
     raise InputError(f"a graph cannot take a {type(leaf).__name__}", hint=hint)
