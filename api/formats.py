@@ -71,7 +71,7 @@ def transdata(
         return tensor.new_empty(result)
     form = Form.of_spec(before, {}, tensor.device)
     stored = tensor.detach().contiguous().as_strided(form.shape, form.strides)
-    (converted,) = _conversion(before, after, tensor.device, engine)([stored])
+    (converted,) = _conversion(before, after, tensor.device, Options(engine=engine))([stored])
     return converted.as_strided([prod(result)], [1]).view(result)
 
 
@@ -97,9 +97,9 @@ def _written_shape(spec: TensorSpec, name: str, logical: tuple[int, ...]) -> tup
 
 @lru_cache(maxsize=64)
 def _conversion(
-    before: TensorSpec, after: TensorSpec, place: torch.device, engine: str | None
+    before: TensorSpec, after: TensorSpec, place: torch.device, options: Options
 ) -> Function:
     graph = GraphBuilder()
     source = graph.input("source", before.dtype, before.shape, before.layout)
     module = graph.finish(source.transdata(after.layout))
-    return open_engine(place, Options(engine=engine)).build_graph(module, {}).functions["main"]
+    return open_engine(place, options).build_graph(module, {}).functions["main"]

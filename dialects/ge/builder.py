@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import zip_longest
+from numbers import Real
 from typing import TypeAlias, TypeVar
 
 from xdsl import builder as xdsl_builder
@@ -30,6 +31,14 @@ OpT = TypeVar("OpT", bound=Operation)
 def broadcast_shape(*shapes: Shape) -> Shape:
     columns = zip_longest(*map(reversed, shapes), fillvalue=1)
     return tuple(next((n for n in sizes if n != 1), 1) for sizes in columns)[::-1]
+
+
+def checked(value: object) -> Value:
+    if not isinstance(value, Value):
+        hint = "take its contents with read()" if isinstance(value, Ref) else None
+        hint = hint or "make one with the builder's input, variable or full"
+        raise Error(f"expected a value of the graph, not {type(value).__name__}", hint=hint)
+    return value
 
 
 def _indexing(shape: Sequence[Size], at: Sequence[Size | Value]) -> tuple[list[Value], SizesAttr]:
@@ -67,7 +76,8 @@ class Builder:
         op = kind.of([operand.ssa for operand in operands], [tensor_type(spec)], **properties)
         return self.wrap(self.insert(op).results[0])
 
-    def full(self, shape: Sequence[Size], value: float | Expr, dtype: DType) -> Value:
+    def full(self, shape: Sequence[Size], value: float | Expr, dtype: object) -> Value:
+        dtype = as_dtype(dtype)
         if isinstance(value, Expr):
             return self.index(shape, value).cast(dtype)
         spec = TensorSpec(dtype, tuple(shape))
@@ -80,7 +90,7 @@ class Builder:
 
     def apply(self, kind: type[ge.ElementwiseOp], *operands: Operand) -> Value:
         """An elementwise op. A number takes the dtype of the last tensor."""
-        tensors = [operand for operand in operands if isinstance(operand, Value)]
+        tensors = [checked(x) for x in operands if not isinstance(x, (Real, Expr))]
         shape, dtype = broadcast_shape(*(t.shape for t in tensors)), tensors[-1].dtype
         values = [
             x.broadcast(shape) if isinstance(x, Value) else self.full(shape, x, dtype)
@@ -90,6 +100,8 @@ class Builder:
         return self.emit(kind, values, TensorSpec(result, shape))
 
     def concat(self, parts: Sequence[Value], axis: int) -> Value:
+        if not [*map(checked, parts)]:
+            raise Error("there is nothing to concatenate", hint="give at least one value")
         shape = list(parts[0].shape)
         axis = parts[0].axis(axis)
         shape[axis] = sum(part.shape[axis] for part in parts)
@@ -201,7 +213,7 @@ class Value:
 
     def scatter(self, updates: Value, at: Sequence[Size | Value]) -> Value:
         """This tensor, except that `result[at] = updates[d0, d1, ...]`."""
-        tensors, entries = _indexing(updates.shape, at)
+        tensors, entries = _indexing(checked(updates).shape, at)
         spec = self.spec.laid_out(None) if isinstance(self.spec.layout, Strides) else self.spec
         return self.builder.emit(ge.ScatterOp, [self, updates, *tensors], spec, at=entries)
 
@@ -251,18 +263,20 @@ class Value:
     def min(self, over: Sequence[int] | int | None = None) -> Value:
         return self.reduce(ge.MinOp, over)
 
-    def matmul(self, other: Value, dtype: DType | None = None, tf32: bool = False) -> Value:
-        if min(self.rank, other.rank) < 2:
+    def matmul(self, other: Value, dtype: object = None, tf32: bool = False) -> Value:
+        if min(self.rank, checked(other).rank) < 2:
             raise Error(f"cannot multiply {self.spec} by {other.spec}", hint="reshape to matrices")
         batch = broadcast_shape(self.shape[:-2], other.shape[:-2])
         operands = [x.broadcast((*batch, *x.shape[-2:])) for x in (self, other)]
-        spec = TensorSpec(dtype or self.dtype, (*batch, self.shape[-2], other.shape[-1]))
+        spec = TensorSpec(as_dtype(dtype or self.dtype), (*batch, self.shape[-2], other.shape[-1]))
         return self.builder.emit(ge.MatmulOp, operands, spec, tf32=UnitAttr() if tf32 else None)
 
     def map(self, kind: type[ge.ElementwiseOp], *others: Operand) -> Value:
         return self.builder.apply(kind, self, *others)
 
     def select(self, if_true: Operand, if_false: Operand) -> Value:
+        if not any(isinstance(x, Value | bool) for x in (if_true, if_false)):
+            raise Error("two numbers decide no dtype", hint="make one a value, with full")
         return self.map(ge.SelectOp, if_true, if_false)
 
     def eq(self, other: Operand) -> Value:
@@ -359,4 +373,4 @@ class Ref:
         return self.builder.emit(ge.ReadOp, [Value(self.builder, self.ssa)], spec_of(self.ssa))
 
     def assign(self, value: Value) -> None:
-        self.builder.insert(ge.AssignOp.of([self.ssa, value.ssa]))
+        self.builder.insert(ge.AssignOp.of([self.ssa, checked(value).ssa]))

@@ -10,7 +10,7 @@ from xdsl.rewriter import InsertPoint
 
 from transroad.dialects import ge
 from transroad.dialects.attributes import RefType, tensor_type
-from transroad.dialects.ge.builder import Builder, Ref, Value
+from transroad.dialects.ge.builder import Builder, Ref, Value, checked
 from transroad.dialects.syntax import number, set_hint
 from transroad.support.dtypes import as_dtype
 from transroad.support.errors import Error
@@ -82,7 +82,7 @@ class GraphBuilder(Builder):
 
     def finish(self, *outputs: Value, **named: Value) -> ModuleOp:
         """Returns these values, and gives the module."""
-        self.point.insert(func.ReturnOp(*(x.ssa for x in (*outputs, *named.values()))))
+        self.point.insert(func.ReturnOp(*(checked(x).ssa for x in (*outputs, *named.values()))))
         self.function.update_function_type()
         arguments = self.function.body.block.args
         if [x.name_hint for x in arguments] != self._input_names:
@@ -97,8 +97,10 @@ def name_attributes(names: Sequence[str | None]) -> ArrayAttr[DictionaryAttr]:
 
 
 def _spec(dtype: object, shape: Sequence[Size], layout: Layout | str) -> TensorSpec:
-    if not all(isinstance(n, Expr) or (isinstance(n, int) and n >= 0) for n in shape):
-        raise Error(f"{list(shape)} is not a shape", hint="use sizes from 0 up, and symbols")
+    if not isinstance(shape, Sequence) or not all(
+        isinstance(n, Expr) or (isinstance(n, int) and n >= 0) for n in shape
+    ):
+        raise Error(f"{shape} is not a shape", hint="list sizes from 0 up, and symbols")
     if isinstance(layout, str):
         layout = named_tiling(layout, len(shape), as_dtype(dtype))
     return TensorSpec(as_dtype(dtype), tuple(shape)).laid_out(layout)

@@ -116,8 +116,8 @@ class RowsOp(CompactOp):
 
     def margins(self) -> list[Size]:
         """Sizes that are all non-negative if the rows exist."""
-        (start,) = self.start.data
-        return [start, spec_of(self.ref).shape[0] - start - spec_of(self.result).shape[0]]
+        (start,), count = self.start.data, spec_of(self.result).shape[0]
+        return [start, count, spec_of(self.ref).shape[0] - start - count]
 
     def verify_(self) -> None:
         old, new = spec_of(self.ref), spec_of(self.result)
