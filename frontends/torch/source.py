@@ -173,6 +173,6 @@ def _specialised(leaf: object) -> Hashable:
     if isinstance(leaf, Tensor):
         return Tensor
     if leaf is None or isinstance(leaf, int | float | str | OTHER_VALUES):
-        return type(leaf), repr(leaf)
+        return leaf if isinstance(leaf, Enum) else repr(leaf)
     hint = "pass tensors, numbers, strings, enums and None, alone or in lists, tuples and dicts"
     raise InputError(f"a graph cannot take a {type(leaf).__name__}", hint=hint)
