@@ -65,6 +65,25 @@ def test_many_shapes_take_few_builds():
     assert 1 <= backend.report().builds <= 3
 
 
+def test_a_session_packs_the_weights_and_swaps_them_without_a_build(session):
+    sizes = {"hidden_size": 64, "intermediate_size": 128, "num_attention_heads": 2}
+    model, retrained = bert(sizes), bert(sizes)
+    graph, calls = session.add_graph(model), [tokens(x) for x in ((2, 7), (3, 12), (4, 33))]
+    for inputs in calls:
+        assert_agrees(graph, model, inputs)
+        assert (graph.explain().conversions, graph.explain().fallbacks) == (0, [])
+    linear = [name for name, x in model.named_modules() if isinstance(x, torch.nn.Linear)]
+    assert all(session.variables[f"{name}.weight"].road for name in linear)
+    assert session.variable_bytes <= 1.1 * sum(x.nbytes for x in model.parameters())
+    assert list(session.state_dict()) == list(model.state_dict())
+    assert_close(session.state_dict(), model.state_dict(), rtol=0, atol=0)
+
+    session.load_state_dict(retrained.state_dict())
+    for inputs in calls:
+        assert_agrees(graph, retrained, inputs)
+    assert graph.explain().builds == 2
+
+
 @pytest.mark.parametrize(("shape", "dtype"), MINILM_CALLS, ids=str)
 def test_full_width_kernels_suit_an_h100(shape, dtype, monkeypatch):
     binaries = []
