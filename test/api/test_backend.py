@@ -44,7 +44,7 @@ def test_each_engine_by_name(engine):
     [
         ({"strcit": True}, "unknown option 'strcit'\n.*did you mean 'strict'.*known: engine"),
         ({"engine": "natve"}, "unknown engine 'natve'\n.*did you mean 'native'"),
-        ({"engine": 3}, "engine must be an engine's name, not 3"),
+        ({"engine": 3}, "engine must be an engine's name, .*not 3"),
         ({"strict": "yes"}, "strict must be True or False, not 'yes'"),
     ],
     ids=["option", "engine", "engine's type", "strict's type"],

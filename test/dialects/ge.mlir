@@ -82,6 +82,13 @@ builtin.module {
     func.return
   }
 
+  func.func @rows_and_hosts(%ref: !ge.ref<tensor<4xf32>>, %x: tensor<4xf32>, %ids: tensor<4xi64>) {
+    %0 = ge.rows %ref start [n] : !ge.ref<tensor<2xf32>>
+    %1 = ge.scatter %x, %x, %ids at [i0] : (tensor<4xf32>, tensor<4xf32>, tensor<4xi64>) -> tensor<4xf32>
+    %2 = ge.host "part" %1 sizes [n] : tensor<4xf32>
+    func.return
+  }
+
   func.func @state(%mutated: !ge.ref<tensor<4xf32>>) {
     ge.require [m - n, n - 1]
     %0 = ge.ref @w : !ge.ref<tensor<4xf32>>

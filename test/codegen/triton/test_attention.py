@@ -19,7 +19,8 @@ def expected(query, key, value, bias=None, causal=False):
         scores = scores.masked_fill(torch.ones_like(scores).triu(1).bool(), -math.inf)
     is_blind = (scores == -math.inf).all(-1, keepdim=True)
     mixed = scores.softmax(-1).masked_fill(is_blind, 0) @ value
-    return [mixed.transpose(1, 2).flatten(), scores.logsumexp(-1).flatten()]
+    log_sum_exp = scores.logsumexp(-1).masked_fill(is_blind[..., 0], 0)
+    return [mixed.transpose(1, 2).flatten(), log_sum_exp.flatten()]
 
 
 @pytest.mark.parametrize(
