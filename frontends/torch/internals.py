@@ -10,6 +10,7 @@ import torch
 from torch._decomp import core_aten_decompositions, get_decompositions
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.exc import BackendCompilerFailed
+from torch._functorch import config
 from torch._functorch._aot_autograd.descriptors import PlainAOTInput
 from torch._functorch.aot_autograd import make_boxed_func  # type: ignore[attr-defined]
 from torch._guards import CompileContext, TracingContext, detect_fake_mode, tracing
@@ -25,11 +26,8 @@ __all__ = [
     "FakeTensorMode",
     "OpOverload",
     "PythonPrinter",
-    "TracingContext",
-    "detect_fake_mode",
     "pytree",
     "sympy_functions",
-    "tracing",
 ]
 
 Decompositions = dict[Any, Callable[..., Any]]
@@ -89,4 +87,11 @@ def schema(operator: OpOverload) -> torch.FunctionSchema:
 def unlimited_recompiles() -> Iterator[None]:
     limits = dict.fromkeys(("recompile_limit", "accumulated_recompile_limit"), sys.maxsize)
     with torch._dynamo.config.patch(limits):
+        yield
+
+
+@contextmanager
+def tracing_alone(fakes: Sequence[Any]) -> Iterator[None]:
+    """Lets `to_aten` work outside Dynamo, on a graph that takes no more inputs than `fakes`."""
+    with tracing(TracingContext(detect_fake_mode(fakes))), config.patch(unlift_effect_tokens=True):
         yield
