@@ -59,9 +59,8 @@ def main() -> None:
         speed_up(models, length, arguments.cache)
     speeds = [speed_up(models, length, arguments.cache) for length in LATER_LENGTHS]
     print(f"\n{NEW_TOKENS} greedy tokens are eager's, in {backend.report().builds} builds")
-    print(
-        f"On new prompt lengths: worst {min(speeds):.2f}x eager, median {statistics.median(speeds):.2f}x"
-    )
+    worst, median = min(speeds), statistics.median(speeds)
+    print(f"On new prompt lengths: worst {worst:.2f}x eager, median {median:.2f}x")
 
 
 if __name__ == "__main__":
