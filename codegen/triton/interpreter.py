@@ -74,7 +74,7 @@ def _argument(parameter: Parameter, value: int) -> Any:
 @contextmanager
 def _interpreting(function: JITFunction) -> Iterator[None]:
     builder = interpreter.interpreter_builder
-    cast, dot = builder.cast_impl, builder.create_dot
+    cast, dot, binary = builder.cast_impl, builder.create_dot, builder.binary_op
 
     def widened(handle: Any) -> Any:
         if handle.dtype.scalar != tl.bfloat16:
@@ -87,12 +87,19 @@ def _interpreting(function: JITFunction) -> Iterator[None]:
             return cast(widened(handle), type)
         return interpreter.TensorHandle(_to_bfloat16(widened(handle).data), tl.bfloat16)
 
+    def typed_binary(*arguments: Any) -> Any:
+        result = binary(*arguments)
+        is_truth = result.data.dtype == np.bool_
+        return interpreter.TensorHandle(result.data, tl.int1) if is_truth else result
+
     patches = [
         # Triton's own `tl.sum` and the like were decorated for the compiler when it was imported.
         (JITFunction, "__call__", lambda self, *args, **kwargs: self.fn(*args, **kwargs)),
         # The interpreter holds bfloat16 as integers, multiplies those, and truncates to get them.
         (builder, "cast_impl", rounding_cast),
         (builder, "create_dot", lambda a, b, *rest: dot(widened(a), widened(b), *rest)),
+        # It gives a comparison its operands' dtype, to which a scalar converts when broadcast.
+        (builder, "binary_op", typed_binary),
         # It would call a combiner once for each element, and repeat integer arithmetic in 64 bits.
         (interpreter.ReduceOps, "apply_impl", _reduce_by_halves),
         (builder, "options", replace(builder.options, sanitize_overflow=False)),

@@ -367,7 +367,8 @@ def adaptive_pooling(x):
 
 @case(floats((0, 4), (4, 3), ()))
 def empty_and_scalar_tensors(nothing, x, scalar):
-    return nothing + 1, nothing.sum(0), nothing @ x, scalar.sum(), scalar.softmax(0), scalar * 2
+    of_scalar = scalar.sum(), scalar.softmax(0), scalar * 2, *scalar.cummin(0)
+    return nothing + 1, nothing.sum(0), nothing @ x, *of_scalar
 
 
 @case(lambda: (randn(6, 5).T, randn(11, 14)[1::2, 1:13:2], randn(6).expand(5, 6)))

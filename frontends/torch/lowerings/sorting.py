@@ -33,6 +33,8 @@ def stable_sort(call: Call, x: Value, _stable: bool, axis: int, descending: bool
 
 @lowers("topk")
 def topk(call: Call, x: Value, _k: Size, axis: int, largest: bool, is_sorted: bool) -> list[Value]:
+    if not x.dtype.is_float:
+        raise Unsupported("integers often tie, and PyTorch has its own way to break ties")
     return _sorted(call, x, axis, largest)
 
 
