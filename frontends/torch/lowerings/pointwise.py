@@ -143,11 +143,14 @@ def sub(call: Call, x: Operand, y: Operand, alpha: Operand) -> Value:
     return _scaled_sum(call, operator.sub, x, y, alpha)
 
 
-@arithmetic("div.Tensor_mode", "div.Scalar_mode")
-def div(x: Value, y: Value, rounding: str | None) -> Value:
+@lowers("div.Tensor_mode", "div.Scalar_mode")
+def div(call: Call, top: Operand, bottom: Operand, rounding: str | None) -> Value:
+    if rounding and call.dtype.is_float and call.dtype.bits == 16:
+        raise Unsupported("PyTorch rounds a 16-bit quotient on the way, in some cases")
+    x, y = _promoted(call, top), _promoted(call, bottom)
     if rounding == "floor":
-        return compositions.floor_divide(x, y)
-    return (x / y).map(ge.TruncOp) if rounding and x.dtype.is_float else x / y
+        return compositions.floor_divide(x, y).cast(call.dtype)
+    return ((x / y).map(ge.TruncOp) if rounding and x.dtype.is_float else x / y).cast(call.dtype)
 
 
 @lowers("pow.Tensor_Scalar", "pow.Tensor_Tensor", "pow.Scalar")
