@@ -291,6 +291,7 @@ class ScatterOp(IndexedMoveOp):
     name = "ge.scatter"
     base = operand_def()
     updates = operand_def()
+    at = prop_def(SizesAttr)  # repeated, since inherited properties are written last
     accumulate = opt_prop_def(UnitAttr)
 
     @property

@@ -13,6 +13,8 @@ from transroad.support.dtypes import DType
 
 
 def _product(x: Value, y: Value, dtype: DType) -> Value:
+    if x.dtype is not y.dtype:  # tracing lets this pass, and PyTorch has the error for it
+        raise Unsupported(f"it multiplies {x.dtype} by {y.dtype}")
     if x.dtype not in ge.MATRIX_DTYPES:
         return compositions.sum_of_products(x, y).cast(dtype)
     return x.matmul(y, dtype, allows_tf32(x.dtype))

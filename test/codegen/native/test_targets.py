@@ -53,6 +53,6 @@ def test_the_other_kinds_use_vectors_and_no_library(name):
     )
     text = assembly_of(graph.finish(*results), name)
     functions = re.findall(r"^\w+\.(\w+):\n(.*?)^\.Lfunc_end", text, re.MULTILINE | re.DOTALL)
-    assert {kind for kind, _ in functions} == {"attention", "reduction", "pointwise"}
+    assert {kind for kind, _ in functions} == {"fewqueries", "attention", "reduction", "pointwise"}
     assert all(re.search(FMA[name], body) for _, body in functions)
     assert not re.search(r"\t(callq?|bl)\t(?!.*memset)", text)
