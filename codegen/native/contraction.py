@@ -191,12 +191,15 @@ class Panels(Schedule):
             ahead = self._is_last(code, inner).select(ahead, deeper)
         shares = min(max(-(-self.typical("m") // self.height), 1), -(-step // LINE_BYTES))
         lines = -(-step // (LINE_BYTES * shares))
-        first = code.least(tile, -(-step // (LINE_BYTES * lines)) - 1) * inner.count
-        ahead = ahead.offset(code.index(first * lines * LINE_BYTES), I8)
+        needed = -(-step // (LINE_BYTES * lines))
+        ahead = ahead.offset(
+            code.index(code.least(tile, needed) * inner.count * lines * LINE_BYTES), I8
+        )
+        stride = code.name((code.index(tile) < needed).select(code.number(LINE_BYTES), 0))
 
         def fetch(k: Size) -> None:
-            for line in range(lines):
-                ahead.offset(code.index((k * lines + line) * LINE_BYTES), I8).prefetch(2)
+            for line in range(lines):  # far apart, since several streams are faster than one
+                ahead.offset(code.index((line * inner.count + k) * stride), I8).prefetch()
 
         return fetch
 

@@ -117,12 +117,12 @@ class Point:
         address, _, mask = self._access(load.owner)
         return address, mask
 
-    def prefetch(self, value: SSAValue, level: int = 1) -> None:
+    def prefetch(self, value: SSAValue) -> None:
         for op in sources([value]):
             if isinstance(op, kernel.LoadOp) and not op.inputs:
                 address, _, _ = self._access(op)
                 if not address.lanes:
-                    address.prefetch(level)
+                    address.prefetch()
 
     def _expressions(self, op: kernel.IndexedOp) -> list[Size]:
         loaded = {name: self.code.name(self.values[x]) for name, x in op.indices.items()}

@@ -70,5 +70,5 @@ class Sweeps(Schedule):
                 )
                 for k, factor in zip(depths, factors, strict=True):
                     total = here.at(k=k).floats(self.op.rhs).fma(factor, total)
-                    here.at(k=k + STREAMS).prefetch(self.op.rhs, level=2)
+                    here.at(k=k + STREAMS).prefetch(self.op.rhs)
                 sums.put(row, column, total)

@@ -213,7 +213,6 @@ class Value:
         """A test of this pointer that never holds, though LLVM cannot know that."""
         return self.cast("ptrtoint", I64).compare("==", -(1 << 63))
 
-    def prefetch(self, level: int = 1) -> None:
-        """Into the cache of that level."""
-        for_reading, closeness, is_data = (self.number(n, I32) for n in (0, 4 - level, 1))
-        call(self.builder, "llvm.prefetch.p0", VOID, self, for_reading, closeness, is_data)
+    def prefetch(self) -> None:
+        for_reading, keep_close, is_data = (self.number(n, I32) for n in (0, 3, 1))
+        call(self.builder, "llvm.prefetch.p0", VOID, self, for_reading, keep_close, is_data)
