@@ -1,8 +1,8 @@
 """Matrix products as outer products of a column of scalars and a panel's row of vectors.
 
-An item is a block of rows times some groups of panels, of which one fits in half of the level-2
-cache. A right operand that is not stored as panels is packed there first, so it is fast whichever
-way it lies. While one group is multiplied, the next is fetched.
+An item is a block of rows times some groups of panels, of which one fits in a quarter of the
+level-2 cache. A right operand that is not stored as panels is packed there first, so it is fast
+whichever way it lies. While one group is multiplied, the next is fetched.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -78,7 +78,7 @@ class Panels(Schedule):
         """Of the cuts that fit the cache, the one with which the last thread finishes first."""
         batches, tiles = self.batches(extents), max(-(-extents["m"] // self.height), 1)
         panels = max(-(-extents["n"] // self.width), 1)
-        room = max(self.target.cache_bytes // (2 * 4 * self.depth * self.width), 1)
+        room = max(self.target.cache_bytes // (4 * 4 * self.depth * self.width), 1)
         if tiles <= self.vectors:  # the left operand stays in the cache anyway
             room = 1
         setup = PACKING_ROWS if self.packs_right else PACKING_ROWS // 4
@@ -130,9 +130,9 @@ class Panels(Schedule):
         for group in code.loop(groups.count):
             panels = Span.block(code, "n", all_panels, groups.start + group, var("panels"))
             for block in code.loop(code.positive(ceil_div(k, self.depth) - 1) + 1):
-                inner = Span(
-                    "k", block * self.depth, code.least(self.depth, k - block * self.depth)
-                )
+                count = code.least(self.depth, k - block * self.depth)
+                is_even = isinstance(k, int) and k > 0 and k % self.depth == 0
+                inner = Span("k", block * self.depth, self.depth if is_even else count)
                 self._group(point, tiles, panels, inner, scratch)
 
     def _group(

@@ -10,6 +10,8 @@ from transroad.support.index import Size, ceil_div
 from transroad.support.target import CpuTarget, best_width
 
 STRETCH = 64
+UNROLLED = 4
+"""Steps of a large tile's sum in one turn of its loop."""
 
 Tile = list[tuple[int, int, Value]]
 """Vectors, each with its row and first column."""
@@ -44,7 +46,9 @@ def multiply(
         starts = [left.start(row, first) for row in range(height)]
         sums = [[code.cell(code.floats(0.0)) for _ in row] for row in totals] if is_low else totals
         count = code.least(STRETCH, depth - first) if is_low else run or depth
-        for k in code.loop(count, is_hot=True):
+        unrolled = UNROLLED if height * vectors > 16 and count % UNROLLED == 0 else 1
+        rounds = code.loop(count // unrolled, is_hot=True)
+        for k in (turn * unrolled + step for turn in rounds for step in range(unrolled)):
             meanwhile(first + k)
             columns = [right(first + k, vector * code.lanes) for vector in range(vectors)]
             for start, cells in zip(starts, sums, strict=True):
