@@ -18,7 +18,7 @@ from transroad.runtime.devices.base import Kernel, Launch
 from transroad.runtime.profiling import ACTIVE, Row
 from transroad.runtime.tasks import EventTask, KernelTask, SegmentTask, Task
 from transroad.runtime.tensors import Form
-from transroad.support.index import Size, by_axis, evaluate
+from transroad.support.index import Size, evaluate
 from transroad.support.overlap import first_overlap
 
 if TYPE_CHECKING:
@@ -32,7 +32,6 @@ class Binding:
         program, self.device = frame.program, frame.device
         self.program, self.sizes, self._frame, self._arena = program, sizes, frame, frame.arena
         self._numbers: dict[Size, int] = {}
-        self._launches: dict[tuple[object, ...], Launch] = {}
         self._forms: dict[int, Form] = {}
         self._lasting: dict[int, Tensor] = dict(program.variables)
         self._passing: dict[int, Tensor] = {}
@@ -76,7 +75,6 @@ class Binding:
         for task in self._tasks:
             task.release()
         self._steps.clear()
-        self._launches.clear()
 
     def number(self, size: Size) -> int:
         if size not in self._numbers:
@@ -84,10 +82,7 @@ class Binding:
         return self._numbers[size]
 
     def bind(self, kernel: Kernel, sizes: Sequence[Size]) -> Launch:
-        numbers = [self.number(size) for size in sizes]
-        if (key := (kernel, *numbers)) not in self._launches:
-            self._launches[key] = self.device.bind(kernel, by_axis(numbers, "s"))  # type: ignore[arg-type]
-        return self._launches[key]
+        return self._frame.launch(kernel, *[self.number(size) for size in sizes])
 
     def scratch(self, size: int) -> int:
         """The address of `size` bytes that a segment may use while it runs."""
@@ -97,7 +92,7 @@ class Binding:
         return self._frame.scratch.data_ptr()
 
     def form(self, slot: int) -> Form:
-        if slot not in self._forms:
+        if (slot := self.program.twins[slot]) not in self._forms:
             self._forms[slot] = Form.of_spec(
                 self.program.specs[slot], self.sizes, self.device.place
             )

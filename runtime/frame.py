@@ -8,11 +8,13 @@ import torch
 from torch import Tensor
 
 from transroad.runtime.binding import Binding
-from transroad.runtime.devices.base import Device
+from transroad.runtime.devices.base import Device, Kernel, Launch
 from transroad.runtime.program import Program
+from transroad.support.errors import InputError
 from transroad.support.index import evaluate
 
 SHAPES_KEPT = 32
+LAUNCHES_KEPT = 1024
 
 
 class Frame:
@@ -20,13 +22,17 @@ class Frame:
         self.program, self.device = program, device
         self.arena = self.scratch = self._nothing = device.allocate(0)
         self.bindings: dict[tuple[int, ...], Binding] = {}
+        self._launches: dict[tuple[object, ...], Launch] = {}
 
     def bind(self, values: tuple[int, ...], inputs: Sequence[Tensor]) -> Binding:
         """Prepares the tasks for these values of the symbols."""
         signature = self.program.signature
         sizes = dict(zip(signature.limits, values, strict=True))
-        signature.check(inputs, sizes, self.device.place)
-        signature.check_sizes(sizes)
+        try:
+            signature.check_sizes(sizes)
+        except InputError:
+            signature.check(inputs, sizes, self.device.place)  # a wrong shape is the better message
+            raise
         # Memory that outlives a call must not become an inference tensor.
         with torch.inference_mode(False):
             if (needed := evaluate(self.program.arena_bytes, sizes)) > len(self.arena):
@@ -38,6 +44,15 @@ class Frame:
                 self.bindings.pop(next(iter(self.bindings))).release()
             self.bindings[values] = Binding(self, sizes)
         return self.bindings[values]
+
+    def launch(self, kernel: Kernel, *sizes: int) -> Launch:
+        """Kept across shapes: when a cache grows, most kernels' sizes stay as they were."""
+        if (key := (kernel, *sizes)) not in self._launches:
+            if len(self._launches) >= LAUNCHES_KEPT:
+                self._launches.clear()
+            named = {f"s{position}": size for position, size in enumerate(sizes)}
+            self._launches[key] = self.device.bind(kernel, named)
+        return self._launches[key]
 
     def release(self) -> None:
         while self.bindings:

@@ -54,6 +54,9 @@ class Program:
         self._kernels, self._host, self._definitions = kernels, host, kernel.kernels(module)
         self.signature = Signature(function, module)
         self.specs: list[TensorSpec] = [spec_of(value) for value in values]
+        first: dict[TensorSpec, int] = {}
+        self.twins = [first.setdefault(spec, slot) for slot, spec in enumerate(self.specs)]
+        """For each slot, the first with the same spec."""
         self.arena_bytes: Size = 0
         self.offsets: dict[int, Size] = {}
         """The slots that lie in the arena."""

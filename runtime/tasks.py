@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, ClassVar, Self
 
 from torch import Tensor
 
@@ -41,10 +41,17 @@ class Task(ABC):
     """Its number once it has been distributed, and 0 until then."""
     _binding: Binding | None = field(default=None, init=False, repr=False)
 
+    def __copy__(self) -> Self:
+        """Several times as fast as the general way, and each new shape copies every task."""
+        twin = object.__new__(type(self))
+        twin.__dict__ = self.__dict__.copy()
+        return twin
+
     def init(self, binding: Binding | None) -> None:
         if binding is None:
             raise self._error("has no model to belong to")
-        if not all(0 <= slot < len(binding.table) for slot in (*self.reads, *self.writes)):
+        slots = (*self.reads, *self.writes)
+        if slots and not 0 <= min(slots) <= max(slots) < len(binding.table):
             raise self._error("has an argument that is none of the model's buffers")
         self._prepare(binding)
         self._binding = binding

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TypeAlias
 
 from transroad.support.dtypes import DType
@@ -110,7 +111,7 @@ class TensorSpec:
     def physical_shape(self) -> Shape:
         return tuple(piece.extent(self.shape) for piece in self.tiling.pieces)
 
-    @property
+    @cached_property
     def strides(self) -> Shape:
         """The stride of each logical axis of a tensor without tiles."""
         if isinstance(self.layout, Strides):

@@ -216,9 +216,12 @@ class Attention(Schedule):
 class FewQueries(Attention):
     """For decoding: to pack keys and values would cost more than to use them where they lie."""
 
+    def __init__(self, function: kernel.FuncOp, target: CpuTarget):
+        super().__init__(function, target)
+        self._fits = all(self.streams(x, "k") for x in (self.op.query, self.op.key))
+
     def suits(self, extents: Mapping[str, int]) -> bool:
-        is_direct = all(self.streams(x, "k") for x in (self.op.query, self.op.key))
-        return is_direct and extents["m"] <= FEW_QUERIES
+        return self._fits and extents["m"] <= FEW_QUERIES
 
     def _heights(self) -> Iterable[int]:
         return heights(

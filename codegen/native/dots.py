@@ -33,11 +33,11 @@ class Dots(Schedule):
     def __init__(self, function: kernel.FuncOp, target: CpuTarget):
         super().__init__(function, target)
         (self.op,) = function.find(kernel.ContractOp)
+        self._fits = all(self.streams(operand, "k") for operand in self.op.operands)
 
     def suits(self, extents: Mapping[str, int]) -> bool:
-        streams = all(self.streams(operand, "k") for operand in self.op.operands)
         is_thin = extents["m"] <= FEW_ROWS or extents["n"] <= COLUMNS
-        return streams and is_thin and extents["k"] >= 2 * self.lanes
+        return self._fits and is_thin and extents["k"] >= 2 * self.lanes
 
     def partition(self, extents: Mapping[str, int], threads: int) -> Work:
         m, n, k = (extents[axis] for axis in "mnk")
