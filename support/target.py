@@ -1,7 +1,8 @@
 """Targets describe themselves with a value. Passes and back ends read it, and never its name."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, TypeVar
 
 from transroad.support.errors import unknown
 
@@ -66,10 +67,12 @@ SM90 = GpuTarget(90, 227 << 10, 132)
 
 CPU_TARGETS = {"avx2": AVX2, "avx512": AVX512, "neon": NEON}
 GPU_TARGETS = {"sm_80": SM80, "sm_90": SM90}
+TARGETS: dict[str, Target] = {**CPU_TARGETS, **GPU_TARGETS}
+
+T = TypeVar("T")
 
 
-def named_target(name: str) -> Target:
-    targets: dict[str, Target] = {**CPU_TARGETS, **GPU_TARGETS}
+def named_target(name: str, targets: Mapping[str, T]) -> T:
     if name not in targets:
         raise unknown("target", name, targets)
     return targets[name]

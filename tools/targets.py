@@ -1,29 +1,21 @@
 """What `transroad-opt -t` can print in place of IR."""
 
 from dataclasses import dataclass
-from typing import IO, TypeVar
+from typing import IO
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.utils.target import Target
 
 from transroad.dialects import kernel
-from transroad.support.errors import Error, unknown
-from transroad.support.target import CPU_TARGETS, GPU_TARGETS
-
-T = TypeVar("T")
+from transroad.support.errors import Error
+from transroad.support.target import CPU_TARGETS, GPU_TARGETS, named_target
 
 
 def _kernels(module: ModuleOp) -> list[kernel.FuncOp]:
     if found := list(kernel.kernels(module).values()):
         return found
     raise Error("there is no kernel to print", hint="make some with -p compile, or -p fuse")
-
-
-def _named(name: str, targets: dict[str, T]) -> T:
-    if name not in targets:
-        raise unknown("target", name, targets)
-    return targets[name]
 
 
 @dataclass(frozen=True)
@@ -34,7 +26,7 @@ class TritonSource(Target):
     def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
         from transroad.codegen.triton.emitter import triton_source
 
-        output.write(triton_source(_kernels(module), _named(self.target, GPU_TARGETS)))
+        output.write(triton_source(_kernels(module), named_target(self.target, GPU_TARGETS)))
 
 
 @dataclass(frozen=True)
@@ -46,7 +38,7 @@ class LlvmSource(Target):
         from transroad.codegen.native.emitter import llvm_source
         from transroad.codegen.native.jit import optimized
 
-        target = _named(self.target, CPU_TARGETS)
+        target = named_target(self.target, CPU_TARGETS)
         output.write(optimized(llvm_source(_kernels(module), target), target))
 
 
@@ -59,7 +51,7 @@ class Assembly(Target):
         from transroad.codegen.native.emitter import llvm_source
         from transroad.codegen.native.jit import assembly
 
-        target = _named(self.target, CPU_TARGETS)
+        target = named_target(self.target, CPU_TARGETS)
         output.write(assembly(llvm_source(_kernels(module), target), target))
 
 

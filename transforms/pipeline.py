@@ -9,7 +9,7 @@ from xdsl.passes import ModulePass
 
 from transroad.dialects.verify import verify
 from transroad.support.errors import Error, InternalError
-from transroad.support.target import Target, named_target
+from transroad.support.target import TARGETS, Target, named_target
 from transroad.transforms.assign_layouts import AssignLayouts
 from transroad.transforms.assign_streams import AssignStreams
 from transroad.transforms.canonicalize import Canonicalize
@@ -69,7 +69,7 @@ class Compile(ModulePass):
     target: str = "sm_90"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        target = named_target(self.target)
+        target = named_target(self.target, TARGETS)
         run_passes(op, [*graph_passes(target), *lowering_passes(target.streams)])
 
 
