@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from array import array
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from functools import partial
 from itertools import groupby
@@ -30,46 +30,57 @@ class Binding:
 
     def __init__(self, frame: Frame, sizes: dict[str, int]):
         program, self.device = frame.program, frame.device
-        self.program, self.sizes, self._frame, self._arena = program, sizes, frame, frame.arena
-        self._numbers: dict[Size, int] = {}
+        self.program, self._frame, self._arena = program, frame, frame.arena
         self._forms: dict[int, Form] = {}
-        self._lasting: dict[int, Tensor] = dict(program.variables)
         self._passing: dict[int, Tensor] = {}
         """The tensors of the call that is running."""
-        self._scratches: dict[int, Tensor] = {}
         self._status = torch.zeros(len(program.checks), dtype=torch.int32, device=self.device.place)
         self.table = self._new_table()
         self.events = [self.device.event() for _ in range(program.event_count)]
-        self._expected = [self.form(slot)[:4] for slot in range(len(program.signature.parameters))]
-        self._fresh = [(slot, self.form(slot).empty) for slot in program.fresh]
         self._tasks = [copy(task) for task in program.tasks]
         self._steps: list[Callable[[], None]] = []
-        try:
-            self._prepare()
-        except BaseException:
-            self.release()
-            raise
+        self._prepare(sizes, self._tasks)
+
+    def resize(self, sizes: dict[str, int]) -> None:
+        """Prepares again only what depends on the sizes. If that fails, it is released."""
+        for slot in self.program.symbolic:
+            self._forms.pop(slot, None)
+        self._prepare(sizes, [task for task in self._tasks if task.sizes])
 
     def _new_table(self) -> array[int]:
         table = array("q", [0] * len(self.program.specs))
-        start = self._arena.data_ptr()
-        for slot, offset in self.program.offsets.items():
-            table[slot] = start + self.number(offset)
         for slot, tensor in self.program.variables.items():
             table[slot] = tensor.data_ptr()
         table.extend(self._status.data_ptr() + 4 * word for word in range(len(self._status)))
         return table
 
-    def _prepare(self) -> None:
-        for task in self._tasks:
-            task.init(self)
+    def _prepare(self, sizes: dict[str, int], stale: Sequence[Task]) -> None:
+        program, self.sizes = self.program, sizes
+        self._numbers: dict[Size, int] = {}
+        self._lasting: dict[int, Tensor] = dict(program.variables)
+        self._scratches: dict[int, Tensor] = {}
+        try:
+            start = self._arena.data_ptr()
+            for slot, offset in program.offsets.items():
+                self.table[slot] = start + self.number(offset)
+            inputs = range(len(program.signature.parameters))
+            self._expected = [self.form(slot)[:4] for slot in inputs]
+            self._fresh = [(slot, self.form(slot).empty) for slot in program.fresh]
+            for task in stale:
+                task.init(self)
+            self._steps = list(self._captured())
+        except BaseException:
+            self.release()
+            raise
+
+    def _captured(self) -> Iterator[Callable[[], None]]:
         stream = self.device.current_stream()
         for _, run in groupby(self._tasks, key=lambda task: isinstance(task, SegmentTask)):
             tasks = list(run)
             if segment := [task for task in tasks if isinstance(task, SegmentTask)]:
-                self._steps.append(self.device.capture(segment, self))
+                yield self.device.capture(segment, self)
             else:
-                self._steps += [partial(task.distribute, stream) for task in tasks]
+                yield from (partial(task.distribute, stream) for task in tasks)
 
     def release(self) -> None:
         for task in self._tasks:
@@ -77,6 +88,8 @@ class Binding:
         self._steps.clear()
 
     def number(self, size: Size) -> int:
+        if isinstance(size, int):
+            return size
         if size not in self._numbers:
             self._numbers[size] = evaluate(size, self.sizes)
         return self._numbers[size]

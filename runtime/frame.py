@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Sequence
 
 import torch
@@ -22,6 +23,7 @@ class Frame:
         self.program, self.device = program, device
         self.arena = self.scratch = self._nothing = device.allocate(0)
         self.bindings: dict[tuple[int, ...], Binding] = {}
+        self._recent: deque[tuple[int, ...]] = deque(maxlen=SHAPES_KEPT)
         self._launches: dict[tuple[object, ...], Launch] = {}
 
     def bind(self, values: tuple[int, ...], inputs: Sequence[Tensor]) -> Binding:
@@ -40,10 +42,20 @@ class Frame:
                 grown = max(needed, len(self.arena) * 3 // 2) // 64 * 64
                 self.release()
                 self.arena = self.device.allocate(grown)
-            elif len(self.bindings) >= SHAPES_KEPT:
-                self.bindings.pop(next(iter(self.bindings))).release()
-            self.bindings[values] = Binding(self, sizes)
+            self.bindings[values] = self._binding_for(values, sizes)
         return self.bindings[values]
+
+    def _binding_for(self, values: tuple[int, ...], sizes: dict[str, int]) -> Binding:
+        """A growing cache brings each shape once. So new ones take turns in one binding."""
+        if values not in self._recent:
+            binding = self.bindings.pop(self._recent[-1], None) if self._recent else None
+            self._recent.append(values)
+            if binding is not None:
+                binding.resize(sizes)
+                return binding
+        if len(self.bindings) >= SHAPES_KEPT:
+            self.bindings.pop(next(iter(self.bindings))).release()
+        return Binding(self, sizes)
 
     def launch(self, kernel: Kernel, *sizes: int) -> Launch:
         """Kept across shapes: when a cache grows, most kernels' sizes stay as they were."""

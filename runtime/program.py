@@ -57,6 +57,7 @@ class Program:
         first: dict[TensorSpec, int] = {}
         self.twins = [first.setdefault(spec, slot) for slot, spec in enumerate(self.specs)]
         """For each slot, the first with the same spec."""
+        self.symbolic = [slot for spec, slot in first.items() if not spec.is_static]
         self.arena_bytes: Size = 0
         self.offsets: dict[int, Size] = {}
         """The slots that lie in the arena."""

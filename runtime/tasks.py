@@ -33,6 +33,8 @@ class Task(ABC):
     reads: Sequence[int] = ()
     writes: Sequence[int] = ()
     """Slots in the table of addresses."""
+    sizes: Sequence[Size] = ()
+    """Those that it is prepared for."""
     is_partial: bool = False
     """Whether it keeps some of what its outputs held."""
     ops: Sequence[str] = ()
@@ -88,7 +90,6 @@ class KernelTask(SegmentTask):
     kernel: Kernel
     arity: int
     """How many addresses the kernel takes."""
-    sizes: Sequence[Size] = ()
     _launch: Launch = field(default=None, init=False, repr=False)
 
     def _prepare(self, binding: Binding) -> None:
@@ -189,7 +190,6 @@ class LibraryTask(CallTask):
 
     KIND = "library"
     function: LibraryFunction
-    sizes: Sequence[Size] = ()
     _numbers: Sequence[int] = field(default=(), init=False, repr=False)
 
     def _prepare(self, binding: Binding) -> None:

@@ -94,6 +94,11 @@ class TensorSpec:
         return product(self.shape)
 
     @property
+    def is_static(self) -> bool:
+        strides = self.layout.strides if isinstance(self.layout, Strides) else ()
+        return all(isinstance(size, int) for size in (*self.shape, *strides))
+
+    @property
     def is_tiled(self) -> bool:
         return isinstance(self.layout, Tiling) and self.layout.has_tiles
 

@@ -1,6 +1,7 @@
 """Whether tensors share elements."""
 
 from collections.abc import Container, Sequence
+from itertools import pairwise
 from types import SimpleNamespace
 from typing import Any, TypeAlias
 
@@ -30,7 +31,9 @@ def repeats_elements(tensor: Tensor) -> bool:
 
 def first_overlap(tensors: Sequence[Tensor], written: Container[int]) -> tuple[int, int] | None:
     """The positions of two tensors that share elements, of which one is `written`."""
-    spans = sorted((x.data_ptr(), _span(x), position) for position, x in enumerate(tensors))
+    spans = sorted([(x.data_ptr(), _span(x), position) for position, x in enumerate(tensors)])
+    if all([start + length <= after[0] for (start, length, _), after in pairwise(spans)]):  # noqa: C419
+        return None
     open_spans: list[tuple[int, int]] = []
     for start, length, position in spans:
         open_spans = [(end, other) for end, other in open_spans if end > start]

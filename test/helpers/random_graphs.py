@@ -55,11 +55,13 @@ class RandomGraph:
         kinds = [
             *(self.transpose, self.reshape, self.slice, self.broadcast, self.transdata),
             *(self.concat, self.gather, self.binary, self.binary, self.reduce, self.center),
+            self.window,
         ]
         if not self.is_rough:
             kinds += [self.cast, self.unary, self.multiply, self.divide, self.select, self.matmul]
             kinds += [self.matmul, self.attention, self.smooth, self.library, *[self.assign] * 3]
             kinds += [self.scatter, self.assign_rows, self.assign_rows, *[self.weight] * 2]
+            kinds += [self.accumulate, self.product, self.convolution]
         result = self.pick(kinds)(x)
         largest = product(n if isinstance(n, int) else 19 for n in result.shape)
         if largest <= MOST_ELEMENTS and result.rank <= 5:
@@ -241,6 +243,42 @@ class RandomGraph:
             place = self.graph.index(updates.shape, at[axis])
             at[axis] = is_flipped.select(-place + (size - 1), place)
         return x.scatter(updates, at)
+
+    def accumulate(self, x):
+        """Several updates may go to one place."""
+        candidates = [axis for axis, size in enumerate(x.shape) if isinstance(size, int) and size]
+        if not candidates or x.dtype.bits < 32:
+            return x
+        axis = self.pick(candidates)
+        shape = (*x.shape[:axis], self.size(), *x.shape[axis + 1 :])
+        index = self.like(shape, DType.int64)
+        index = index.map(ge.MaximumOp, 0).map(ge.MinimumOp, x.shape[axis] - 1)
+        updates = self.like(shape, x.dtype)
+        return x.scatter(updates, compositions.along(x, axis, index), accumulate=True)
+
+    def window(self, x):
+        if not x.rank:
+            return x
+        shape, (*at, tap) = list(x.shape), axes(x.rank + 1)
+        axis, step = self.random.randrange(x.rank), self.pick([1, 1, 2])
+        shape[axis] = shape[axis] // step + self.pick([0, 1])
+        at[axis] = at[axis] * step + tap * self.pick([1, 2]) - self.pick([0, 1, 2])
+        return x.window([*shape, self.pick([1, 2, 3])], at, self.pick([0, 0, 1]))
+
+    def product(self, x):
+        signs = (x > 0).select(self.graph.full(x.shape, 1, DType.float32), -1)
+        return signs.reduce(ge.ProductOp, self.order(x.rank)[:1])
+
+    def convolution(self, x):
+        if not 3 <= x.rank <= 4 or not isinstance(x.shape[1], int) or not x.shape[1]:
+            x = self.new((self.size(), self.pick(SIZES), self.size()), DType.float32)
+        x, (batch, channels, *sizes) = x.cast(DType.float32), x.shape
+        groups = self.pick([n for n in (1, 1, 2, channels) if channels % n == 0])
+        filters, taps = groups * self.pick([1, 2, 5, 16]), [self.pick([1, 2, 3]) for _ in sizes]
+        weight = self.converted_read((filters, channels // groups, *taps), x.dtype)
+        steps = [[self.pick(choices) for _ in sizes] for choices in ([1, 1, 2], [0, 1], [1, 1, 2])]
+        shape = (batch, filters, *(size // 2 + 1 for size in sizes))
+        return compositions.convolve(x, weight, shape, steps, transposed=self.chance(0.25))
 
     def binary(self, x):
         kinds = BINARY if x.dtype.is_float else (*BINARY, *BITWISE)

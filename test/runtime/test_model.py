@@ -182,3 +182,12 @@ def test_a_call_keeps_no_tensor_alive():
     tensors = [weakref.ref(tensor) for tensor in (x, *function([x, W]))]
     del x
     assert [tensor() for tensor in tensors] == [None, None]
+
+
+def test_shapes_that_come_once_share_a_binding_and_those_that_return_keep_one(engine):
+    function, w = mlp(*engine), torch.ones(4, 4)
+    for rows in (64, 9, 10, 11, 9, 12, 9, 13):
+        x = torch.randn(rows, 4)
+        assert_close(function([x, w]), eager_mlp(x, w))
+    ((frame,),) = function._idle.values()
+    assert sorted(frame.bindings) == [(9,), (13,)]
