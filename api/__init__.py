@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from transroad.report import Report
     from transroad.runtime.profiling import Profile, profile
     from transroad.session import Session
+    from transroad.training.step import TrainStep
     from transroad.variables import Variable
 
 __all__ = [
@@ -28,6 +29,7 @@ __all__ = [
     "Profile",
     "Report",
     "Session",
+    "TrainStep",
     "Variable",
     "explain",
     "profile",
@@ -45,6 +47,7 @@ _HOMES = {
     "Profile": "runtime.profiling",
     "Report": "report",
     "Session": "session",
+    "TrainStep": "training.step",
     "Variable": "variables",
     "explain": "backend",
     "profile": "runtime.profiling",

@@ -1,6 +1,7 @@
 """The `torch.compile` backend. Weights are inputs like any other, so nothing can go stale."""
 
 import inspect
+import warnings
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -70,6 +71,9 @@ class Backend:
         with progress(f"building {name}"):
             build = Plan(engine, imported.module, dumper).build({})
         self._report += Report.of(build.modules, imported.fallbacks)
+        if self.options.strict and imported.fallbacks:  # only a backward pass gets this far
+            operators = ", ".join(sorted({x.operator for x in imported.fallbacks}))
+            warnings.warn(f"PyTorch runs {operators} in {name}", RuntimeWarning, stacklevel=2)
         run = imported.link(build.functions)
         weakref.finalize(run, engine.remove_graph, name).atexit = False
         return run if dumper is None else partial(_dumping, dumper, run)

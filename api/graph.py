@@ -5,6 +5,8 @@ from dataclasses import replace
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from torch import Tensor
+
 from transroad.engine.loader import Loaded, Loader, StaleBuild
 from transroad.frontends.source import Source, Traced
 from transroad.report import Report
@@ -46,6 +48,9 @@ class Graph:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         traced, tensors = (self._source or self._open()).bind(args, kwargs)
+        return self._run(traced, tensors)
+
+    def _run(self, traced: Traced, tensors: Sequence[Tensor]) -> Any:
         self._latest = traced
         self._slow_path.calls += 1
         if self._dumper:

@@ -1,14 +1,15 @@
 """A Session owns variables and the graphs that share them."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any, Self
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, nn, optim
 from torch.export import ExportedProgram
 from xdsl.dialects.builtin import ModuleOp
 
@@ -23,10 +24,18 @@ from transroad.frontends.source import Declaration, Source
 from transroad.frontends.torch import snapshot
 from transroad.frontends.torch.export import dynamic_axes
 from transroad.frontends.torch.source import ModuleSource
+from transroad.frontends.torch.training.source import LossSource
 from transroad.graph import Graph
+from transroad.runtime.collectives import Group
 from transroad.runtime.store import Store
 from transroad.runtime.tensors import place_of
+from transroad.runtime.variable import Role
+from transroad.runtime.variable import Variable as Stored
 from transroad.support.errors import Error, unknown
+from transroad.training.broadcast import broadcast
+from transroad.training.mirror import Ledger, Mirror
+from transroad.training.step import TrainStep, check_step
+from transroad.transforms.training.expand_updates import Recipe
 from transroad.variables import Names, Variable
 
 
@@ -39,6 +48,7 @@ class Session:
         self._converter = Converter(self._engine)
         self._store = Store(self.device, self._converter)
         self._loader, self._origins = Loader(self._engine, self._store), Origins()
+        self._ledger = Ledger(self._store)
         self._graphs: dict[str, Graph] = {}
         self._numbers = 0
         self.graphs: Mapping[str, Graph] = Names("graph", self._graphs)
@@ -59,27 +69,71 @@ class Session:
         With `share`, a name that is taken means that variable. `example=(args, kwargs)` builds at
         once. If anything fails, the Session stays as it was.
         """
+        with self._adding(name, prefix) as label:
+            opened, declarations = self._open(source, dynamic_shapes)
+            admission = Admission(self._store, self._origins, label, declarations, prefix, share)
+            graph = Graph(label, opened, admission.variables, self._loader)
+            graph._prepare(_checked_example(example))
+            admission.commit()
+            self._graphs[label] = graph
+        return graph
+
+    def add_train_step(
+        self,
+        model: nn.Module,
+        loss_fn: Callable[..., Any],
+        optimizer: optim.Optimizer,
+        name: str | None = None,
+        prefix: str = "",
+        max_grad_norm: float | None = None,
+        accumulate: int = 1,
+        group: Any = None,
+    ) -> TrainStep:
+        """One graph for `loss_fn(model, *batch)`, its gradients and the optimizer's update.
+
+        An update takes the mean gradient of `accumulate` calls and of the ranks of `group`, and
+        clips that to `max_grad_norm`. All ranks start from the weights of the group's first.
+        """
+        check_step(model, loss_fn, optimizer, max_grad_norm, accumulate)
+        model = getattr(model, "_orig_mod", model)
+        ranks = None if group is None else Group(group, self.device)
+        with self._adding(name, prefix) as label:
+            declarations = snapshot.declarations_of(model)
+            source = LossSource(model, loss_fn, self.device, self.options.strict)
+            admission = Admission(self._store, self._origins, label, declarations, prefix, False)
+            mirror = Mirror(self._ledger, label, model, optimizer, prefix, admission.variables)
+            if ranks:
+                sent = {
+                    x.name: admission.variables[x.name] for x in declarations if not x.is_transient
+                }
+                broadcast(self._store, sent, ranks.ranks[0], ranks)
+            admission.commit()
+            mirror.attach()
+            size = len(ranks.ranks) if ranks else 0
+            recipe = Recipe({}, 0, max_grad_norm, accumulate, sum_key=f"grad.{label}", ranks=size)
+            self._graphs[label] = step = TrainStep(
+                label, source, mirror, self._loader, recipe, ranks
+            )
+        return step
+
+    @contextmanager
+    def _adding(self, name: str | None, prefix: str) -> Iterator[str]:
+        """Gives the new graph's name."""
         if not isinstance(prefix, str) or not isinstance(name, str | None):
             raise Error(f"name and prefix are strings, not {name!r} and {prefix!r}")
         with self._loader.lock:
             self._store.check_open()
-            numbers = (n for n in count(self._numbers) if f"graph{n}" not in self._graphs)
-            label = f"graph{(number := next(numbers))}" if name is None else name
+            number = next(n for n in count(self._numbers) if f"graph{n}" not in self._graphs)
+            label = f"graph{number}" if name is None else name
             if label in self._graphs:
                 raise Error(f"there is a graph {label!r} already", hint="choose another name")
-            opened, declarations = self._open(source, dynamic_shapes)
-            admission = Admission(self._store, self._origins, label, declarations, prefix, share)
-            graph = Graph(label, opened, admission.variables, self._loader)
             self._engine.add_graph(label)
             try:
-                graph._prepare(_checked_example(example))
-                admission.commit()
+                yield label
             except BaseException:
                 self._engine.remove_graph(label)
                 raise
-            self._graphs[label] = graph
             self._numbers = number + 1 if name is None else self._numbers
-            return graph
 
     def _open(self, source: object, dynamic_shapes: Any) -> tuple[Source, list[Declaration]]:
         axes, strict = None, self.options.strict
@@ -128,6 +182,15 @@ class Session:
         """Gives the buffers that are not persistent, such as a KV cache, their first values."""
         state.reset(self._store, prefix)
 
+    def broadcast(self, src: int = 0, group: Any = None, prefix: str = "") -> None:
+        """Gives each rank of `group` the `state_dict(prefix)` of `src`: all of it, or none."""
+        variables: Mapping[str, Stored] | Error
+        try:
+            variables = state.variables_under(self._store, prefix, Role.STATE)
+        except Error as error:
+            variables = error
+        broadcast(self._store, variables, src, Group(group, self.device))
+
     @property
     def variable_bytes(self) -> int:
         """Primary and derived copies together."""
@@ -139,6 +202,7 @@ class Session:
             for name in list(self._graphs):
                 self._remove(name)
             self._store.close()
+            self._ledger.close()
             self._converter.clear()
             self._origins = Origins()
             self._engine.finalize()
@@ -150,7 +214,7 @@ class Session:
         self.close()
 
 
-def _variable(store: Store, name: str, stored: Any) -> Variable:
+def _variable(store: Store, name: str, stored: Stored) -> Variable:
     return Variable(name, store, stored)
 
 

@@ -17,7 +17,7 @@ class IncompatibleKeys(NamedTuple):
     unexpected_keys: list[str]
 
 
-def _under(store: Store, prefix: str, role: Role) -> dict[str, Variable]:
+def variables_under(store: Store, prefix: str, role: Role) -> dict[str, Variable]:
     """By their names without the prefix."""
     if not isinstance(prefix, str):
         raise Error(f"a prefix is a string, not {prefix!r}")
@@ -32,7 +32,7 @@ def _under(store: Store, prefix: str, role: Role) -> dict[str, Variable]:
 
 
 def state_dict(store: Store, prefix: str) -> dict[str, Tensor]:
-    named = _under(store, prefix, Role.STATE)
+    named = variables_under(store, prefix, Role.STATE)
     variables = list(dict.fromkeys(named.values()))
     copies = dict(zip(variables, store.read(variables), strict=True))
     return OrderedDict((name, copies[variable]) for name, variable in named.items())
@@ -45,7 +45,7 @@ def load_state_dict(
         raise Error(
             f"expected a dict of tensors, not {type(state).__name__}", hint="pass state_dict()"
         )
-    named = _under(store, prefix, Role.STATE)
+    named = variables_under(store, prefix, Role.STATE)
     given = {named[name] for name in state if name in named}
     missing = [name for name, variable in named.items() if variable not in given]
     unexpected = [name for name in state if name not in named]
@@ -69,7 +69,7 @@ def load_state_dict(
 
 def reset(store: Store, prefix: str) -> None:
     writes = []
-    for variable in dict.fromkeys(_under(store, prefix, Role.TRANSIENT).values()):
+    for variable in dict.fromkeys(variables_under(store, prefix, Role.TRANSIENT).values()):
         value = variable.first_value
         if value is None:
             zeros = variable.tensor.new_zeros(()).expand(variable.shape)

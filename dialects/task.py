@@ -128,6 +128,27 @@ class HostOp(TaskOp):
 
 
 @irdl_op_definition
+class AllReduceOp(TaskOp):
+    """Sums tensors over all ranks, as `ge.all_reduce` describes it."""
+
+    name = "task.all_reduce"
+    SUBJECT: ClassVar[str | None] = "group"
+    group = prop_def(StringAttr)
+    declared = opt_prop_def(UnitAttr)
+
+
+@irdl_op_definition
+class FenceOp(TaskOp):
+    """Ends the call if a kernel before it has found a fault."""
+
+    name = "task.fence"
+
+
+CallOp = LibraryOp | HostOp | AllReduceOp
+"""Tasks that call Python, and whose results lie in memory that it allocates."""
+
+
+@irdl_op_definition
 class CopyOp(TaskOp):
     """Copies a tensor into storage of any layout."""
 

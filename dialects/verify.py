@@ -65,6 +65,8 @@ class _Scope:
                 raise unknown("variable", op.variable_name, self.variables)
             stored = self.variables[op.variable_name].stored
             require(spec_of(op.result) == stored, f"the variable is {tensor_type(stored)}")
+        elif isinstance(op, ge.GradientOp):
+            self._check_gradient(op)
         elif isinstance(op, ge.SymbolOp):
             require(self.symbols.get(op.symbol.data) is op, f"{op.symbol} must be declared once")
         elif isinstance(op, ge.VariableOp) and op.refresh:
@@ -73,6 +75,18 @@ class _Scope:
             self._check_call(op, op.reads, op.outputs)
         elif isinstance(op, task.LaunchOp):
             self._check_call(op, op.reads, op.writes)
+
+    def _check_gradient(self, op: ge.GradientOp) -> None:
+        if op.variable_name not in self.variables:
+            raise unknown("variable", op.variable_name, self.variables)
+        own, given = spec_of(self.variables[op.variable_name].type), spec_of(op.value)
+        first = int(op.rows is not None)
+        fits = (own.dtype, own.rank, own.shape[first:]) == (
+            given.dtype,
+            given.rank,
+            given.shape[first:],
+        )
+        require(fits and own.dtype.is_float, f"{given} is no gradient of {own}")
 
     def _check_refresh(self, op: ge.VariableOp, name: str) -> None:
         if name not in self.functions:

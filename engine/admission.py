@@ -65,7 +65,9 @@ class Admission:
                 name, variable = self._prefix + declaration.name, self.variables[declaration.name]
                 self._store.variables[name] = variable
                 role = Role.TRANSIENT if declaration.is_transient else Role.STATE
-                self._store.roles.setdefault(name, role)
+                self._store.roles.setdefault(
+                    name, Role.OPTIMIZER if declaration.is_optimizers else role
+                )
                 if declaration.value is not None:
                     self._origins.add(declaration.value, variable)
 

@@ -11,8 +11,11 @@ from torch import Tensor
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
+from transroad.dialects import ge
 from transroad.runtime.model import NO_SIZES
 from transroad.support.errors import Error
+from transroad.transforms.pipeline import run_passes
+from transroad.transforms.training.partition_data import PartitionData
 
 if TYPE_CHECKING:
     from transroad.engine.options import Options
@@ -82,8 +85,16 @@ class Engine:
         return self.compiler is None or self.compiler.supports(op)
 
     def partition(self, module: ModuleOp) -> bool:
-        """May split the work of `module`, in place, for parallel execution. Tells if it did."""
-        return self.compiler is not None and self.compiler.partition(module)
+        """May split the work of `module`, in place, for parallel execution. Tells if it did.
+
+        By default, it makes a step that has a group data-parallel.
+        """
+        if self.compiler is not None:
+            return self.compiler.partition(module)
+        is_parallel = any(isinstance(op, ge.ReplicatedOp) for op in module.walk())
+        if is_parallel:
+            run_passes(module, [PartitionData()])
+        return is_parallel
 
     def optimize_graph(self, module: ModuleOp) -> None:
         """Rewrites `module` in place, from `ge` to `ge`."""

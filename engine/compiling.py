@@ -39,7 +39,8 @@ class CompilingEngine(Engine, ABC):
         super().finalize()
 
     def optimize_graph(self, module: ModuleOp) -> None:
-        run_passes(module, graph_passes(self.target, self.options.variable_fusion))
+        derives, narrows = self.options.variable_fusion, self.options.precision == "bf16"
+        run_passes(module, graph_passes(self.target, derives, narrows))
 
     def build_graph(
         self, module: ModuleOp, variables: Mapping[str, Tensor], host: Mapping[str, Function]

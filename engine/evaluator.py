@@ -41,8 +41,19 @@ def _remainder(x: Tensor, y: Tensor) -> Tensor:
     return x - _divide(x, y) * y
 
 
+def _random(counter: Tensor) -> Tensor:
+    def mixed(x: Tensor) -> Tensor:
+        for shift, factor in ge.RandomOp.ROUNDS:
+            x = (x ^ x >> shift) * factor & 0xFFFFFFFF
+        return x
+
+    low, high = counter & 0xFFFFFFFF, counter >> 32 & 0xFFFFFFFF
+    return (mixed(mixed(low) ^ high) >> 8).float() / (1 << 24)
+
+
 ELEMENTWISE: Mapping[type[Operation], Callable[..., Tensor]] = {
     ge.CastOp: lambda x: x,
+    ge.RandomOp: _random,
     ge.SelectOp: torch.where,
     ge.AddOp: operator.add,
     ge.SubOp: operator.sub,
@@ -142,12 +153,13 @@ class _Evaluator:
                 function = library_function(op.operator.data, op.arguments.data)
                 tensors = [*map(self.laid_out, op.operands, operands)]
                 return function(tensors, self.numbers(op.sizes.data if op.sizes else ()))
-            case ge.HostOp():
-                if op.function.data not in self.host:
-                    raise unknown("host function", op.function.data, self.host)
-                return self.host[op.function.data](
-                    [*map(self.laid_out, op.operands, operands)], self.sizes
-                )
+            case ge.HostOp(function=name) | ge.AllReduceOp(group=name):
+                if name.data not in self.host:
+                    raise unknown("host function", name.data, self.host)
+                tensors = [*map(self.laid_out, op.operands, operands)]
+                return self.host[name.data](tensors, self.sizes)
+            case ge.FenceOp():
+                return []
             case ge.AttentionOp():
                 return _attention(op, *(x.float() for x in operands))[: len(op.results)]
             case ge.PureOp():

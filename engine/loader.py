@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from itertools import compress
 from threading import RLock
 from typing import Any
 from weakref import WeakSet
@@ -23,6 +24,7 @@ from transroad.support.errors import InputError
 from transroad.support.road import Road, Step
 from transroad.support.slow_path import SlowPath
 from transroad.transforms.driver import functions
+from transroad.transforms.variables.analysis import assigned_variables
 
 
 class StaleBuild(Exception):
@@ -39,8 +41,9 @@ class Loaded:
         call: Callable[[Sequence[Tensor]], Any],
         uses: Mapping[Variable, bool],
         written: Sequence[Variable],
-        derived: Sequence[Derived],
+        derived: Mapping[Derived, bool],
     ):
+        """`derived` says of each derived variable whether the build itself keeps it up to date."""
         self._store, self._call = store, call
         self.modules = build.modules
         self.uses = uses
@@ -68,20 +71,22 @@ class Loaded:
             return self._write(inputs) if self._written else self._call(inputs)
 
     def _write(self, inputs: Sequence[Tensor]) -> Any:
-        has_run = True
         try:
-            return self._call(inputs)
+            results = self._call(inputs)
         except InputError:
-            has_run = False
             raise
-        finally:
-            if has_run:
-                self._store.mark_written(self._written)
+        except BaseException:
+            self._store.mark_written(self._written)
+            raise
+        self._store.mark_written(self._written)
+        for derived in compress(self._derived, self._derived.values()):
+            derived.mark_fresh()
+        return results
 
     def expire(self) -> None:
         """Lets go of all memory, but not of its roads. The caller holds the store's lock."""
         self._call, self.is_stale = _refuse, True
-        self._written, self._derived = (), ()
+        self._written, self._derived = (), {}
 
     def retire(self) -> None:
         """Lets go of its roads too."""
@@ -108,7 +113,7 @@ class Loader:
             self.store.check_open()
             module = traced.module.clone()
             named = self._declare(module, variables)
-            plan = Plan(self.engine, module, dumper)
+            plan = Plan(self.engine, module, dumper, traced.host)
             declared = ge.declared_variables(module)
             roads = {named[name]: _road(op) for name, op in declared.items() if not op.refresh}
             homes = {x: (road, self.store.storage_for(x, road)) for x, road in roads.items()}
@@ -118,11 +123,13 @@ class Loader:
                 if op.refresh
             }
             uses = {x: bool(declared[name].wanted) for name, x in named.items() if name in declared}
+            assigned = assigned_variables(module)
+            twins = {x: name in assigned for name, x in derived.items()}
             tensors = {name: homes[x][1] for name, x in named.items() if x in homes}
             build = plan.build(tensors | {n: x.tensor for n, x in derived.items()})
             call = traced.link(build.functions, partial(_tensor_of, variables))
             written = list(dict.fromkeys(variables[name] for name in traced.assigned))
-            loaded = Loaded(self.store, build, call, uses, written, [*derived.values()])
+            loaded = Loaded(self.store, build, call, uses, written, twins)
             self._reroute({x: home for x, home in homes.items() if home[0] != x.road})
             self._loaded.add(loaded)
             return loaded
@@ -147,6 +154,7 @@ class Loader:
         for name, op in declared.items():
             variable = variables[name]
             if first.setdefault(variable, name) != name:
+                declared[first[variable]].trained = declared[first[variable]].trained or op.trained
                 module.body.block.erase_op(op)
                 continue
             op.held = RoadAttr(variable.road) if variable.road else None

@@ -22,6 +22,8 @@ class Options:
     """The most to use. By default, as many as suit the target."""
     dump: Dump | str | os.PathLike[str] | None = None
     """A folder stands for a dump of everything."""
+    precision: str | None = None
+    """With "bf16", float32 matmuls and convolutions multiply in bfloat16."""
 
     @staticmethod
     def of(given: Mapping[str, Any]) -> "Options":
@@ -37,6 +39,7 @@ class Options:
         self._expect("engine", is_engine, "an engine's name, or a subclass of Engine")
         self._expect("strict", isinstance(self.strict, bool), "True or False")
         self._expect("variable_fusion", isinstance(self.variable_fusion, bool), "True or False")
+        self._expect("precision", self.precision in (None, "bf16"), 'None or "bf16"')
         is_count = type(self.streams) is int and self.streams >= 1
         self._expect("streams", is_count or self.streams is None, "a number from 1 up")
         is_dump = isinstance(self.dump, Dump | str | os.PathLike | None)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from itertools import count
+from typing import Any
 
 from torch import Tensor
 from xdsl.dialects.builtin import ModuleOp
@@ -19,9 +20,19 @@ from transroad.transforms.pipeline import run_passes
 class Plan:
     """Optimises `module` in place at once. `build` follows when its variables have storage."""
 
-    def __init__(self, engine: Engine, module: ModuleOp, dumper: Dumper | None = None):
+    def __init__(
+        self,
+        engine: Engine,
+        module: ModuleOp,
+        dumper: Dumper | None = None,
+        host: Mapping[str, Any] | None = None,
+    ):
+        """`host` has the functions that the module's own `ge.host` ops and collectives name."""
         self._module = module
-        self._host: dict[str, Function] = dict(dumper.instrument(module)) if dumper else {}
+        self._host: dict[str, Function] = {
+            **(host or {}),
+            **(dumper.instrument(module) if dumper else {}),
+        }
         self._parts: dict[str, tuple[Engine, ModuleOp]] = {}
         if engine.partition(module):
             verify(module)

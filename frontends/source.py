@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -31,6 +31,7 @@ class Declaration:
     value: Tensor | None = None
     is_transient: bool = False
     """Whether it is a buffer that is not persistent."""
+    is_optimizers: bool = False
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,8 @@ class Traced:
     assigned: Collection[str]
     """The variables that it writes."""
     fallbacks: Sequence[Fallback] = ()
+    host: Mapping[str, Function] = field(default_factory=dict)
+    """The functions that it calls by name."""
 
 
 class Source(ABC):

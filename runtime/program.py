@@ -117,6 +117,11 @@ class Program:
         if isinstance(op, task.HostOp):
             name = op.function.data
             return tasks.HostTask(name=name, function=self._host.get(name), **facts)
+        if isinstance(op, task.AllReduceOp):
+            function = self._host.get(op.group.data)
+            return tasks.CollectiveTask(name="all_reduce", function=function, **facts)
+        if isinstance(op, task.FenceOp):
+            return tasks.FenceTask(name="fence", **facts)
         assert isinstance(op, task.LibraryOp)
         name, sizes = op.operator.data, op.sizes.data if op.sizes else ()
         facts |= {"ops": [name], "function": library_function(name, op.arguments.data)}

@@ -37,6 +37,8 @@ class Write:
     value: Tensor
     """As `Variable.accept` gives it."""
     rows: range | None = None
+    road: Road = ()
+    """The one that `value` is on."""
 
 
 class Store:
@@ -109,10 +111,10 @@ class Store:
 
     def _move(self, write: Write) -> Move:
         variable = write.variable
-        if not variable.road:
+        if variable.road == write.road:
             return partial(_rows_of(variable.tensor, write.rows).copy_, write.value)
         stored = variable.road, variable.tensor
-        return self._convert(variable.declared, ((), write.value), stored, write.rows)
+        return self._convert(variable.declared, (write.road, write.value), stored, write.rows)
 
     def mark_written(self, variables: Iterable[Variable]) -> None:
         for variable in variables:

@@ -228,6 +228,21 @@ class HostTask(CallTask):
         return self.function(operands, binding.sizes)
 
 
+class CollectiveTask(HostTask):
+    """An exchange between all ranks of a group, which its function knows."""
+
+    KIND = "collective"
+
+
+class FenceTask(CallTask):
+    """Does nothing but end a call in which a kernel has found a fault."""
+
+    KIND = "fence"
+
+    def _call(self, binding: Binding, operands: Sequence[Tensor]) -> Sequence[Tensor]:
+        return ()
+
+
 def _memory(tensor: Tensor) -> tuple[int, int]:
     """Addresses, since a view that went through NumPy or DLPack has a storage of its own."""
     storage = tensor.untyped_storage()

@@ -19,6 +19,8 @@ class Role(Enum):
     """In `state_dict()`."""
     TRANSIENT = auto()
     """A buffer that is not persistent. `reset()` gives it its first value again."""
+    OPTIMIZER = auto()
+    """An optimizer's state, which only a saved Session keeps."""
 
 
 @dataclass(eq=False)
@@ -78,6 +80,10 @@ class Derived:
             self.compute([*(source.tensor for source in self.sources), self.tensor])
             self._versions = versions
         return is_stale
+
+    def mark_fresh(self) -> None:
+        """A graph has written it along with its sources."""
+        self._versions = [source.version for source in self.sources]
 
 
 def is_dense(tensor: Tensor) -> bool:

@@ -41,6 +41,14 @@ class OperatorFailed(Error, RuntimeError):
     """PyTorch refused to run an operator that has no lowering."""
 
 
+class CollectiveFailed(Error, RuntimeError):
+    """Another rank did not answer. PyTorch raises a RuntimeError for this too."""
+
+
+class StaleCheckpointWarning(UserWarning):
+    """A module or optimizer and the Session that trains it have come apart."""
+
+
 class InternalError(Exception):
     """A fault of the compiler itself."""
 

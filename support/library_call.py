@@ -11,6 +11,9 @@ from transroad.support.errors import Error
 
 KINDS = {"tensor": int, "size": int, "device": str, "torch": str}
 
+SEED_OPERATOR = "aten.randint.default"
+"""How generated dropout gets its seed from PyTorch's generator."""
+
 
 @dataclass(frozen=True)
 class Reference:

@@ -19,6 +19,8 @@ class CpuTarget:
     """The level-2 cache of one core."""
     streams: ClassVar[int] = 1
     """Each kernel has all the cores, and with one stream memory is reused best."""
+    pieces: ClassVar[int] = 16
+    """How many pieces of work a kernel should have. Threads are counted only when it runs."""
 
     @property
     def tile(self) -> tuple[int, int]:
@@ -39,6 +41,10 @@ class GpuTarget:
     """Shared memory that one program may use."""
     processors: int
     streams: ClassVar[int] = 4
+
+    @property
+    def pieces(self) -> int:
+        return 2 * self.processors
 
     @property
     def panel_width(self) -> int | None:

@@ -29,7 +29,7 @@ from transroad.support.layout import TensorSpec
 REWRITES_PER_OP = 50
 """The budget. Patterns that need more are undoing each other."""
 
-LAYOUT_BOUND = (func.ReturnOp, ge.LibraryOp, ge.HostOp, kernel.CallOp)
+LAYOUT_BOUND = (func.ReturnOp, ge.LibraryOp, ge.HostOp, ge.AllReduceOp, kernel.CallOp)
 """Ops to which an operand's layout is more than a matter of speed."""
 
 

@@ -13,6 +13,7 @@ from xdsl.passes import ModulePass
 from transroad.dialects import ge
 from transroad.dialects.attributes import spec_of
 from transroad.dialects.ge.builder import Builder, Value
+from transroad.dialects.ge.convolving import channels_last
 from transroad.dialects.ge.movement import integers
 from transroad.support.index import Index, Shape, Size, axes, product
 from transroad.support.layout import Tiling
@@ -29,7 +30,7 @@ def expand_convolution(op: ge.ConvolutionOp, build: Builder) -> Value:
     x, w, result = build.wrap(op.source), build.wrap(op.filter), spec_of(op.result)
     (batch, _, *sizes), (filters, channels, *taps), groups = result.shape, w.shape, op.groups
     last = (0, *range(2, x.rank), 1)
-    windows = _windows(op, x.transdata(Tiling.of_order(last)).transpose(last), sizes, taps)
+    windows = _windows(op, channels_last(x), sizes, taps)
     rows, depth, share = product([batch, *sizes]), product([*taps, channels]), filters // groups
     is_thin = groups > 1 and isinstance(share, int) and share <= FEW_FILTERS
     if is_thin or x.dtype not in ge.MATRIX_DTYPES:

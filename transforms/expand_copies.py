@@ -35,7 +35,7 @@ def _is_plain(copy: task.CopyOp, tasks: list[task.TaskOp], position: int) -> boo
     """Whether the runtime can make it as it is, and it stands in no segment."""
     old, new = map(spec_of, copy.operands)
     neighbours = (*tasks[max(position - 1, 0) : position], *tasks[position + 1 : position + 2])
-    is_alone = all(isinstance(x, task.LibraryOp | task.HostOp) for x in neighbours)
+    is_alone = all(isinstance(x, task.CallOp) for x in neighbours)
     has_gaps = isinstance(old.layout, Strides) or old.is_padded  # they may hold anything
     return old == new and not has_gaps and is_alone
 

@@ -17,6 +17,13 @@ from transroad.transforms.fusion.groups import Group, Grouping
 from transroad.transforms.fusion.library import KernelLibrary
 from transroad.transforms.fusion.roots import find_roots, is_computed
 
+_LEFT: dict[type[Operation], tuple[str, str]] = {
+    ge.RowsOp: ("rows of a ref are", "run expand-rows"),
+    ge.ConvolutionOp: ("a convolution is", "run expand-convolutions"),
+    ge.GradientOp: ("a gradient is", "run expand-updates"),
+    ge.ReplicatedOp: ("a mean over ranks is", "run partition-data"),
+}
+
 
 @dataclass(frozen=True)
 class Fuse(ModulePass):
@@ -46,12 +53,9 @@ def _keep_requirements(block: Block) -> None:
 def _store_like_refs(block: Block) -> None:
     """A value that is computed in its ref's layout can be computed in place."""
     for op in list(block.ops):
-        if isinstance(op, ge.RowsOp):
-            raise Error("rows of a ref are left", where=where(op), hint="run expand-rows first")
-        if isinstance(op, ge.ConvolutionOp):
-            raise Error(
-                "a convolution is left", where=where(op), hint="run expand-convolutions first"
-            )
+        if type(op) in _LEFT:
+            what, remedy = _LEFT[type(op)]
+            raise Error(f"{what} left", where=where(op), hint=f"{remedy} first")
         if isinstance(op, ge.AssignOp) and is_computed(op.value.owner):
             layout = spec_of(op.ref).layout
             if isinstance(op.value.owner, ge.ScatterOp) and not has_bound_layout(op.value):

@@ -14,7 +14,7 @@ from transroad.dialects.ge.builder import Builder, Value
 from transroad.support.index import axes, by_axis, simplify
 from transroad.support.layout import Strides, TensorSpec
 from transroad.transforms.canonicalize import merge_casts, merge_reshapes, merge_transposes
-from transroad.transforms.driver import apply_patterns, functions
+from transroad.transforms.driver import apply_patterns, functions, retype, users
 
 
 def collapse_chain(op: ge.TransdataOp, build: Builder) -> Value | None:
@@ -101,6 +101,17 @@ def _is_moved_read(value: SSAValue) -> bool:
     return isinstance(value.owner, ge.ReadOp)
 
 
+def _cancel_around(op: ge.AllReduceOp) -> None:
+    """Sums are right in any layout, so conversions that mirror each other around one can go."""
+    for position, (operand, result) in enumerate(zip(list(op.operands), op.results, strict=True)):
+        if isinstance(before := operand.owner, ge.TransdataOp) and result.uses:
+            spec, afters = spec_of(before.source), users(result)
+            mirror = (isinstance(x, ge.TransdataOp) and spec_of(x.result) == spec for x in afters)
+            if all(mirror) and not isinstance(spec.layout, Strides):
+                op.operands[position] = before.source
+                retype(result, spec)
+
+
 PATTERNS = (
     collapse_chain,
     skip_conversion_under_view,
@@ -121,6 +132,9 @@ class FuseTransdata(ModulePass):
     name = "fuse-transdata"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for inner in op.walk():
+            if isinstance(inner, ge.AllReduceOp) and not inner.declared:
+                _cancel_around(inner)
         for _ in range(2):  # to merge equal conversions can leave their source with one user
             apply_patterns(op, PATTERNS)
             for function in functions(op):

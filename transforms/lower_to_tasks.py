@@ -24,6 +24,8 @@ _TASKS: dict[type[Operation], type[task.TaskOp]] = {
     kernel.CallOp: task.LaunchOp,
     ge.LibraryOp: task.LibraryOp,
     ge.HostOp: task.HostOp,
+    ge.AllReduceOp: task.AllReduceOp,
+    ge.FenceOp: task.FenceOp,
     ge.ReadOp: task.CopyOp,
     ge.AssignOp: task.CopyOp,
 }

@@ -18,14 +18,19 @@ from transroad.transforms.expand_copies import ExpandCopies
 from transroad.transforms.fuse import Fuse
 from transroad.transforms.fuse_transdata import FuseTransdata
 from transroad.transforms.lower_to_tasks import LowerToTasks
+from transroad.transforms.narrow_precision import NarrowPrecision
+from transroad.transforms.orient_matmuls import OrientMatmuls
 from transroad.transforms.plan_memory import PlanMemory
 from transroad.transforms.resolve_aliases import ResolveAliases
+from transroad.transforms.split_sums import SplitSums
+from transroad.transforms.training.expand_updates import ExpandUpdates
+from transroad.transforms.training.partition_data import PartitionData
 from transroad.transforms.variables.derive_variables import DeriveVariables
 from transroad.transforms.variables.expand_rows import ExpandRows
 from transroad.transforms.variables.fuse_variables import FuseVariables
 
 
-def graph_passes(target: Target, derives: bool = True) -> list[ModulePass]:
+def graph_passes(target: Target, derives: bool = True, narrows: bool = False) -> list[ModulePass]:
     """From `ge` to better `ge`."""
     return [
         ExpandRows(),
@@ -34,7 +39,10 @@ def graph_passes(target: Target, derives: bool = True) -> list[ModulePass]:
         AssignLayouts(target.panel_width, target.lanes),
         FuseTransdata(),
         FuseVariables(),
+        OrientMatmuls(),
+        SplitSums(target.pieces),
         FuseTransdata(),
+        *([NarrowPrecision()] if narrows else []),
         *([DeriveVariables()] if derives else []),
     ]
 
@@ -70,16 +78,21 @@ class Compile(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         target = named_target(self.target, TARGETS)
-        run_passes(op, [*graph_passes(target), *lowering_passes(target.streams)])
+        run_passes(op, [PartitionData(), *graph_passes(target), *lowering_passes(target.streams)])
 
 
 PASSES = (
+    ExpandUpdates,
+    PartitionData,
     ExpandRows,
     ExpandConvolutions,
     Canonicalize,
     AssignLayouts,
     FuseTransdata,
     FuseVariables,
+    OrientMatmuls,
+    SplitSums,
+    NarrowPrecision,
     DeriveVariables,
     Fuse,
     LowerToTasks,

@@ -78,7 +78,7 @@ def _temporaries(block: Block, order: Order) -> Iterator[_Temporary]:
 
 def _needs_own_memory(alloc: task.AllocOp, user: Operation) -> bool:
     """Python allocates what it returns, and a caller or a user's op may keep what it is given."""
-    if isinstance(user, task.LibraryOp | task.HostOp):
+    if isinstance(user, task.CallOp):
         is_custom = isinstance(user, task.LibraryOp) and user.is_custom
         return is_custom or alloc.result in user.writes
     return isinstance(user, func.ReturnOp)

@@ -60,18 +60,19 @@ class _Resolver:
     def __init__(self, block: Block, kernels: dict[str, kernel.FuncOp]):
         self.block, self.kernels = block, kernels
         self.time = {op: position for position, op in enumerate(block.ops)}
+        self.fences = [time for op, time in self.time.items() if isinstance(op, task.FenceOp)]
 
     def resolve(self, copy: task.CopyOp) -> None:
         (source,), (destination,) = copy.reads, copy.writes
         if source is not destination:
             temporary, kept = sorted((source, destination), key=_is_temporary, reverse=True)
             is_alike = _is_temporary(temporary) and spec_of(source) == spec_of(destination)
-            if not is_alike or not self._may_share(temporary, kept):
+            if not is_alike or not self._may_share(temporary, kept, copy):
                 return
             self._merge(temporary, kept)
         self.block.erase_op(copy)
 
-    def _may_share(self, temporary: SSAValue, kept: SSAValue) -> bool:
+    def _may_share(self, temporary: SSAValue, kept: SSAValue, copy: task.CopyOp) -> bool:
         """Runs through the tasks, naming contents after the task that wrote them."""
         pair = {temporary, kept}
         apart: dict[SSAValue, object] = {temporary: None, kept: "initial"}
@@ -85,6 +86,9 @@ class _Resolver:
             if writes and isinstance(op, task.CopyOp) and reads:
                 apart[next(iter(writes))] = shared
             elif writes:
+                is_early = any(self.time[op] < fence < self.time[copy] for fence in self.fences)
+                if is_early and not isinstance(kept.owner, task.AllocOp):
+                    return False
                 if not self._may_write(op, kept, reads, writes):
                     return False
                 apart[next(iter(writes))] = shared = op
@@ -95,7 +99,7 @@ class _Resolver:
     ) -> bool:
         if not isinstance(kept.type, RefType):
             return False
-        if isinstance(op, task.LibraryOp | task.HostOp):  # it brings memory of its own
+        if isinstance(op, task.CallOp):  # it brings memory of its own
             return isinstance(kept.owner, task.AllocOp) and not reads and self._is_first(op, kept)
         if not isinstance(op, task.LaunchOp) or not reads:
             return True

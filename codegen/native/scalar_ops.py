@@ -80,6 +80,7 @@ _FUNCTIONS: dict[type[Operation], Callable[..., Value]] = {
     **dict.fromkeys((math.AbsFOp, math.AbsIOp), abs),
     arith.NegfOp: operator.neg,
     arith.RemSIOp: _instruction("srem"),
+    arith.ShRSIOp: operator.rshift,
     arith.AndIOp: operator.and_,
     arith.OrIOp: operator.or_,
     arith.XOrIOp: _instruction("xor"),

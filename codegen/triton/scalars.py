@@ -25,6 +25,7 @@ _OPERATORS = MappingProxyType(
         "arith.muli": "*",
         "arith.divsi": "//",
         "arith.remsi": "%",
+        "arith.shrsi": ">>",
         "arith.andi": "&",
         "arith.ori": "|",
         "arith.xori": "^",

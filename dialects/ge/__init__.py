@@ -8,17 +8,26 @@ Which values get memory, and what runs when, is left undecided.
 from xdsl.ir import Dialect
 
 from transroad.dialects.attributes import LayoutAttr, RefType, RoadAttr, SizesAttr
-from transroad.dialects.ge import contractions, convolution, elementwise, movement, refs, state
+from transroad.dialects.ge import (
+    contractions,
+    convolution,
+    elementwise,
+    movement,
+    refs,
+    state,
+    training,
+)
 from transroad.dialects.ge.contractions import *  # noqa: F403
 from transroad.dialects.ge.convolution import *  # noqa: F403
 from transroad.dialects.ge.elementwise import *  # noqa: F403
 from transroad.dialects.ge.movement import *  # noqa: F403
 from transroad.dialects.ge.refs import *  # noqa: F403
 from transroad.dialects.ge.state import *  # noqa: F403
+from transroad.dialects.ge.training import *  # noqa: F403
 from transroad.dialects.syntax import ops_of
 
 GE = Dialect(
     "ge",
-    ops_of(elementwise, movement, contractions, convolution, refs, state),
+    ops_of(elementwise, movement, contractions, convolution, refs, state, training),
     [LayoutAttr, RefType, RoadAttr, SizesAttr],
 )

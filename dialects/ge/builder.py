@@ -192,6 +192,10 @@ class Value:
             return self
         return self.builder.emit(ge.CastOp, [self], TensorSpec(dtype, self.shape))
 
+    def random(self) -> Value:
+        """A uniform float32 for each of these int64 counters."""
+        return self.builder.emit(ge.RandomOp, [self], TensorSpec(DType.float32, self.shape))
+
     def transdata(self, layout: Layout | str) -> Value:
         if isinstance(layout, str):
             layout = named_tiling(layout, self.rank, self.dtype)

@@ -6,14 +6,10 @@ They compute in the dtype that they are given, so a caller widens narrow floats 
 import math
 from collections.abc import Sequence
 
-from xdsl.dialects.builtin import UnitAttr
-
 from transroad.dialects import ge
-from transroad.dialects.attributes import SizesAttr
 from transroad.dialects.ge.builder import Operand, Value
 from transroad.support.dtypes import DType
 from transroad.support.index import Size, axes, flatten, product
-from transroad.support.layout import TensorSpec
 
 SCAN_BLOCK = 32
 
@@ -187,15 +183,19 @@ def sum_of_products(x: Value, y: Value) -> Value:
     return total.reshape([*total.shape[:-2], y.shape[-1]]).named("matmul")
 
 
+def masked(scores: Value, bias: Value | None, causal: bool) -> Value:
+    scores = scores + bias.cast(scores.dtype) if bias else scores
+    if not causal:
+        return scores
+    *_, row, column = axes(scores.rank)
+    return (scores.builder.index(scores.shape, row - column) >= 0).select(scores, -math.inf)
+
+
 def attention(
     query: Value, key: Value, value: Value, bias: Value | None, scale: float, causal: bool
 ) -> tuple[Value, Value]:
     """`ge.attention`, for the dtypes that it does not take."""
-    scores = sum_of_products(query, key.T) * scale
-    scores = scores + bias.cast(scores.dtype) if bias else scores
-    if causal:
-        *_, row, column = axes(scores.rank)
-        scores = (query.builder.index(scores.shape, row - column) >= 0).select(scores, -math.inf)
+    scores = masked(sum_of_products(query, key.T) * scale, bias, causal)
     top = scores.max(-1)
     is_blind = top.eq(-math.inf)
     top = is_blind.select(0, top)
@@ -203,35 +203,3 @@ def attention(
     total = is_blind.select(1, weights.sum(-1))
     log_sum_exp = (top + total.map(ge.LogOp)).reshape(query.shape[:-1])
     return sum_of_products(weights, value) / total, log_sum_exp
-
-
-def convolve(
-    x: Value,
-    w: Value,
-    shape: Sequence[Size],
-    steps: Sequence[Sequence[Size]],
-    transposed: bool = False,
-    tf32: bool = False,
-) -> Value:
-    """Unrounded. `steps` are the strides, padding and dilations, each for all axes or for one."""
-    strides, padding, dilations = (
-        SizesAttr(tuple(s * (x.rank - 2))[: x.rank - 2]) for s in map(list, steps)
-    )
-    return x.builder.emit(
-        ge.ConvolutionOp,
-        [x, w],
-        TensorSpec(x.dtype.arithmetic if x.dtype.is_float else x.dtype, tuple(shape)),
-        strides=strides,
-        padding=padding,
-        dilations=dilations,
-        transposed=UnitAttr() if transposed else None,
-        tf32=UnitAttr() if tf32 else None,
-    ).named("convolution")
-
-
-def turned(w: Value, groups: int) -> Value:
-    """A filter with inputs and outputs swapped within each group."""
-    outputs, inputs, *taps = w.shape
-    grouped = w.reshape([groups, outputs // groups, inputs, *taps])
-    swapped = grouped.transpose([0, 2, 1, *range(3, grouped.rank)])
-    return swapped.reshape([groups * inputs, outputs // groups, *taps])

@@ -116,6 +116,21 @@ class CastOp(UnaryOp):
 
 
 @irdl_op_definition
+class RandomOp(UnaryOp):
+    """A float32 from 0 up to 1 that looks random, and depends only on an int64 counter."""
+
+    name = "ge.random"
+    ACCEPTS: ClassVar[frozenset[DType]] = frozenset({DType.int64})
+    ROUNDS: ClassVar[tuple[tuple[int, int], ...]] = ((16, 0x21F0AAAD), (15, 0x735A2D97), (15, 1))
+    """Each is `x = (x ^ x >> shift) * factor` on 32 bits. The counter's low half goes through them,
+    is combined with the high half by `^`, and goes through again. The top 24 bits are the result.
+    """
+
+    def signature(self) -> tuple[DType, ...]:
+        return self.dtype, DType.float32
+
+
+@irdl_op_definition
 class SelectOp(ElementwiseOp):
     name = "ge.select"
     condition = operand_def()

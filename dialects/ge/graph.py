@@ -22,6 +22,38 @@ NAME = "ge.name"
 """An attribute of a function's argument or result: what callers call it."""
 
 
+class Declarations:
+    """Adds symbols and variables to a module that has a function, each once."""
+
+    def __init__(self, module: ModuleOp):
+        first = next(op for op in module.ops if isinstance(op, func.FuncOp))
+        self._build = Builder(xdsl_builder.Builder(InsertPoint.before(first)))
+        self._symbols, self.variables = ge.symbols(module), ge.declared_variables(module)
+
+    def symbol(self, name: str, typical: int, least: int, most: int | None) -> Expr:
+        if name not in self._symbols:
+            op = ge.SymbolOp.of(
+                symbol=StringAttr(name),
+                least=number(least) if least else None,
+                most=None if most is None else number(most),
+                typical=number(typical),
+            )
+            self._symbols[name] = self._build.insert(op)
+        return var(name)
+
+    def variable(self, build: Builder, name: str, spec: TensorSpec) -> Ref:
+        """A ref to it, where `build` stands."""
+        type = tensor_type(spec)
+        if name not in self.variables:
+            declaration = ge.VariableOp.of(sym_name=StringAttr(name), type=type)
+            self.variables[name] = self._build.insert(declaration)
+        if (declared := self.variables[name].type) != type:
+            raise Error(f"variable {name!r} is {declared}, not {type}", hint="choose another name")
+        ref = build.insert(ge.RefOp.of([], [RefType(type)], variable=SymbolRefAttr(name))).result
+        set_hint(ref, name.rpartition(".")[2])
+        return Ref(build, ref)
+
+
 class GraphBuilder(Builder):
     """Adds the function `name` to `module`, or to a new one."""
 
@@ -30,23 +62,12 @@ class GraphBuilder(Builder):
         self.function = func.FuncOp(name, ((), ()))
         self.module.body.block.add_op(self.function)
         super().__init__(xdsl_builder.Builder(InsertPoint.at_end(self.function.body.block)))
-        first = next(op for op in self.module.ops if isinstance(op, func.FuncOp))
-        self._declarations = Builder(xdsl_builder.Builder(InsertPoint.before(first)))
-        self._symbols = ge.symbols(self.module)
-        self._variables = ge.declared_variables(self.module)
+        self._declarations = Declarations(self.module)
         self._input_names: list[str] = []
 
     def symbol(self, name: str, typical: int, least: int = 0, most: int | None = None) -> Expr:
         """A size that is known only at run time."""
-        if name not in self._symbols:
-            op = ge.SymbolOp.of(
-                symbol=StringAttr(name),
-                least=number(least) if least else None,
-                most=None if most is None else number(most),
-                typical=number(typical),
-            )
-            self._symbols[name] = self._declarations.insert(op)
-        return var(name)
+        return self._declarations.symbol(name, typical, least, most)
 
     def input(
         self, name: str, dtype: object, shape: Sequence[Size], layout: Layout | str = None
@@ -68,17 +89,7 @@ class GraphBuilder(Builder):
         return argument
 
     def variable(self, name: str, dtype: object, shape: Sequence[int]) -> Ref:
-        type = tensor_type(_spec(dtype, shape, None))
-        if name not in self._variables:
-            declaration = ge.VariableOp.create(
-                properties={"sym_name": StringAttr(name), "type": type}
-            )
-            self._variables[name] = self._declarations.insert(declaration)
-        if (declared := self._variables[name].type) != type:
-            raise Error(f"variable {name!r} is {declared}, not {type}", hint="choose another name")
-        ref = self.insert(ge.RefOp.of([], [RefType(type)], variable=SymbolRefAttr(name))).result
-        set_hint(ref, name.rpartition(".")[2])
-        return Ref(self, ref)
+        return self._declarations.variable(self, name, _spec(dtype, shape, None))
 
     def finish(self, *outputs: Value, **named: Value) -> ModuleOp:
         """Returns these values, and gives the module."""

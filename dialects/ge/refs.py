@@ -38,6 +38,7 @@ class VariableOp(CompactOp):
     - `held` is the road that the data is on now, and `fixed` forbids another.
     - `road` is the one that `fuse-variables` chose. Refs then have the type that it ends in.
       `wanted` says that this graph gains by it, and `note` why a wish was not met.
+    - A `trained` one is written about as often as this graph runs, so little is derived from it.
     - A derived variable is what the function `refresh` computes from the variables `sources`.
     """
 
@@ -46,6 +47,7 @@ class VariableOp(CompactOp):
     type = prop_def(TensorType)
     held = opt_prop_def(RoadAttr)
     fixed = opt_prop_def(UnitAttr)
+    trained = opt_prop_def(UnitAttr)
     road = opt_prop_def(RoadAttr)
     wanted = opt_prop_def(UnitAttr)
     note = opt_prop_def(StringAttr)

@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from functools import cache, partial
 from types import MappingProxyType
 from typing import Any, TypeAlias
 
 import torch
 from torch.fx import GraphModule
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from transroad.frontends.torch import internals
 from transroad.frontends.torch.nodes import aten
@@ -19,7 +21,12 @@ Compile: TypeAlias = Callable[[GraphModule, Sequence[Any], bool], Callable[..., 
 _ALSO_DECOMPOSED = (
     "_batch_norm_no_update",
     "_batch_norm_with_update_functional",
+    "_softmax_backward_data",
     "addmv",
+    "batch_norm_backward",
+    "native_batch_norm_backward",
+    "native_group_norm_backward",
+    "native_layer_norm_backward",
     "dist",
     "grid_sampler_2d",
     "narrow_copy",
@@ -29,6 +36,7 @@ _ALSO_DECOMPOSED = (
 _KEPT_WHOLE = (
     "_scaled_dot_product_flash_attention_for_cpu",
     "scaled_dot_product_attention",
+    "bernoulli",  # Its decomposition draws through PyTorch.
     # Their decompositions treat negative indices alike, and only the last may have them.
     "index_add",
     "index_copy",
@@ -50,7 +58,25 @@ def capture(gm: GraphModule, example_inputs: Sequence[Any], compile: Compile) ->
             _name_inputs(graph, names)
         return compile(graph, inputs, is_backward)
 
-    return internals.to_aten(gm, example_inputs, compiler, decompositions())
+    # CUDA's attention operators save, for their backward passes, what only those can read.
+    tensors = [x for x in example_inputs if isinstance(x, torch.Tensor)]
+    is_plain = any(x.is_cuda and x.requires_grad for x in tensors) and torch.is_grad_enabled()
+    with sdpa_kernel(SDPBackend.MATH) if is_plain else nullcontext():
+        return internals.to_aten(gm, example_inputs, compiler, decompositions())
+
+
+def functional(gm: GraphModule, fakes: Sequence[Any]) -> GraphModule:
+    """Outside Dynamo, the same kind of graph that `torch.compile` leads to."""
+    graphs: list[GraphModule] = []
+
+    def keep(graph: GraphModule, inputs: Sequence[Any], is_backward: bool) -> Callable[..., Any]:
+        graphs.append(graph)
+        return graph
+
+    # An operator with an effect would otherwise add an input and an output, for its token.
+    with internals.tracing_alone(fakes):
+        capture(gm, fakes, keep)
+    return graphs[0]
 
 
 def graph_name() -> str:

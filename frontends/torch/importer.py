@@ -149,6 +149,9 @@ class _Partition:
                 raise Unsupported("it writes to a tensor that is also seen through other strides")
             self.region.assign(node)
             return
+        if node.target is nodes.gradient:
+            self.region.hand_over(node)
+            return
         self._check_storage(node)
         self.region.lower(node)
         if nodes.is_view(node):

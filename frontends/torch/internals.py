@@ -1,15 +1,18 @@
 """All that transroad uses of PyTorch's private API, so that a new release breaks one file."""
 
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
+from itertools import starmap
 from typing import Any
 
 import torch
 from torch._decomp import core_aten_decompositions, get_decompositions
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.exc import BackendCompilerFailed
+from torch._dynamo.source import LocalSource
+from torch._export.utils import _compiling_state_context
 from torch._functorch import config
 from torch._functorch._aot_autograd.descriptors import PlainAOTInput
 from torch._functorch.aot_autograd import make_boxed_func  # type: ignore[attr-defined]
@@ -17,6 +20,8 @@ from torch._guards import CompileContext, TracingContext, detect_fake_mode, trac
 from torch._ops import OpOverload
 from torch._subclasses import FakeTensorMode
 from torch.fx import GraphModule, Node
+from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv, StatelessSymbolicContext
+from torch.nn.utils.stateless import _reparametrize_module
 from torch.utils import _pytree as pytree
 from torch.utils._sympy import functions as sympy_functions
 from torch.utils._sympy.printers import PythonPrinter
@@ -95,3 +100,45 @@ def tracing_alone(fakes: Sequence[Any]) -> Iterator[None]:
     """Lets `to_aten` work outside Dynamo, on a graph that takes no more inputs than `fakes`."""
     with tracing(TracingContext(detect_fake_mode(fakes))), config.patch(unlift_effect_tokens=True):
         yield
+
+
+def fakes_of(tensors: Sequence[torch.Tensor], dynamic: Container[tuple[int, int]]) -> list[Any]:
+    """Contiguous and of one mode, with a symbol for each `dynamic` position and axis."""
+    mode = FakeTensorMode(shape_env=ShapeEnv(), allow_non_fake_inputs=True)
+
+    def fake(position: int, tensor: torch.Tensor) -> Any:
+        kinds = [
+            DimDynamic.DYNAMIC if (position, axis) in dynamic else DimDynamic.STATIC
+            for axis in range(tensor.ndim)
+        ]
+        if DimDynamic.DYNAMIC not in kinds:
+            with mode:
+                return torch.empty(tensor.shape, dtype=tensor.dtype, device=tensor.device)
+        context = StatelessSymbolicContext(dynamic_sizes=kinds)
+        return mode.from_tensor(
+            tensor, source=LocalSource(f"x{position}"), symbolic_context=context
+        )
+
+    return [*starmap(fake, enumerate(tensors))]
+
+
+@contextmanager
+def swapped_in(module: torch.nn.Module, tensors: Mapping[str, torch.Tensor]) -> Iterator[None]:
+    """These stand for the parameters and buffers, and the model is told that this is a trace."""
+    with _reparametrize_module(module, dict(tensors)), _compiling_state_context():
+        yield
+
+
+def has_hooks(owner: torch.Tensor | torch.optim.Optimizer) -> bool:
+    """On a tensor's gradient, or on an optimizer's step."""
+    names = "_backward", "_post_accumulate_grad", "_optimizer_step_pre", "_optimizer_step_post"
+    return any(getattr(owner, f"{name}_hooks", None) for name in names)
+
+
+def version_of(tensor: torch.Tensor) -> int:
+    return 0 if tensor.is_inference() else int(tensor._version)
+
+
+def mark_stepped(optimizer: torch.optim.Optimizer) -> None:
+    """A scheduler warns if it steps before it has seen this."""
+    optimizer._opt_called = True  # type: ignore[attr-defined]

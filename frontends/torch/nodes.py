@@ -19,6 +19,10 @@ VARIABLE = "transroad_variable"
 """The key in a placeholder's `meta` for the name of the variable that it stands for."""
 
 
+def gradient(variable: Tensor, value: Tensor, *rows: Tensor) -> None:
+    """The target of a node that stands for `ge.gradient`. It is never called."""
+
+
 class Unsupported(Exception):
     """A node cannot be imported in the way that was tried. The message is the reason."""
 

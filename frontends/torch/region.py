@@ -10,6 +10,7 @@ from torch.fx import Node
 from xdsl.dialects import func
 from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import BlockArgument, SSAValue
+from xdsl.rewriter import InsertPoint, Rewriter
 
 from transroad.dialects import ge
 from transroad.dialects.attributes import SizesAttr, tensor_type
@@ -27,7 +28,7 @@ from transroad.support.dtypes import DType
 from transroad.support.errors import Error
 from transroad.support.index import Expr, Size, variables
 from transroad.support.layout import TensorSpec
-from transroad.support.library_call import Argument, LibraryCall, Reference
+from transroad.support.library_call import SEED_OPERATOR, Argument, LibraryCall, Reference
 
 NUMBER_DTYPES = {SymBool: DType.bool, SymInt: DType.int64, SymFloat: DType.float64}
 """A number that is not a size is passed in as a 0-d tensor of this dtype."""
@@ -47,6 +48,8 @@ class Region:
         self._arguments: dict[Node, SSAValue] = {}
         self.results: dict[Node, Value] = {}
         self.outputs: list[Node] = []
+        self._seed: SSAValue | None = None
+        self._draws = 0
 
     @property
     def function(self) -> func.FuncOp:
@@ -75,13 +78,13 @@ class Region:
         expected = self._expected_results(node)
         arguments = [self._argument(*pair) for pair in _schema_arguments(node)]
         with self._building(node):
-            made = lowering(Call(node, self._builder, self._specs), *arguments)
+            made = lowering(Call(node, self._builder, self._specs, self._draw), *arguments)
         values = [made] if isinstance(made, Value) else made
         results = {}
         for user, (position, spec) in expected.items():
-            if position >= len(values):
+            if position >= len(values) or (value := values[position]) is None:
                 raise Unsupported(f"its result {position} has no lowering")
-            results[user] = value = values[position]
+            results[user] = value
             if (value.dtype, value.shape) != (spec.dtype, spec.shape):
                 raise Unsupported(f"its lowering gives {value.spec}, where PyTorch gives {spec}")
         self._define(node, results)
@@ -132,6 +135,13 @@ class Region:
             ref = self._ref(nodes.first_operand(node))
             ref.assign(source.cast(target.dtype).broadcast(target.shape))
 
+    def hand_over(self, node: Node) -> None:
+        """Express a `nodes.gradient`."""
+        ref = self._ref(nodes.first_operand(node)).ssa.owner
+        assert isinstance(ref, ge.RefOp)
+        operands = [self._argument("Tensor", x).ssa for x in node.args[1:]]
+        self._builder.insert(ge.GradientOp.of(operands, variable=ref.variable))
+
     def finish(self, needed: Container[Node]) -> None:
         """Return the results that are `needed`, and drop the ops and inputs that nothing uses."""
         self.outputs = [node for node in self.results if node in needed]
@@ -147,6 +157,21 @@ class Region:
                 del self._arguments[node]
         self.function.arg_attrs = None
         self.function.update_function_type()
+
+    def _draw(self) -> Value:
+        """One seed serves the function. It is drawn first, where that parts no kernels."""
+        if self._seed is None:
+            where = {"device": _constant(self._specs.device)}
+            op = ge.LibraryOp.of(
+                [],
+                [tensor_type(TensorSpec(DType.int64, ()))],
+                operator=StringAttr(SEED_OPERATOR),
+                arguments=StringAttr(LibraryCall([1 << 62, []], where).to_json()),
+            )
+            Rewriter.insert_op(op, InsertPoint.at_start(self.function.body.block))
+            self._seed = self._builder.wrap(op.results[0]).named("seed").ssa
+        self._draws += 1
+        return self._builder.wrap(self._seed) + (self._draws << 40)
 
     def _expected_results(self, node: Node) -> dict[Node, tuple[int, TensorSpec]]:
         if not isinstance(node.target, OpOverload) or schema(node.target).is_mutable:

@@ -11,7 +11,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from transroad.frontends.source import Declaration
 from transroad.frontends.torch.internals import FakeTensorMode
-from transroad.support.errors import Error
+from transroad.support.errors import Error, StaleCheckpointWarning
 
 
 def declarations_of(module: nn.Module) -> list[Declaration]:
@@ -81,6 +81,7 @@ def snapshot(module: nn.Module, place: torch.device) -> nn.Module:
             copies[id(value)] = value.detach().to(place, copy=True)
     with suppress(Exception), warnings.catch_warnings():  # an attribute may refuse in any way
         warnings.simplefilter("ignore", FutureWarning)  # PyTorch warns of its own pytree classes
+        warnings.simplefilter("ignore", StaleCheckpointWarning)
         return copy.deepcopy(module, dict(copies))
     for value in attributes:
         try:

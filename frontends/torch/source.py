@@ -17,7 +17,8 @@ from torch import Tensor, nn
 from torch.export import Dim, ShapesCollection
 
 from transroad.frontends.source import Source, Traced
-from transroad.frontends.torch.export import Export, Shapes, export
+from transroad.frontends.torch.calling import Export, Shapes
+from transroad.frontends.torch.export import export
 from transroad.frontends.torch.internals import pytree
 from transroad.frontends.torch.snapshot import Originals, snapshot, unchanged
 from transroad.support.errors import Error, InputError
@@ -111,11 +112,11 @@ class ModuleSource(Source):
         found = self._trace_as_declared(kind, shapes, args, kwargs)
         if found is None:
             try:
-                found = self._trace(args, kwargs, _automatic(args, kwargs, axes))
+                found = self._trace_varying(args, kwargs, axes)
             except Error:
                 if not axes:
                     raise
-                found = self._trace(args, kwargs, None)
+                found = self._trace_varying(args, kwargs, set())
         self._families[kind] = _Family(family.first, axes | found.dynamic_axes)
         self._exports.append((kind, found))
         if len(self._exports) > TRACES_KEPT:
@@ -139,6 +140,11 @@ class ModuleSource(Source):
             raise
         self._dynamic_shapes = None
         return found
+
+    def _trace_varying(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], axes: set[tuple[int, int]]
+    ) -> Export:
+        return self._trace(args, kwargs, _automatic(args, kwargs, axes))
 
     def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any], dynamic: Any) -> Export:
         """`torch.export` takes few kinds of value, so a hook brings the others past it."""

@@ -11,6 +11,7 @@ from xdsl.dialects.builtin import StringAttr
 from transroad.dialects import ge
 from transroad.dialects.attributes import spec_of
 from transroad.dialects.ge import compositions
+from transroad.dialects.ge.convolving import convolve
 from transroad.dialects.ge.graph import GraphBuilder
 from transroad.support.dtypes import DType
 from transroad.support.index import axes, product
@@ -278,7 +279,7 @@ class RandomGraph:
         weight = self.converted_read((filters, channels // groups, *taps), x.dtype)
         steps = [[self.pick(choices) for _ in sizes] for choices in ([1, 1, 2], [0, 1], [1, 1, 2])]
         shape = (batch, filters, *(size // 2 + 1 for size in sizes))
-        return compositions.convolve(x, weight, shape, steps, transposed=self.chance(0.25))
+        return convolve(x, weight, shape, steps, transposed=self.chance(0.25))
 
     def binary(self, x):
         kinds = BINARY if x.dtype.is_float else (*BINARY, *BITWISE)

@@ -22,6 +22,8 @@ from transroad.transforms.fusion.roots import is_computed
 MAX_MEMBERS = 64
 """Bounds the size of a kernel, and so the time to compile it."""
 
+_Ordered = ge.AssignOp | ge.LibraryOp | ge.HostOp | ge.AllReduceOp | ge.FenceOp | func.ReturnOp
+
 
 @dataclass(eq=False)
 class Step:
@@ -104,6 +106,8 @@ class Grouping:
         """The roots that are used outside their group."""
         self._accesses: dict[str | SSAValue, list[Step]] = {}
         self._last_effect: list[Step] = []
+        self._fence: list[Step] = []
+        """The latest, if any. What comes after it joins no earlier group."""
         for op in block.ops:
             if not is_computed(op):
                 self._add_effect(op)
@@ -133,7 +137,10 @@ class Grouping:
                 accesses.clear()
             step.follow(s for s in accesses[:1] if isinstance(s.op, ge.AssignOp))
             accesses.append(step)
-        if isinstance(op, ge.AssignOp | ge.LibraryOp | ge.HostOp | func.ReturnOp):
+        if isinstance(op, ge.FenceOp):
+            step.follow(self.steps)
+            self._fence = [step]
+        if isinstance(op, _Ordered):
             step.follow(self._last_effect)
             self._last_effect = [step]
         self._connect(op, step, op.operands)
@@ -143,7 +150,9 @@ class Grouping:
         producers = list(dict.fromkeys(self.producer[v] for v in inputs if v in self.producer))
         # Later groups are less likely to have others waiting for them.
         for group in sorted(producers, key=self.steps.__getitem__, reverse=True):
-            if not isinstance(group, Group) or (index := self._place(op, group)) is None:
+            if not isinstance(group, Group) or any(group in x.before for x in self._fence):
+                continue
+            if (index := self._place(op, group)) is None:
                 continue
             if not group.precedes_any(set(producers) - {group}):
                 group.add(op, index)

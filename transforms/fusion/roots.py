@@ -1,6 +1,9 @@
 """Finds the roots: values that are computed once. All others are computed where they are used."""
 
 from collections.abc import Iterator
+from functools import partial
+from itertools import takewhile
+from operator import is_not
 
 from xdsl.ir import Block, Operation, SSAValue
 
@@ -33,13 +36,16 @@ def find_roots(block: Block) -> set[SSAValue]:
     # For each value, the one op that decides where it is evaluated, or None if there are several.
     place: dict[SSAValue, Operation | None] = {}
     depth: dict[SSAValue, int] = {}
+    fenced: set[Operation] = set()
     for op in reversed(block.ops):
+        if isinstance(op, ge.FenceOp):
+            fenced = set(takewhile(partial(is_not, op), reversed(block.ops)))
         if not is_computed(op) or not any(r in place or r in roots for r in op.results):
             continue
         result = op.results[0]
         if isinstance(op, Anchor) or depth.get(result, 0) >= MAX_DEPTH:
             roots.update(op.results)
-        elif (place.get(result, op) is None and not is_free(op)) or _is_elsewhere(op):
+        elif (place.get(result, op) is None and not is_free(op)) or _is_elsewhere(op) or (fenced and not is_free(op) and _reaches(result, fenced)):
             roots.add(result)
         own, level = (op, 0) if result in roots else (place[result], depth[result])
         for operand in op.operands:
@@ -47,6 +53,12 @@ def find_roots(block: Block) -> set[SSAValue]:
             place[operand] = here if place.get(operand, here) is here else None
             depth[operand] = max(depth.get(operand, 0), level + 1)
     return roots
+
+
+def _reaches(value: SSAValue, ops: set[Operation]) -> bool:
+    """Whether one of `ops` uses `value`, or a view of it."""
+    users = (use.operation for use in value.uses)
+    return any(op in ops or (is_free(op) and _reaches(op.results[0], ops)) for op in users)
 
 
 def _is_elsewhere(op: Operation) -> bool:
@@ -68,6 +80,9 @@ def _demanded(op: Operation) -> Iterator[SSAValue]:
             yield source
     elif isinstance(op, ge.ScatterOp):
         yield op.base
+        # A kernel that looked elements up in the base could not also write there in place.
+        if any(isinstance(use.operation, ge.GatherOp) for use in op.base.uses):
+            yield op.updates
 
 
 def _stored_form(value: SSAValue) -> SSAValue:

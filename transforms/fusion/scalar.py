@@ -119,6 +119,8 @@ class ScalarBuilder:
         dtype, result = op.dtype, spec_of(op.result).dtype
         if isinstance(op, ge.CastOp):
             return self.cast(operands[0], dtype, result)
+        if isinstance(op, ge.RandomOp):
+            return self._random(operands[0])
         if isinstance(op, ge.SelectOp):
             return self.select(*operands)
         if isinstance(op, ge.BitwiseOp):
@@ -126,6 +128,25 @@ class ScalarBuilder:
         wide = dtype.arithmetic
         value = self._apply(type(op), [self.cast(x, dtype, wide) for x in operands], wide)
         return value if isinstance(op, ge.CompareOp) else self.cast(value, wide, result)
+
+    def _random(self, counter: SSAValue) -> SSAValue:
+        word = DType.int32
+
+        def shifted(x: SSAValue, count: int) -> SSAValue:
+            signed = self.value(arith.ShRSIOp(x, self.constant(count, word)))
+            return self._apply(ge.AndOp, [signed, self.constant((1 << 32 - count) - 1, word)], word)
+
+        def mixed(x: SSAValue) -> SSAValue:
+            for shift, factor in ge.RandomOp.ROUNDS:
+                x = self._apply(ge.XorOp, [x, shifted(x, shift)], word)
+                x = self._apply(ge.MulOp, [x, self.constant(factor, word)], word)
+            return x
+
+        upper = self.value(arith.ShRSIOp(counter, self.constant(32, DType.int64)))
+        low, high = (self.cast(half, DType.int64, word) for half in (counter, upper))
+        bits = shifted(mixed(self._apply(ge.XorOp, [mixed(low), high], word)), 8)
+        factors = self.cast(bits, word, DType.float32), self.constant(2.0**-24, DType.float32)
+        return self._apply(ge.MulOp, factors, DType.float32)
 
     def _apply(self, kind: type[Operation], operands: Sequence[SSAValue], dtype: DType) -> SSAValue:
         if dtype.is_float:

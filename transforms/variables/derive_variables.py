@@ -2,8 +2,12 @@
 
 What a graph computes from variables alone becomes a derived variable, with a function that
 refreshes it. The store calls that function when a source has been written, and only then.
+
+A variable that is being trained gets only its narrow twin, which its update writes as well.
 """
 
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -14,11 +18,11 @@ from xdsl.passes import ModulePass
 
 from transroad.dialects import ge
 from transroad.dialects.attributes import RefType, spec_of, tensor_type
-from transroad.dialects.ge.builder import Ref
+from transroad.dialects.ge.builder import Builder, Ref
 from transroad.dialects.ge.graph import GraphBuilder
 from transroad.dialects.syntax import SymbolNames
 from transroad.support.index import evaluate
-from transroad.support.layout import Strides
+from transroad.support.layout import Strides, TensorSpec
 from transroad.transforms.driver import (
     apply_patterns,
     builder_after,
@@ -41,12 +45,33 @@ class DeriveVariables(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         declared = ge.declared_variables(op)
+        trained = {name for name, x in declared.items() if x.trained}
         steady = {name for name, x in declared.items() if not x.refresh} - assigned_variables(op)
-        names = SymbolNames(op)
-        for function in list(functions(op)):
-            for value in _worth_keeping(function.body.block, steady):
+        names, bodies = SymbolNames(op), [function.body.block for function in functions(op)]
+        for block in bodies:
+            for value in _worth_keeping(block, steady - trained):
                 _derive(op, value, names)
+        for cast, assigns in _twins(bodies, trained):
+            twin, spec = _derive(op, cast.result, names), spec_of(cast.result)
+            for assign in assigns:
+                build = builder_after(assign)
+                new = build.wrap(assign.value).cast(spec.dtype).transdata(spec.layout)
+                _ref(build, twin, spec).assign(new.named("twin"))
         apply_patterns(op, [])
+
+
+def _twins(bodies: Sequence[Block], trained: set[str]) -> list[tuple[ge.CastOp, list[ge.AssignOp]]]:
+    """Each cast of a trained variable that feeds a matmul, and the writes that it must follow."""
+    ops, assigns = [op for block in bodies for op in block.ops], defaultdict(list)
+    for op in ops:
+        if isinstance(op, ge.AssignOp):
+            assigns[ge.variable_of(op.ref)].append(op)
+    return [
+        (op, assigns[name])
+        for op in ops
+        if isinstance(op, ge.CastOp) and isinstance(read := op.source.owner, ge.ReadOp)
+        if (name := ge.variable_of(read.ref)) in trained and _is_worth_keeping(op.result)
+    ]
 
 
 def _worth_keeping(block: Block, steady: set[str]) -> list[SSAValue]:
@@ -101,7 +126,7 @@ def _cone(value: SSAValue) -> list[Operation]:
     return list(done)
 
 
-def _derive(module: ModuleOp, value: SSAValue, names: SymbolNames) -> None:
+def _derive(module: ModuleOp, value: SSAValue, names: SymbolNames) -> str:
     cone, spec = _cone(value), spec_of(value)
     reads = {op.result: str(ge.variable_of(op.ref)) for op in cone if isinstance(op, ge.ReadOp)}
     name = names.claim(f"{next(iter(reads.values()))}.derived")
@@ -125,6 +150,11 @@ def _derive(module: ModuleOp, value: SSAValue, names: SymbolNames) -> None:
     )
     first = next(op for op in module.ops if isinstance(op, func.FuncOp))
     module.body.block.insert_op_before(declaration, first)
-    build = builder_after(cone[-1])
+    # A twin is read along with its source, since a later assign writes to both.
+    replace_value(value, _ref(builder_after(cone[0]), name, spec).read())
+    return name
+
+
+def _ref(build: Builder, name: str, spec: TensorSpec) -> Ref:
     ref = ge.RefOp.of([], [RefType(tensor_type(spec))], variable=SymbolRefAttr(name))
-    replace_value(value, Ref(build, build.insert(ref).result).read())
+    return Ref(build, build.insert(ref).result)

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp, StringAttr, UnitAttr
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Operation, OpResult, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 from xdsl.utils.disjoint_set import DisjointSet
@@ -24,7 +24,7 @@ from transroad.support.errors import Error
 from transroad.support.index import evaluate
 from transroad.support.layout import Strides, TensorSpec
 from transroad.support.road import Road, Step, shortest, stored_form
-from transroad.transforms.driver import builder_before, replace_value, retype, users
+from transroad.transforms.driver import builder_after, builder_before, replace_value, retype, users
 from transroad.transforms.variables.analysis import assigned_variables
 
 
@@ -41,9 +41,16 @@ class FuseVariables(ModulePass):
         for ref in op.walk():
             if isinstance(ref, ge.RefOp):
                 refs[ref.variable_name].append(ref.result)
-        typical = ge.typical_sizes(op)
-        roads = {name: _choose(x, refs[name], typical) for name, x in variables.items()}
-        roads |= _followers(op, variables, roads)
+        typical, order = ge.typical_sizes(op), {x: time for time, x in enumerate(op.walk())}
+        roads = {name: _choose(x, refs[name], typical, order) for name, x in variables.items()}
+        leaders = _leaders(op, variables)
+        for name in sorted(assigned_variables(op) & variables.keys() & leaders.keys()):
+            if not (variable := variables[name]).wanted and not variable.fixed:
+                roads[name] = _with_dtype(roads[leaders[name]], _declared(variable))
+                variable.wanted = UnitAttr()
+        for value, name in leaders.items():
+            if isinstance(value, OpResult) and isinstance(value.op, ge.AllReduceOp):
+                _exchange_on_road(value.op, value.index, roads[name])
         for name, variable in variables.items():
             _put_on_road(variable, refs[name], roads[name])
 
@@ -52,15 +59,24 @@ def _declared(variable: ge.VariableOp) -> TensorSpec:
     return spec_of(variable.type).laid_out(None)
 
 
-def _choose(variable: ge.VariableOp, refs: list[SSAValue], typical: Mapping[str, int]) -> Road:
-    """The road that saves most. Between equals, the one that the data is on."""
+def _choose(
+    variable: ge.VariableOp,
+    refs: list[SSAValue],
+    typical: Mapping[str, int],
+    order: Mapping[Operation, int],
+) -> Road:
+    """The road that saves most. Between equals, the one that the data is on, or else the first.
+
+    So a forward pass wins over its backward pass, and an evaluation graph finds its own road.
+    """
     declared, held = _declared(variable), variable.held.data if variable.held else ()
     worth: Counter[Road] = Counter()
-    for read in (op for ref in refs for op in users(ref) if isinstance(op, ge.ReadOp)):
-        for road, conversion in _conversions(read.result, ()):
-            worth[shortest(declared, _with_dtype(road, declared))] += _work_on(
-                conversion.result, typical
-            )
+    reads = (op for ref in refs for op in users(ref) if isinstance(op, ge.ReadOp))
+    wishes = [wish for read in reads for wish in _conversions(read.result, ())]
+    for road, conversion in sorted(wishes, key=lambda wish: order[wish[1]]):
+        worth[shortest(declared, _with_dtype(road, declared))] += _work_on(
+            conversion.result, typical
+        )
     if not worth and (layout := spec_of(variable.type).layout):
         worth[(Step("transdata", declared.laid_out(layout)),)] = 0
     if not worth:
@@ -101,10 +117,11 @@ def _work_on(value: SSAValue, typical: Mapping[str, int]) -> int:
     return sum(map(work, users(value)))
 
 
-def _followers(
-    module: ModuleOp, variables: Mapping[str, ge.VariableOp], roads: Mapping[str, Road]
-) -> dict[str, Road]:
-    """State that is updated element by element with another variable is stored like that one."""
+def _leaders(module: ModuleOp, variables: Mapping[str, ge.VariableOp]) -> dict[object, str]:
+    """What is updated element by element with a variable is best stored like that one.
+
+    Gives that variable for each such name and value: optimizer state, and gradients.
+    """
     accesses = [op for op in module.walk() if isinstance(op, ge.ReadOp | ge.AssignOp)]
     links: list[tuple[object, object]] = [
         (name, op.result if isinstance(op, ge.ReadOp) else op.value)
@@ -118,17 +135,24 @@ def _followers(
                 x for x in op.operands if not isinstance(x.owner, ge.ConstantOp | ge.BroadcastOp)
             )
             links += [(op.result, operand) for operand in tensors]
-    together = DisjointSet([*dict.fromkeys([*variables, *(x for link in links for x in link)])])
+    linked = [*dict.fromkeys([*variables, *(x for link in links for x in link)])]
+    together = DisjointSet(linked)
     for link in links:
         together.union(*link)
     leaders = {together.find(name): name for name, x in variables.items() if x.wanted}
-    followers = {}
-    for name in sorted(assigned_variables(module) & variables.keys()):
-        variable, leader = variables[name], leaders.get(together.find(name))
-        if leader and not variable.wanted and not variable.fixed:
-            followers[name] = _with_dtype(roads[leader], _declared(variable))
-            variable.wanted = UnitAttr()
-    return followers
+    return {x: leaders[root] for x in linked if (root := together.find(x)) in leaders}
+
+
+def _exchange_on_road(op: ge.AllReduceOp, position: int, road: Road) -> None:
+    if op.declared or not road:
+        return
+    declared = spec_of(op.results[position])
+    sent = builder_before(op).wrap(op.operands[position]).along(_with_dtype(road, declared))
+    op.operands[position] = sent.ssa
+    uses, received = list(op.results[position].uses), retype(op.results[position], sent.spec)
+    back = builder_after(op).wrap(received).back_along(road, declared)
+    for use in uses:
+        use.operation.operands[use.index] = back.ssa
 
 
 def _with_dtype(road: Road, like: TensorSpec) -> Road:

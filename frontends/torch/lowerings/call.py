@@ -13,10 +13,10 @@ from transroad.frontends.torch.nodes import example
 from transroad.frontends.torch.sizes import Sizes
 from transroad.frontends.torch.specs import Specs
 from transroad.support.dtypes import DType
-from transroad.support.index import Shape, Size, product
+from transroad.support.index import Shape, Size, axes, flatten, product
 from transroad.support.layout import TensorSpec
 
-Function: TypeAlias = Callable[..., Value | Sequence[Value]]
+Function: TypeAlias = Callable[..., Value | Sequence[Value | None]]
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,8 @@ class Call:
     node: Node
     builder: Builder
     specs: Specs
+    draw: Callable[[], Value]
+    """Gives an int64 that is new on each call, and far from the others that it has given."""
 
     @property
     def sizes(self) -> Sizes:
@@ -59,6 +61,11 @@ class Call:
             if ours not in (1, theirs) and self.sizes.typical(ours) == self.sizes.typical(theirs):
                 x = x.narrow(axis, 0, theirs)
         return x
+
+    def uniform(self) -> Value:
+        """A random float32 from 0 up to 1 for each element of the first result."""
+        position = self.builder.index(self.shape, flatten(axes(len(self.shape)), self.shape))
+        return (position + self.draw()).random()
 
     def fitted(self, *values: Value) -> list[Value]:
         """The leading results, each rounded to its dtype and without the axes it does not keep."""

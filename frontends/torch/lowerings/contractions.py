@@ -59,6 +59,16 @@ def _add_product(
     return result.cast(call.dtype)
 
 
+def _for_each_head(x: Value, query: Value) -> Value:
+    """A group of query heads may share one key and one value."""
+    (*batch, heads, length, width), wanted = x.shape, query.shape[-3]
+    if heads == wanted:
+        return x
+    grouped = x.reshape([*batch, heads, 1, length, width])
+    repeated = grouped.broadcast([*batch, heads, wanted // heads, length, width])
+    return repeated.reshape([*batch, wanted, length, width])
+
+
 def _attention(
     call: Call,
     query: Value,
@@ -74,22 +84,13 @@ def _attention(
     for x in (key, value, query):  # A kernel is built for one number and size of heads.
         _heads, depth = map(call.sizes.constant, x.shape[-3::2])
 
-    def for_each_head(x: Value) -> Value:
-        """A group of query heads may share one key and one value."""
-        (*batch, heads, length, width), wanted = x.shape, query.shape[-3]
-        if heads == wanted:
-            return x
-        grouped = x.reshape([*batch, heads, 1, length, width])
-        repeated = grouped.broadcast([*batch, heads, wanted // heads, length, width])
-        return repeated.reshape([*batch, wanted, length, width])
-
     # A growing cache arrives with one symbol for the length of its keys and another for its values.
     value = call.aligned(value, (*key.shape[:-1], value.shape[-1]))
     bias = bias and call.aligned(bias, (*query.shape[:-1], key.shape[-2]))
     scale = 1 / math.sqrt(max(depth, 1)) if scale is None else scale
     is_plain = query.dtype not in ge.MATRIX_DTYPES
     result, log_sum_exp = (compositions.attention if is_plain else query.builder.attention)(
-        query, for_each_head(key), for_each_head(value), bias, scale, causal
+        query, _for_each_head(key, query), _for_each_head(value, query), bias, scale, causal
     )
     return result.named("attention"), log_sum_exp.named("log_sum_exp")
 
@@ -106,6 +107,40 @@ def cpu_attention(
     scale: float | None,
 ) -> tuple[Value, Value]:
     return _attention(call, query, key, value, bias, dropout, causal, scale)
+
+
+@lowers("_scaled_dot_product_flash_attention_for_cpu_backward")
+def cpu_attention_backward(
+    call: Call,
+    dy: Value,
+    query: Value,
+    key: Value,
+    value: Value,
+    y: Value,
+    log_sum_exp: Value,
+    _dropout: float,
+    causal: bool,
+    bias: Value | None,
+    scale: float | None,
+) -> list[Value]:
+    """Five matmuls, whose epilogues work out the weights again and then the scores' gradient."""
+    dtype, wide = query.dtype, query.dtype.arithmetic
+    scale = 1 / math.sqrt(max(call.sizes.constant(query.shape[-1]), 1)) if scale is None else scale
+    keys, values = _for_each_head(key, query), _for_each_head(value, query)
+    scores = _product(query, keys.T, wide) * scale
+    scores = compositions.masked(scores, bias and call.aligned(bias, scores.shape), causal)
+    weights = (scores - log_sum_exp.reshape([*log_sum_exp.shape, 1])).map(ge.ExpOp).named("weights")
+    drift = (dy.cast(wide) * y.cast(wide)).sum(-1)
+    slopes = (weights * (_product(dy, values.T, wide) - drift) * scale).cast(dtype).named("slopes")
+
+    def by_group(a: Value, b: Value, like: Value) -> Value:
+        """`a.T @ b`, summed over the query heads that share a head of `like`."""
+        rows = query.shape[-3] // like.shape[-3] * query.shape[-2]
+        a, b = (x.reshape([*like.shape[:-2], rows, x.shape[-1]]) for x in (a, b))
+        return _product(a.T, b, dtype)
+
+    dq = _product(slopes, keys, dtype)
+    return [dq, by_group(slopes, query, key), by_group(weights.cast(dtype), dy, value)]
 
 
 # The other results of CUDA's operators are in forms that only their own backward passes know.

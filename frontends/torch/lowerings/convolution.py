@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from transroad.dialects.ge.builder import Value
-from transroad.dialects.ge.compositions import convolve, turned
-from transroad.frontends.torch.lowerings.call import Call, lowers
+from transroad.dialects.ge.convolving import convolve, filter_gradient, turned
+from transroad.frontends.torch.lowerings.call import Call, lowers, widened
 from transroad.frontends.torch.lowerings.contractions import allows_tf32
 from transroad.support.index import Size
 
@@ -27,3 +27,29 @@ def convolution(
     if bias is not None:
         y = y + bias.cast(y.dtype).reshape([*bias.shape, *[1] * (x.rank - 2)])
     return y.cast(call.dtype)
+
+
+@lowers("convolution_backward")
+def convolution_backward(
+    call: Call,
+    dy: Value,
+    x: Value,
+    w: Value,
+    _bias_shape: object,
+    strides: Sequence[Size],
+    padding: Sequence[Size],
+    dilations: Sequence[Size],
+    transposed: bool,
+    _output_padding: Sequence[Size],
+    groups: int,
+    is_wanted: Sequence[bool],
+) -> list[Value | None]:
+    steps, tf32 = (strides, padding, dilations), allows_tf32(x.dtype)
+    dx = convolve(dy, w if transposed else turned(w, groups), x.shape, steps, not transposed, tf32)
+    wide, narrow = (dy, x) if transposed else (x, dy)
+    dw = filter_gradient(wide, narrow, w.shape, steps, tf32)
+    db = widened(dy).sum([0, *range(2, dy.rank)]).reshape([dy.shape[1]])
+    return [
+        gradient.cast(call.result(position).dtype) if is_wanted[position] else None
+        for position, gradient in enumerate((dx, dw, db))
+    ]

@@ -1,6 +1,8 @@
 """Pooling, as reductions over a window."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from operator import sub
+from typing import Any
 
 from transroad.dialects import ge
 from transroad.dialects.ge.builder import Value
@@ -10,67 +12,102 @@ from transroad.support.index import Index, Shape, Size, axes, flatten, substitut
 
 
 class Pool:
-    """Patches `[..., outputs..., taps...]` over the last `count` axes."""
+    """Patches `[..., outputs..., taps...]` over the last `count` axes, for a result of `shape`."""
 
-    def __init__(self, call: Call, count: int, *settings: Sequence[Size]):
+    def __init__(self, shape: Shape, count: int, *settings: Sequence[Size]):
         """The settings are the kernel's size, the strides, the padding and the dilations."""
-        taps, strides, padding, dilations = (
-            [*(setting or settings[0])] * count for setting in settings
+        taps, self.strides, self.padding, self.dilations = (
+            ([*(setting or settings[0])] * count)[:count] for setting in settings
         )
-        self.count, rank = count, len(call.shape)
-        self.shape: Shape = (*call.shape, *taps[:count])
+        self.count, rank = count, len(shape)
+        self.shape: Shape = (*shape, *taps)
         self.over = range(rank, rank + count)
         index = axes(rank + count)
-        steps = zip(
-            index[rank - count : rank], index[rank:], strides, padding, dilations, strict=False
-        )
+        steps = zip(index[rank - count : rank], index[rank:], *self._steps, strict=True)
         self.at: Index = (*index[: rank - count], *(o * s + t * d - p for o, t, s, p, d in steps))
+
+    @property
+    def _steps(self) -> list[list[Size]]:
+        return [self.strides, self.padding, self.dilations]
 
     def patches(self, x: Value, fill: float) -> Value:
         return x.window(self.shape, self.at, fill)
+
+    def holders(self, shape: Shape) -> tuple[Shape, Index, list[Size]]:
+        """For a source of `shape`: the patches that may hold each element, as a window.
+
+        Also sizes that are all positive where a patch reaches from before that element to past it.
+        """
+        index, counts, places, margins = axes(len(self.shape)), [], [], []
+        for axis, stride, padding, dilation in zip(self.over, *self._steps, strict=True):
+            position, reach = index[axis - self.count] + padding, (self.shape[axis] - 1) * dilation
+            counts.append(reach // stride + 1)
+            places.append(position // stride - index[axis])
+            margins.append(reach + 1 - position % stride - index[axis] * stride)
+        return (*shape, *counts), (*index[: -2 * self.count], *places), margins
 
 
 class AdaptivePool:
     """The same for patches that cover the last `count` axes of `x`, and so differ in size."""
 
-    def __init__(self, call: Call, x: Value, count: int):
+    def __init__(self, call: Call, x: Value, shape: Shape, count: int):
         self.count, rank = count, x.rank
         self.over, index = range(rank, rank + count), axes(rank + count)
         self.at: list[Size] = [*index[: rank - count]]
         self.lengths: list[Size] = []
         taps = []
         for axis in range(rank - count, rank):
-            old, new = x.shape[axis], max(call.sizes.constant(call.shape[axis]), 1)
+            old, new = x.shape[axis], max(call.sizes.constant(shape[axis]), 1)
             start, end = index[axis] * old // new, ((index[axis] + 1) * old + new - 1) // new
             self.at.append(start + index[axis + count])
             self.lengths.append(end - start)
             taps.append((old + 2 * new - 2) // new)
-        self.shape: Shape = (*call.shape, *taps)
+        self.shape: Shape = (*shape, *taps)
 
     def patches(self, x: Value, fill: float) -> Value:
         patches = x.window(self.shape, self.at, fill)
-        for tap, length in zip(axes(len(self.shape))[-self.count :], self.lengths, strict=True):
-            patches = (x.builder.index(self.shape, length - tap) > 0).select(patches, fill)
-        return patches
+        return _within(patches, map(sub, self.lengths, axes(len(self.shape))[-self.count :]), fill)
+
+    def holders(self, shape: Shape) -> tuple[Shape, Index, list[Size]]:
+        index, counts, places, margins = axes(len(self.shape)), [], [], []
+        for axis in self.over:
+            position = index[axis - self.count]
+            old, new = shape[axis - self.count], self.shape[axis - self.count]
+            counts.append((new + 2 * old - 2) // old)
+            places.append(position * new // old + index[axis])
+            margins.append((position + 1) * new - places[-1] * old)
+        return (*shape, *counts), (*index[: -2 * self.count], *places), margins
+
+    def averaged(self, total: Value) -> Value:
+        for length in self.lengths:
+            total = total / total.builder.index(total.shape, length).cast(total.dtype)
+        return total
+
+
+def _within(x: Value, margins: Iterable[Size], fill: float) -> Value:
+    for margin in margins:
+        x = (x.builder.index(x.shape, margin) > 0).select(x, fill)
+    return x
+
+
+def _dimensions(call: Call) -> int:
+    return 3 if "3d" in str(call.node.target) else 2
 
 
 @lowers("adaptive_max_pool2d", "adaptive_max_pool3d")
 def adaptive_max_pool(call: Call, x: Value, sizes: Sequence[Size]) -> list[Value]:
-    return _maxima(call, x, AdaptivePool(call, x, len(sizes)))
+    return _maxima(call, x, AdaptivePool(call, x, call.shape, len(sizes)))
 
 
 @lowers("_adaptive_avg_pool2d", "_adaptive_avg_pool3d")
 def adaptive_average_pool(call: Call, x: Value, sizes: Sequence[Size]) -> list[Value]:
-    pool = AdaptivePool(call, x, len(sizes))
-    mean = pool.patches(widened(x), 0).sum(pool.over)
-    for length in pool.lengths:
-        mean = mean / x.builder.index(mean.shape, length).cast(mean.dtype)
-    return call.fitted(mean)
+    pool = AdaptivePool(call, x, call.shape, len(sizes))
+    return call.fitted(pool.averaged(pool.patches(widened(x), 0).sum(pool.over)))
 
 
 @lowers("max_pool2d_with_indices", "max_pool3d_with_indices")
 def max_pool(call: Call, x: Value, *arguments: Sequence[Size]) -> list[Value]:
-    pool = Pool(call, 3 if "3d" in str(call.node.target) else 2, *arguments[:4])
+    pool = Pool(call.shape, _dimensions(call), *arguments[:4])
     return _maxima(call, x, pool)
 
 
@@ -100,15 +137,71 @@ def average_pool(
     counts_padding: bool,
     divisor: int | None,
 ) -> list[Value]:
-    pool = Pool(call, 3 if "3d" in str(call.node.target) else 2, taps, strides, padding, [1])
+    pool = Pool(call.shape, _dimensions(call), taps, strides, padding, [1])
     total = widened(x).window(pool.shape, pool.at).sum(pool.over).named("average_pool")
+    return call.fitted(_averaged(total, x, pool, counts_padding, divisor))
+
+
+def _averaged(
+    total: Value, x: Value, pool: Pool, counts_padding: bool, divisor: int | None
+) -> Value:
+    """`total`, which has an element for each patch of `x`, over the sizes of the patches."""
     if divisor is not None:
-        return call.fitted(total / divisor)
+        return total / divisor
     count = x.builder.full([], 1, DType.int64)
     origin = dict.fromkeys(map(str, axes(len(pool.shape))[-pool.count :]), 0)
     for axis in range(-pool.count, 0):
-        spare = ([*padding] * pool.count)[axis + pool.count] if counts_padding else 0
+        spare = pool.padding[axis] if counts_padding else 0
         start = x.builder.index(total.shape, substitute(pool.at[axis], origin))
         end = (start + pool.shape[axis]).map(ge.MinimumOp, x.shape[axis] + spare)
         count = count * (end - start.map(ge.MaximumOp, -spare))
-    return call.fitted(total / count.cast(total.dtype))
+    return total / count.cast(total.dtype)
+
+
+# Backward passes gather from the patches that hold each element, so no two write to one place.
+
+
+def _spread(dy: Value, x: Value, pool: Pool | AdaptivePool) -> Value:
+    shape, at, margins = pool.holders(x.shape)
+    return _within(dy.window(shape, at), margins, 0).sum(pool.over)
+
+
+def _routed(dy: Value, x: Value, found: Value, pool: Pool | AdaptivePool) -> Value:
+    """To the elements that were the greatest."""
+    shape, at, _ = pool.holders(x.shape)
+    place = flatten(axes(x.rank)[-pool.count :], x.shape[-pool.count :])
+    is_best = found.window(shape, at, -1).eq(x.builder.index(shape, place))
+    return is_best.select(widened(dy.window(shape, at)), 0).sum(pool.over)
+
+
+@lowers("max_pool2d_with_indices_backward", "max_pool3d_with_indices_backward")
+def max_pool_backward(call: Call, dy: Value, x: Value, *arguments: Any) -> list[Value]:
+    pool = Pool(dy.shape, _dimensions(call), *arguments[:4])
+    return call.fitted(_routed(dy, x, arguments[-1], pool))
+
+
+@lowers("adaptive_max_pool2d_backward", "adaptive_max_pool3d_backward")
+def adaptive_max_pool_backward(call: Call, dy: Value, x: Value, found: Value) -> list[Value]:
+    return call.fitted(_routed(dy, x, found, AdaptivePool(call, x, dy.shape, _dimensions(call))))
+
+
+@lowers("_adaptive_avg_pool2d_backward", "_adaptive_avg_pool3d_backward")
+def adaptive_average_pool_backward(call: Call, dy: Value, x: Value) -> list[Value]:
+    pool = AdaptivePool(call, x, dy.shape, _dimensions(call))
+    return call.fitted(_spread(pool.averaged(widened(dy)), x, pool))
+
+
+@lowers("avg_pool2d_backward", "avg_pool3d_backward")
+def average_pool_backward(
+    call: Call,
+    dy: Value,
+    x: Value,
+    taps: Sequence[Size],
+    strides: Sequence[Size],
+    padding: Sequence[Size],
+    _ceil_mode: bool,
+    counts_padding: bool,
+    divisor: int | None,
+) -> list[Value]:
+    pool = Pool(dy.shape, _dimensions(call), taps, strides, padding, [1])
+    return call.fitted(_spread(_averaged(widened(dy), x, pool, counts_padding, divisor), x, pool))

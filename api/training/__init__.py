@@ -1,0 +1,1 @@
+"""Training steps, and the exchanges between processes that they need."""

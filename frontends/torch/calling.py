@@ -1,0 +1,206 @@
+"""A functional graph of a module as a Session's graph: its variables, its guard and its call."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import GraphModule, Node
+
+from transroad.frontends.source import Function, Traced
+from transroad.frontends.torch.importer import import_graph
+from transroad.frontends.torch.internals import pytree
+from transroad.frontends.torch.nodes import VARIABLE, aten, example, gradient
+from transroad.frontends.torch.provenance import INPUT_NAME
+from transroad.frontends.torch.snapshot import Originals
+from transroad.support.dtypes import DType
+from transroad.support.errors import Error, IndexOutOfRange, OperatorFailed, OverlappingInputs
+from transroad.support.overlap import first_overlap, repeats_elements
+
+Shapes = Sequence[tuple[int, ...]]
+
+
+@dataclass(frozen=True)
+class Export:
+    traced: Traced
+    inputs: Sequence[str]
+    outputs: Sequence[str]
+    dynamic_axes: set[tuple[int, int]]
+    """The position of a tensor among the inputs, and an axis of it."""
+    accepts: Callable[[Shapes], bool]
+
+
+@dataclass(frozen=True)
+class Argument:
+    """Where an input of the functional graph comes from."""
+
+    position: int | None = None
+    """Among the call's tensors."""
+    variable: str | None = None
+    constant: Any = None
+    attribute: str | None = None
+    """The constant's name in the module."""
+
+
+def as_export(
+    gm: GraphModule,
+    arguments: Sequence[Argument],
+    out_spec: pytree.TreeSpec,
+    originals: Originals,
+    strict: bool,
+) -> Export:
+    """`arguments` go with the placeholders of `gm`, and `out_spec` with its results."""
+    mutated = mutated_inputs(gm)
+    assigned, sources, tensors = [], [], []
+    for argument, node in zip(arguments, gm.graph.find_nodes(op="placeholder"), strict=True):
+        if argument.variable is not None:
+            assigned += [argument.variable] * (node in mutated)
+            if _becomes_variable(node, argument.variable):
+                continue
+        elif argument.position is not None:
+            tensors.append(node)
+        elif node in mutated:
+            message = f"the model writes to its attribute {argument.attribute!r}"
+            raise Error(message, hint="make that a buffer, with register_buffer")
+        elif isinstance(argument.constant, Tensor):
+            originals.refuse(argument.constant)
+            _copy_for_readers(node, str(argument.attribute))
+        sources.append(argument)
+    imported = import_graph(gm, strict=strict)
+    written = [i for i, x in enumerate(tensors) if x in mutated]
+    calls_pytorch, device = bool(imported.fallbacks), imported.device.type
+
+    def link(functions: Mapping[str, Function], storage: Callable[[str], Tensor]) -> Any:
+        run = imported.link(functions)
+        if calls_pytorch:
+            run = _with_pytorch(device)(run)
+        return _Call(run, sources, storage, written, out_spec)
+
+    paths = pytree.tree_flatten_with_path(out_spec.unflatten(range(out_spec.num_leaves)))[0]
+    return Export(
+        Traced(imported.module, link, assigned, imported.fallbacks),
+        tuple(node.meta.get(INPUT_NAME, node.name) for node in tensors),
+        tuple(_output_name(path) for path, _ in paths),
+        dynamic_axes_of(tensors),
+        _guard([example(node) for node in tensors]),
+    )
+
+
+def mutated_inputs(gm: GraphModule) -> set[Any]:
+    return {x.args[0] for x in gm.graph.find_nodes(op="call_function", target=aten.copy_.default)}
+
+
+def dynamic_axes_of(tensors: Sequence[Node]) -> set[tuple[int, int]]:
+    shapes = enumerate(example(node).shape for node in tensors)
+    return {(i, axis) for i, shape in shapes for axis, n in enumerate(shape) if not _is_known(n)}
+
+
+def _is_known(size: int | torch.SymInt) -> bool:
+    return isinstance(size, int) or bool(size.node.expr.is_number)
+
+
+@contextmanager
+def _with_pytorch(device: str) -> Iterator[None]:
+    """Around a call that has fallbacks."""
+    hint = "check the inputs' dtypes and values; graph.explain() lists what PyTorch runs"
+    try:
+        with torch.no_grad(), torch.autocast(device, enabled=False):
+            yield
+    except (Error, torch.OutOfMemoryError):
+        raise
+    except (IndexError, RuntimeError) as error:
+        kind = IndexOutOfRange if isinstance(error, IndexError) else OperatorFailed
+        raise kind(f"an operator failed in PyTorch: {error}", hint=hint) from error
+
+
+def _becomes_variable(node: Node, name: str) -> bool:
+    _copy_for_readers(node, name)
+    if str(example(node).dtype).removeprefix("torch.") in DType.__members__:
+        node.meta[VARIABLE] = name
+    return VARIABLE in node.meta
+
+
+def _copy_for_readers(node: Node, name: str) -> None:
+    """So that none can keep the tensor itself. A copy costs nothing where it is fused."""
+    graph, tensor = node.graph, example(node)
+    for user in list(node.users):
+        is_write = user.target is aten.copy_.default and user.args[0] is node
+        if is_write:
+            user.replace_all_uses_with(user.args[1])  # type: ignore[arg-type]
+            continue
+        if user.target is gradient and user.args[0] is node:
+            continue
+        with graph.inserting_before(user):
+            read = graph.call_function(aten.clone.default, (node,))
+        with tensor.fake_mode:
+            read.meta = {"val": tensor.clone(), INPUT_NAME: name.rpartition(".")[2]}
+        user.replace_input_with(node, read)
+
+
+def _output_name(path: Sequence[Any]) -> str:
+    parts = [str(getattr(x, "key", getattr(x, "name", getattr(x, "idx", x)))) for x in path]
+    name = ".".join(parts)
+    return name if name and not name[0].isdigit() else f"output{name or 0}"
+
+
+def _guard(fakes: Sequence[Tensor]) -> Callable[[Shapes], bool]:
+    """Whether the trace holds for contiguous tensors of other shapes."""
+    traced = [[n if _is_known(n) else None for n in fake.shape] for fake in fakes]
+    known = [[n if n is None else int(n) for n in shape] for shape in traced]
+    sizes: list[Any] = [size for fake in fakes for size in fake.shape]
+    environment: Any = next((n.node.shape_env for n in sizes if not isinstance(n, int)), None)
+    code = environment and environment.produce_guards_expression(fakes, ignore_static=True)
+
+    def accepts(shapes: Shapes) -> bool:
+        pairs = (
+            pair for both in zip(known, shapes, strict=True) for pair in zip(*both, strict=True)
+        )
+        # Tracing takes a symbolic size to be neither 0 nor 1.
+        if not all(size >= 2 if fixed is None else size == fixed for fixed, size in pairs):
+            return False
+        tensors = [torch.empty(shape, device="meta") for shape in shapes]
+        return not code or bool(environment.evaluate_guards_expression(code, tensors))
+
+    return accepts
+
+
+class _Call:
+    def __init__(
+        self,
+        run: Callable[..., Any],
+        sources: Sequence[Argument],
+        storage: Callable[[str], Tensor],
+        written: Sequence[int],
+        out_spec: pytree.TreeSpec,
+    ):
+        self._run, self._written = run, written
+        self._out_spec = None if out_spec.is_leaf() else out_spec
+        self._bound = [x.constant if x.variable is None else storage(x.variable) for x in sources]
+        self._slots = [slot for slot, x in enumerate(sources) if x.position is not None]
+
+    def __call__(self, tensors: Sequence[Tensor]) -> Any:
+        if self._written:
+            self._check_written(tensors)
+        arguments = self._bound.copy()
+        for slot, tensor in zip(self._slots, tensors, strict=True):
+            arguments[slot] = (
+                tensor.detach().contiguous() if tensor.requires_grad else tensor.contiguous()
+            )
+        results = self._run(*arguments)
+        for position in self._written:
+            given, used = tensors[position], arguments[self._slots[position]]
+            if not given.is_contiguous():
+                given.detach().copy_(used)
+            torch.autograd.graph.increment_version(given)
+            results = [given if result is used else result for result in results]
+        return results[0] if self._out_spec is None else self._out_spec.unflatten(results)
+
+    def _check_written(self, tensors: Sequence[Tensor]) -> None:
+        if first_overlap(tensors, self._written):
+            message = "the model writes to an input that shares memory with another"
+            raise OverlappingInputs(message, hint="pass a clone of one of them")
+        if any(repeats_elements(tensors[position]) for position in self._written):
+            message = "the model writes to an input whose elements share memory"
+            raise OverlappingInputs(message, hint="pass a clone of it")

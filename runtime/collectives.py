@@ -1,0 +1,73 @@
+"""Exchanges between processes, on `torch.distributed`."""
+
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+from torch import distributed as dist
+
+from transroad.support.errors import CollectiveFailed, Error
+
+T = TypeVar("T")
+
+
+class Group:
+    """A process group, or the default one, for tensors at `place`."""
+
+    def __init__(self, group: Any, place: torch.device):
+        if not (dist.is_available() and dist.is_initialized()):
+            hint = "call torch.distributed.init_process_group() first"
+            raise Error("this process is in no group", hint=hint)
+        self._group, self._place = dist.group.WORLD if group is None else group, place
+        if not isinstance(self._group, dist.ProcessGroup):
+            hint = "pass one that this process is in, such as torch.distributed.group.WORLD"
+            raise Error(f"{group!r} is not a process group", hint=hint)
+        self.rank, self.ranks = dist.get_rank(), dist.get_process_group_ranks(self._group)
+        """As the default group numbers them."""
+
+    def gather(self, item: T) -> dict[int, T]:
+        """What each rank gives."""
+        items: list[Any] = [None] * len(self.ranks)
+        with _exchanging():
+            dist.all_gather_object(items, item, self._group)
+        return dict(zip(self.ranks, items, strict=True))
+
+    def agree(self, *texts: str) -> list[bool]:
+        """For each text, whether all ranks give the same."""
+        hashes = [int.from_bytes(hashlib.sha256(text.encode()).digest()[:7]) for text in texts]
+        ends = torch.tensor([hashes, [-x for x in hashes]], device=self._place)
+        with _exchanging():
+            dist.all_reduce(ends, dist.ReduceOp.MAX, self._group)
+        return list((ends.sum(0) == 0).tolist())
+
+    def broadcast(self, tensor: Tensor, source: int) -> None:
+        """Its bytes as they lie, in place."""
+        if tensor.numel():
+            with _exchanging():
+                dist.broadcast(_memory(tensor).view(torch.uint8), source, self._group)
+
+    def sum(self, tensors: Sequence[Tensor], sizes: Mapping[str, int]) -> list[Tensor]:
+        """A host function. Each tensor is summed as it lies, and all in one exchange."""
+        bucket = torch.cat([_memory(tensor) for tensor in tensors])
+        with _exchanging():
+            dist.all_reduce(bucket, group=self._group)
+        parts = bucket.split([tensor.numel() for tensor in tensors])
+        return [
+            x.as_strided(like.shape, like.stride()) for x, like in zip(parts, tensors, strict=True)
+        ]
+
+
+def _memory(tensor: Tensor) -> Tensor:
+    return tensor.as_strided([tensor.numel()], [1])
+
+
+@contextmanager
+def _exchanging() -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, ValueError) as error:
+        hint = "a rank may have ended or fallen behind; no variable was written"
+        raise CollectiveFailed(f"an exchange between ranks failed: {error}", hint=hint) from error

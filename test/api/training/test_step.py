@@ -1,0 +1,224 @@
+"""A step in one graph follows the stock loop."""
+
+import copy
+from functools import partial
+
+import pytest
+import torch
+from torch import nn, optim
+
+import transroad
+from helpers import training
+from helpers.engines import ENGINES
+from helpers.training import assert_close, loss_fn, mlp, points, stock_step
+
+OPTIMIZERS = {
+    "sgd": partial(optim.SGD, lr=0.05),
+    "momentum": partial(optim.SGD, lr=0.05, momentum=0.9, weight_decay=0.01, dampening=0.1),
+    "nesterov": partial(optim.SGD, lr=0.05, momentum=0.8, nesterov=True),
+    "adam": partial(optim.Adam, lr=0.003, weight_decay=0.01),
+    "adamw": partial(optim.AdamW, lr=0.003, weight_decay=0.1, betas=(0.8, 0.99)),
+    "amsgrad": partial(optim.Adam, lr=0.003, amsgrad=True, maximize=True),
+}
+MODELS = {
+    "cnn": (training.cnn, training.images),
+    "transformer": (training.Transformer, training.tokens),
+}
+
+
+class Pair:
+    """A model in a Session, and its twin in eager PyTorch."""
+
+    def __init__(self, session, model, make, loss=loss_fn, **settings):
+        self.session, self.model, self.twin = session, model, copy.deepcopy(model)
+        self.optimizers = [make(x) for x in (self.model, self.twin)]
+        self.step = session.add_train_step(model, loss, self.optimizers[0], **settings)
+        self.eager = partial(stock_step, loss_fn=loss, max_grad_norm=settings.get("max_grad_norm"))
+
+    def train(self, *batches):
+        ours = [self.step(*(x.to(self.session.device) for x in batch)) for batch in batches]
+        assert_close(ours, self.eager(self.twin, self.optimizers[1], *batches))
+
+    def check(self):
+        assert_close(self.session.state_dict(), self.twin.state_dict())
+        self.step.write_back()
+        assert_close(self.model.state_dict(), self.twin.state_dict())
+        assert_close(*(x.state_dict()["state"] for x in self.optimizers))
+
+
+def over_all(name):
+    return lambda model: OPTIMIZERS[name](model.parameters())
+
+
+@pytest.fixture
+def session():
+    with transroad.Session(strict=True) as session:
+        yield session
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("model", "optimizer"),
+    [("cnn", "momentum"), ("cnn", "adam"), ("transformer", "nesterov"), ("transformer", "adamw")],
+)
+def test_twenty_steps_on_a_schedule(session, model, optimizer):
+    make, batch = MODELS[model]
+    pair = Pair(session, make(), over_all(optimizer))
+    top = 2 * pair.step.optimizer.defaults["lr"]
+    schedules = [optim.lr_scheduler.OneCycleLR(x, top, total_steps=21) for x in pair.optimizers]
+    for _ in range(20):
+        pair.train(batch())
+        for schedule in schedules:
+            schedule.step()
+    pair.check()
+    report = pair.step.explain()
+    assert (report.builds, report.fallbacks) == (1, [])
+
+
+@pytest.mark.parametrize(
+    "engine", [*ENGINES[1:], pytest.param(("reference", "cpu"), id="reference")]
+)
+@pytest.mark.parametrize(("model", "optimizer"), [("cnn", "momentum"), ("transformer", "adamw")])
+def test_other_engines(engine, model, optimizer):
+    make, batch = MODELS[model]
+    with transroad.Session(engine[1], engine=engine[0], strict=True) as session:
+        pair = Pair(session, make(), over_all(optimizer), max_grad_norm=1.0)
+        for _ in range(2):
+            pair.train(batch(2))
+        pair.check()
+
+
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+def test_each_rule_with_clipping_and_accumulation(session, optimizer):
+    pair = Pair(session, mlp(), over_all(optimizer), max_grad_norm=0.4, accumulate=3)
+    for _ in range(3):
+        pair.train(points(), points(), points())
+    pair.check()
+
+
+def test_batches_of_other_sizes_take_one_more_build(session):
+    pair = Pair(session, training.cnn(), over_all("momentum"))
+    for size in (6, 4, 9, 2, 6):
+        pair.train(training.images(size))
+    pair.check()
+    assert pair.step.explain().builds == 2
+
+
+def test_groups_frozen_parameters_and_changes_to_both(session):
+    def make(model):
+        model[0].bias.requires_grad_(False)
+        groups = {"params": [*model[0].parameters()]}, {"params": [model[2].weight], "lr": 0.3}
+        return optim.SGD(groups, lr=0.1)
+
+    pair = Pair(session, mlp(), make)
+    pair.train(points())
+    for model, optimizer in zip((pair.model, pair.twin), pair.optimizers, strict=True):
+        model[0].bias.requires_grad_(True)
+        optimizer.param_groups[1]["momentum"] = 0.5
+        optimizer.add_param_group({"params": [model[2].bias], "weight_decay": 0.2})
+    for _ in range(2):
+        pair.train(points())
+    pair.check()
+
+
+def test_a_parameter_that_only_some_calls_use(session):
+    def loss(model, x, y, is_deep):
+        return loss_fn(model if is_deep else model[0], x, y)
+
+    pair = Pair(session, mlp(), over_all("adam"), loss, accumulate=2)
+    for depths in ((True, False), (False, False), (False, True)):
+        batches = [(*points(), is_deep) for is_deep in depths]
+        ours = [pair.step(*batch) for batch in batches]
+        assert_close(ours, pair.eager(pair.twin, pair.optimizers[1], *batches))
+    pair.check()
+
+
+@pytest.mark.parametrize("optimizer", ["momentum", "adamw"])
+def test_state_that_exists_or_is_loaded_later(session, optimizer):
+    def make(model):
+        torch.manual_seed(1)
+        stock_step(model, made := over_all(optimizer)(model), points())
+        return made
+
+    pair = Pair(session, mlp(), make)
+    saved = copy.deepcopy(pair.optimizers[1].state_dict())
+    pair.train(points())
+    for each in pair.optimizers:
+        each.load_state_dict(copy.deepcopy(saved))
+    pair.train(points())
+    pair.check()
+
+
+def test_state_is_stored_like_its_parameter_and_left_out_of_the_state_dict(session):
+    model = mlp()
+    step = session.add_train_step(model, loss_fn, optim.Adam(model.parameters()), prefix="m.")
+    step(*points())
+    weight, state = (session.variables[x] for x in ("m.0.weight", "optimizer.m.0.weight.exp_avg"))
+    assert state.road == weight.road != ()
+    assert list(session.state_dict("m.")) == list(mlp().state_dict())
+    assert step.explain().conversions == 0
+
+
+@pytest.mark.parametrize("evaluation_first", [False, True])
+def test_evaluation_sees_each_step_and_builds_nothing(session, evaluation_first):
+    pair = Pair(session, training.cnn(), over_all("momentum"))
+    evaluate, x = session.add_graph(pair.model.eval()), training.images()[0]
+    if evaluation_first:
+        evaluate(x)
+    for _ in range(5):
+        pair.train(training.images())
+        assert_close(evaluate(x), copy.deepcopy(pair.twin).eval()(x))
+    assert [graph.explain().builds for graph in (pair.step, evaluate)] == [1, 1]
+    assert all(not note for _, _, note in evaluate.explain().roads)
+
+
+def test_more_results_keywords_and_a_custom_backward(session):
+    class Reverse(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, x: x.clone())
+        backward = staticmethod(lambda ctx, dy: -2 * dy)
+
+    def loss(model, x, *, y):
+        logits = model[2](Reverse.apply(model[:2](x)))
+        return nn.functional.cross_entropy(logits, y), {"hits": (logits.argmax(1) == y).sum()}
+
+    pair, (x, y) = Pair(session, mlp(), over_all("sgd"), loss), points()
+    ours, theirs = pair.step(x, y=y), loss(pair.twin, x, y=y)
+    theirs[0].backward()
+    pair.optimizers[1].step()
+    assert_close(ours, theirs)
+    assert not ours[0].requires_grad
+    pair.check()
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_bad_label_writes_nothing(engine):
+    with transroad.Session(engine[1], engine=engine[0]) as session:
+        pair, (x, y) = Pair(session, training.cnn((4,)), over_all("adam")), training.images(2)
+        with pytest.raises(IndexError):
+            pair.step(x.to(engine[1]), y.to(engine[1]) + 10)
+        pair.train((x, y))
+        pair.check()
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_twins_in_bf16_are_written_by_the_update(engine):
+    model = mlp()
+    with transroad.Session(engine[1], engine=engine[0], precision="bf16") as session:
+        step = session.add_train_step(model, loss_fn, optim.SGD(model.parameters(), lr=0.5))
+        evaluate, (x, y) = session.add_graph(model), (t.to(engine[1]) for t in points())
+        losses = [step(x, y)]
+        evaluate(x)
+        twins = list(session._store.derived.values())
+        for twin in twins:
+            twin.compute = None  # a refresh would fail
+        losses += [step(x, y) for _ in range(3)]
+        w = session.state_dict()
+
+        def linear(x, name):
+            return (
+                x.bfloat16().float() @ w[f"{name}.weight"].bfloat16().float().T + w[f"{name}.bias"]
+            )
+
+        assert_close(evaluate(x), linear(linear(x, 0).tanh(), 2), 1e-3)
+        assert [twin.tensor.dtype for twin in twins] == [torch.bfloat16] * 2
+        assert w["0.weight"].dtype is torch.float32 and losses[-1] < 0.7 * losses[0]

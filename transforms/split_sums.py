@@ -1,0 +1,82 @@
+"""Cuts long sums with few results into parts, so that there is work for every core."""
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
+from xdsl.passes import ModulePass
+from xdsl.rewriter import Rewriter
+
+from transroad.dialects import ge
+from transroad.dialects.attributes import spec_of
+from transroad.dialects.ge.builder import Value
+from transroad.support.dtypes import DType
+from transroad.support.index import Size, evaluate, product, terms, var
+from transroad.transforms.driver import builder_before, replace_value
+
+LONG_REDUCTION, LONG_PRODUCT = 16384, 4096
+"""Terms in a sum that is worth a second kernel."""
+
+SHORTEST_PART = 1024
+
+
+@dataclass(frozen=True)
+class SplitSums(ModulePass):
+    """Makes a reduction, or a matmul with a long inner axis, in parts that are then combined."""
+
+    name = "split-sums"
+    pieces: int = 16
+    """How many pieces of work keep the target busy."""
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        typical = ge.typical_sizes(op)
+        for inner in list(op.walk()):
+            if (whole := self._split(inner, typical)) is not None:
+                replace_value(inner.results[0], whole)
+                Rewriter.erase_op(inner)
+
+    def _split(self, op: Operation, typical: dict[str, int]) -> Value | None:
+        if not isinstance(op, ge.MatmulOp | ge.ReduceOp):
+            return None
+        source, result = spec_of(op.operands[0]), spec_of(op.result)
+        is_matmul = isinstance(op, ge.MatmulOp)
+        over = op.reduced if isinstance(op, ge.ReduceOp) else (source.rank - 1,)
+        length = evaluate(product(source.shape[axis] for axis in over), typical)
+        # A piece is a tile of a product, or a vector of a reduction's results.
+        pieces = -(-evaluate(result.numel, typical) // (2048 if is_matmul else 16))
+        if not pieces or length < (LONG_PRODUCT if is_matmul else LONG_REDUCTION):
+            return None
+        axis = next(axis for axis in over if source.shape[axis] != 1)
+        parts = _factor(source.shape[axis], min(self.pieces // pieces, length // SHORTEST_PART))
+        if parts == 1:
+            return None
+        return _in_parts(op, parts) if isinstance(op, ge.MatmulOp) else _in_stages(op, axis, parts)
+
+
+def _factor(size: Size, most: int) -> Size:
+    """What divides `size` into parts: a number up to `most`, or else one of its symbols."""
+    if most < 2:
+        return 1
+    match list(terms(size).items()):
+        case [((str(symbol), *others), scale)] if others or scale >= SHORTEST_PART // 16:
+            return var(symbol)
+    return next(n for n in range(most, 0, -1) if size % n == 0)
+
+
+def _in_parts(op: ge.MatmulOp, parts: Size) -> Value:
+    a, b = map(builder_before(op).wrap, op.operands)
+    (*batch, rows, depth), columns, rank = a.shape, b.shape[-1], a.rank
+    a = a.reshape([*batch, rows, parts, depth // parts])
+    a = a.transpose([*range(rank - 2), rank - 1, rank - 2, rank])
+    b = b.reshape([*batch, parts, depth // parts, columns])
+    total = a.matmul(b, DType.float32, op.tf32 is not None).named("partial").sum(-3)
+    return total.reshape([*batch, rows, columns]).cast(spec_of(op.result).dtype)
+
+
+def _in_stages(op: ge.ReduceOp, axis: int, parts: Size) -> Value:
+    x, result = builder_before(op).wrap(op.source), spec_of(op.result)
+    x = x.cast(x.dtype.arithmetic) if x.dtype.is_float else x
+    split = x.reshape([*x.shape[:axis], parts, x.shape[axis] // parts, *x.shape[axis + 1 :]])
+    partial = split.reduce(type(op), [a + (a >= axis) for a in op.reduced]).named("partial")
+    return partial.reduce(type(op), axis).reshape(result.shape).cast(result.dtype)

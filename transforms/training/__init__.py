@@ -1,0 +1,1 @@
+"""Passes that turn gradients into a whole step of training."""

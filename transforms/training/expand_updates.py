@@ -1,0 +1,181 @@
+"""Puts an optimizer's work in the place of a graph's `ge.gradient` ops.
+
+Gradients are accumulated, averaged over ranks and clipped, in that order. All that can fail comes
+before a fence, and every write after it, so the variables are always those of a whole step.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp, StringAttr, UnitAttr
+from xdsl.passes import ModulePass
+from xdsl.rewriter import Rewriter
+
+from transroad.dialects import ge
+from transroad.dialects.attributes import spec_of
+from transroad.dialects.ge.builder import Builder, Ref, Value
+from transroad.dialects.ge.graph import Declarations
+from transroad.dialects.syntax import number
+from transroad.support.dtypes import DType
+from transroad.support.errors import Error, unknown
+from transroad.support.layout import TensorSpec
+from transroad.support.optimizers import FLAGS, SETTINGS, Rule, state_name
+from transroad.transforms.driver import builder_before, functions
+from transroad.transforms.training.gradients import Gradient, MaskedRows, SelectedRows, clipped
+from transroad.transforms.training.rules import Update
+
+SETTINGS_FUNCTION, GROUP_FUNCTION = "settings", "group"
+"""Host functions. One gives a row of `SETTINGS` for each group, and one sums over the ranks."""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What one call does with its gradients."""
+
+    rules: Mapping[str, Rule]
+    groups: int
+    max_grad_norm: float | None = None
+    accumulate: int = 1
+    """How many calls make one update, from the mean of their gradients."""
+    updates: bool = True
+    """Whether this is the last of them."""
+    sum_key: str = "grad"
+    """The state in which the gradients of the earlier ones wait."""
+    waiting: Mapping[str, TensorSpec] = field(default_factory=dict)
+    """Variables that have a gradient there, though this call may give them none."""
+    ranks: int = 0
+    """None at all, if the step is not data-parallel."""
+    travels_as_declared: bool = False
+
+
+@dataclass(frozen=True)
+class ExpandUpdates(ModulePass):
+    """Updates every variable that has a gradient, by one rule."""
+
+    name = "expand-updates"
+    adam: bool = False
+    flags: tuple[str, ...] = ()
+    max_grad_norm: float | None = None
+    accumulate: int = 1
+    updates: bool = True
+    ranks: int = 0
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for flag in set(self.flags) - set(FLAGS):
+            raise unknown("flag", flag, FLAGS)
+        rules = dict.fromkeys(ge.declared_variables(op), Rule(self.adam, 0, frozenset(self.flags)))
+        recipe = Recipe(
+            rules, 1, self.max_grad_norm, self.accumulate, self.updates, ranks=self.ranks
+        )
+        expand_updates(op, recipe)
+
+
+def expand_updates(module: ModuleOp, recipe: Recipe) -> None:
+    """Declares the state that it needs, under `state_name`. That starts as zeros."""
+    for function in functions(module):
+        if given := [op for op in function.body.block.ops if isinstance(op, ge.GradientOp)]:
+            _Step(module, recipe, builder_before(given[-1])).expand(given)
+
+
+class _Step:
+    def __init__(self, module: ModuleOp, recipe: Recipe, build: Builder):
+        self.recipe, self.declarations = recipe, Declarations(module)
+        self.variables, self.build = self.declarations.variables, build
+
+    def expand(self, given: list[ge.GradientOp]) -> None:
+        recipe = self.recipe
+        gradients = {op.variable_name: self._gradient(op) for op in given}
+        if len(gradients) < len(given):
+            raise Error("a variable has several gradients", hint="add them up first")
+        for name, spec in recipe.waiting.items():
+            self.declarations.variable(self.build, name, spec)
+            gradients[name] = Gradient(self.build.full(spec.shape, 0, spec.dtype.arithmetic))
+        gradients = {name: gradients[name] for name in recipe.rules if name in gradients}
+        if recipe.accumulate > 1:
+            gradients = {name: self._accumulated(name, x) for name, x in gradients.items()}
+        if recipe.ranks and recipe.updates:
+            gradients = {name: self._averaged(x) for name, x in gradients.items()}
+        self.build.insert(ge.FenceOp.of())
+        for name in gradients:
+            self.variables[name].trained = UnitAttr()
+        if recipe.updates:
+            self._update(gradients)
+        for name, gradient in gradients.items() if recipe.accumulate > 1 else ():
+            total = gradient.value
+            rest = self.build.full(total.shape, 0, total.dtype) if recipe.updates else total
+            self._sum(name).assign(rest)
+        for op in given:
+            Rewriter.erase_op(op)
+
+    def _spec(self, name: str) -> TensorSpec:
+        return spec_of(self.variables[name].type)
+
+    def _state(self, name: str, key: str, spec: TensorSpec) -> Ref:
+        return self.declarations.variable(self.build, state_name(name, key), spec)
+
+    def _sum(self, name: str) -> Ref:
+        spec = self._spec(name)
+        return self._state(name, self.recipe.sum_key, TensorSpec(spec.dtype.arithmetic, spec.shape))
+
+    def _gradient(self, op: ge.GradientOp) -> Gradient:
+        """Rows stay apart only if they are used at once, and by this process alone."""
+        value, recipe = self.build.wrap(op.value), self.recipe
+        value, rule = value.cast(value.dtype.arithmetic), recipe.rules[op.variable_name]
+        if op.rows is None:
+            return Gradient(value)
+        sparse = SelectedRows(value, self.build.wrap(op.rows))
+        height = self._spec(op.variable_name).shape[0]
+        if "momentum" in rule.flags:  # as in PyTorch, rows roll on when their gradients stop
+            return Gradient(sparse.to_dense(height))
+        is_kept = recipe.accumulate > 1 or recipe.ranks
+        return MaskedRows(sparse.to_dense(height)) if is_kept else sparse
+
+    def _accumulated(self, name: str, gradient: Gradient) -> Gradient:
+        return type(gradient)(self._sum(name).read() + gradient.value / self.recipe.accumulate)
+
+    def _averaged(self, gradient: Gradient) -> Gradient:
+        mean = self.build.emit(
+            ge.ReplicatedOp,
+            [gradient.value],
+            gradient.value.spec.laid_out(None),
+            group=StringAttr(GROUP_FUNCTION),
+            ranks=number(self.recipe.ranks),
+            declared=UnitAttr() if self.recipe.travels_as_declared else None,
+        )
+        return type(gradient)(mean)
+
+    def _update(self, gradients: Mapping[str, Gradient]) -> None:
+        spec = TensorSpec(DType.float64, (self.recipe.groups, len(SETTINGS)))
+        table = self.build.emit(ge.HostOp, [], spec, function=StringAttr(SETTINGS_FUNCTION))
+        ready = [self._merged(name, gradient) for name, gradient in gradients.items()]
+        if (limit := self.recipe.max_grad_norm) is not None:
+            ready = clipped(ready, self.build.full([], limit, DType.float64))
+        for name, gradient in zip(gradients, ready, strict=True):
+            self._apply(name, gradient, table)
+
+    def _merged(self, name: str, gradient: Gradient) -> Gradient:
+        if not isinstance(gradient, SelectedRows):
+            return gradient
+        slots = self._state(name, "slot", TensorSpec(DType.int64, self._spec(name).shape[:1]))
+        return gradient.merged(slots)
+
+    def _apply(self, name: str, gradient: Gradient, table: Value) -> None:
+        rule, spec, count = self.recipe.rules[name], self._spec(name), None
+        if rule.moments:
+            counter = self._state(name, rule.counter, TensorSpec(DType.float64, ()))
+            counter.assign(count := (counter.read() + 1).named("step"))
+        refs = {key: self._state(name, key, spec) for key in rule.moments}
+        refs[name] = self.declarations.variable(self.build, name, spec)
+        wholes = {key: ref.read() for key, ref in refs.items()}
+        old = {key: gradient.read(x).cast(spec.dtype.arithmetic) for key, x in wholes.items()}
+        settings = {key: table.gather([], [rule.group, i]) for i, key in enumerate(SETTINGS)}
+        update = Update(rule, settings, count)
+        weight, new = update(old[name], gradient.value, old)
+        values = {
+            key: x.cast(spec.dtype).named("update") for key, x in {**new, name: weight}.items()
+        }
+        for key, value in {
+            key: gradient.written(wholes[key], x) for key, x in values.items()
+        }.items():
+            refs[key].assign(value)
