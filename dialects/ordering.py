@@ -12,7 +12,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from transroad.dialects import ge, task
 from transroad.dialects.syntax import where
 from transroad.support.errors import Error
-from transroad.support.index import is_nonnegative
+from transroad.support.index import is_at_least
 
 START = -1
 """The time of the function's start."""
@@ -102,7 +102,7 @@ def _may_overlap(a: SSAValue, b: SSAValue) -> bool:
     if len(spans) < 2:
         return False
     (a_start, a_end), (b_start, b_end) = spans
-    return not (is_nonnegative(a_start - b_end) or is_nonnegative(b_start - a_end))
+    return not (is_at_least(a_start, b_end) or is_at_least(b_start, a_end))
 
 
 def storage_of(value: SSAValue) -> str | SSAValue:

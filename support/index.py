@@ -235,6 +235,12 @@ def upper_envelope(sizes: Iterable[Size]) -> Size:
     return substitute(envelope, raised) if raised else envelope
 
 
+def is_at_least(size: Size, other: Size) -> bool:
+    """Whether `size >= other` can be proved, also by the means that `upper_envelope` has."""
+    excess = size - other
+    return is_nonnegative(excess) or is_nonnegative(_of_nonnegative_atoms(excess, {}))
+
+
 def _of_nonnegative_atoms(size: Size, raised: dict[str, Size]) -> Size:
     """Each quotient that may be negative becomes a new variable, kept in `raised`, less a shift."""
 

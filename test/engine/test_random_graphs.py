@@ -40,7 +40,7 @@ def test_native(seed):
 
 
 @pytest.mark.parametrize("place", ["cpu", pytest.param("cuda", marks=needs_gpu)])
-@pytest.mark.parametrize("seed", range(300, 315))
+@pytest.mark.parametrize("seed", [*range(300, 315), 2026])
 def test_triton(seed, place):
     graph = RandomGraph(seed)
     check(graph, Comparison(graph.module, "triton", place))

@@ -101,5 +101,7 @@ def test_an_envelope_holds_where_a_size_shrinks_as_its_symbol_grows():
     for a in sizes:
         for b in sizes:
             envelope = upper_envelope([a, b])
+            assert index.is_at_least(envelope, a)
+            assert index.is_at_least(envelope, b)
             for at in ({"n": value} for value in range(41)):
                 assert evaluate(envelope, at) >= max(evaluate(a, at), evaluate(b, at))
