@@ -198,6 +198,19 @@ def slices(x):
     return x[1:-1, ::2] + 1, x[-3:, 4:100] + 1, x[-1] + x[2], first * 2, second * 2, x.flip(0, 1)
 
 
+@case(floats((6, 8), (5, 4)))
+def sizes_that_are_equal_by_a_guard(x, w):
+    even, odd, skip = x[:, ::2], x[:, 1::2], x[::2].repeat(2, 1)
+    products = even @ odd.T, torch.addmm(odd @ w.T, even, w.T), torch.addmm(even, odd, w[:4])
+    norms = F.layer_norm(even, odd.shape[1:], odd[0]), F.batch_norm(even, odd[0], odd[1].abs())
+    return torch.cat([even, odd]), torch.cat([skip, x], 1), *products, *norms
+
+
+@case(floats((2, 6, 7), (4, 3, 5)))
+def convolution_with_settings_from_sizes(x, w):
+    return F.conv1d(x, w, padding=w.shape[-1] // 2, groups=x.shape[1] // w.shape[1])
+
+
 @case(floats((5, 6)))
 def windows(x):
     return x.diagonal(1) + 1, x.unfold(1, 3, 2) + 1, x.repeat(2, 1, 3), x.roll(2, 1), x.tril(-1)
@@ -272,7 +285,8 @@ def layer_norms(x, weight, bias):
 
 @case(lambda: (randn(3, 6, 4, 5), randn(6), randn(6), randn(6), torch.rand(6) + 1))
 def channel_norms(x, weight, bias, mean, variance):
-    return F.group_norm(x, 2, weight, bias), F.batch_norm(x, mean, variance, weight, bias)
+    groups = F.group_norm(x, 2, weight, bias), F.group_norm(x, 2)
+    return groups, F.batch_norm(x, mean, variance, weight, bias)
 
 
 @case(lambda: (randn(7, 6, 4), randn(6), torch.rand(6) + 1))

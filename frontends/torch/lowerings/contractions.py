@@ -12,9 +12,11 @@ from transroad.frontends.torch.nodes import Unsupported
 from transroad.support.dtypes import DType
 
 
-def _product(x: Value, y: Value, dtype: DType) -> Value:
+def _product(call: Call, x: Value, y: Value, dtype: DType) -> Value:
     if x.dtype is not y.dtype:  # tracing lets this pass, and PyTorch has the error for it
         raise Unsupported(f"it multiplies {x.dtype} by {y.dtype}")
+    (*batch, rows, columns), depth = call.shape, x.shape[-1]
+    x, y = call.aligned(x, (*batch, rows, depth)), call.aligned(y, (*batch, depth, columns))
     if x.dtype not in ge.MATRIX_DTYPES:
         return compositions.sum_of_products(x, y).cast(dtype)
     return x.matmul(y, dtype, allows_tf32(x.dtype))
@@ -27,7 +29,7 @@ def allows_tf32(dtype: DType) -> bool:
 
 @lowers("mm", "bmm")
 def matmul(call: Call, x: Value, y: Value) -> Value:
-    return _product(x, y, call.dtype)
+    return _product(call, x, y, call.dtype)
 
 
 @lowers("addbmm")
@@ -53,9 +55,9 @@ def _add_product(
 
     if not isinstance(beta, int | float):
         raise Unsupported("beta is not a constant")
-    result = scaled(_product(x, y, wide).named("matmul"), alpha)
+    result = scaled(_product(call, x, y, wide).named("matmul"), alpha)
     if beta != 0:  # Otherwise even a NaN in the bias is ignored.
-        result = result + scaled(bias.cast(wide), beta)
+        result = result + scaled(call.tensor(bias, wide), beta)
     return result.cast(call.dtype)
 
 
@@ -83,6 +85,7 @@ def _attention(
         repeated = grouped.broadcast([*batch, heads, wanted // heads, length, width])
         return repeated.reshape([*batch, wanted, length, width])
 
+    key = call.aligned(key, (*query.shape[:-3], *key.shape[-3:]))
     # A growing cache arrives with one symbol for the length of its keys and another for its values.
     value = call.aligned(value, (*key.shape[:-1], value.shape[-1]))
     bias = bias and call.aligned(bias, (*query.shape[:-1], key.shape[-2]))

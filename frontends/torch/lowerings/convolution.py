@@ -20,10 +20,15 @@ def convolution(
     dilations: Sequence[Size],
     transposed: bool,
     _output_padding: Sequence[Size],
-    groups: int,
+    groups: Size,
 ) -> Value:
+    steps = [[*map(call.sizes.constant, sizes)] for sizes in (strides, padding, dilations)]
+    if (groups := call.sizes.constant(groups)) > 1:
+        for channels in (x.shape[1], *w.shape[:2]):
+            call.sizes.constant(channels)
     w = turned(w, groups) if transposed else w
-    y = convolve(x, w, call.shape, (strides, padding, dilations), transposed, allows_tf32(x.dtype))
+    x = call.aligned(x, (call.shape[0], groups * w.shape[1], *x.shape[2:]))
+    y = convolve(x, w, call.shape, steps, transposed, allows_tf32(x.dtype))
     if bias is not None:
         y = y + bias.cast(y.dtype).reshape([*bias.shape, *[1] * (x.rank - 2)])
     return y.cast(call.dtype)

@@ -115,9 +115,15 @@ def as_strided(
 def cat(call: Call, parts: Sequence[Value], axis: int) -> Value:
     # An empty vector may stand among tensors of any rank.
     parts = [x.cast(call.dtype) for x in parts if x.shape != (0,) and x.shape[axis] != 0]
-    if len(parts) < 2:
-        return parts[0] if parts else call.tensor(0, call.dtype)
-    return call.builder.concat(parts, axis)
+    return _joined(call, parts, axis) if parts else call.tensor(0, call.dtype)
+
+
+def _joined(call: Call, parts: Sequence[Value], axis: int) -> Value:
+    """The parts may fit each other only by a guard, as those of a U-Net's skip connection do."""
+    axis = parts[0].axis(axis)
+    before, after = call.shape[:axis], call.shape[axis + 1 :]
+    parts = [call.aligned(x, (*before, x.shape[axis], *after)) for x in parts]
+    return call.aligned(call.builder.concat(parts, axis) if parts[1:] else parts[0], call.shape)
 
 
 @lowers("constant_pad_nd")
@@ -144,7 +150,7 @@ def slice_scatter(
     if step == 1:
         after = x.narrow(axis, first + length, extent - first - length)
         pieces = [p for p in (x.narrow(axis, 0, first), part, after) if p.shape[axis] != 0]
-        return call.builder.concat(pieces, axis) if len(pieces) > 1 else part
+        return _joined(call, pieces, axis)
     if not call.sizes.is_nonnegative(length - 1):
         raise Unsupported("the slice may be empty")
     distance = call.builder.index([extent], var("d0") - first)

@@ -145,11 +145,12 @@ def layer_norm(
     eps: float,
 ) -> list[Value]:
     normal, *statistics = compositions.normalize(widened(x), range(-len(shape), 0), eps)
+    weight, bias = (v and call.aligned(v, x.shape) for v in (weight, bias))
     return call.fitted(compositions.affine(normal, weight, bias), *statistics)
 
 
 def _by_channel(x: Value, vector: Value) -> Value:
-    return vector.cast(x.dtype).reshape([x.shape[1], *[1] * (x.rank - 2)])
+    return reshaped(vector.cast(x.dtype), [x.shape[1], *[1] * (x.rank - 2)])
 
 
 def _channel_affine(x: Value, weight: Value | None, bias: Value | None) -> Value:
@@ -170,7 +171,8 @@ def group_norm(
 ) -> list[Value]:
     grouped = reshaped(widened(x), [batch, groups, channels // groups, area])
     normal, *statistics = compositions.normalize(grouped, [2, 3], eps)
-    return call.fitted(_channel_affine(reshaped(normal, x.shape), weight, bias), *statistics)
+    result = _channel_affine(reshaped(normal, x.shape), weight, bias)
+    return call.fitted(reshaped(result, call.shape), *statistics)
 
 
 @lowers("_native_batch_norm_legit_no_training")
