@@ -6,7 +6,7 @@ The first shape of a call is traced as it is. A size that then varies becomes a 
 import inspect
 from collections import deque
 from collections.abc import Hashable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from enum import Enum
 from threading import Lock
@@ -104,19 +104,11 @@ class ModuleSource(Source):
         pairs = enumerate(zip(family.first, shapes, strict=True))
         varying = {(i, a) for i, (x, y) in pairs for a in range(len(x)) if x[a] != y[a]}
         axes = family.dynamic_axes | varying
-        # New tensors, so that the trace knows nothing of strides or of what shares memory.
-        with torch.inference_mode(False):
-            args, kwargs = pytree.tree_map_only(
-                Tensor, lambda x: x.new_empty(x.shape), (args, kwargs)
-            )
-        found = self._trace_as_declared(kind, shapes, args, kwargs)
-        if found is None:
-            try:
-                found = self._trace_varying(args, kwargs, axes)
-            except Error:
-                if not axes:
-                    raise
-                found = self._trace_varying(args, kwargs, set())
+        found = self._trace_as_declared(kind, shapes, *_blank((args, kwargs)))
+        if found is None and axes:
+            with suppress(Error):
+                found = self._trace_varying(*_blank((args, kwargs)), axes)
+        found = found or self._trace_varying(*_blank((args, kwargs)), set())
         self._families[kind] = _Family(family.first, axes | found.dynamic_axes)
         self._exports.append((kind, found))
         if len(self._exports) > TRACES_KEPT:
@@ -164,6 +156,13 @@ class ModuleSource(Source):
                     [None if i in hidden else leaf for i, leaf in enumerate(given)]
                 )
             return export(module, self._originals, args, kwargs, dynamic, self._place, self._strict)
+
+
+@torch.inference_mode(False)
+def _blank(call: tuple[Any, Any]) -> tuple[Any, Any]:
+    """With new tensors, which tell a trace nothing of strides, shared memory or earlier traces."""
+    args, kwargs = pytree.tree_map_only(Tensor, lambda x: x.new_empty(x.shape), call)
+    return args, kwargs
 
 
 def _automatic(args: Any, kwargs: Any, axes: set[tuple[int, int]]) -> ShapesCollection | None:

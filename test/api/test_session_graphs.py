@@ -259,3 +259,13 @@ def test_wrong_sources(session, source, options, message):
 def test_examples(name, says, capsys):
     runpy.run_path(str(EXAMPLES / f"{name}.py"))
     assert says in capsys.readouterr().out
+
+
+def test_a_size_that_cannot_be_a_symbol_gets_a_trace_of_its_own(session):
+    def u_net(self, x):
+        small = torch.nn.functional.max_pool2d(x[..., ::2, ::2], 2)
+        return torch.cat([torch.nn.functional.interpolate(small, scale_factor=4.0), x], 1)
+
+    graph = session.add_graph(model := Model(u_net))
+    for shape in ((2, 3, 8, 12), (2, 3, 16, 20)):
+        torch.testing.assert_close(graph(x := torch.randn(shape)), model(x))

@@ -43,9 +43,10 @@ def find_roots(block: Block) -> set[SSAValue]:
         if not is_computed(op) or not any(r in place or r in roots for r in op.results):
             continue
         result = op.results[0]
+        is_repeated = place.get(result, op) is None or bool(fenced) and _reaches(result, fenced)
         if isinstance(op, Anchor) or depth.get(result, 0) >= MAX_DEPTH:
             roots.update(op.results)
-        elif (place.get(result, op) is None and not is_free(op)) or _is_elsewhere(op) or (fenced and not is_free(op) and _reaches(result, fenced)):
+        elif (is_repeated and not is_free(op)) or _is_elsewhere(op):
             roots.add(result)
         own, level = (op, 0) if result in roots else (place[result], depth[result])
         for operand in op.operands:

@@ -12,12 +12,18 @@ from transroad.frontends.torch.nodes import Unsupported
 from transroad.support.dtypes import DType
 
 
-def _product(x: Value, y: Value, dtype: DType) -> Value:
-    if x.dtype is not y.dtype:  # tracing lets this pass, and PyTorch has the error for it
-        raise Unsupported(f"it multiplies {x.dtype} by {y.dtype}")
+def _multiplied(x: Value, y: Value, dtype: DType) -> Value:
     if x.dtype not in ge.MATRIX_DTYPES:
         return compositions.sum_of_products(x, y).cast(dtype)
     return x.matmul(y, dtype, allows_tf32(x.dtype))
+
+
+def _product(call: Call, x: Value, y: Value, dtype: DType) -> Value:
+    if x.dtype is not y.dtype:  # tracing lets this pass, and PyTorch has the error for it
+        raise Unsupported(f"it multiplies {x.dtype} by {y.dtype}")
+    (*batch, rows, columns), depth = call.shape, x.shape[-1]
+    x, y = call.aligned(x, (*batch, rows, depth)), call.aligned(y, (*batch, depth, columns))
+    return _multiplied(x, y, dtype)
 
 
 def allows_tf32(dtype: DType) -> bool:
@@ -27,7 +33,7 @@ def allows_tf32(dtype: DType) -> bool:
 
 @lowers("mm", "bmm")
 def matmul(call: Call, x: Value, y: Value) -> Value:
-    return _product(x, y, call.dtype)
+    return _product(call, x, y, call.dtype)
 
 
 @lowers("addbmm")
@@ -53,9 +59,9 @@ def _add_product(
 
     if not isinstance(beta, int | float):
         raise Unsupported("beta is not a constant")
-    result = scaled(_product(x, y, wide).named("matmul"), alpha)
+    result = scaled(_product(call, x, y, wide).named("matmul"), alpha)
     if beta != 0:  # Otherwise even a NaN in the bias is ignored.
-        result = result + scaled(bias.cast(wide), beta)
+        result = result + scaled(call.tensor(bias, wide), beta)
     return result.cast(call.dtype)
 
 
@@ -84,6 +90,7 @@ def _attention(
     for x in (key, value, query):  # A kernel is built for one number and size of heads.
         _heads, depth = map(call.sizes.constant, x.shape[-3::2])
 
+    key = call.aligned(key, (*query.shape[:-3], *key.shape[-3:]))
     # A growing cache arrives with one symbol for the length of its keys and another for its values.
     value = call.aligned(value, (*key.shape[:-1], value.shape[-1]))
     bias = bias and call.aligned(bias, (*query.shape[:-1], key.shape[-2]))
@@ -127,19 +134,19 @@ def cpu_attention_backward(
     dtype, wide = query.dtype, query.dtype.arithmetic
     scale = 1 / math.sqrt(max(call.sizes.constant(query.shape[-1]), 1)) if scale is None else scale
     keys, values = _for_each_head(key, query), _for_each_head(value, query)
-    scores = _product(query, keys.T, wide) * scale
+    scores = _multiplied(query, keys.T, wide) * scale
     scores = compositions.masked(scores, bias and call.aligned(bias, scores.shape), causal)
     weights = (scores - log_sum_exp.reshape([*log_sum_exp.shape, 1])).map(ge.ExpOp).named("weights")
     drift = (dy.cast(wide) * y.cast(wide)).sum(-1)
-    slopes = (weights * (_product(dy, values.T, wide) - drift) * scale).cast(dtype).named("slopes")
+    slopes = (weights * (_multiplied(dy, values.T, wide) - drift) * scale).cast(dtype).named("slopes")
 
     def by_group(a: Value, b: Value, like: Value) -> Value:
         """`a.T @ b`, summed over the query heads that share a head of `like`."""
         rows = query.shape[-3] // like.shape[-3] * query.shape[-2]
         a, b = (x.reshape([*like.shape[:-2], rows, x.shape[-1]]) for x in (a, b))
-        return _product(a.T, b, dtype)
+        return _multiplied(a.T, b, dtype)
 
-    dq = _product(slopes, keys, dtype)
+    dq = _multiplied(slopes, keys, dtype)
     return [dq, by_group(slopes, query, key), by_group(weights.cast(dtype), dy, value)]
 
 

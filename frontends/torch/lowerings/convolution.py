@@ -3,10 +3,18 @@
 from collections.abc import Sequence
 
 from transroad.dialects.ge.builder import Value
-from transroad.dialects.ge.convolving import convolve, filter_gradient, turned
+from transroad.dialects.ge.convolving import Steps, convolve, filter_gradient, turned
 from transroad.frontends.torch.lowerings.call import Call, lowers, widened
 from transroad.frontends.torch.lowerings.contractions import allows_tf32
 from transroad.support.index import Size
+
+
+def _settled(call: Call, x: Value, w: Value, steps: Steps, groups: Size) -> tuple[Steps, int]:
+    """As constants. So are the channels, if there are several groups."""
+    if (groups := call.sizes.constant(groups)) > 1:
+        for channels in (x.shape[1], *w.shape[:2]):
+            call.sizes.constant(channels)
+    return [[*map(call.sizes.constant, sizes)] for sizes in steps], groups
 
 
 @lowers("convolution")
@@ -20,10 +28,12 @@ def convolution(
     dilations: Sequence[Size],
     transposed: bool,
     _output_padding: Sequence[Size],
-    groups: int,
+    groups: Size,
 ) -> Value:
+    steps, groups = _settled(call, x, w, (strides, padding, dilations), groups)
     w = turned(w, groups) if transposed else w
-    y = convolve(x, w, call.shape, (strides, padding, dilations), transposed, allows_tf32(x.dtype))
+    x = call.aligned(x, (call.shape[0], groups * w.shape[1], *x.shape[2:]))
+    y = convolve(x, w, call.shape, steps, transposed, allows_tf32(x.dtype))
     if bias is not None:
         y = y + bias.cast(y.dtype).reshape([*bias.shape, *[1] * (x.rank - 2)])
     return y.cast(call.dtype)
@@ -41,10 +51,11 @@ def convolution_backward(
     dilations: Sequence[Size],
     transposed: bool,
     _output_padding: Sequence[Size],
-    groups: int,
+    groups: Size,
     is_wanted: Sequence[bool],
 ) -> list[Value | None]:
-    steps, tf32 = (strides, padding, dilations), allows_tf32(x.dtype)
+    steps, groups = _settled(call, x, w, (strides, padding, dilations), groups)
+    tf32 = allows_tf32(x.dtype)
     dx = convolve(dy, w if transposed else turned(w, groups), x.shape, steps, not transposed, tf32)
     wide, narrow = (dy, x) if transposed else (x, dy)
     dw = filter_gradient(wide, narrow, w.shape, steps, tf32)
