@@ -45,7 +45,14 @@ def main() -> None:
     for workload in arguments.workloads:
         print(f"\n{workload}{', random weights' if arguments.random_weights else ''}", flush=True)
         model, inputs = WORKLOADS[workload].load(arguments.device, arguments.random_weights)
-        results = compare(model, inputs, arguments.peers, arguments.rounds, arguments.device)
+        results = compare(
+            model,
+            inputs,
+            arguments.peers,
+            arguments.rounds,
+            arguments.device,
+            WORKLOADS[workload].trains,
+        )
         print(table(results), flush=True)
         wrong += [f"{name} on {workload}" for name in OURS if not results[name].right]
     if wrong:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import torch
 
+from benchmarks import training
 from benchmarks.accuracy import max_error, tolerance
 from benchmarks.contenders import OURS, PEERS
 from benchmarks.timing import median_ms
@@ -20,21 +21,32 @@ class Result:
 
 @torch.no_grad()
 def compare(
-    model: torch.nn.Module, inputs: Inputs, peers: Iterable[str], rounds: int, device: str
+    model: torch.nn.Module,
+    inputs: Inputs,
+    peers: Iterable[str],
+    rounds: int,
+    device: str,
+    trains: bool = False,
 ) -> dict[str, Result]:
     # Dynamo would take an earlier workload's shapes as a reason to make this one's dynamic.
     torch.compiler.reset()
-    expected = model(**inputs)
-    runs = {name: build(model, inputs, device) for name, build in OURS.items()}
-    for name in peers:
+    ours, theirs = (training.OURS, training.PEERS) if trains else (OURS, PEERS)
+    runs = {name: build(model, inputs, device) for name, build in ours.items()}
+    for name in (name for name in peers if name in theirs):
         try:
-            runs[name] = PEERS[name](model, inputs, device)
+            runs[name] = theirs[name](model, inputs, device)
         except Exception as error:  # A peer may lack a package, a C++ compiler or an operator.
             reason = str(error).strip().partition("\n")[0]
             print(f"  {name} is skipped: {type(error).__name__}: {reason}")
+    eager = theirs["eager"](model, inputs, device)
+    if trains:  # The first steps are checked, since contenders go on to take different numbers.
+        expected, *found = ([run() for _ in range(4)] for run in (eager, *runs.values()))
     times = median_ms(runs, rounds, device)
-    # Checked last, so that the path that was timed is the one checked, graph replay included.
-    errors = {name: max_error(run(), expected) for name, run in runs.items()}
+    if (
+        not trains
+    ):  # Last, so that the path that was timed is the one checked, graph replay included.
+        expected, *found = (run() for run in (eager, *runs.values()))
+    errors = {name: max_error(x, expected) for name, x in zip(runs, found, strict=True)}
     limit = tolerance(expected)
     return {name: Result(times[name], errors[name], errors[name] <= limit) for name in runs}
 

@@ -76,7 +76,12 @@ def show(title: str, times: dict[str, float]) -> None:
 @torch.no_grad()
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.weights", description=__doc__)
-    parser.add_argument("workload", nargs="?", choices=WORKLOADS, default="minilm-1")
+    parser.add_argument(
+        "workload",
+        nargs="?",
+        choices=[x for x in WORKLOADS if not WORKLOADS[x].trains],
+        default="minilm-1",
+    )
     parser.add_argument("--swaps", type=int, default=3, help="default: %(default)s")
     parser.add_argument("--random-weights", action="store_true", help="download nothing")
     arguments = parser.parse_args()

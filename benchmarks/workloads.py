@@ -8,6 +8,7 @@ import torch
 
 from benchmarks.decoder import Decoder
 from benchmarks.models import GPT2, MINILM, RESNET, SMOLLM, VIT, Model
+from benchmarks.training import labelled_images, small_cnn
 
 Inputs = dict[str, torch.Tensor]
 
@@ -39,15 +40,21 @@ def after_a_prompt(model: torch.nn.Module) -> torch.nn.Module:
 
 @dataclass(frozen=True)
 class Workload:
-    model: Model
+    model: Model | Callable[[], torch.nn.Module]
+    """One without a pretrained form is trained."""
     inputs: Callable[[int], Inputs]
     cpu_batch: int
     gpu_batch: int
     prepare: Callable[[torch.nn.Module], torch.nn.Module] = lambda model: model
 
+    @property
+    def trains(self) -> bool:
+        return not isinstance(self.model, Model)
+
     def load(self, device: str, random_weights: bool = False) -> tuple[torch.nn.Module, Inputs]:
         """The model and its keyword arguments: float32 on a CPU, bfloat16 on a GPU."""
-        model = self.model.load(random_weights)
+        torch.manual_seed(0)
+        model = self.model.load(random_weights) if isinstance(self.model, Model) else self.model()
         torch.manual_seed(0)
         model = self.prepare(model)
         if device == "cpu":
@@ -67,4 +74,5 @@ WORKLOADS = {
     "vit-1": Workload(VIT, images, 1, 64),
     "gpt2-decode": Workload(GPT2, next_token, 1, 1, after_a_prompt),
     "smollm-decode": Workload(SMOLLM, next_token, 1, 1, after_a_prompt),
+    "cnn-train": Workload(small_cnn, labelled_images, 32, 1024),
 }

@@ -107,6 +107,15 @@ builtin.module {
     func.return
   }
 
+  func.func @training(%x: tensor<4xf32>, %ids: tensor<4xi64>) {
+    %0 = ge.random %ids : tensor<4xi64> to tensor<4xf32>
+    %1 = ge.replicated %0 group "world" ranks 2 declared : tensor<4xf32>
+    %2 = ge.all_reduce "world" %1 : tensor<4xf32>
+    ge.fence
+    ge.gradient @w %2, %ids
+    func.return
+  }
+
   func.func @symbolic_sizes(%x: tensor<?x3x?xi8, #ge.sizes<m*n + 1, (n + 1) floordiv 2>>) {
     func.return
   }

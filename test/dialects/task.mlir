@@ -19,6 +19,9 @@ builtin.module {
     task.wait 1
     task.host "dump" %0 sizes [n]
     task.library "aten.clone.default" %0 -> %1 arguments "{\22args\22: [{\22tensor\22: 0}]}"
+    %2 = task.alloc : !ge.ref<tensor<?xi64, #ge.sizes<n>>>
+    task.all_reduce "world" %1 -> %2
+    task.fence
     task.copy %1 -> %out
     func.return
   }

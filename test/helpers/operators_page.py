@@ -19,7 +19,7 @@ out. The dtypes are float16, bfloat16, float32, float64, int8 to int64, uint8 an
 ## Lowered
 
 These become generated kernels. PyTorch's own decompositions turn most other operators into them. A
-lowering may decline a case, such as attention with dropout or a sort of more than 256 elements.
+lowering may decline a case, such as a sort of more than 256 elements.
 PyTorch then runs it, and `transroad.explain` gives the reason.
 
 {lowered}

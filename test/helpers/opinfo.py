@@ -13,6 +13,8 @@ from torch.utils._pytree import tree_leaves
 import transroad
 
 TOLERANCES = {torch.float64: 1e-7, torch.float16: 1e-2, torch.bfloat16: 5e-2}
+ARBITRARY = "empty", "dropout", "multi_head_attention_forward"
+"""Operators whose elements are undefined, or drawn in our own way."""
 
 
 class Verdict(IntEnum):
@@ -36,11 +38,11 @@ def operators(dtype=torch.float32):
     return {op.full_name: op for op in table.op_db if dtype in op.supported_dtypes("cpu")}
 
 
-def judge(op, engine, count=None, seed=0, dtype=torch.float32):
+def judge(op, engine, count=None, seed=0, dtype=torch.float32, gradients=False):
     """The verdict on `count` of an operator's samples, or on all of them, and its reason."""
-    with warnings.catch_warnings(), torch.no_grad():
+    with warnings.catch_warnings(), torch.set_grad_enabled(gradients):
         warnings.simplefilter("ignore")
-        samples = list(enumerate(op.sample_inputs("cpu", dtype)))
+        samples = list(enumerate(op.sample_inputs("cpu", dtype, requires_grad=gradients)))
         if count is not None and count < len(samples):
             samples = random.Random(f"{seed} {op.full_name}").sample(samples, count)
         worst = Verdict.SKIPPED, ""
@@ -63,9 +65,10 @@ def _judge(op, sample, engine, strict):
         torch.default_generator.manual_seed(0)
         run = torch.compile(call, dynamic=False, **settings) if settings else call
         results = tree_leaves(run(*args, **kwargs))
-        if "empty" in op.name:  # Their elements are arbitrary.
-            results = [torch.zeros_like(x) for x in results]
-        return [*results, *(x for x in tree_leaves((args, kwargs)) if torch.is_tensor(x))]
+        inputs = [x for x in tree_leaves((args, kwargs)) if torch.is_tensor(x)]
+        if any(word in op.name for word in ARBITRARY) or kwargs.get("dropout_p"):
+            return [torch.zeros_like(x) for x in results]
+        return [*results, *inputs, *_gradients(results, inputs)]
 
     try:
         expected = observe()
@@ -78,14 +81,22 @@ def _judge(op, sample, engine, strict):
     return verdict, reason
 
 
+def _gradients(results, inputs):
+    results, inputs = (
+        [x for x in each if torch.is_tensor(x) and x.requires_grad] for each in (results, inputs)
+    )
+    torch.default_generator.manual_seed(1)
+    slopes = [torch.randn(x.shape, dtype=x.dtype) for x in results]
+    return results and torch.autograd.grad(results, inputs, slopes, materialize_grads=True)
+
+
 def _ours(observe, engine, strict):
     """The results, and why they could not be had from one strict graph."""
     reason = "an earlier sample fell back"
     if strict:
         try:
-            return observe(
-                backend=transroad.Backend(engine=engine, strict=True), fullgraph=True
-            ), ""
+            backend = transroad.Backend(engine=engine, strict=True)
+            return observe(backend=backend, fullgraph=True), " ".join(backend.report().fallbacks)
         except BackendCompilerFailed as failure:
             reason = getattr(failure.inner_exception, "message", "cannot trace")
         except (TorchDynamoException, RuntimeError) as failure:

@@ -26,6 +26,7 @@ def parse_arguments():
     parser.add_argument("--seed", type=int, default=0, help="chooses samples and operators")
     parser.add_argument("--engine", default="native")
     parser.add_argument("--dtype", default="float32")
+    parser.add_argument("--gradients", action="store_true", help="compare those too")
     parser.add_argument("--timeout", type=float, default=600, help="seconds for one operator")
     parser.add_argument("--folder", type=Path, default=Path("build/opinfo"), help="for the logs")
     parser.add_argument("--restart", action="store_true", help="forget the earlier verdicts")
@@ -68,7 +69,7 @@ def main():
             f"no OpInfo for {', '.join(unknown)} in {options.dtype}; try nn.functional.relu, say"
         )
     run = f"{options.engine}-{options.dtype}-{options.samples or 'all'}-{options.seed}"
-    path = options.folder / f"{run}.jsonl"
+    path = options.folder / f"{run}{'-gradients' * options.gradients}.jsonl"
     options.folder.mkdir(parents=True, exist_ok=True)
     if options.restart:
         path.unlink(missing_ok=True)
@@ -80,7 +81,9 @@ def main():
         chosen = random.Random(options.seed).sample(chosen, min(options.operators, len(chosen)))
     for name in options.names or [name for name in chosen if name not in verdicts]:
         verdict, reason = verdicts[name] = isolated(
-            lambda op=known[name]: judge(op, options.engine, options.samples, options.seed, dtype),
+            lambda op=known[name]: judge(
+                op, options.engine, options.samples, options.seed, dtype, options.gradients
+            ),
             options.timeout,
         )
         with path.open("a") as log:

@@ -1,7 +1,10 @@
 """Small models to train, and eager PyTorch's loop to compare with."""
 
+import copy
+from functools import partial
+
 import torch
-from torch import nn
+from torch import nn, optim
 from torch.nn import functional as F
 
 
@@ -82,3 +85,41 @@ def assert_close(ours, theirs, tolerance=2e-5):
     torch.testing.assert_close(
         ours, theirs, rtol=tolerance * 10, atol=tolerance, check_device=False
     )
+
+
+OPTIMIZERS = {
+    "sgd": partial(optim.SGD, lr=0.05),
+    "momentum": partial(optim.SGD, lr=0.05, momentum=0.9, weight_decay=0.01, dampening=0.1),
+    "nesterov": partial(optim.SGD, lr=0.05, momentum=0.8, nesterov=True),
+    "adam": partial(optim.Adam, lr=0.003, weight_decay=0.01),
+    "adamw": partial(optim.AdamW, lr=0.003, weight_decay=0.1, betas=(0.8, 0.99)),
+    "amsgrad": partial(optim.Adam, lr=0.003, amsgrad=True, maximize=True),
+}
+MODELS = {
+    "cnn": (cnn, images),
+    "transformer": (Transformer, tokens),
+}
+
+
+class Pair:
+    """A model in a Session, and its twin in eager PyTorch."""
+
+    def __init__(self, session, model, make, loss=loss_fn, **settings):
+        self.session, self.model, self.twin = session, model, copy.deepcopy(model)
+        self.optimizers = [make(x) for x in (self.model, self.twin)]
+        self.step = session.add_train_step(model, loss, self.optimizers[0], **settings)
+        self.eager = partial(stock_step, loss_fn=loss, max_grad_norm=settings.get("max_grad_norm"))
+
+    def train(self, *batches):
+        ours = [self.step(*(x.to(self.session.device) for x in batch)) for batch in batches]
+        assert_close(ours, self.eager(self.twin, self.optimizers[1], *batches))
+
+    def check(self):
+        assert_close(self.session.state_dict(), self.twin.state_dict())
+        self.step.write_back()
+        assert_close(self.model.state_dict(), self.twin.state_dict())
+        assert_close(*(x.state_dict()["state"] for x in self.optimizers))
+
+
+def over_all(name):
+    return lambda model: OPTIMIZERS[name](model.parameters())

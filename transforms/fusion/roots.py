@@ -43,7 +43,7 @@ def find_roots(block: Block) -> set[SSAValue]:
         if not is_computed(op) or not any(r in place or r in roots for r in op.results):
             continue
         result = op.results[0]
-        is_repeated = place.get(result, op) is None or bool(fenced) and _reaches(result, fenced)
+        is_repeated = place.get(result, op) is None or (bool(fenced) and _reaches(result, fenced))
         if isinstance(op, Anchor) or depth.get(result, 0) >= MAX_DEPTH:
             roots.update(op.results)
         elif (is_repeated and not is_free(op)) or _is_elsewhere(op):

@@ -138,7 +138,9 @@ def cpu_attention_backward(
     scores = compositions.masked(scores, bias and call.aligned(bias, scores.shape), causal)
     weights = (scores - log_sum_exp.reshape([*log_sum_exp.shape, 1])).map(ge.ExpOp).named("weights")
     drift = (dy.cast(wide) * y.cast(wide)).sum(-1)
-    slopes = (weights * (_multiplied(dy, values.T, wide) - drift) * scale).cast(dtype).named("slopes")
+    slopes = (
+        (weights * (_multiplied(dy, values.T, wide) - drift) * scale).cast(dtype).named("slopes")
+    )
 
     def by_group(a: Value, b: Value, like: Value) -> Value:
         """`a.T @ b`, summed over the query heads that share a head of `like`."""

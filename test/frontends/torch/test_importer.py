@@ -237,7 +237,7 @@ def test_a_bad_index_is_reported_at_the_users_line():
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
-def test_gradients_agree_though_the_backward_pass_falls_back(dynamic):
+def test_gradients_agree(dynamic):
     def loss(x, weight):
         heads = F.layer_norm(F.linear(x, weight), [8]).unflatten(-1, (2, 4)).transpose(1, 2)
         return F.scaled_dot_product_attention(heads, heads, heads, is_causal=True).square().sum()
@@ -246,7 +246,7 @@ def test_gradients_agree_though_the_backward_pass_falls_back(dynamic):
     backend = Evaluating(strict=True)
     ours = torch.autograd.grad(backend.compile(loss, dynamic=dynamic)(*inputs), inputs)
     assert_close(ours, torch.autograd.grad(loss(*inputs), inputs), rtol=1e-4, atol=1e-4)
-    assert [bool(graph.fallbacks) for graph in backend.graphs] == [False, True]
+    assert [bool(graph.fallbacks) for graph in backend.graphs] == [False, False]
 
 
 def test_an_assertion_is_checked_and_does_not_split_the_graph():

@@ -92,3 +92,28 @@ def test_a_schema_gives_defaults_and_mutability():
 def test_sizes_print_as_python():
     size = internals.sympy_functions.FloorDiv(pytest.importorskip("sympy").Symbol("n"), 3)
     assert eval(internals.PythonPrinter().doprint(size), {"n": 7}) == 2
+
+
+def test_fakes_have_symbols_where_they_are_asked_for():
+    (fake,) = internals.fakes_of([torch.ones(3, 4)], {(0, 1)})
+    assert [type(size) for size in fake.shape] == [int, torch.SymInt]
+
+
+def test_parameters_are_swapped_in_and_out():
+    layer, stand_in = torch.nn.Linear(2, 2), torch.ones(2)
+    with internals.swapped_in(layer, {"bias": stand_in}):
+        assert layer.bias is stand_in and torch.compiler.is_compiling()
+    assert layer.bias is not stand_in
+
+
+@pytest.mark.filterwarnings("error")
+def test_hooks_writes_and_steps_can_be_seen():
+    optimizer = torch.optim.SGD([weight := torch.ones(2, requires_grad=True)])
+    schedule = torch.optim.lr_scheduler.StepLR(optimizer, 1)
+    internals.mark_stepped(optimizer)
+    schedule.step()
+    assert not internals.has_hooks(weight) and not internals.has_hooks(optimizer)
+    weight.register_hook(print)
+    optimizer.register_step_post_hook(print)
+    assert internals.has_hooks(weight) and internals.has_hooks(optimizer)
+    assert internals.version_of(weight.detach().add_(1)) == 1

@@ -1,0 +1,81 @@
+"""What a step cannot do is refused, and what would go wrong silently is announced."""
+
+import copy
+import pickle
+
+import pytest
+import torch
+from torch import nn, optim
+
+import transroad
+from helpers.training import assert_close, loss_fn, mlp, points
+from transroad.support.errors import StaleCheckpointWarning
+
+
+def sgd(model):
+    return optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda model: {"optimizer": optim.RMSprop(model.parameters())}, "optimizer RMSprop"),
+        (lambda model: {"optimizer": sgd(mlp())}, "that the model lacks"),
+        (lambda model: {"loss_fn": nn.CrossEntropyLoss()}, "takes the model and a batch"),
+        (lambda model: {"accumulate": 0}, "from 1 up"),
+        (lambda model: {"max_grad_norm": -1}, "above 0"),
+        (lambda model: {"group": "world"}, "in no group"),
+    ],
+)
+def test_refusals_leave_the_session_empty(session, change, message):
+    model = mlp()
+    arguments = {"loss_fn": loss_fn, "optimizer": sgd(model)} | change(model)
+    with pytest.raises(transroad.Error, match=message):
+        session.add_train_step(model, **arguments)
+    assert not session.variables and not session.graphs
+
+
+@pytest.mark.parametrize(
+    ("loss", "message"),
+    [
+        (lambda model, x, y: model(x), "which is no loss"),
+        (lambda model, x, y: x.sum(), "depends on no parameter"),
+        (lambda model, x, y: model(x).sum() if y.sum() > 0 else 0, "branches on no tensor"),
+    ],
+)
+def test_a_bad_loss(session, loss, message):
+    step = session.add_train_step(model := mlp(), loss, sgd(model))
+    with pytest.raises(transroad.Error, match=message):
+        step(*points())
+    assert_close(session.state_dict(), model.state_dict())
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("take", [lambda x: x.state_dict(), copy.deepcopy, pickle.dumps])
+def test_a_checkpoint_without_write_back_warns(session, take):
+    step = session.add_train_step(model := mlp(), loss_fn, sgd(model))
+    take(model)
+    step(*points())
+    with pytest.warns(StaleCheckpointWarning, match="write_back"):
+        take(model)
+    with pytest.warns(StaleCheckpointWarning, match="write_back"):
+        step.optimizer.state_dict()
+    step.write_back()
+    assert b"transroad" not in pickle.dumps((take(model), take(step.optimizer)))
+
+
+def test_a_write_to_the_module_warns(session):
+    step = session.add_train_step(model := mlp(), loss_fn, sgd(model))
+    model.load_state_dict(mlp().state_dict())
+    with pytest.warns(StaleCheckpointWarning, match="session.load_state_dict"):
+        step(*points())
+
+
+def test_dropout_in_a_step_is_new_each_time_and_follows_the_seed(session):
+    model, batch = nn.Sequential(nn.Dropout(), mlp()), points()
+    step = session.add_train_step(model, loss_fn, optim.SGD(model.parameters(), lr=0))
+    losses = []
+    for _ in range(2):
+        torch.manual_seed(3)
+        losses += [float(step(*batch)), float(step(*batch))]
+    assert losses[0] == losses[2] != losses[1] == losses[3]

@@ -1,0 +1,27 @@
+"""Several processes, on gloo."""
+
+import pytest
+
+from helpers import distributed
+from helpers.ranks import on_ranks
+
+
+@pytest.mark.parametrize("count", [2, 4])
+def test_ranks_follow_one_process_with_one_exchange_and_no_conversion(count, tmp_path):
+    assert on_ranks(distributed.follows_one_process, count, tmp_path) == [(1, 0)] * count
+
+
+def test_ranks_that_store_variables_differently_train_and_broadcast(tmp_path):
+    assert on_ranks(distributed.stores_differently, 2, tmp_path) == [True, False]
+
+
+def test_every_rank_hears_that_variables_differ(tmp_path):
+    messages = [
+        "the variable 'bias' is float32[4] on rank 0, but float32[5] on rank 1",
+        "the variable 'bias' is float32[4] on rank 0, but missing on rank 1",
+    ]
+    assert on_ranks(distributed.disagrees, 2, tmp_path) == [messages] * 2
+
+
+def test_a_killed_rank_leaves_the_others_a_whole_step(tmp_path):
+    assert on_ranks(distributed.loses_a_rank, 3, tmp_path, seconds=60) == [0, 2]

@@ -1,0 +1,87 @@
+"""What each rank does in the tests of collectives. A child process must be able to import it."""
+
+import os
+import signal
+
+import pytest
+import torch
+import torch.distributed as dist
+from torch import nn
+
+import transroad
+from helpers.training import assert_close, loss_fn, mlp, over_all, points, stock_step
+from transroad.dialects import task
+
+
+def _step(session, seed=0, **settings):
+    torch.manual_seed(seed)
+    model = mlp()
+    optimizer = over_all("adamw")(model)
+    return session.add_train_step(model, loss_fn, optimizer, group=dist.group.WORLD, **settings)
+
+
+def _share(batch, rank):
+    return [x.chunk(dist.get_world_size())[rank] for x in batch]
+
+
+def follows_one_process(rank, session=None):
+    session = session or transroad.Session(strict=True)
+    step = _step(session, seed=rank, max_grad_norm=0.3, accumulate=2)
+    torch.manual_seed(0)
+    optimizer = over_all("adamw")(alone := mlp())
+    for _ in range(3):
+        batches = points(), points()
+        for batch in batches:
+            step(*_share(batch, rank))
+        stock_step(alone, optimizer, *batches, max_grad_norm=0.3)
+    assert_close(session.state_dict(), alone.state_dict())
+    (module,) = step.explain().modules
+    exchanges = sum(isinstance(op, task.AllReduceOp) for op in module.walk())
+    return exchanges, step.explain().conversions
+
+
+def stores_differently(rank):
+    """One rank packs its weights, and the other may not."""
+    session = transroad.Session(variable_fusion=rank == 0)
+    follows_one_process(rank, session)
+    for source in (0, 1):
+        torch.manual_seed(source)
+        state = mlp().state_dict()
+        if rank == source:
+            session.load_state_dict(state)
+        session.broadcast(source)
+        assert_close(session.state_dict(), state, 0)
+    return bool(session.variables["0.weight"].road)
+
+
+def disagrees(rank):
+    messages = []
+    for odd in (nn.Linear(3, 5), nn.Linear(3, 4, bias=False)):
+        session, model = transroad.Session(), odd if rank else nn.Linear(3, 4)
+        session.add_graph(model)
+        with pytest.raises(transroad.Error) as caught:
+            session.broadcast()
+        assert_close(session.state_dict(), model.state_dict(), 0)
+        messages.append(caught.value.message)
+    with pytest.raises(transroad.Error, match="same model"):
+        optimizer = over_all("sgd")(model)
+        transroad.Session().add_train_step(model, loss_fn, optimizer, group=dist.group.WORLD)
+    return messages
+
+
+def loses_a_rank(rank):
+    session = transroad.Session()
+    step, exchange = _step(session), dist.all_reduce
+    step(*points())
+    before = {name: variable.read() for name, variable in session.variables.items()}
+
+    def die_among_the_gradients(tensor, *args, **kwargs):
+        if rank == 1 and tensor.is_floating_point():
+            os.kill(os.getpid(), signal.SIGKILL)
+        return exchange(tensor, *args, **kwargs)
+
+    dist.all_reduce = die_among_the_gradients
+    with pytest.raises(transroad.Error, match="no variable was written"):
+        step(*points())
+    assert_close({name: variable.read() for name, variable in session.variables.items()}, before, 0)
+    return rank

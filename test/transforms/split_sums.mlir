@@ -1,0 +1,27 @@
+// RUN: transroad-opt %s -p 'split-sums{pieces=4}' | filecheck %s
+
+// CHECK-LABEL: @a_long_product_with_few_results
+// CHECK:       ge.matmul {{.*}} -> tensor<4x9x8xf32>
+// CHECK-NEXT:  ge.sum {{.*}} axes [0]
+func.func @a_long_product_with_few_results(%a: tensor<9x8192xf32>, %b: tensor<8192x8xf32>) -> tensor<9x8xf32> {
+  %c = ge.matmul %a, %b : (tensor<9x8192xf32>, tensor<8192x8xf32>) -> tensor<9x8xf32>
+  func.return %c : tensor<9x8xf32>
+}
+
+// CHECK-LABEL: @a_long_reduction
+// CHECK:       ge.max {{.*}} to tensor<4x1xf32>
+// CHECK-NEXT:  ge.max {{.*}} to tensor<1x1xf32>
+func.func @a_long_reduction(%x: tensor<32768xf32>) -> tensor<1xf32> {
+  %y = ge.max %x axes [0] : tensor<32768xf32> to tensor<1xf32>
+  func.return %y : tensor<1xf32>
+}
+
+// CHECK-LABEL: @many_results_or_a_short_sum_are_left
+// CHECK-NEXT:  ge.sum %many
+// CHECK-NEXT:  ge.sum %short
+// CHECK-NEXT:  func.return
+func.func @many_results_or_a_short_sum_are_left(%many: tensor<64x32768xf32>, %short: tensor<512xf32>) -> (tensor<64x1xf32>, tensor<1xf32>) {
+  %a = ge.sum %many axes [1] : tensor<64x32768xf32> to tensor<64x1xf32>
+  %b = ge.sum %short axes [0] : tensor<512xf32> to tensor<1xf32>
+  func.return %a, %b : tensor<64x1xf32>, tensor<1xf32>
+}

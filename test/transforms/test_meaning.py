@@ -1,0 +1,41 @@
+"""Passes that random graphs are too small to set off, against the reference engine."""
+
+import pytest
+import torch
+
+from helpers.engines import AfterPasses, Comparison, small_integers
+from transroad import GraphBuilder
+from transroad.dialects import ge
+from transroad.support.layout import Tiling
+from transroad.transforms.narrow_precision import NarrowPrecision
+from transroad.transforms.orient_matmuls import OrientMatmuls
+from transroad.transforms.split_sums import SplitSums
+
+
+def check(module, each, **sizes):
+    comparison = Comparison(module, AfterPasses([each]))
+    assert not comparison.loaded.modules[0].is_structurally_equivalent(module)
+    comparison.check(small_integers, tolerance=0, **sizes)
+
+
+@pytest.mark.parametrize("is_symbolic", [False, True])
+@pytest.mark.parametrize("kind", [ge.SumOp, ge.MaxOp, ge.MatmulOp])
+def test_split_sums(kind, is_symbolic):
+    build = GraphBuilder()
+    length = 6000 * (build.symbol("n", typical=4) if is_symbolic else 3)
+    x = build.input("x", torch.float32, (2, 3, length))
+    check(build.finish(x @ x.T if kind is ge.MatmulOp else x.reduce(kind, 2)), SplitSums(), n=3)
+
+
+def test_orient_matmuls():
+    build = GraphBuilder()
+    a, b = build.input("a", torch.float32, (5, 3)), build.input("b", torch.float32, (3, 7))
+    weight = build.mutable_input("w", torch.float32, (5, 7), Tiling.of_order([1, 0]))
+    weight.assign(weight.read() - a @ b)
+    check(build.finish(), OrientMatmuls())
+
+
+def test_narrow_precision_keeps_what_bfloat16_holds():
+    build = GraphBuilder()
+    x = build.input("x", torch.float32, (5, 3))
+    check(build.finish(x @ x.T + 1 / 1024), NarrowPrecision())
