@@ -50,6 +50,14 @@ def drop_empty_parts(op: ge.ConcatOp, build: Builder) -> Value | None:
     return build.concat(parts, op.axis) if 0 < len(parts) < len(op.parts) else None
 
 
+def drop_lone_reduction(op: ge.ReduceOp, build: Builder) -> Value | None:
+    """Of one element. A sum starts from zero, which makes -0.0 positive."""
+    source = build.wrap(op.source)
+    if source.shape != spec_of(op.result).shape:
+        return None
+    return source + 0 if isinstance(op, ge.SumOp) and source.dtype.is_float else source
+
+
 def merge_casts(op: ge.CastOp, build: Builder) -> Value | None:
     """A cast that loses nothing need not come before another. One that rounds must stay."""
     source, dtype = build.wrap(op.source), spec_of(op.result).dtype
@@ -125,6 +133,7 @@ PATTERNS = (
     merge_transposes,
     drop_whole_slice,
     drop_empty_parts,
+    drop_lone_reduction,
     merge_casts,
     drop_unused_log_sum_exp,
     sink_broadcast,

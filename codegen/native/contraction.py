@@ -35,6 +35,9 @@ LIGHT_EPILOGUE = 10
 PACKING_ROWS = 24
 """To fetch and pack a panel takes as long as to multiply so many rows by it."""
 
+FEW_PANELS = 4
+"""For so few, a left operand that runs along its rows is read in place, and not packed."""
+
 LINE_BYTES = 64
 
 
@@ -59,7 +62,9 @@ class Panels(Schedule):
         self.vectors = stored[0] if stored else vectors_for(self.typical("n"), target)
         self.width = self.vectors * self.lanes
         self.height = min((target.registers - self.vectors - 1) // self.vectors, 8)
-        self.depth, self.run = self._cut_depth(run_of(function, self.op.lhs))
+        run, self.step = run_of(function, self.op.lhs) or (None, 1)
+        is_worth_packing = self.step != 1 and self.typical("n") > FEW_PANELS * self.width
+        self.depth, self.run = self._cut_depth(None if is_worth_packing else run)
         self.packs_left = self.run == 0
         self.is_deep = not isinstance(k := self.domain["k"], int) or k > self.depth
 
@@ -169,7 +174,7 @@ class Panels(Schedule):
             address, mask = here.address(self.op.lhs)
             return mask.select(address, scratch.start) if mask else address
 
-        return Left(start, self.run)
+        return Left(start, self.run, self.step)
 
     def _right(self, point: Point, block: _Block, packed: Matrix, k: Size, column: Size) -> Value:
         if self.packs_right:

@@ -44,10 +44,10 @@ def lies_in_rows(function: kernel.FuncOp, value: SSAValue) -> bool:
     return load.offset - substitute(load.offset, {"n": 0}) == var("n") * function.domain["k"]
 
 
-def run_of(function: kernel.FuncOp, value: SSAValue) -> Size | None:
-    """The longest stretch of `k` along which a left operand is all zeros or float32 side by side.
+def run_of(function: kernel.FuncOp, value: SSAValue) -> tuple[Size, int] | None:
+    """The longest stretch of `k` along which a left operand is all zeros, or float32 at one step.
 
-    That is a whole row of a matrix, and the channels of one tap of a convolution.
+    That is a row or a column of a matrix, and the channels of one tap of a convolution.
     """
     load, depth = value.owner, function.domain["k"]
     if not isinstance(load, kernel.LoadOp) or load.indices or value.type != f32:
@@ -56,8 +56,8 @@ def run_of(function: kernel.FuncOp, value: SSAValue) -> Size | None:
     conditions = [x for op in masks if isinstance(op, kernel.WithinOp) for x in op.expressions]
     if not all(isinstance(op, kernel.WithinOp) for op in masks):
         return None
-    if not masks and load.offset - substitute(load.offset, {"k": 0}) == var("k"):
-        return depth
+    if not masks and (step := _step_along(load.offset, "k")):
+        return depth, step
     divisions = [atom for x in (load.offset, *conditions) for atom in _divisions(x)]
     periods = {atom.denominator for atom in divisions if "k" in atom.variables} | {depth}
     for run in sorted(
@@ -65,10 +65,17 @@ def run_of(function: kernel.FuncOp, value: SSAValue) -> Size | None:
     ):
         place, extents = {"k": var("k") * run + LANE}, {str(LANE): run}
         steady = [substitute(x, place, extents) for x in conditions]
-        steady.append(substitute(load.offset, place, extents) - LANE)
-        if depth % run == 0 and str(LANE) not in variables(*steady):
-            return run
+        step = _step_along(substitute(load.offset, place, extents), str(LANE))
+        is_even = step == 1 or (step and not masks)
+        if is_even and depth % run == 0 and str(LANE) not in variables(*steady):
+            return run, step
     return None
+
+
+def _step_along(offset: Size, axis: str) -> int:
+    """By how much `offset` moves with each step along `axis`, or 0 if that varies."""
+    step = terms(offset).get((axis,), 0)
+    return 0 if axis in variables(offset - step * var(axis)) else step
 
 
 def _divisions(size: Size) -> list[Division]:

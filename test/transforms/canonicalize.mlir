@@ -84,3 +84,12 @@ func.func @the_two_zeros_stay_apart() -> (!t, !t) {
   %minus = ge.constant -0.0 : !t
   func.return %plus, %minus : !t, !t  // CHECK: return %plus, %minus
 }
+
+// CHECK-LABEL: @a_reduction_of_one_element_goes
+// CHECK-NEXT:  %b = ge.max %x axes [0]
+// CHECK-NEXT:  func.return %x, %b
+func.func @a_reduction_of_one_element_goes(%x: tensor<4x1xf32>) -> (tensor<4x1xf32>, tensor<1x1xf32>) {
+  %a = ge.max %x axes [1] : tensor<4x1xf32> to tensor<4x1xf32>
+  %b = ge.max %x axes [0] : tensor<4x1xf32> to tensor<1x1xf32>
+  func.return %a, %b : tensor<4x1xf32>, tensor<1x1xf32>
+}
