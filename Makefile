@@ -3,12 +3,14 @@ PYTHON ?= python3
 BENCH ?= minilm-8 minilm-1
 # The arguments of `opinfo`, such as --all, --restart, --engine triton or the names of operators.
 OPINFO ?=
+# The arguments of `onnx-tests`: --engine triton, or parts of the tests' names.
+ONNX ?=
 
 BIN := .venv/bin
 INSTALLED := .venv/installed.stamp
 SUBPACKAGES := support dialects transforms codegen runtime engine frontends tools
 
-.PHONY: demo test lint opinfo operators-page bench wheels gpu-visible gpu-env gpu-check
+.PHONY: demo test lint opinfo onnx-tests operators-page bench wheels gpu-visible gpu-env gpu-check
 
 demo: $(INSTALLED)
 	$(BIN)/python -m examples.demo
@@ -26,6 +28,9 @@ lint: $(INSTALLED)
 
 opinfo: $(INSTALLED)
 	PYTHONPATH=test $(BIN)/python -m helpers.opinfo_run $(OPINFO)
+
+onnx-tests: $(INSTALLED)
+	PYTHONPATH=test $(BIN)/python -m helpers.onnx_cases $(ONNX)
 
 operators-page: $(INSTALLED)
 	PYTHONPATH=test $(BIN)/python -m helpers.operators_page

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from functools import partial
 from itertools import count
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import torch
 from torch import Tensor, nn, optim
@@ -38,6 +38,9 @@ from transroad.training.step import TrainStep, check_step
 from transroad.transforms.training.expand_updates import Recipe
 from transroad.variables import Names, Variable
 
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
 
 class Session:
     """Stores each variable in the layout that its kernels want, and keeps it writable."""
@@ -57,7 +60,7 @@ class Session:
 
     def add_graph(
         self,
-        source: nn.Module | ExportedProgram | ModuleOp | str | os.PathLike[str],
+        source: "nn.Module | ExportedProgram | ModelProto | ModuleOp | str | os.PathLike[str]",
         name: str | None = None,
         prefix: str = "",
         share: bool = False,
@@ -147,10 +150,17 @@ class Session:
             declarations = snapshot.declarations_of(module)
             return ModuleSource(module, self.device, strict, dynamic_shapes, axes), declarations
         if isinstance(source, str | os.PathLike):
-            source = ir.read_module(Path(source))
+            source = Path(source)
+        is_onnx = isinstance(source, Path) and source.suffix.lower() == ".onnx"
+        if is_onnx or type(source).__name__ == "ModelProto":
+            from transroad.frontends.onnx.source import open_model  # importing onnx takes a while
+
+            return open_model(source, self.device)  # type: ignore[arg-type]
+        if isinstance(source, Path):
+            source = ir.read_module(source)
         if isinstance(source, ModuleOp):
             return ir.IrSource(source, self.device), ir.declarations_of(source)
-        hint = "give an nn.Module, an ExportedProgram, a ModuleOp or the path of a .mlir file"
+        hint = "give an nn.Module, an ExportedProgram, an ONNX model, a ModuleOp or a path"
         raise Error(f"cannot make a graph of a {type(source).__name__}", hint=hint)
 
     def remove_graph(self, graph: Graph | str) -> None:

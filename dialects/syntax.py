@@ -71,8 +71,8 @@ def show_location(location: Attribute) -> str | None:
         return next(filter(None, map(show_location, _fused(location))), None)
     if not isinstance(location, FileLineColLoc):
         return None
-    column = f":{location.column.data}" if location.column.data else ""
-    return f"{location.filename.data}:{location.line.data}{column}"
+    numbers = (f":{x.data}" for x in (location.line, location.column) if x.data)
+    return location.filename.data + "".join(numbers)
 
 
 def merged_location(ops: Iterable[Operation]) -> FusedLoc:

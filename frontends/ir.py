@@ -2,9 +2,8 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self, SupportsIndex, overload
+from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from xdsl.dialects import func
@@ -17,32 +16,10 @@ from transroad.dialects.ge.graph import NAME
 from transroad.dialects.syntax import where
 from transroad.dialects.text import parse
 from transroad.dialects.verify import verify
-from transroad.frontends.source import Declaration, Fallback, Function, Source, Traced
-from transroad.support.arrays import plain_array
-from transroad.support.errors import Error, InputError, unknown
+from transroad.frontends.named import NamedSource, Outputs
+from transroad.frontends.source import Declaration, Fallback, Function, Traced
+from transroad.support.errors import Error
 from transroad.support.index import evaluate
-
-
-class Outputs(tuple[Tensor, ...]):
-    """A tuple that can also be indexed by name."""
-
-    names: Sequence[str]
-
-    def __new__(cls, tensors: Sequence[Tensor], names: Sequence[str] = ()) -> Self:
-        outputs = super().__new__(cls, tensors)
-        outputs.names = names
-        return outputs
-
-    @overload
-    def __getitem__(self, key: SupportsIndex | str) -> Tensor: ...
-    @overload
-    def __getitem__(self, key: slice) -> tuple[Tensor, ...]: ...
-    def __getitem__(self, key: SupportsIndex | str | slice) -> Tensor | tuple[Tensor, ...]:
-        if isinstance(key, str):
-            if key not in self.names:
-                raise unknown("output", key, self.names)
-            key = self.names.index(key)
-        return super().__getitem__(key)
 
 
 def read_module(path: Path) -> ModuleOp:
@@ -62,16 +39,17 @@ def declarations_of(module: ModuleOp) -> list[Declaration]:
     ]
 
 
-class IrSource(Source):
+class IrSource(NamedSource):
     def __init__(self, module: ModuleOp, place: torch.device):
         verify(module)
-        module, self._place = module.clone(), place
+        module, self.place = module.clone(), place
         function = _keep_entry(module)
         block, self._name = function.body.block, function.sym_name.data
         assert block.last_op is not None
         self.inputs = _names(block.args, function.arg_attrs, "input")
         self.outputs = _names(block.last_op.operands, function.res_attrs, "output")
         self._mutated = [x.index for x in block.args if isinstance(x.type, RefType)]
+        self.mutated = [self.inputs[position] for position in self._mutated]
         assigns = (op for op in block.ops if isinstance(op, ge.AssignOp))
         assigned = [name for op in assigns if (name := ge.variable_of(op.ref)) is not None]
         calls = (op for op in block.ops if isinstance(op, ge.LibraryOp))
@@ -81,38 +59,7 @@ class IrSource(Source):
     def bind(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[Traced, Sequence[Tensor]]:
-        if kwargs or len(args) != len(self.inputs):
-            args = self._in_order(args, kwargs)
-        for value in args:
-            if type(value) is not Tensor or value.requires_grad:
-                return self._traced, [*map(self._tensor, args, self.inputs)]
-        return self._traced, args
-
-    def _in_order(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
-        hint = f"the inputs are {', '.join(self.inputs) or 'none'}"
-        if len(args) > len(self.inputs):
-            raise InputError(f"expected {len(self.inputs)} inputs, not {len(args)}", hint=hint)
-        named = self.inputs[len(args) :]
-        for name in kwargs.keys() - set(named):
-            problem = "is given twice" if name in self.inputs else "is unknown"
-            raise InputError(f"the input {name!r} {problem}", hint=hint)
-        for name in named:
-            if name not in kwargs:
-                raise InputError(f"the input {name!r} is missing", hint=hint)
-        return (*args, *(kwargs[name] for name in named))
-
-    def _tensor(self, value: Any, name: str) -> Any:
-        if isinstance(value, Tensor):
-            return value.detach()
-        if not hasattr(value, "__array_interface__"):
-            return value
-        tensor = torch.from_numpy(plain_array(value, f"input {name!r}")).to(self._place)
-        is_shared = tensor.data_ptr() == value.__array_interface__["data"][0]
-        if self.inputs.index(name) in self._mutated and (np.isscalar(value) or not is_shared):
-            raise InputError(
-                f"input {name!r} cannot be written where it lies", hint="pass a tensor"
-            )
-        return tensor
+        return self._traced, self.arguments(args, kwargs)
 
     def _link(
         self, functions: Mapping[str, Function], _: Callable[[str], Tensor]

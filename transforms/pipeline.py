@@ -21,6 +21,7 @@ from transroad.transforms.lower_to_tasks import LowerToTasks
 from transroad.transforms.narrow_precision import NarrowPrecision
 from transroad.transforms.orient_matmuls import OrientMatmuls
 from transroad.transforms.plan_memory import PlanMemory
+from transroad.transforms.recover import Recover
 from transroad.transforms.resolve_aliases import ResolveAliases
 from transroad.transforms.split_sums import SplitSums
 from transroad.transforms.training.expand_updates import ExpandUpdates
@@ -36,6 +37,7 @@ def graph_passes(target: Target, derives: bool = True, narrows: bool = False) ->
         ExpandRows(),
         ExpandConvolutions(),
         Canonicalize(),
+        Recover(),
         AssignLayouts(target.panel_width, target.lanes),
         FuseTransdata(),
         FuseVariables(),
@@ -87,6 +89,7 @@ PASSES = (
     ExpandRows,
     ExpandConvolutions,
     Canonicalize,
+    Recover,
     AssignLayouts,
     FuseTransdata,
     FuseVariables,

@@ -63,7 +63,7 @@ class Mirror:
 
     def attach(self) -> None:
         self._ledger.mirrors.add(self)
-        self._watches = [*map(self._ledger.watch, (self._model, self.optimizer))]
+        self._watches = [self._ledger.watch(self._model), self._ledger.watch(self.optimizer)]
         self._ledger.versions.setdefault(self._model, self._versions())
         self._rules: dict[str, Rule] = {}
         self.rules()

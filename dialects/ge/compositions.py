@@ -14,6 +14,18 @@ from transroad.support.index import Size, axes, flatten, product
 SCAN_BLOCK = 32
 
 
+def widened(x: Value) -> Value:
+    """Narrow floats are computed in float32, and rounded once at the end."""
+    return x.cast(x.dtype.arithmetic) if x.dtype.is_float else x
+
+
+def reshaped(x: Value, shape: Sequence[Size]) -> Value:
+    """For counts that are equal by a guard, as `n` and `2 * (n // 2)` can be."""
+    if (count := product(shape)) != x.spec.numel:
+        x = x.reshape([x.spec.numel]).narrow(0, 0, count)
+    return x.reshape(shape)
+
+
 def relu(x: Value) -> Value:
     return x.map(ge.MaximumOp, 0).named("relu")
 
@@ -122,6 +134,14 @@ def pad(x: Value, axis: int, before: Size, after: Size, value: Operand = 0) -> V
 def along(x: Value, axis: int, index: Value) -> list[Size | Value]:
     """The places in `x` that `index` gives on one axis, for a gather or a scatter."""
     return [index if a == x.axis(axis) else i for a, i in enumerate(axes(x.rank))]
+
+
+def scattered(x: Value, updates: Value, at: Sequence[Size | Value], accumulate: bool) -> Value:
+    """Narrow types are added up in a wider one."""
+    wide = x.dtype
+    if accumulate and x.dtype.bits < 32:
+        wide = DType.float32 if x.dtype.is_float else DType.int32
+    return x.cast(wide).scatter(updates.cast(wide), at, accumulate).cast(x.dtype)
 
 
 def _axis_last(x: Value, axis: int) -> tuple[Value, list[int]]:

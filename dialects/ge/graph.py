@@ -102,6 +102,14 @@ class GraphBuilder(Builder):
             self.function.res_attrs = name_attributes([*[None] * len(outputs), *named])
         return self.module
 
+    def drop_dead_code(self) -> None:
+        """Removes the computations and reads that nothing uses."""
+        block = self.function.body.block
+        for op in reversed(list(block.ops)):
+            is_pure = isinstance(op, ge.PureOp | ge.AttentionOp | ge.ReadOp | ge.RefOp)
+            if is_pure and not any(result.uses for result in op.results):
+                block.erase_op(op)
+
 
 def name_attributes(names: Sequence[str | None]) -> ArrayAttr[DictionaryAttr]:
     return ArrayAttr(DictionaryAttr({} if x is None else {NAME: StringAttr(x)}) for x in names)

@@ -114,7 +114,7 @@ def fakes_of(tensors: Sequence[torch.Tensor], dynamic: Container[tuple[int, int]
         if DimDynamic.DYNAMIC not in kinds:
             with mode:
                 return torch.empty(tensor.shape, dtype=tensor.dtype, device=tensor.device)
-        context = StatelessSymbolicContext(dynamic_sizes=kinds)
+        context: Any = StatelessSymbolicContext(dynamic_sizes=kinds)
         return mode.from_tensor(
             tensor, source=LocalSource(f"x{position}"), symbolic_context=context
         )

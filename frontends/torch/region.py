@@ -147,10 +147,7 @@ class Region:
         self.outputs = [node for node in self.results if node in needed]
         self._builder.finish(*map(self._as_traced, self.outputs))
         block = self.function.body.block
-        for op in reversed(list(block.ops)):
-            is_pure = isinstance(op, ge.PureOp | ge.AttentionOp | ge.ReadOp | ge.RefOp)
-            if is_pure and not any(result.uses for result in op.results):
-                block.erase_op(op)
+        self._builder.drop_dead_code()
         for node, argument in list(self._arguments.items()):
             if isinstance(argument, BlockArgument) and not argument.uses:
                 block.erase_arg(argument)

@@ -13,7 +13,7 @@ from transroad.frontends.torch.nodes import example
 from transroad.frontends.torch.sizes import Sizes
 from transroad.frontends.torch.specs import Specs
 from transroad.support.dtypes import DType
-from transroad.support.index import Shape, Size, axes, flatten, product
+from transroad.support.index import Shape, Size, axes, flatten
 from transroad.support.layout import TensorSpec
 
 Function: TypeAlias = Callable[..., Value | Sequence[Value | None]]
@@ -90,18 +90,6 @@ def lowerings_of(*modules: ModuleType) -> dict[str, Function]:
     items = (item for x in members for item in (x if isinstance(x, list) else [x]))
     lowerings = (item for item in items if isinstance(item, Lowering))
     return {_full_name(name): x.function for x in lowerings for name in x.operators}
-
-
-def widened(x: Value) -> Value:
-    """Narrow floats are computed in float32, and rounded once at the end."""
-    return x.cast(x.dtype.arithmetic) if x.dtype.is_float else x
-
-
-def reshaped(x: Value, shape: Sequence[Size]) -> Value:
-    """For counts that are equal by a guard, as `n` and `2 * (n // 2)` can be."""
-    if (count := product(shape)) != x.spec.numel:
-        x = x.reshape([x.spec.numel]).narrow(0, 0, count)
-    return x.reshape(shape)
 
 
 def _full_name(name: str) -> str:

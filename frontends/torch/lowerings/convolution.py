@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from transroad.dialects.ge.builder import Value
+from transroad.dialects.ge.compositions import widened
 from transroad.dialects.ge.convolving import Steps, convolve, filter_gradient, turned
-from transroad.frontends.torch.lowerings.call import Call, lowers, widened
+from transroad.frontends.torch.lowerings.call import Call, lowers
 from transroad.frontends.torch.lowerings.contractions import allows_tf32
 from transroad.support.index import Size
 

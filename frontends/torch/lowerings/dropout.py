@@ -1,7 +1,8 @@
 """Random masks. They follow `torch.manual_seed`, but are not the ones that eager PyTorch draws."""
 
 from transroad.dialects.ge.builder import Operand, Value
-from transroad.frontends.torch.lowerings.call import Call, lowers, widened
+from transroad.dialects.ge.compositions import widened
+from transroad.frontends.torch.lowerings.call import Call, lowers
 from transroad.frontends.torch.nodes import Unsupported
 from transroad.support.dtypes import DType
 

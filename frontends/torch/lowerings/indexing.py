@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from transroad.dialects.ge import compositions
 from transroad.dialects.ge.builder import Value, broadcast_shape
+from transroad.dialects.ge.compositions import scattered
 from transroad.frontends.torch.lowerings.call import Call, lowers
 from transroad.frontends.torch.nodes import Unsupported
 from transroad.support.dtypes import DType
@@ -75,15 +76,6 @@ def index_put(
     values = values.reshape(values.shape[max(values.rank - len(shape), 0) :])
     updates = call.aligned(values, shape).cast(x.dtype).broadcast(shape)
     return scattered(x, updates, at, accumulate)
-
-
-def scattered(x: Value, updates: Value, at: Sequence[Size | Value], accumulate: bool) -> Value:
-    """Narrow types are added up in a wider one."""
-    wide = x.dtype if not accumulate or x.dtype.bits >= 32 else _WIDER[x.dtype.is_float]
-    return x.cast(wide).scatter(updates.cast(wide), at, accumulate).cast(x.dtype)
-
-
-_WIDER = {True: DType.float32, False: DType.int32}
 
 
 def _at_least_1d(x: Value) -> Value:

@@ -9,9 +9,10 @@ import torch
 from torch.fx.node import map_arg
 
 from transroad.dialects import ge
-from transroad.dialects.ge import compositions
+from transroad.dialects.ge import compositions, formulas
 from transroad.dialects.ge.builder import Operand, Value
-from transroad.frontends.torch.lowerings.call import Call, Lowering, lowers, widened
+from transroad.dialects.ge.compositions import widened
+from transroad.frontends.torch.lowerings.call import Call, Lowering, lowers
 from transroad.frontends.torch.nodes import Unsupported, example
 from transroad.frontends.torch.specs import element_type
 from transroad.support.dtypes import DType
@@ -19,8 +20,6 @@ from transroad.support.dtypes import DType
 Formula: TypeAlias = Callable[..., Value]
 
 _STAND_INS = {torch.SymBool: True, torch.SymInt: 1, torch.SymFloat: 1.0}
-_FAR = 2.0**28
-"""From here on, `sqrt(x * x + 1)` is `x` even in float64."""
 
 
 def _promoted(call: Call, operand: Operand) -> Value:
@@ -55,15 +54,6 @@ def _rounding(kind: type[ge.ElementwiseOp]) -> Formula:
     return lambda x: x.map(kind) if x.dtype.is_float else x
 
 
-def _exp(x: Value) -> Value:
-    return x.map(ge.ExpOp)
-
-
-def _other_leg(x: Value) -> Value:
-    """`sqrt(1 - x * x)`, without cancellation."""
-    return ((1 - x) * (1 + x)).map(ge.SqrtOp)
-
-
 def _logarithm(base: float) -> Formula:
     """Goes through float64, so that powers of the base come out whole."""
 
@@ -78,7 +68,7 @@ def _logarithm(base: float) -> Formula:
 FORMULAS = [
     arithmetic("abs")(abs),
     arithmetic("neg")(operator.neg),
-    arithmetic("exp")(_exp),
+    arithmetic("exp")(_primitive(ge.ExpOp)),
     arithmetic("expm1")(_primitive(ge.Expm1Op)),
     arithmetic("exp2")(lambda x: x.builder.apply(ge.PowOp, 2, x)),
     arithmetic("log")(_primitive(ge.LogOp)),
@@ -90,13 +80,19 @@ FORMULAS = [
     arithmetic("reciprocal")(lambda x: 1 / x),
     arithmetic("sin")(_primitive(ge.SinOp)),
     arithmetic("cos")(_primitive(ge.CosOp)),
-    arithmetic("tan")(lambda x: x.map(ge.SinOp) / x.map(ge.CosOp)),
-    arithmetic("asin")(lambda x: x.map(ge.Atan2Op, _other_leg(x))),
-    arithmetic("acos")(lambda x: _other_leg(x).map(ge.Atan2Op, x)),
-    arithmetic("atan")(lambda x: x.map(ge.Atan2Op, 1)),
+    arithmetic("tan")(formulas.tan),
+    arithmetic("asin")(formulas.asin),
+    arithmetic("acos")(formulas.acos),
+    arithmetic("atan")(formulas.atan),
     arithmetic("atan2")(_primitive(ge.Atan2Op)),
     arithmetic("tanh")(_primitive(ge.TanhOp)),
-    arithmetic("atanh")(lambda x: 0.5 * (x.map(ge.Log1pOp) - (-x).map(ge.Log1pOp))),
+    arithmetic("sinh")(formulas.sinh),
+    arithmetic("cosh")(formulas.cosh),
+    arithmetic("asinh")(formulas.asinh),
+    arithmetic("acosh")(formulas.acosh),
+    arithmetic("atanh")(formulas.atanh),
+    arithmetic("sign")(formulas.sign),
+    arithmetic("clamp", "clamp.Tensor", "hardtanh")(formulas.clamp),
     arithmetic("erf")(_primitive(ge.ErfOp)),
     arithmetic("floor")(_rounding(ge.FloorOp)),
     arithmetic("ceil")(_rounding(ge.CeilOp)),
@@ -164,7 +160,7 @@ def power(call: Call, base: Operand, exponent: Operand) -> Value:
         case -1 | -2 if is_float:
             result = 1 / (x if exponent == -1 else x * x)
         case int() | float() if exponent in (1, 2, 3) or (exponent > 0 and not is_float):
-            result = _whole_power(x, int(exponent))
+            result = formulas.whole_power(x, int(exponent))
         case _ if is_float:
             result = x.map(ge.PowOp, _promoted(call, exponent))
         case _:
@@ -172,36 +168,15 @@ def power(call: Call, base: Operand, exponent: Operand) -> Value:
     return result.cast(call.dtype)
 
 
-def _whole_power(x: Value, exponent: int) -> Value:
-    if exponent == 1:
-        return x
-    root = _whole_power(x, exponent // 2)
-    return root * root * x if exponent % 2 else root * root
-
-
 def _shifts(side: str) -> list[str]:
     overloads = "Tensor", "Tensor_Scalar", "Scalar_Tensor"
     return [*_overloads(f"__{side[0]}shift__"), *(f"bitwise_{side}_shift.{x}" for x in overloads)]
 
 
-def _shifted(x: Value, count: Value, move: Formula) -> tuple[Value, Value]:
-    """`x` moved once for each bit of `count`, and whether that count is less than its width."""
-    bits, x, count = x.dtype.bits, x.cast(DType.int64), count.cast(DType.int64)
-    for step in (1 << place for place in range(bits.bit_length() - 1)):
-        x = (count & step).ne(0).select(move(x, x.builder.full(x.shape, 1 << step, x.dtype)), x)
-    return x, (count >= 0) & (count < bits)
-
-
-@arithmetic(*_shifts("left"))
-def shift_left(x: Value, count: Value) -> Value:
-    moved, is_inside = _shifted(x, count, operator.mul)
-    return is_inside.select(moved, 0)
-
-
-@arithmetic(*_shifts("right"))
-def shift_right(x: Value, count: Value) -> Value:
-    moved, is_inside = _shifted(x, count, lambda x, scale: (x & -scale) / scale)
-    return is_inside.select(moved, -(x < 0).cast(DType.int64))
+SHIFTS = [
+    arithmetic(*_shifts("left"))(formulas.shift_left),
+    arithmetic(*_shifts("right"))(formulas.shift_right),
+]
 
 
 @arithmetic("hypot")
@@ -220,47 +195,9 @@ def round_decimals(call: Call, x: Value, decimals: int) -> Value:
     return ((x * scale).map(ge.RoundOp) / scale).cast(call.dtype)
 
 
-@arithmetic("clamp", "clamp.Tensor", "hardtanh")
-def clamp(x: Value, least: Value | None, most: Value | None) -> Value:
-    x = x.map(ge.MaximumOp, least) if least else x
-    return x.map(ge.MinimumOp, most) if most else x
-
-
-@arithmetic("sign")
-def sign(x: Value) -> Value:
-    return x if x.dtype is DType.bool else (x > 0).cast(x.dtype) - (x < 0).cast(x.dtype)
-
-
 @arithmetic("elu")
 def elu(x: Value, alpha: Value, scale: Value, input_scale: Value) -> Value:
     return (x > 0).select(x, (x * input_scale).map(ge.Expm1Op) * alpha) * scale
-
-
-@arithmetic("cosh")
-def cosh(x: Value) -> Value:
-    root = _exp(0.5 * abs(x))  # exp(x) would overflow before the result does
-    return 0.5 * root * root + 0.5 / root / root
-
-
-@arithmetic("sinh")
-def sinh(x: Value) -> Value:
-    root = _exp(0.5 * abs(x))
-    near = 0.5 * (x.map(ge.Expm1Op) - (-x).map(ge.Expm1Op))
-    return (abs(x) < 32).select(near, (x < 0).select(-root, root) * 0.5 * root)
-
-
-@arithmetic("asinh")
-def asinh(x: Value) -> Value:
-    size, square = abs(x), x * x
-    near = (size + square / (1 + (1 + square).map(ge.SqrtOp))).map(ge.Log1pOp)
-    result = (size < _FAR).select(near, size.map(ge.LogOp) + math.log(2))
-    return (x < 0).select(-result, result)
-
-
-@arithmetic("acosh")
-def acosh(x: Value) -> Value:
-    near = (x - 1 + (x - 1).map(ge.SqrtOp) * (x + 1).map(ge.SqrtOp)).map(ge.Log1pOp)
-    return (x < _FAR).select(near, x.map(ge.LogOp) + math.log(2))
 
 
 @lowers("where.self")

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from transroad.dialects import ge
 from transroad.dialects.ge import compositions
 from transroad.dialects.ge.builder import Operand, Value
-from transroad.frontends.torch.lowerings.call import Call, lowers, widened
-from transroad.frontends.torch.lowerings.indexing import scattered
+from transroad.dialects.ge.compositions import scattered, widened
+from transroad.frontends.torch.lowerings.call import Call, lowers
 from transroad.frontends.torch.nodes import Unsupported
 from transroad.support.dtypes import DType
 from transroad.support.index import Size

@@ -1,0 +1,107 @@
+"""A standard ONNX backend: `prepare(model).run(inputs)`, on NumPy arrays."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+import torch
+from onnx.backend.base import Backend, BackendRep, namedtupledict
+
+from transroad.frontends.named import array_of, tensor_of
+from transroad.frontends.onnx.model import Model
+from transroad.frontends.onnx.tensors import CODES
+from transroad.runtime.tensors import dtype_of
+from transroad.session import Session
+from transroad.support.errors import Error, InputError
+
+__all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]
+
+_RUNNERS_OWN = ("rtol", "atol")
+"""ONNX's test runner passes its tolerances along with the options."""
+
+
+class Prepared(BackendRep):
+    """Its `session` has the initializers as variables."""
+
+    def __init__(self, model: onnx.ModelProto | str | os.PathLike[str], session: Session):
+        self.session, self.graph = session, session.add_graph(model)
+
+    def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
+        """On one array, a list of them, or a dict by name. Results go by position or name."""
+        if isinstance(inputs, Mapping):
+            results = self.graph(**inputs)
+        else:
+            results = self.graph(*(inputs if isinstance(inputs, list | tuple) else [inputs]))
+        types = (onnx.helper.tensor_dtype_to_np_dtype(CODES[dtype_of(x)]) for x in results)
+        arrays = (
+            array_of(x).astype(type, copy=False) for x, type in zip(results, types, strict=True)
+        )
+        named: tuple[Any, ...] = namedtupledict("Outputs", self.graph.outputs)(*arrays)
+        return named
+
+
+class TransroadBackend(Backend):
+    @classmethod
+    def prepare(cls, model: Any, device: str = "CPU", **options: Any) -> Prepared:
+        """`device` is "CPU", "CUDA" or "CUDA:1", and the options are a Session's."""
+        options = {name: x for name, x in options.items() if name not in _RUNNERS_OWN}
+        return Prepared(model, Session(str(device).lower(), **options))
+
+    @classmethod
+    def run_model(
+        cls, model: Any, inputs: Any, device: str = "CPU", **options: Any
+    ) -> tuple[Any, ...]:
+        prepared = cls.prepare(model, device, **options)
+        with prepared.session:
+            return prepared.run(inputs)
+
+    @classmethod
+    def run_node(
+        cls,
+        node: onnx.NodeProto,
+        inputs: Any,
+        device: str = "CPU",
+        outputs_info: Sequence[Any] | None = None,
+        **options: Any,
+    ) -> tuple[Any, ...]:
+        """At `opset_version`, by default the newest."""
+        if not isinstance(inputs, Mapping):
+            names = [*filter(None, node.input)]
+            if len(inputs) != len(names):
+                raise InputError(f"expected {len(names)} inputs, not {len(inputs)}")
+            inputs = dict(zip(names, inputs, strict=True))
+        declared = [
+            onnx.helper.make_tensor_value_info(
+                name, CODES[dtype_of(tensor_of(x, name))], np.shape(x)
+            )
+            for name, x in inputs.items()
+        ]
+        results = [onnx.ValueInfoProto(name=name) for name in node.output if name]
+        opset = options.pop("opset_version", onnx.defs.onnx_opset_version())
+        model = onnx.helper.make_model(
+            onnx.helper.make_graph([node], "node", declared, results),
+            opset_imports=[onnx.helper.make_opsetid(node.domain, opset)],
+        )
+        return cls.run_model(model, inputs, device, **options)
+
+    @classmethod
+    def supports_device(cls, device: str) -> bool:
+        kind, _, number = device.lower().partition(":")
+        return kind == "cpu" or (kind == "cuda" and int(number or 0) < torch.cuda.device_count())
+
+    @classmethod
+    def is_compatible(cls, model: onnx.ModelProto, device: str = "CPU", **options: Any) -> bool:
+        try:
+            Model(model)
+        except Error:
+            return False
+        return cls.supports_device(device)
+
+
+is_compatible = TransroadBackend.is_compatible
+prepare = TransroadBackend.prepare
+run_model = TransroadBackend.run_model
+run_node = TransroadBackend.run_node
+supports_device = TransroadBackend.supports_device

@@ -1,0 +1,95 @@
+"""Elementwise functions that are no primitives, written once for all front ends."""
+
+import math
+import operator
+from collections.abc import Callable
+
+from transroad.dialects import ge
+from transroad.dialects.ge.builder import Value
+from transroad.support.dtypes import DType
+
+_FAR = 2.0**28
+"""From here on, `sqrt(x * x + 1)` is `x` even in float64."""
+
+
+def sign(x: Value) -> Value:
+    return x if x.dtype is DType.bool else (x > 0).cast(x.dtype) - (x < 0).cast(x.dtype)
+
+
+def clamp(x: Value, least: Value | None, most: Value | None) -> Value:
+    x = x.map(ge.MaximumOp, least) if least else x
+    return x.map(ge.MinimumOp, most) if most else x
+
+
+def whole_power(x: Value, exponent: int) -> Value:
+    """For an exponent from 1 up."""
+    if exponent == 1:
+        return x
+    root = whole_power(x, exponent // 2)
+    return root * root * x if exponent % 2 else root * root
+
+
+def tan(x: Value) -> Value:
+    return x.map(ge.SinOp) / x.map(ge.CosOp)
+
+
+def _other_leg(x: Value) -> Value:
+    """`sqrt(1 - x * x)`, without cancellation."""
+    return ((1 - x) * (1 + x)).map(ge.SqrtOp)
+
+
+def asin(x: Value) -> Value:
+    return x.map(ge.Atan2Op, _other_leg(x))
+
+
+def acos(x: Value) -> Value:
+    return _other_leg(x).map(ge.Atan2Op, x)
+
+
+def atan(x: Value) -> Value:
+    return x.map(ge.Atan2Op, 1)
+
+
+def cosh(x: Value) -> Value:
+    root = (0.5 * abs(x)).map(ge.ExpOp)  # exp(x) would overflow before the result does
+    return 0.5 * root * root + 0.5 / root / root
+
+
+def sinh(x: Value) -> Value:
+    root = (0.5 * abs(x)).map(ge.ExpOp)
+    near = 0.5 * (x.map(ge.Expm1Op) - (-x).map(ge.Expm1Op))
+    return (abs(x) < 32).select(near, (x < 0).select(-root, root) * 0.5 * root)
+
+
+def asinh(x: Value) -> Value:
+    size, square = abs(x), x * x
+    near = (size + square / (1 + (1 + square).map(ge.SqrtOp))).map(ge.Log1pOp)
+    result = (size < _FAR).select(near, size.map(ge.LogOp) + math.log(2))
+    return (x < 0).select(-result, result)
+
+
+def acosh(x: Value) -> Value:
+    near = (x - 1 + (x - 1).map(ge.SqrtOp) * (x + 1).map(ge.SqrtOp)).map(ge.Log1pOp)
+    return (x < _FAR).select(near, x.map(ge.LogOp) + math.log(2))
+
+
+def atanh(x: Value) -> Value:
+    return 0.5 * (x.map(ge.Log1pOp) - (-x).map(ge.Log1pOp))
+
+
+def _shifted(x: Value, count: Value, move: Callable[[Value, Value], Value]) -> tuple[Value, Value]:
+    """`x` moved once for each bit of `count`, and whether that count is less than its width."""
+    bits, x, count = x.dtype.bits, x.cast(DType.int64), count.cast(DType.int64)
+    for step in (1 << place for place in range(bits.bit_length() - 1)):
+        x = (count & step).ne(0).select(move(x, x.builder.full(x.shape, 1 << step, x.dtype)), x)
+    return x, (count >= 0) & (count < bits)
+
+
+def shift_left(x: Value, count: Value) -> Value:
+    moved, is_inside = _shifted(x, count, operator.mul)
+    return is_inside.select(moved, 0).cast(x.dtype)
+
+
+def shift_right(x: Value, count: Value) -> Value:
+    moved, is_inside = _shifted(x, count, lambda x, scale: (x & -scale) / scale)
+    return is_inside.select(moved, -(x < 0).cast(DType.int64)).cast(x.dtype)

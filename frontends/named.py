@@ -1,0 +1,93 @@
+"""Sources whose calls take tensors or arrays by position or name, and give named tuples."""
+
+from collections.abc import Collection, Sequence
+from typing import Any, Self, SupportsIndex, overload
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from transroad.frontends.source import Source
+from transroad.support.arrays import plain_array
+from transroad.support.errors import InputError, unknown
+
+
+class Outputs(tuple[Tensor, ...]):
+    """A tuple that can also be indexed by name."""
+
+    names: Sequence[str]
+
+    def __new__(cls, tensors: Sequence[Tensor], names: Sequence[str] = ()) -> Self:
+        outputs = super().__new__(cls, tensors)
+        outputs.names = names
+        return outputs
+
+    @overload
+    def __getitem__(self, key: SupportsIndex | str) -> Tensor: ...
+    @overload
+    def __getitem__(self, key: slice) -> tuple[Tensor, ...]: ...
+    def __getitem__(self, key: SupportsIndex | str | slice) -> Tensor | tuple[Tensor, ...]:
+        if isinstance(key, str):
+            if key not in self.names:
+                raise unknown("output", key, self.names)
+            key = self.names.index(key)
+        return super().__getitem__(key)
+
+
+def tensor_of(array: Any, what: str) -> Tensor:
+    """It shares the array's memory if it can. NumPy has bfloat16 only through `ml_dtypes`."""
+    if (array := np.asarray(array)).dtype.name == "bfloat16":
+        return torch.from_numpy(plain_array(array.view(np.int16), what)).view(torch.bfloat16)
+    return torch.from_numpy(plain_array(array, what))
+
+
+def array_of(tensor: Tensor) -> NDArray[Any]:
+    """With bfloat16 as float32."""
+    return (tensor.float() if tensor.dtype is torch.bfloat16 else tensor).numpy(force=True)
+
+
+class NamedSource(Source):
+    place: torch.device
+    mutated: Collection[str] = ()
+    """The inputs that a call writes to."""
+
+    def arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Sequence[Any]:
+        """One for each input, with arrays as tensors."""
+        if kwargs or len(args) != len(self.inputs):
+            args = self._in_order(args, kwargs)
+        for value in args:
+            if type(value) is not Tensor or value.requires_grad:
+                return [*map(self._tensor, args, self.inputs)]
+        return args
+
+    def describe_inputs(self) -> str:
+        return ", ".join(self.inputs)
+
+    def _in_order(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+        def refusal(message: str) -> InputError:
+            return InputError(message, hint=f"the inputs are {self.describe_inputs() or 'none'}")
+
+        if len(args) > len(self.inputs):
+            raise refusal(f"expected {len(self.inputs)} inputs, not {len(args)}")
+        named = self.inputs[len(args) :]
+        for name in kwargs.keys() - set(named):
+            problem = "is given twice" if name in self.inputs else "is unknown"
+            raise refusal(f"the input {name!r} {problem}")
+        for name in named:
+            if name not in kwargs:
+                raise refusal(f"the input {name!r} is missing")
+        return (*args, *(kwargs[name] for name in named))
+
+    def _tensor(self, value: Any, name: str) -> Any:
+        if isinstance(value, Tensor):
+            return value.detach()
+        if not hasattr(value, "__array_interface__"):
+            return value
+        tensor = tensor_of(value, f"input {name!r}").to(self.place)
+        is_shared = tensor.data_ptr() == value.__array_interface__["data"][0]
+        if name in self.mutated and (np.isscalar(value) or not is_shared):
+            raise InputError(
+                f"input {name!r} cannot be written where it lies", hint="pass a tensor"
+            )
+        return tensor

@@ -1,0 +1,148 @@
+"""Elementwise operators."""
+
+import math
+import operator
+from collections.abc import Callable
+from functools import reduce
+
+from transroad.dialects import ge
+from transroad.dialects.ge import compositions, formulas
+from transroad.dialects.ge.builder import Value
+from transroad.dialects.ge.compositions import widened
+from transroad.frontends.onnx.lowerings.node import Lowering, Node, lowers
+from transroad.frontends.onnx.tensors import element_type
+from transroad.support.dtypes import DType
+from transroad.support.errors import Error
+
+Formula = Callable[..., Value]
+
+
+def exact(name: str, formula: Formula) -> Lowering:
+    """A formula on operands that broadcast, in their own dtype."""
+    return Lowering([name], lambda node, *xs: formula(*node.sizes.together(*xs)))
+
+
+def rounded(name: str, formula: Formula, *attributes: str) -> Lowering:
+    """A formula on one tensor and some attributes, whose value is rounded once."""
+
+    def lower(node: Node, x: Value) -> Value:
+        return formula(widened(x), *(node[key] for key in attributes)).cast(x.dtype)
+
+    return Lowering([name], lower)
+
+
+def _primitive(kind: type[ge.ElementwiseOp]) -> Formula:
+    return lambda x, *others: x.map(kind, *others)
+
+
+def _over_all(kind: type[ge.ElementwiseOp]) -> Formula:
+    return lambda *xs: reduce(_primitive(kind), map(widened, xs)).cast(xs[0].dtype)
+
+
+def softplus(x: Value) -> Value:
+    return compositions.relu(x) + (-abs(x)).map(ge.ExpOp).map(ge.Log1pOp)
+
+
+_PRIMITIVES: list[type[ge.ElementwiseOp]] = [
+    *(ge.AddOp, ge.SubOp, ge.MulOp, ge.DivOp, ge.NegOp, ge.AbsOp, ge.AndOp, ge.OrOp, ge.XorOp),
+    *(ge.ExpOp, ge.Expm1Op, ge.Log1pOp, ge.SqrtOp, ge.TanhOp, ge.ErfOp),
+    *(ge.SinOp, ge.CosOp, ge.FloorOp, ge.CeilOp, ge.RoundOp),
+]
+_FUNCTIONS = [
+    *(formulas.tan, formulas.asin, formulas.acos, formulas.atan, formulas.sinh, formulas.cosh),
+    *(formulas.asinh, formulas.acosh, formulas.atanh),
+    *(compositions.relu, compositions.sigmoid, softplus),
+]
+FORMULAS = [
+    *(exact(kind.__name__.removesuffix("Op"), _primitive(kind)) for kind in _PRIMITIVES),
+    *(rounded(function.__name__.title(), function) for function in _FUNCTIONS),
+    exact("Equal", Value.eq),
+    exact("Less", operator.lt),
+    exact("LessOrEqual", operator.le),
+    exact("Greater", operator.gt),
+    exact("GreaterOrEqual", operator.ge),
+    exact("Not", operator.invert),
+    exact("BitwiseNot", operator.invert),
+    exact("BitwiseAnd", operator.and_),
+    exact("BitwiseOr", operator.or_),
+    exact("BitwiseXor", operator.xor),
+    exact("Where", Value.select),
+    exact("IsNaN", lambda x: x.ne(x)),
+    exact("Sign", lambda x: x.ne(x).select(x, formulas.sign(x))),
+    exact("Reciprocal", lambda x: 1 / x),
+    exact("PRelu", lambda x, slope: (x < 0).select(x * slope, x)),
+    exact("Max", _over_all(ge.MaximumOp)),
+    exact("Min", _over_all(ge.MinimumOp)),
+    exact("Sum", _over_all(ge.AddOp)),
+    exact("Mean", lambda *xs: (reduce(operator.add, map(widened, xs)) / len(xs)).cast(xs[0].dtype)),
+    rounded("Gelu", lambda x, form: compositions.gelu(x, form == "tanh"), "approximate"),
+    rounded("LeakyRelu", lambda x, slope: (x < 0).select(x * slope, x), "alpha"),
+    rounded("Elu", lambda x, alpha: (x < 0).select(x.map(ge.Expm1Op) * alpha, x), "alpha"),
+]
+
+
+@lowers("Identity")
+def identity(node: Node, x: Value) -> Value:
+    return x
+
+
+@lowers("Cast")
+def cast(node: Node, x: Value) -> Value:
+    return x.cast(element_type(node["to"]))
+
+
+@lowers("CastLike")
+def cast_like(node: Node, x: Value, like: Value) -> Value:
+    return x.cast(like.dtype)
+
+
+@lowers("Clip")
+def clip(node: Node, x: Value, least: Value | None = None, most: Value | None = None) -> Value:
+    return formulas.clamp(x, least and least.reshape([]), most and most.reshape([]))
+
+
+@lowers("IsInf")
+def is_infinite(node: Node, x: Value) -> Value:
+    is_high = x.eq(math.inf) & node["detect_positive"]
+    return is_high | (x.eq(-math.inf) & node["detect_negative"])
+
+
+@lowers("Mod")
+def modulo(node: Node, x: Value, y: Value) -> Value:
+    x, y = node.sizes.together(x, y)
+    if node["fmod"]:
+        return x.map(ge.RemOp, y)
+    rest = compositions.remainder(x, y)
+    return (
+        rest.eq(0).select((y < 0).select(-abs(rest), abs(rest)), rest) if x.dtype.is_float else rest
+    )
+
+
+@lowers("BitShift")
+def shift(node: Node, x: Value, count: Value) -> Value:
+    is_left = node.choice("direction", "LEFT", "RIGHT") == "LEFT"
+    return (formulas.shift_left if is_left else formulas.shift_right)(
+        *node.sizes.together(x, count)
+    )
+
+
+@lowers("Pow")
+def power(node: Node, x: Value, y: Value) -> Value:
+    x, y = node.sizes.together(x, y)
+    if x.dtype.is_float or y.dtype.is_float:
+        wide = x.dtype.arithmetic if x.dtype.is_float else DType.float64
+        return x.cast(wide).map(ge.PowOp, y.cast(wide)).cast(x.dtype)
+    y, square = y.cast(DType.int64), x
+    result = node.builder.full([], 1, x.dtype)
+    for bit in range(6):  # a greater exponent overflows, unless the base is 0, 1 or -1
+        result, square = (y & 1 << bit).ne(0).select(result * square, result), square * square
+    return (((y < 0) & abs(x).ne(1)) | ((y > 0) & x.eq(0))).select(0, result)
+
+
+@lowers("Dropout")
+def dropout(
+    node: Node, x: Value, ratio: Value | None = None, is_training: Value | None = None
+) -> list[Value]:
+    if is_training and node.number(is_training) and (ratio is None or node.number(ratio)):
+        raise Error("it is in training mode")
+    return [x, node.builder.full(x.shape, True, DType.bool)]

@@ -1,0 +1,115 @@
+"""Recurrent layers, unrolled over their steps."""
+
+from collections.abc import Callable
+
+from transroad.dialects import ge
+from transroad.dialects.ge import compositions
+from transroad.dialects.ge.builder import Value
+from transroad.dialects.ge.compositions import widened
+from transroad.frontends.onnx.lowerings.contractions import multiplied
+from transroad.frontends.onnx.lowerings.control import slices, stacked
+from transroad.frontends.onnx.lowerings.node import Node, lowers
+from transroad.support.errors import Error
+
+Activation = Callable[[Value], Value]
+_ACTIVATIONS: dict[str, Activation] = {
+    "Sigmoid": compositions.sigmoid,
+    "Tanh": lambda x: x.map(ge.TanhOp),
+    "Relu": compositions.relu,
+}
+_DEFAULTS = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
+
+
+class Cell:
+    """One direction of a layer. A step goes from the projected input and the state to the next."""
+
+    def __init__(self, node: Node, way: int, r: Value, bias: Value | None, peepholes: Value | None):
+        count = len(defaults := _DEFAULTS[node.proto.op_type])
+        names = (node["activations"] or defaults * 2)[way * count : (way + 1) * count]
+        if unknown := set(names) - _ACTIVATIONS.keys():
+            raise Error(f"the activation {min(unknown)} is not supported")
+        self._node, self._names, self._width = node, names, r.shape[-1]
+        self._r, self._bias, self._peepholes = r, bias, peepholes
+
+    def _activated(self, position: int, x: Value) -> Value:
+        if limit := self._node["clip"]:
+            x = x.map(ge.MaximumOp, -limit).map(ge.MinimumOp, limit)
+        return _ACTIVATIONS[self._names[position]](x)
+
+    def _gates(self, x: Value) -> list[Value]:
+        count = self._node.sizes.constant(x.shape[-1] // self._width)
+        return [x.narrow(-1, i * self._width, self._width) for i in range(count)]
+
+    def _recurrence(self, h: Value, first: int, count: int) -> Value:
+        span = first * self._width, count * self._width
+        total = multiplied(self._node, h, self._r.narrow(0, *span).T)
+        return total + self._bias.narrow(0, *span) if self._bias else total
+
+    def rnn(self, x: Value, h: Value) -> list[Value]:
+        return [self._activated(0, x + self._recurrence(h, 0, 1))]
+
+    def gru(self, x: Value, h: Value) -> list[Value]:
+        *gates, candidate = self._gates(x)
+        pairs = zip(gates, self._gates(self._recurrence(h, 0, 2)), strict=True)
+        update, reset = (self._activated(0, a + b) for a, b in pairs)
+        if self._node["linear_before_reset"]:
+            candidate = candidate + reset * self._recurrence(h, 2, 1)
+        else:
+            candidate = candidate + self._recurrence(reset * h, 2, 1)
+        return [(1 - update) * self._activated(1, candidate) + update * h]
+
+    def lstm(self, x: Value, h: Value, c: Value) -> list[Value]:
+        *gates, candidate = self._gates(x + self._recurrence(h, 0, 4))
+
+        def gate(position: int, c: Value) -> Value:
+            peek = self._peepholes and self._gates(self._peepholes)[position] * c
+            return self._activated(0, gates[position] + peek if peek else gates[position])
+
+        taken = gate(0, c)
+        kept = 1 - taken if self._node["input_forget"] else gate(2, c)
+        c = kept * c + taken * self._activated(1, candidate)
+        return [gate(1, c) * _ACTIVATIONS[self._names[2]](c), c]
+
+
+@lowers("RNN", "GRU", "LSTM")
+def layer(node: Node, x: Value, w: Value, r: Value, *optional: Value | None) -> list[Value]:
+    bias, lengths, h, c, peepholes = (*optional, *[None] * 5)[:5]
+    kind, is_batch_first, dtype = node.proto.op_type, node["layout"], x.dtype
+    direction = node.choice("direction", "forward", "reverse", "bidirectional")
+    x, ways = widened(x.transpose([1, 0, 2]) if is_batch_first else x), []
+    shape = x.shape[1], r.shape[-1]
+    for way in range(2 if direction == "bidirectional" else 1):
+
+        def own(tensor: Value, axis: int = 0, way: int = way) -> Value:
+            return widened(slices(node, tensor, axis)[way])
+
+        projected, rows = multiplied(node, x, own(w).T), r.shape[1]
+        projected = projected + own(bias).narrow(0, 0, rows) if bias else projected
+        cell = Cell(
+            node,
+            way,
+            own(r),
+            bias and own(bias).narrow(0, rows, rows),
+            peepholes and own(peepholes),
+        )
+        state = [
+            node.sizes.fitted(own(first, is_batch_first or 0), shape)
+            if first
+            else node.builder.full(shape, 0, x.dtype)
+            for first in ([h, c] if kind == "LSTM" else [h])
+        ]
+        order = -1 if way or direction == "reverse" else 1
+        outputs = []
+        for time, step in [*enumerate(slices(node, projected, 0))][::order]:
+            new = getattr(cell, kind.lower())(step, *state)
+            if lengths:
+                is_live = node.sizes.fitted(lengths, shape[:1]).reshape([shape[0], 1]) > time
+                new = [is_live.select(*pair) for pair in zip(new, state, strict=True)]
+            outputs.append(is_live.select(new[0], 0) if lengths else new[0])
+            state = new
+        ways.append([stacked(node, outputs[::order], 0), *state])
+    history, *finals = zip(*ways, strict=True)
+    y = stacked(node, history, 1)
+    results = [y.transpose([2, 0, 1, 3]) if is_batch_first else y]
+    results += [stacked(node, final, is_batch_first or 0) for final in finals]
+    return [result.cast(dtype) for result in results]

@@ -1,0 +1,82 @@
+"""Softmax and its relatives."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from xdsl.ir import Operation, SSAValue
+
+from transroad.dialects import ge
+from transroad.dialects.attributes import spec_of
+from transroad.dialects.ge import compositions
+from transroad.dialects.ge.builder import Value
+from transroad.dialects.ge.compositions import widened
+from transroad.frontends.onnx.lowerings.node import Lowering, Node, axis_of, lowers
+from transroad.support.index import axes, product
+
+
+def _softmax(x: Value, axis: int) -> Value:
+    """ONNX defines it by steps that each round, which shows in a narrow float."""
+    if x.dtype.bits > 16:
+        return compositions.softmax(x, axis)
+    weights = (x - x.max(axis)).map(ge.ExpOp)
+    return (weights / weights.sum(axis)).named("softmax")
+
+
+def _log_total(shifted: Value, over: Sequence[int]) -> Value:
+    """`log(sum(exp(shifted)))`, where the greatest is 0. Summing its 1 would lose a small rest."""
+    is_top = shifted.eq(0)
+    rest = is_top.select(0, shifted.map(ge.ExpOp)).sum(over)
+    return (rest + (is_top.cast(rest.dtype).sum(over) - 1)).map(ge.Log1pOp)
+
+
+def _log_softmax(x: Value, axis: int) -> Value:
+    shifted = widened(x) - widened(x).max(axis)
+    return (shifted - _log_total(shifted, [axis])).named("log_softmax")
+
+
+@lowers("Log")
+def logarithm(node: Node, x: Value) -> Value:
+    """That of a softmax's total is as precise as in LogSoftmax."""
+    match _uncast(x.ssa):
+        case ge.SumOp(source=terms, reduced=over) if isinstance(exp := _uncast(terms), ge.ExpOp):
+            match exp.source.owner:
+                case ge.SubOp(rhs=SSAValue(owner=ge.BroadcastOp(source=top))) as shift:
+                    best = _uncast(top)
+                    is_max = isinstance(best, ge.MaxOp) and best.reduced == over
+                    if is_max and _uncast(best.operands[0]) is _uncast(shift.lhs):
+                        shifted = widened(node.builder.wrap(exp.source))
+                        return _log_total(shifted, over).cast(x.dtype)
+    return x.map(ge.LogOp)
+
+
+def _uncast(value: SSAValue) -> Any:
+    """The op under any casts between floats, or the value itself if it is an input."""
+    while (
+        isinstance(op := value.owner, ge.CastOp)
+        and op.dtype.is_float
+        and spec_of(value).dtype.is_float
+    ):
+        value = op.source
+    return op if isinstance(op, Operation) else value
+
+
+def _hardmax(x: Value, axis: int) -> Value:
+    first = compositions.arg_extreme(x, x.max(axis), [axis])
+    return x.builder.index(x.shape, axes(x.rank)[axis]).eq(first)
+
+
+def over_one_axis(name: str, formula: Callable[[Value, int], Value]) -> Lowering:
+    def lower(node: Node, x: Value) -> Value:
+        axis, rows = axis_of(node["axis"], x.rank), x
+        if node.version < 13:  # all axes from that one on count as one
+            rows = rows.reshape([*x.shape[:axis], product(x.shape[axis:])])
+        return formula(rows, axis).cast(x.dtype).reshape(x.shape)
+
+    return Lowering([name], lower)
+
+
+SOFTMAXES = [
+    over_one_axis("Softmax", _softmax),
+    over_one_axis("LogSoftmax", _log_softmax),
+    over_one_axis("Hardmax", _hardmax),
+]

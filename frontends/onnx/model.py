@@ -1,0 +1,145 @@
+"""An ONNX model, read and checked: its inputs, its weights and its nodes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import onnx
+import onnx.inliner
+from google.protobuf.message import DecodeError
+from numpy.typing import NDArray
+from onnx import GraphProto, ModelProto, NodeProto
+
+from transroad.frontends.named import tensor_of
+from transroad.frontends.onnx import operators
+from transroad.frontends.onnx.tensors import element_type, read_tensor
+from transroad.frontends.source import Declaration
+from transroad.support.dtypes import DType
+from transroad.support.errors import Error
+
+_DECIDING = {
+    **dict.fromkeys(("Reshape", "Expand", "Tile", "Slice", "Split", "TopK"), (1, 2, 3, 4)),
+    "Resize": (2, 3),
+    "Range": (0, 1, 2),
+    "OneHot": (1,),
+    "Pad": (1, 3),
+    "ConstantOfShape": (0,),
+    "If": (0,),
+    "Loop": (0, 1),
+    "Dropout": (2,),
+}
+"""The operands that decide a shape or a branch, and that may be computed from floats."""
+_READS_NO_ELEMENT = {"Shape": 0, "Size": 0, "CastLike": 1, "EyeLike": 0}
+
+
+@dataclass(frozen=True)
+class Input:
+    name: str
+    dtype: DType
+    shape: tuple[int | str | None, ...] | None
+    """A dimension may be named or unknown, and so may the rank."""
+
+    def __str__(self) -> str:
+        sizes = ["..."] if self.shape is None else ["?" if x is None else x for x in self.shape]
+        return f"{self.name}: {self.dtype}[{', '.join(map(str, sizes))}]"
+
+
+class Model:
+    """It keeps nothing of the proto that it is given, and no weights."""
+
+    def __init__(self, proto: ModelProto, path: Path | None = None):
+        self.path, self.label = path, path.name if path else "the model"
+        if not proto.HasField("graph") or not proto.graph.output:
+            raise Error(f"{self.label} has no graph with outputs", hint="is it an ONNX file?")
+        self.opsets = operators.opsets_of(proto.opset_import)
+        self.graph = _without_weights(proto)
+        operators.check(self.label, [*nodes_in(self.graph)], self.opsets)
+        if proto.graph.sparse_initializer:
+            raise Error(f"{self.label} has sparse initializers", hint="store them as dense ones")
+        stored = {x.name for x in proto.graph.initializer}
+        self.inputs = [_input(x) for x in self.graph.input if x.name not in stored]
+        self.outputs = [_dense(x).name for x in self.graph.output]
+        self.constants: dict[str, NDArray[Any]] = {}
+        self.variables: dict[str, tuple[DType, tuple[int, ...]]] = {}
+
+    def take_weights(self, proto: ModelProto) -> list[Declaration]:
+        """Every floating-point initializer that decides no shape is a variable."""
+        deciding, declarations = _deciding(self.graph), []
+        for initializer in proto.graph.initializer:
+            name, array = initializer.name, read_tensor(initializer, self.path)
+            if name in deciding or not (dtype := element_type(initializer.data_type)).is_float:
+                self.constants[name] = array
+            else:
+                tensor = tensor_of(array, name)
+                self.variables[name] = dtype, array.shape
+                declarations.append(Declaration(name, tensor.dtype, array.shape, tensor))
+        return declarations
+
+
+def read_proto(path: Path) -> ModelProto:
+    try:
+        return ModelProto.FromString(path.read_bytes())
+    except OSError as error:
+        raise Error(f"cannot read {path}: {error.strerror}", hint="check the path") from None
+    except DecodeError:
+        hint = "check that it was copied or downloaded whole"
+        raise Error(f"{path} is not an ONNX model", hint=hint) from None
+
+
+def nodes_in(graph: GraphProto) -> Iterator[NodeProto]:
+    """Those of a subgraph come before the node that holds it."""
+    for node in graph.node:
+        for attribute in node.attribute:
+            yield from nodes_in(attribute.g)
+        yield node
+
+
+def _without_weights(proto: ModelProto) -> GraphProto:
+    """A copy, with the model's own functions expanded."""
+    old = proto.graph
+    stubs = [onnx.TensorProto(name=x.name) for x in old.initializer]
+    graph = GraphProto(node=old.node, input=old.input, output=old.output, initializer=stubs)
+    if proto.functions:
+        fields: dict[str, Any] = {"opset_import": proto.opset_import, "functions": proto.functions}
+        try:
+            model = ModelProto(graph=graph, ir_version=proto.ir_version, **fields)
+            graph = onnx.inliner.inline_local_functions(model).graph
+        except (RuntimeError, ValueError, onnx.checker.ValidationError) as error:
+            raise Error(f"cannot expand the model's functions: {error}") from None
+    graph.ClearField("initializer")
+    return graph
+
+
+def _dense(value: onnx.ValueInfoProto) -> onnx.ValueInfoProto:
+    if (kind := value.type.WhichOneof("value")) not in (None, "tensor_type"):
+        message = f"{value.name!r} is of {kind.replace('_', ' ')}"
+        raise Error(message, hint="a graph takes and gives dense tensors")
+    return value
+
+
+def _input(value: onnx.ValueInfoProto) -> Input:
+    type = _dense(value).type.tensor_type
+    shape = tuple(
+        x.dim_value if x.HasField("dim_value") and x.dim_value >= 0 else x.dim_param or None
+        for x in type.shape.dim
+    )
+    try:
+        dtype = element_type(type.elem_type)
+    except Error as error:
+        raise Error(error.message, where=f"input {value.name!r}", hint=error.hint) from None
+    return Input(value.name, dtype, shape if type.HasField("shape") else None)
+
+
+def _deciding(graph: GraphProto) -> set[str]:
+    """The tensors whose elements a shape or a branch depends on."""
+    names: set[str] = set()
+    for node in reversed([*nodes_in(graph)]):
+        is_deciding = not names.isdisjoint(node.output)
+        for position, name in enumerate(node.input):
+            is_read = is_deciding and _READS_NO_ELEMENT.get(node.op_type) != position
+            if name and (is_read or position in _DECIDING.get(node.op_type, ())):
+                names.add(name)
+        for attribute in node.attribute if is_deciding else ():
+            names.update(output.name for output in attribute.g.output)
+    return names

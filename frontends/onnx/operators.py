@@ -1,0 +1,128 @@
+"""What an operator means in an opset: its schema, and its lowering or the body of its function."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+import onnx
+from onnx import FunctionProto, NodeProto, OperatorSetIdProto
+from onnx.defs import OpSchema
+
+from transroad.dialects.ge.builder import Value
+from transroad.frontends.onnx.lowerings import LOWERINGS
+from transroad.frontends.onnx.tensors import CODES
+from transroad.support.errors import Error
+
+OLDEST_OPSET = 11
+NODES_SHOWN = 3
+"""For each reason to refuse."""
+
+Opsets = Mapping[str, int]
+Refusal = tuple[NodeProto, str]
+
+
+def opsets_of(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
+    return {_domain(x.domain): x.version for x in imports}
+
+
+def _domain(name: str) -> str:
+    return "" if name == "ai.onnx" else name
+
+
+def name_of(node: NodeProto) -> str:
+    return node.name or next(iter(node.output), "")
+
+
+def schema_of(node: NodeProto, opsets: Opsets) -> OpSchema:
+    """Of an operator that can be imported."""
+    domain = _domain(node.domain)
+    if (opset := opsets.get(domain)) is None:
+        raise Error("the model imports no opset of its domain")
+    if not domain and opset > (newest := onnx.defs.onnx_opset_version()):
+        raise Error(f"the installed onnx package knows opsets up to {newest}")
+    try:
+        schema = onnx.defs.get_schema(node.op_type, opset, domain)
+    except (onnx.defs.SchemaError, TypeError):
+        raise Error("ONNX does not define it") from None
+    is_old = not domain and opset < OLDEST_OPSET
+    if is_old and onnx.defs.get_schema(node.op_type, OLDEST_OPSET).since_version > opset:
+        raise Error(f"it changed before opset {OLDEST_OPSET}; use onnx.version_converter")
+    is_function = schema.has_function or schema.has_context_dependent_function
+    if not is_function and (domain or node.op_type not in LOWERINGS):
+        raise Error("it has no lowering")
+    return schema
+
+
+def check(model: str, nodes: Sequence[NodeProto], opsets: Opsets) -> None:
+    context, refusals = onnx.checker.C.CheckerContext(), []
+    context.ir_version, context.opset_imports = onnx.IR_VERSION, {"": 0}
+    for node in nodes:
+        try:
+            schema = schema_of(node, opsets)
+            context.opset_imports = {node.domain: opsets[schema.domain]}
+            # The checker knows neither a subgraph's outer names nor the folder of external data.
+            if not any(x.HasField("g") or x.HasField("t") for x in node.attribute):
+                onnx.checker.check_node(node, context)
+        except Error as error:
+            refusals.append((node, error.message))
+        except (onnx.checker.ValidationError, ValueError) as error:
+            refusals.append((node, str(error).split("\n")[0]))
+    if refusals:
+        raise refusal(model, refusals, opsets)
+
+
+def refusal(model: str, refusals: Sequence[Refusal], opsets: Opsets) -> Error:
+    """One error for all of them."""
+    groups: dict[tuple[str, str], list[str]] = {}
+    for node, reason in refusals:
+        domain = _domain(node.domain)
+        operator = f"{domain and f'{domain}.'}{node.op_type} (opset {opsets.get(domain)})"
+        groups.setdefault((operator, reason), []).append(repr(name_of(node)))
+    lines = []
+    for (operator, reason), names in groups.items():
+        rest = f" and {len(names) - NODES_SHOWN} more" if names[NODES_SHOWN:] else ""
+        lines.append(f"\n  {operator} at node {', '.join(names[:NODES_SHOWN])}{rest}: {reason}")
+    hint = "check the inputs' shapes, or export the model without these; see docs/onnx.md"
+    return Error(f"cannot compile {model}:{''.join(lines)}", hint=hint)
+
+
+def body_of(
+    node: NodeProto, schema: OpSchema, opset: int, inputs: Sequence[Value | None]
+) -> FunctionProto:
+    """With the node's attributes put in."""
+    is_plain = schema.has_function
+    versions = schema.function_opset_versions  # type: ignore[attr-defined]
+    versions = versions or schema.context_dependent_function_opset_versions  # type: ignore[attr-defined]
+    version = max((x for x in versions if x <= opset), default=min(versions))
+    if is_plain:
+        text = schema.get_function_with_opset_version(version)  # type: ignore[attr-defined]
+    else:
+        types = [_type_of(x).SerializeToString() for x in inputs]
+        text = schema.get_context_dependent_function_with_opset_version(  # type: ignore[attr-defined]
+            version, node.SerializeToString(), types
+        )
+    if not (function := FunctionProto.FromString(text)).node:
+        raise Error("ONNX gives its function no body for these inputs")
+    values = {
+        name: x.default_value for name, x in schema.attributes.items() if x.default_value.type
+    }
+    _bind(function.node, values | {x.name: x for x in node.attribute})
+    return function
+
+
+def _type_of(x: Value | None) -> onnx.TypeProto:
+    if x is None:
+        return onnx.TypeProto()
+    shape = [n if isinstance(n, int) else str(n) for n in x.shape]
+    return onnx.helper.make_tensor_type_proto(CODES[x.dtype], shape)
+
+
+def _bind(nodes: Iterable[NodeProto], values: Mapping[str, onnx.AttributeProto]) -> None:
+    for node in nodes:
+        for attribute in list(node.attribute):
+            if attribute.HasField("g"):
+                _bind(attribute.g.node, values)
+            elif attribute.ref_attr_name in values:
+                name = attribute.name
+                attribute.CopyFrom(values[attribute.ref_attr_name])
+                attribute.name = name
+            elif attribute.ref_attr_name:
+                node.attribute.remove(attribute)

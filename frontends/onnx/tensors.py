@@ -1,0 +1,69 @@
+"""ONNX's element types and stored tensors."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+from onnx import TensorProto, numpy_helper
+
+from transroad.support.dtypes import DType
+from transroad.support.errors import Error
+
+_SPELLINGS = {DType.float32: "FLOAT", DType.float64: "DOUBLE"}
+CODES: Mapping[DType, int] = MappingProxyType(
+    {dtype: getattr(TensorProto, _SPELLINGS.get(dtype, dtype.name.upper())) for dtype in DType}
+)
+_DTYPES = {code: dtype for dtype, code in CODES.items()}
+
+
+def element_type(code: int) -> DType:
+    if code not in _DTYPES:
+        is_named = code in TensorProto.DataType.values()
+        name = TensorProto.DataType.Name(code).lower() if is_named else f"type {code}"
+        hint = f"convert them to one of {', '.join(map(str, DType))}"
+        raise Error(f"{name} tensors are not supported", hint=hint)
+    return _DTYPES[code]
+
+
+def read_tensor(tensor: TensorProto, model: Path | None) -> NDArray[Any]:
+    """`model` is the file that it came from, beside which external data lies."""
+    element_type(tensor.data_type)
+    try:
+        if tensor.data_location == TensorProto.EXTERNAL:
+            return _external(tensor, model)
+        if min(tensor.dims, default=0) < 0:
+            raise ValueError("a size is negative")
+        return numpy_helper.to_array(tensor)
+    except (OSError, ValueError, TypeError, OverflowError) as error:
+        reason = error.strerror if isinstance(error, OSError) else error
+        hint = "export the model again, and keep its data files beside it"
+        raise Error(f"cannot read the tensor {tensor.name!r}: {reason}", hint=hint) from None
+
+
+def _external(tensor: TensorProto, model: Path | None) -> NDArray[Any]:
+    if model is None:
+        message = f"the tensor {tensor.name!r} lies in a file, and this model has no folder"
+        raise Error(message, hint="give the model's path, or load it with its external data")
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    location = Path(entries.get("location", ""))
+    path = (model.parent / location).resolve()
+    # In a download cache the model and its data are both links, into one other folder.
+    is_beside = any(map(path.is_relative_to, (model.parent.resolve(), model.resolve().parent)))
+    if location.is_absolute() or ".." in location.parts or not is_beside:
+        message = (
+            f"the tensor {tensor.name!r} lies in {str(location)!r}, outside the model's folder"
+        )
+        raise Error(message, hint="move its file beside the model, and name it so there")
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)
+    count, offset = int(np.prod(tensor.dims, dtype=object)), int(entries.get("offset", 0))
+    if not path.is_file():
+        raise ValueError(f"there is no file {str(location)!r}")
+    if int(entries.get("length", size := count * dtype.itemsize)) != size:
+        raise ValueError(f"its shape takes {size} bytes, not {entries['length']}")
+    if min(offset, *tensor.dims, 0) < 0 or offset + size > path.stat().st_size:
+        raise ValueError(f"{str(location)!r} is too short")
+    return np.fromfile(path, dtype, count, offset=offset).reshape(tensor.dims)

@@ -1,0 +1,213 @@
+"""Lowers a model's nodes to one `ge` function, for the sizes around those of one call."""
+
+import re
+from collections import ChainMap
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from onnx import GraphProto, NodeProto, TensorProto
+from torch import Tensor
+from xdsl.dialects.builtin import FileLineColLoc, IntAttr, ModuleOp, StringAttr
+from xdsl.ir import SSAValue
+
+from transroad.dialects import ge
+from transroad.dialects.attributes import SizesAttr
+from transroad.dialects.ge.builder import Value
+from transroad.dialects.ge.graph import GraphBuilder
+from transroad.frontends.named import array_of, tensor_of
+from transroad.frontends.onnx import operators
+from transroad.frontends.onnx.known import Known, NotKnown
+from transroad.frontends.onnx.lowerings import LOWERINGS
+from transroad.frontends.onnx.lowerings.node import Node
+from transroad.frontends.onnx.model import Input, Model
+from transroad.frontends.onnx.operators import Opsets
+from transroad.frontends.onnx.sizes import Sizes
+from transroad.frontends.onnx.tensors import read_tensor
+from transroad.support.dtypes import as_dtype
+from transroad.support.errors import Error
+from transroad.support.index import Shape, Size
+
+Scope = ChainMap[str, Any]
+_REFUSED = object()
+"""Stands for the results of a node that was refused, so that later ones are not blamed."""
+
+
+class NeedsInputs(Exception):
+    """A trace without a call has met an input that decides a shape."""
+
+
+@dataclass(frozen=True)
+class Trace:
+    module: ModuleOp
+    """Its function takes the model's inputs, and then the `constants`."""
+    constants: Sequence[Tensor]
+    shapes: Sequence[Shape]
+    margins: Sequence[Size]
+    fixed: Mapping[int, Tensor]
+    """The inputs whose values it is specialised on, by position."""
+
+
+class Tracer:
+    def __init__(
+        self, model: Model, shapes: Sequence[Sequence[int]], tensors: Sequence[Tensor] | None
+    ):
+        self._model, self._tensors, self.builder = model, tensors, GraphBuilder()
+        self._typical: dict[str, int] = {}
+        self._symbols: dict[object, Size] = {}
+        self._constants: dict[SSAValue, NDArray[Any]] = {}
+        self._fixed: dict[int, Tensor] = {}
+        self._is_free: set[SSAValue] = set()
+        """What depends on sizes and constants alone."""
+        self.sizes = Sizes(self._typical)
+        self.known = Known(self.sizes, self._contents)
+        self._inputs = [*map(self._input, model.inputs, shapes)]
+
+    def trace(self) -> Trace:
+        model, builder = self._model, self.builder
+        scope = Scope({x.name: value for x, value in zip(model.inputs, self._inputs, strict=True)})
+        for name, array in model.constants.items():
+            scope[name] = self.constant(array)
+        for name, (dtype, shape) in model.variables.items():
+            scope[name] = builder.variable(name, dtype, shape).read()
+        refusals = []
+        for node in model.graph.node:
+            where = StringAttr(f"{model.label}, node {operators.name_of(node)!r}")
+            builder.location = FileLineColLoc(where, IntAttr(0), IntAttr(0))
+            try:
+                if all(scope.get(name) is not _REFUSED for name in node.input):
+                    self._lower(node, scope, model.opsets)
+                    continue
+            except Error as error:
+                refusals.append((node, error.message))
+            scope.update(dict.fromkeys(filter(None, node.output), _REFUSED))
+        if refusals:
+            raise operators.refusal(model.label, refusals, model.opsets)
+        return self._finish([_look_up(scope, name) for name in model.outputs])
+
+    def constant(self, array: NDArray[Any]) -> Value:
+        """One that repeats a number is an op. Others are passed in, as no data lies in the IR."""
+        dtype, flat = as_dtype(array.dtype.name), np.ascontiguousarray(array).reshape(-1)
+        bits = flat.view(f"u{flat.itemsize}")
+        if (bits == bits[:1]).all():
+            first = flat[0] if flat.size else 0
+            value = self.builder.full(array.shape, (float if dtype.is_float else int)(first), dtype)
+        else:
+            value = self.builder.input("constant", dtype, array.shape)
+            self._constants[value.ssa] = array
+        self._is_free.add(value.ssa)
+        return value
+
+    def stored(self, tensor: TensorProto) -> Value:
+        return self.constant(read_tensor(tensor, self._model.path))
+
+    def _input(self, declared: Input, shape: Sequence[int]) -> Value:
+        sizes: list[Size] = []
+        for axis, size in enumerate(shape):
+            dimension = declared.shape[axis] if declared.shape else None
+            # Dimensions of one name that differ in this call are as good as unnamed.
+            key = (dimension, size) if isinstance(dimension, str) else (declared, axis)
+            if size and not isinstance(dimension, int) and key not in self._symbols:
+                name = self._symbol_name(dimension or f"{declared.name}_{axis}")
+                self._symbols[key], self._typical[name] = self.builder.symbol(name, size, 1), size
+            sizes.append(self._symbols.get(key, size))
+        return self.builder.input(declared.name, declared.dtype, sizes)
+
+    def _symbol_name(self, text: str) -> str:
+        name = re.sub(r"\W+", "_", text, flags=re.ASCII).strip("_")
+        if re.fullmatch(r"\d.*|[dis]\d+|mod|floordiv|", name):
+            name = f"n_{name}"
+        while name in self._typical:
+            name += "_"
+        return name
+
+    def _contents(self, argument: SSAValue) -> NDArray[Any]:
+        if argument in self._constants:
+            return self._constants[argument]
+        if self._tensors is None:
+            raise NeedsInputs
+        position = [x.ssa for x in self._inputs].index(argument)
+        if position not in self._fixed:
+            self._fixed[position] = self._tensors[position].clone()
+        return array_of(self._fixed[position])
+
+    def _lower(self, node: NodeProto, scope: Scope, opsets: Opsets) -> None:
+        schema = operators.schema_of(node, opsets)
+        inputs = [_look_up(scope, name) if name else None for name in node.input]
+        try:
+            if not schema.domain and node.op_type in LOWERINGS:
+                run = partial(self._run_graph, scope, opsets)
+                made = LOWERINGS[node.op_type](Node(node, schema, self, run), *inputs)
+                results = [*made] if isinstance(made, list) else [made]
+            else:
+                body = operators.body_of(node, schema, opsets[schema.domain], inputs)
+                inner = Scope(dict.fromkeys(body.input) | dict(zip(body.input, inputs)))  # noqa: B905
+                self._run(body.node, inner, {**opsets, **operators.opsets_of(body.opset_import)})
+                results = [inner.get(name) for name in body.output]
+        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+            found = ", ".join(str(x.spec) for x in inputs if isinstance(x, Value))
+            raise Error(f"its attributes do not go with its inputs {found} ({error})") from error
+        is_free = node.op_type in ("Shape", "Size") or all(
+            isinstance(x, Value) and x.ssa in self._is_free for x in inputs if x is not None
+        )
+        for position, name in enumerate(node.output):
+            if name and (result := results[position] if results[position:] else None) is None:
+                raise Error(f"its result {position} is not supported")
+            if name and isinstance(result, Value):
+                result = self._folded(result) if is_free else result
+                result.named(result.ssa.name_hint or node.op_type.lower())
+            scope[name] = result if name else None
+
+    def _folded(self, x: Value) -> Value:
+        """One number becomes a constant or a size, if that holds for all sizes."""
+        if x.spec.numel == 1 and not isinstance(x.ssa.owner, ge.ConstantOp):
+            sizes = Sizes(self._typical)
+            with suppress(Error):
+                (number,) = Known(sizes, self._constant_contents).elements(x.ssa)
+                x = x if sizes.margins else self.builder.full(x.shape, number, x.dtype)
+        self._is_free.add(x.ssa)
+        return x
+
+    def _constant_contents(self, argument: SSAValue) -> NDArray[Any]:
+        if argument not in self._constants:
+            raise NotKnown
+        return self._constants[argument]
+
+    def _run(self, nodes: Iterable[NodeProto], scope: Scope, opsets: Opsets) -> None:
+        for node in nodes:
+            try:
+                self._lower(node, scope, opsets)
+            except Error as error:
+                raise Error(f"in its {node.op_type}, {error.message}") from error
+
+    def _run_graph(
+        self, outer: Scope, opsets: Opsets, graph: GraphProto, inputs: Sequence[Any]
+    ) -> list[Any]:
+        scope = outer.new_child({x.name: self.stored(x) for x in graph.initializer})
+        scope.update(zip((x.name for x in graph.input), inputs, strict=True))
+        self._run(graph.node, scope, opsets)
+        return [_look_up(scope, x.name) for x in graph.output]
+
+    def _finish(self, outputs: Sequence[Any]) -> Trace:
+        function, margins = self.builder.function, tuple(self.sizes.margins)
+        if margins:
+            self.builder.insert(ge.RequireOp.of(margins=SizesAttr(margins)))
+        module = self.builder.finish(*outputs)
+        self.builder.drop_dead_code()
+        for argument in [x for x in self._constants if not x.uses]:
+            function.body.block.erase_arg(argument)  # type: ignore[arg-type]
+            del self._constants[argument]
+        function.arg_attrs = None
+        function.update_function_type()
+        constants = [tensor_of(x, "a constant").contiguous() for x in self._constants.values()]
+        return Trace(module, constants, [x.shape for x in self._inputs], margins, self._fixed)
+
+
+def _look_up(scope: Scope, name: str) -> Any:
+    if scope.get(name, _REFUSED) is _REFUSED:
+        raise Error(f"no earlier node gives {name!r}", hint="sort the nodes topologically")
+    return scope[name]
