@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from transroad.graph import Graph
     from transroad.report import Report
     from transroad.runtime.profiling import Profile, profile
+    from transroad.saving.loading import load
     from transroad.session import Session
     from transroad.training.step import TrainStep
     from transroad.variables import Variable
@@ -32,6 +33,7 @@ __all__ = [
     "TrainStep",
     "Variable",
     "explain",
+    "load",
     "profile",
     "transdata",
 ]
@@ -50,6 +52,7 @@ _HOMES = {
     "TrainStep": "training.step",
     "Variable": "variables",
     "explain": "backend",
+    "load": "saving.loading",
     "profile": "runtime.profiling",
     "transdata": "formats",
 }

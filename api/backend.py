@@ -70,7 +70,7 @@ class Backend:
         dumper = self.options.dumper(name)
         with progress(f"building {name}"):
             build = Plan(engine, imported.module, dumper).build({})
-        self._report += Report.of(build.modules, imported.fallbacks)
+        self._report += Report.of_build(build.generated, imported.fallbacks)
         if self.options.strict and imported.fallbacks:  # only a backward pass gets this far
             operators = ", ".join(sorted({x.operator for x in imported.fallbacks}))
             warnings.warn(f"PyTorch runs {operators} in {name}", RuntimeWarning, stacklevel=2)

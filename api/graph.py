@@ -1,5 +1,6 @@
 """A Session's graph."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -9,8 +10,8 @@ from torch import Tensor
 
 from transroad.engine.loader import Loaded, Loader, StaleBuild
 from transroad.frontends.source import Source, Traced
-from transroad.report import Report
-from transroad.runtime.variable import Variable
+from transroad.report import Report, Storage
+from transroad.runtime.variable import Derived, Variable, describe
 from transroad.support.errors import Error
 from transroad.support.progress import progress
 from transroad.support.slow_path import SlowPath
@@ -68,9 +69,29 @@ class Graph:
         """The build that ran last, and how many there have been."""
         self._open()
         if self._latest is None:
-            return Report()
-        report = Report.of(self._load(self._latest).modules, self._latest.fallbacks)
-        return replace(report, builds=self._builds)
+            return Report(title=self.name, storage=self._storage([], {}))
+        loaded = self._load(self._latest)
+        report = Report.of_build(loaded.generated, self._latest.fallbacks)
+        storage = self._storage(loaded.derived, {name: note for name, _, note in report.roads})
+        return replace(report, builds=self._builds, storage=storage, title=self.name)
+
+    def _storage(self, derived: Sequence[Derived], notes: Mapping[str, str]) -> tuple[Storage, ...]:
+        copies = defaultdict(list)
+        for x in derived:
+            for source in x.sources:
+                copies[source].append((describe(x.tensor.dtype, x.tensor.shape), x.tensor.nbytes))
+        names = {variable: name for name, variable in reversed([*self._variables.items()])}
+        return tuple(
+            Storage(
+                x.name,
+                x.signature,
+                ", ".join(map(str, x.road)),
+                x.tensor.nbytes,
+                copies[x],
+                notes.get(names[x], ""),
+            )
+            for x in dict.fromkeys(self._variables.values())
+        )
 
     def __repr__(self) -> str:
         return f"<Graph {self.name!r}>"

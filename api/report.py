@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from xdsl.dialects.builtin import ModuleOp
 
 from transroad.dialects import ge, kernel, task
 from transroad.dialects.ordering import stream_of
-from transroad.dialects.syntax import where
+from transroad.dialects.syntax import remark_of, source_ops, where
+from transroad.engine.base import Generator
 from transroad.frontends.source import Fallback
+from transroad.runtime.profiling import Profile
+from transroad.support.files import write_text
 from transroad.support.index import by_axis, evaluate, substitute
 from transroad.support.tables import table
 
@@ -23,6 +27,22 @@ class Launch:
     domain: str
     where: str | None
     stream: int = 0
+    ops: Sequence[str] = ()
+    refusal: str | None = None
+    """Why it is not a part of the kernel that it reads from."""
+
+
+@dataclass(frozen=True)
+class Storage:
+    """How a Session holds a variable."""
+
+    name: str
+    declared: str
+    road: str
+    nbytes: int
+    derived: Sequence[tuple[str, int]]
+    """What is computed from it and kept, and the bytes of each."""
+    note: str = ""
 
 
 @dataclass(frozen=True, repr=False)
@@ -36,6 +56,10 @@ class Report:
     """Each variable that is not stored as declared or as wished: its name, road, and why not."""
     modules: tuple[ModuleOp, ...] = ()
     """The IR that runs."""
+    generators: tuple[Generator | None, ...] = ()
+    """One for each module."""
+    storage: tuple[Storage, ...] = ()
+    title: str = "graph"
 
     @staticmethod
     def of(modules: Sequence[ModuleOp], fallbacks: Sequence[Fallback]) -> Report:
@@ -54,6 +78,22 @@ class Report:
         )
         return Report(tuple(_launches(module)), (), workspace, 0, tuple(roads), (module,))
 
+    @staticmethod
+    def of_build(
+        generated: Sequence[tuple[ModuleOp, Generator | None]], fallbacks: Sequence[Fallback]
+    ) -> Report:
+        report = Report.of([module for module, _ in generated], fallbacks)
+        return replace(report, generators=tuple(generator for _, generator in generated))
+
+    def to_html(self, path: str | os.PathLike[str], profile: Profile | None = None) -> None:
+        """Writes one page that needs no network.
+
+        Times are those of `profile`. Without one, each kernel is timed now, on stand-in data.
+        """
+        from transroad.reporting.page import page
+
+        write_text(path, page(self, profile))
+
     def __add__(self, other: Report) -> Report:
         return Report(
             self.launches + other.launches,
@@ -62,6 +102,8 @@ class Report:
             self.builds + other.builds,
             self.roads + other.roads,
             self.modules + other.modules,
+            self.generators + other.generators,
+            self.storage + other.storage,
         )
 
     @property
@@ -108,7 +150,9 @@ def _launches(module: ModuleOp) -> Iterator[Launch]:
             sizes = by_axis(op.sizes.data if op.sizes else (), "s")
             domain = " x ".join(str(substitute(n, sizes)) for n in function.domain.values())
             kind = "conversion" if _is_conversion(function) else function.kind.data
-            yield Launch(name, kind, domain or "1", where(op), stream_of(op))
+            yield Launch(
+                name, kind, domain or "1", where(op), stream_of(op), source_ops(op), remark_of(op)
+            )
 
 
 def _is_conversion(function: kernel.FuncOp) -> bool:

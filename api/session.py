@@ -31,6 +31,7 @@ from transroad.runtime.store import Store
 from transroad.runtime.tensors import place_of
 from transroad.runtime.variable import Role
 from transroad.runtime.variable import Variable as Stored
+from transroad.saving.saving import save
 from transroad.support.errors import Error, unknown
 from transroad.training.broadcast import broadcast
 from transroad.training.mirror import Ledger, Mirror
@@ -139,16 +140,18 @@ class Session:
             self._numbers = number + 1 if name is None else self._numbers
 
     def _open(self, source: object, dynamic_shapes: Any) -> tuple[Source, list[Declaration]]:
-        axes, strict = None, self.options.strict
+        axes, example, strict = None, None, self.options.strict
         if dynamic_shapes is not None and not isinstance(source, nn.Module):
             raise Error("only an nn.Module takes dynamic_shapes", hint="other sources have theirs")
         if isinstance(source, ExportedProgram):
-            axes = dynamic_axes(source)
+            axes, example = dynamic_axes(source), source.example_inputs
             source = source.module()
         if isinstance(source, nn.Module):
             module = getattr(source, "_orig_mod", source)  # what torch.compile wraps
             declarations = snapshot.declarations_of(module)
-            return ModuleSource(module, self.device, strict, dynamic_shapes, axes), declarations
+            opened = ModuleSource(module, self.device, strict, dynamic_shapes, axes)
+            opened.example = example
+            return opened, declarations
         if isinstance(source, str | os.PathLike):
             source = Path(source)
         is_onnx = isinstance(source, Path) and source.suffix.lower() == ".onnx"
@@ -191,6 +194,10 @@ class Session:
     def reset(self, prefix: str = "") -> None:
         """Gives the buffers that are not persistent, such as a KV cache, their first values."""
         state.reset(self._store, prefix)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the graphs and all variables, from one instant, for `transroad.load`."""
+        save(path, self._store, self._graphs)
 
     def broadcast(self, src: int = 0, group: Any = None, prefix: str = "") -> None:
         """Gives each rank of `group` the `state_dict(prefix)` of `src`: all of it, or none."""

@@ -21,6 +21,7 @@ from xdsl.dialects.builtin import (
     StringAttr,
     SymbolRefAttr,
     UnitAttr,
+    UnknownLoc,
     f64,
     i64,
 )
@@ -38,6 +39,8 @@ READS = "read_count"
 
 STREAM = "ge.stream"
 """An attribute with a label. Ops with one label run on one stream, and fuse with no others."""
+
+_REMARK = "remark: "
 
 
 def require(condition: object, message: str) -> None:
@@ -75,14 +78,23 @@ def show_location(location: Attribute) -> str | None:
     return location.filename.data + "".join(numbers)
 
 
-def merged_location(ops: Iterable[Operation]) -> FusedLoc:
+def merged_location(ops: Iterable[Operation], remark: str | None = None) -> FusedLoc:
     """The location of what does the work of `ops`, which remembers their kinds."""
-    named = dict.fromkeys(NameLoc(StringAttr(op.name), op.location) for op in ops)
-    return FusedLoc(ArrayAttr[Attribute](named), NoneAttr())
+    parts: list[Attribute] = [*dict.fromkeys(NameLoc(StringAttr(x.name), x.location) for x in ops)]
+    parts += [NameLoc(StringAttr(_REMARK + remark), UnknownLoc())] if remark else []
+    return FusedLoc(ArrayAttr(parts), NoneAttr())
 
 
 def source_ops(op: Operation) -> list[str]:
     """The kinds of op that went into a `merged_location`."""
+    return [name for name in _merged_names(op) if not name.startswith(_REMARK)]
+
+
+def remark_of(op: Operation) -> str | None:
+    return next((x.removeprefix(_REMARK) for x in _merged_names(op) if x.startswith(_REMARK)), None)
+
+
+def _merged_names(op: Operation) -> list[str]:
     parts = _fused(op.location) if isinstance(op.location, FusedLoc) else ()
     return list(dict.fromkeys(part.desc.data for part in parts if isinstance(part, NameLoc)))
 

@@ -11,8 +11,9 @@ from torch import Tensor
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
-from transroad.dialects import ge
+from transroad.dialects import ge, kernel
 from transroad.runtime.model import NO_SIZES
+from transroad.runtime.profiling import Row
 from transroad.support.errors import Error
 from transroad.transforms.pipeline import run_passes
 from transroad.transforms.training.partition_data import PartitionData
@@ -29,6 +30,14 @@ class Function(Protocol):
     ) -> list[Tensor]: ...
 
 
+class Generator(Protocol):
+    """What a report asks of an engine that generates kernels, even after that is finalised."""
+
+    def code_of(self, function: kernel.FuncOp) -> str: ...
+
+    def rehearse(self, module: ModuleOp) -> list[Row]: ...
+
+
 @dataclass(frozen=True)
 class Build:
     module: ModuleOp
@@ -36,10 +45,16 @@ class Build:
     functions: Mapping[str, Function]
     parts: Sequence[Build] = ()
     """What other engines built for it."""
+    generator: Generator | None = None
+    """What made its kernels."""
 
     @property
     def modules(self) -> list[ModuleOp]:
-        return [self.module, *(module for part in self.parts for module in part.modules)]
+        return [module for module, _ in self.generated]
+
+    @property
+    def generated(self) -> list[tuple[ModuleOp, Generator | None]]:
+        return [(self.module, self.generator), *(x for part in self.parts for x in part.generated)]
 
 
 class Engine:

@@ -2,13 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from copy import copy
 from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor
 from xdsl.dialects.builtin import ModuleOp
 
-from transroad.dialects import kernel
+from transroad.dialects import ge, kernel
 from transroad.dialects.fingerprint import fingerprint
 from transroad.dialects.text import LocatingParser, context, show
 from transroad.engine.base import Build, Engine, Function
@@ -16,7 +17,9 @@ from transroad.engine.cache import DiskCache
 from transroad.engine.options import Options
 from transroad.runtime.devices.base import Device, Kernel
 from transroad.runtime.model import Model
+from transroad.runtime.profiling import Row
 from transroad.runtime.program import Program
+from transroad.runtime.tensors import empty
 from transroad.support.target import Target
 from transroad.transforms.driver import functions
 from transroad.transforms.pipeline import graph_passes, lowering_passes, run_passes
@@ -28,6 +31,10 @@ class CompilingEngine(Engine, ABC):
 
     @abstractmethod
     def compile_kernel(self, function: kernel.FuncOp) -> Kernel: ...
+
+    def code_of(self, function: kernel.FuncOp) -> str:
+        """The source that is generated for it, if the engine can show that."""
+        return ""
 
     def initialize(self, place: torch.device, options: Options) -> None:
         super().initialize(place, options)
@@ -46,12 +53,25 @@ class CompilingEngine(Engine, ABC):
         self, module: ModuleOp, variables: Mapping[str, Tensor], host: Mapping[str, Function]
     ) -> Build:
         module = self._lowered(module)
+        return Build(module, self._models(module, variables, host), generator=self)
+
+    def _models(
+        self, module: ModuleOp, variables: Mapping[str, Tensor], host: Mapping[str, Function]
+    ) -> dict[str, Model]:
         kernels = {name: self._kernel(op) for name, op in kernel.kernels(module).items()}
-        models = {
+        return {
             op.sym_name.data: Model(Program(op, module, kernels, variables, host), self.device)
             for op in functions(module)
         }
-        return Build(module, models)
+
+    def rehearse(self, module: ModuleOp) -> list[Row]:
+        """Times the kernels of a build at its typical sizes, on memory of their own."""
+        twin = copy(self)
+        twin.initialize(self.place, self.options)
+        specs = {name: op.stored for name, op in ge.declared_variables(module).items()}
+        variables = {name: empty(spec, {}, self.place).zero_() for name, spec in specs.items()}
+        models = twin._models(module, variables, {}).values()
+        return [row for model in models for row in model.rehearse(ge.typical_sizes(module))]
 
     def _lowered(self, module: ModuleOp) -> ModuleOp:
         passes = lowering_passes(self.options.streams or self.target.streams)

@@ -45,12 +45,16 @@ class Loaded:
     ):
         """`derived` says of each derived variable whether the build itself keeps it up to date."""
         self._store, self._call = store, call
-        self.modules = build.modules
+        self.modules, self.generated = build.modules, build.generated
         self.uses = uses
         """Each variable, and whether this build gains by its road."""
         self._written, self._derived = written, derived
         self._epoch, self.is_stale = -1, False
         self._slow_path = SlowPath()
+
+    @property
+    def derived(self) -> list[Derived]:
+        return [*self._derived]
 
     def run(self, inputs: Sequence[Tensor]) -> Any:
         store = self._store

@@ -2,7 +2,8 @@
 
 import torch
 
-from transroad.codegen.native.jit import host_target
+from transroad.codegen.native.emitter import llvm_source
+from transroad.codegen.native.jit import host_target, optimized
 from transroad.codegen.native.kernel import NativeKernel
 from transroad.codegen.native.segment import Linker
 from transroad.dialects import kernel
@@ -30,3 +31,6 @@ class NativeEngine(CompilingEngine):
 
     def compile_kernel(self, function: kernel.FuncOp) -> Kernel:
         return NativeKernel(function, self.target, self.cache.remember)
+
+    def code_of(self, function: kernel.FuncOp) -> str:
+        return optimized(llvm_source([function], self.target), self.target)

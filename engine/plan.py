@@ -1,6 +1,7 @@
 """Takes one graph through an engine, and through its compilers for what it does not support."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import count
 from typing import Any
 
@@ -57,4 +58,4 @@ class Plan:
         parts = {name: engine.build_graph(x, {}, {}) for name, (engine, x) in self._parts.items()}
         host = self._host | {name: part.functions["main"] for name, part in parts.items()}
         build = self.owner.build_graph(self._module, variables, host)
-        return Build(build.module, build.functions, (*build.parts, *parts.values()))
+        return replace(build, parts=(*build.parts, *parts.values()))

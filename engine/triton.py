@@ -5,6 +5,7 @@ from typing import Any
 import torch
 
 from transroad.codegen.triton.cuda import CudaKernel
+from transroad.codegen.triton.emitter import triton_source
 from transroad.codegen.triton.interpreter import InterpretedKernel
 from transroad.dialects import kernel
 from transroad.engine.compiling import CompilingEngine
@@ -33,6 +34,9 @@ class TritonEngine(CompilingEngine):
         if self.place.type == "cuda":
             return CudaKernel(function, self.target, self.cache.remember)
         return InterpretedKernel(function, self.target)
+
+    def code_of(self, function: kernel.FuncOp) -> str:
+        return triton_source([function], self.target)
 
 
 def _gpu_at(place: torch.device) -> GpuTarget:

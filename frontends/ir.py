@@ -17,9 +17,18 @@ from transroad.dialects.syntax import where
 from transroad.dialects.text import parse
 from transroad.dialects.verify import verify
 from transroad.frontends.named import NamedSource, Outputs
-from transroad.frontends.source import Declaration, Fallback, Function, Traced
+from transroad.frontends.source import (
+    Declaration,
+    Expected,
+    Fallback,
+    Function,
+    Leaf,
+    Portable,
+    Traced,
+)
 from transroad.support.errors import Error
 from transroad.support.index import evaluate
+from transroad.support.library_call import OWN_OPERATORS
 
 
 def read_module(path: Path) -> ModuleOp:
@@ -40,7 +49,8 @@ def declarations_of(module: ModuleOp) -> list[Declaration]:
 
 
 class IrSource(NamedSource):
-    def __init__(self, module: ModuleOp, place: torch.device):
+    def __init__(self, module: ModuleOp, place: torch.device, like: Portable | None = None):
+        """`like` gives a saved graph its names and constants."""
         verify(module)
         module, self.place = module.clone(), place
         function = _keep_entry(module)
@@ -48,12 +58,19 @@ class IrSource(NamedSource):
         assert block.last_op is not None
         self.inputs = _names(block.args, function.arg_attrs, "input")
         self.outputs = _names(block.last_op.operands, function.res_attrs, "output")
+        self._constants = [x.to(place) for x in like.constants] if like else []
+        if like:
+            self.inputs, self.outputs = tuple(like.inputs), tuple(like.outputs)
         self._mutated = [x.index for x in block.args if isinstance(x.type, RefType)]
         self.mutated = [self.inputs[position] for position in self._mutated]
         assigns = (op for op in block.ops if isinstance(op, ge.AssignOp))
         assigned = [name for op in assigns if (name := ge.variable_of(op.ref)) is not None]
         calls = (op for op in block.ops if isinstance(op, ge.LibraryOp))
-        fallbacks = [Fallback(op.operator.data, "it is a ge.library", where(op)) for op in calls]
+        fallbacks = [
+            Fallback(op.operator.data, "it is a ge.library", where(op))
+            for op in calls
+            if op.operator.data not in OWN_OPERATORS
+        ]
         self.only_trace = self._traced = Traced(module, self._link, assigned, fallbacks)
 
     def bind(
@@ -61,13 +78,20 @@ class IrSource(NamedSource):
     ) -> tuple[Traced, Sequence[Tensor]]:
         return self._traced, self.arguments(args, kwargs)
 
+    def portable(self) -> list[Portable]:
+        return [Portable(self._traced.module, [Leaf(x, x) for x in self.inputs], self.outputs)]
+
+    def expected(self) -> Expected:
+        return Expected.of(self._traced.module, self.inputs)
+
     def _link(
         self, functions: Mapping[str, Function], _: Callable[[str], Tensor]
     ) -> Callable[[Sequence[Tensor]], Outputs]:
         function, names, mutated = functions[self._name], self.outputs, self._mutated
+        constants = self._constants
 
         def call(tensors: Sequence[Tensor]) -> Outputs:
-            results = function(tensors, {})
+            results = function([*tensors, *constants] if constants else tensors, {})
             for position in mutated:
                 torch.autograd.graph.increment_version(tensors[position])
             return Outputs(results, names)

@@ -61,12 +61,12 @@ class NamedSource(Source):
                 return [*map(self._tensor, args, self.inputs)]
         return args
 
-    def describe_inputs(self) -> str:
-        return ", ".join(self.inputs)
+    def _describe_inputs(self) -> str:
+        return str(self.expected())
 
     def _in_order(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         def refusal(message: str) -> InputError:
-            return InputError(message, hint=f"the inputs are {self.describe_inputs() or 'none'}")
+            return InputError(message, hint=f"the inputs are {self._describe_inputs() or 'none'}")
 
         if len(args) > len(self.inputs):
             raise refusal(f"expected {len(self.inputs)} inputs, not {len(args)}")

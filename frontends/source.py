@@ -3,12 +3,19 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from itertools import combinations
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
+from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
 
+from transroad.dialects import ge
+from transroad.dialects.attributes import spec_of
+from transroad.support.layout import TensorSpec
+
+T = TypeVar("T")
 Function = Callable[[Sequence[Tensor], Mapping[str, int]], Sequence[Tensor]]
 """A compiled ge function. Each of its results is a new tensor, in the layout of its type."""
 
@@ -56,6 +63,52 @@ class Traced:
     """The functions that it calls by name."""
 
 
+@dataclass(frozen=True)
+class Leaf:
+    """One of a call's arguments, or an element of one."""
+
+    path: str
+    """The parameter's name and the keys that lead to it, joined by dots."""
+    name: str | None = None
+    """A tensor's, among the graph's inputs."""
+    value: str | None = None
+    """The `repr` of anything else, which the graph is specialised on."""
+
+
+@dataclass(frozen=True)
+class Portable:
+    """A graph for one kind of call that needs nothing of its source, and so can be saved."""
+
+    module: ModuleOp
+    """Its one function takes the call's tensors, and then the `constants`."""
+    call: Sequence[Leaf]
+    outputs: Sequence[str]
+    constants: Sequence[Tensor] = ()
+    fixed: Mapping[str, Tensor] = field(default_factory=dict)
+    """The inputs on whose elements it is specialised."""
+
+    @property
+    def inputs(self) -> list[str]:
+        return [leaf.name for leaf in self.call if leaf.name is not None]
+
+
+@dataclass(frozen=True)
+class Expected:
+    """The tensors that a graph takes, by name, and a fair value for each symbol in their shapes."""
+
+    specs: Mapping[str, TensorSpec]
+    typical: Mapping[str, int]
+
+    def __str__(self) -> str:
+        return ", ".join(f"{name}: {x.dtype}{list(x.shape)}" for name, x in self.specs.items())
+
+    @staticmethod
+    def of(module: ModuleOp, names: Sequence[str]) -> "Expected":
+        (function,) = (op for op in module.ops if isinstance(op, func.FuncOp))
+        specs = dict(zip(names, map(spec_of, function.body.block.args), strict=False))
+        return Expected(specs, ge.typical_sizes(module))
+
+
 class Source(ABC):
     inputs: Sequence[str]
     outputs: Sequence[str]
@@ -67,3 +120,17 @@ class Source(ABC):
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[Traced, Sequence[Tensor]]:
         """The graph for this call, and the tensors to run it on."""
+
+    @abstractmethod
+    def portable(self) -> list[Portable]:
+        """For the kinds of call that it has met, in order of preference. There may be none."""
+
+    def expected(self) -> Expected | None:
+        """None if only a call can tell."""
+        return None
+
+
+def small_subsets(symbols: Sequence[T]) -> list[tuple[T, ...]]:
+    """Those to try as 1 before a graph is saved: all subsets of a few, or else each alone."""
+    counts = range(1, len(symbols) + 1 if len(symbols) <= 3 else 2)
+    return [subset for count in counts for subset in combinations(symbols[:8], count)]

@@ -156,9 +156,9 @@ class Binding:
                 for step in self._steps:
                     step()
             else:
-                profile.rows.extend(
-                    self._timed(x) for x in self._tasks if not isinstance(x, EventTask)
-                )
+                for task in (x for x in self._tasks if not isinstance(x, EventTask)):
+                    profile.rows.append(self._timed(task))
+                    self.raise_faults()
             return [passing[slot] for slot in self.program.results]
         finally:
             passing.clear()
@@ -176,6 +176,15 @@ class Binding:
                 tensor.detach().copy_(written)
         return results
 
+    def rehearse(self, rounds: int) -> list[Row]:
+        """The kernels' best times, with ones for all that a caller or PyTorch would give."""
+        for slot in self.program.passing:
+            self.adopt(slot, self.spare(slot).fill_(1))
+        self._arena.zero_()
+        kernels = [task for task in self._tasks if isinstance(task, KernelTask)]
+        runs = [[*map(self._timed, kernels)] for _ in range(rounds)]
+        return [min(rows, key=lambda row: row.duration) for rows in zip(*runs, strict=True)]
+
     def _timed(self, task: Task) -> Row:
         """Runs `task` by itself, on the caller's stream."""
         run: Callable[[], None] = partial(task.distribute, self.device.current_stream())
@@ -184,7 +193,6 @@ class Binding:
             alone.stream = 0
             run = self.device.capture([alone], self)
         start, seconds = perf_counter(), self.device.seconds(run)
-        self.raise_faults()
         return Row(
             task.number, task.name, task.KIND, task.stream, task.ops, task.where, start, seconds
         )

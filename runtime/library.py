@@ -1,5 +1,6 @@
 """Calls the PyTorch operators that have no lowering."""
 
+import re
 from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any, TypeAlias
@@ -8,9 +9,11 @@ import torch
 from torch import Tensor
 
 from transroad.support.errors import Error
-from transroad.support.library_call import LibraryCall, Reference
+from transroad.support.library_call import ASSERT_OPERATOR, LibraryCall, Reference
 
 LibraryFunction: TypeAlias = Callable[[Sequence[Tensor], Sequence[int]], list[Tensor]]
+
+_UNCHECKED = re.compile(r"unsafe|as_strided|reshape_alias|reinterpret|sparse|nested|resize|\.set\b")
 
 
 def library_function(operator: str, arguments: str) -> LibraryFunction:
@@ -25,7 +28,7 @@ def library_function(operator: str, arguments: str) -> LibraryFunction:
         def resolve(reference: Reference) -> object:
             if isinstance(key := reference.key, int):
                 return tensors[key] if reference.kind == "tensor" else sizes[key]
-            return torch.device(key) if reference.kind == "device" else getattr(torch, key)
+            return torch.device(key) if reference.kind == "device" else _torch_constant(key)
 
         args, kwargs = call.bind(resolve)
         results = _flatten(function(*args, **kwargs))
@@ -36,12 +39,53 @@ def library_function(operator: str, arguments: str) -> LibraryFunction:
     return run
 
 
+def check_harmless(operator: str, arguments: str) -> None:
+    """A saved graph may name only a registered operator from tensors to tensors."""
+    schema = getattr(_find(operator), "_schema", None)
+    if schema is None or schema.is_mutable:
+        problem = "is no functional overload"
+    elif not _gives_tensors(schema) and operator != ASSERT_OPERATOR:
+        problem = "gives no tensor"
+    elif _UNCHECKED.search(operator):
+        problem = "reaches memory without a check"
+    elif any(_may_name_a_file(operator, x) for x in schema.arguments):
+        problem = "may touch a file"
+    else:
+        LibraryCall.from_json(arguments).bind(_check_reference)
+        return
+    hint = "a saved graph calls only functional tensor operators that touch no file"
+    raise Error(f"the operator {operator!r} {problem}", hint=hint)
+
+
+def _gives_tensors(schema: torch.FunctionSchema) -> bool:
+    return any("Tensor" in str(result.type) for result in schema.returns)
+
+
+def _may_name_a_file(operator: str, argument: torch.Argument) -> bool:
+    """ATen's other strings choose among modes. Those of other libraries could mean anything."""
+    is_known = operator.startswith("aten.") and not re.search("file|path", argument.name)
+    return "str" in str(argument.type) and not is_known
+
+
+def _check_reference(reference: Reference) -> None:
+    if reference.kind == "torch":
+        _torch_constant(str(reference.key))
+
+
+def _torch_constant(name: str) -> object:
+    found = vars(torch).get(name)
+    if not isinstance(found, torch.dtype | torch.layout | torch.memory_format):
+        raise Error(f"torch.{name} is no dtype, layout or memory format")
+    return found
+
+
 def _find(operator: str) -> Callable[..., Any]:
     try:
         function = reduce(getattr, operator.split("."), torch.ops)
     except (AttributeError, RuntimeError):
         function = None
-    if not callable(function):
+    is_registered = hasattr(function, "overloads") or hasattr(function, "overloadpacket")
+    if not callable(function) or not is_registered or operator.count(".") > 2:
         hint = "name it as in aten.cumsum.default, and import the package that defines it"
         raise Error(f"PyTorch has no operator {operator!r}", hint=hint)
     return function

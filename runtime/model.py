@@ -2,13 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
+from copy import copy
 from types import MappingProxyType
 
 from torch import Tensor
 
+from transroad.runtime.binding import Binding
 from transroad.runtime.devices.base import Device
 from transroad.runtime.frame import Frame
+from transroad.runtime.profiling import Row
 from transroad.runtime.program import Program
+from transroad.runtime.tasks import KernelTask
+from transroad.support.index import evaluate
 
 NO_SIZES: Mapping[str, int] = MappingProxyType({})
 
@@ -45,6 +50,18 @@ class Model:
             return binding.run(inputs) if runs else []
         finally:
             idle.append(frame)
+
+    def rehearse(self, sizes: Mapping[str, int], rounds: int = 3) -> list[Row]:
+        """Times each kernel by itself. It writes to the variables, and runs no other task."""
+        program = copy(self.program)
+        program.tasks = [task for task in program.tasks if isinstance(task, KernelTask)]
+        frame = Frame(program, self.device)
+        try:
+            frame.arena = self.device.allocate(evaluate(program.arena_bytes, sizes))
+            frame.bindings[()] = Binding(frame, dict(sizes))
+            return frame.bindings[()].rehearse(rounds)
+        finally:
+            frame.release()
 
     def release(self) -> None:
         """Frees the working memory. A later call allocates it again."""

@@ -9,9 +9,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from pathlib import Path
 
-from transroad.support.errors import Error
+from transroad.support.files import write_text
 from transroad.support.tables import table
 
 
@@ -51,10 +50,7 @@ class Profile:
             }
             for row in self.rows
         ]
-        try:
-            Path(path).write_text(json.dumps({"traceEvents": events}), encoding="utf-8")
-        except OSError as error:
-            raise Error(f"cannot write {path}: {error.strerror}", hint="check the path") from None
+        write_text(path, json.dumps({"traceEvents": events}))
 
     def __repr__(self) -> str:
         """The tasks that took longest first, with those of one name together."""

@@ -52,7 +52,7 @@ class Signature:
         self.mutated = {position for position, x in enumerate(self.parameters) if x.is_mutated}
         used = variables(*(size for op in function.walk() for size in sizes_of(op)))
         self.limits = {name: op.limits for name, op in ge.symbols(module).items() if name in used}
-        self._margins = [
+        self.margins = [
             (margin, where(op))
             for op in block.ops
             if isinstance(op, ge.RequireOp)
@@ -102,7 +102,7 @@ class Signature:
                 span = f"at least {least}" if most is None else f"from {least} to {most}"
                 hint = "add the graph with a wider range for it"
                 raise InputError(f"the size {name} is {sizes[name]}, but must be {span}", hint=hint)
-        for margin, line in self._margins:
+        for margin, line in self.margins:
             if evaluate(margin, sizes) < 0:
                 message = f"with the sizes {dict(sizes)}, a slice reaches outside its tensor"
                 raise InputError(message, where=line, hint=f"{margin} must not be negative")

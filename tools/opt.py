@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from dataclasses import replace
 from importlib.metadata import version
 from io import StringIO
-from pathlib import Path
 from typing import IO, TypeVar
 
 from xdsl.dialects.builtin import ModuleOp
@@ -19,6 +18,7 @@ from xdsl.xdsl_opt_main import xDSLOptMain
 from transroad.dialects.text import LocatingParser, context
 from transroad.dialects.verify import verify
 from transroad.support.errors import Error, unknown
+from transroad.support.files import write_text
 from transroad.tools.targets import TARGETS
 from transroad.transforms.pipeline import PASSES
 
@@ -101,7 +101,7 @@ class Opt(xDSLOptMain):
     def run(self) -> None:
         super().run()  # type: ignore[no-untyped-call]
         if isinstance(self._output, _Output):
-            Path(self.args.output_file).write_text(self._output.getvalue(), encoding="utf-8")
+            write_text(self.args.output_file, self._output.getvalue())
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

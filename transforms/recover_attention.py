@@ -13,22 +13,20 @@ from transroad.transforms.folding import constant
 
 DEEPEST_HEAD = 256
 """An attention kernel keeps a row of this many in its registers."""
-DROWNS = -1e30
-"""A score that is added to a number below this changes nothing."""
 
 
 @dataclass
 class _Scores:
-    """`product * scale * factors + biases`, where a mask that is false takes its fill instead."""
+    """`product * scale * factors + biases`."""
 
     product: ge.MatmulOp
     scale: float = 1.0
     factors: list[tuple[type[ge.BinaryOp], SSAValue]] = field(default_factory=list)
-    biases: list[SSAValue | ge.SelectOp] = field(default_factory=list)
+    biases: list[SSAValue] = field(default_factory=list)
 
 
 def recover_attention(op: ge.MatmulOp, build: Builder) -> Value | None:
-    weights, may_be_blind = _under_guard(_under_reshapes(op.lhs))
+    weights, is_guarded = _under_guard(_under_reshapes(op.lhs))
     logits = _softmax_of(weights) if spec_of(op.lhs).dtype is DType.float32 else None
     if logits is None or (scores := _scores_of(logits)) is None:
         return None
@@ -42,10 +40,12 @@ def recover_attention(op: ge.MatmulOp, build: Builder) -> Value | None:
         query = query.map(kind, build.wrap(factor).reshape([]))
     bias = None
     for term in scores.biases:
-        small = _as_bias(term, build)
+        small = build.wrap(_under_broadcast(term))
         bias = bias + small if bias else small
     result = build.attention(query, key.T, value, bias, scores.scale, False)[0].named("attention")
-    if bias and not may_be_blind:  # a plain softmax has no answer for a query that sees no key
+    if is_guarded:  # a row with NaN has weights of zero
+        result = result.ne(result).select((value * 0).sum(-2), result)
+    elif bias:  # a plain softmax has no answer for a query that sees no key
         result = bias.max(-1).eq(-math.inf).select(math.nan, result)
     return result.reshape(spec_of(op.result).shape)
 
@@ -109,12 +109,6 @@ def _scores_of(value: SSAValue, is_top: bool = True) -> _Scores | None:
                 if inner is not bias and (scores := _scores_of(inner, False)):
                     scores.biases.append(bias)
                     return scores
-        case ge.SelectOp():
-            for inner, fill in (op.operands[1:], op.operands[:0:-1]):
-                if (constant(fill) or 0) < DROWNS and (scores := _scores_of(inner, False)):
-                    if not scores.biases:
-                        scores.biases.append(op)
-                        return scores
         case ge.MulOp() | ge.DivOp():
             for inner, factor in _factorings(op):
                 scores = _scores_of(inner, False)
@@ -144,11 +138,3 @@ def _unscaled(value: SSAValue, scores: _Scores, build: Builder) -> Value:
             if _took(scores, type(op), factor):
                 return build.wrap(inner)
     return build.wrap(value)
-
-
-def _as_bias(term: SSAValue | ge.SelectOp, build: Builder) -> Value:
-    """Before it is repeated."""
-    if isinstance(term, SSAValue):
-        return build.wrap(_under_broadcast(term))
-    mask, fills = build.wrap(_under_broadcast(term.condition)), map(constant, term.operands[1:])
-    return mask.select(*(build.full([], fill or 0, DType.float32) for fill in fills))

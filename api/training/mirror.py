@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Mapping
 from functools import partial
+from typing import Any
 from weakref import WeakKeyDictionary, WeakMethod, WeakSet, ref
 
 import torch
@@ -69,6 +70,28 @@ class Mirror:
         self.rules()
         hook = partial(_call_if_alive, WeakMethod(self._take_loaded_state))
         self._handle = self.optimizer.register_load_state_dict_post_hook(hook)
+
+    def resume(self, state: Mapping[str, Variable]) -> None:
+        """Attaches to state that the Session has already."""
+        self.variables |= state
+        self._ledger.owners |= {self._full(name): ref(self.optimizer) for name in state}
+        self.attach()
+        self._watches[1].is_behind = bool(state)
+
+    def describe(self) -> dict[str, Any]:
+        """The model's names and the optimizer's settings, for JSON."""
+        groups = [
+            {key: plain for key, x in group.items() for plain in _as_json(x)}
+            | {"params": [self._names[id(x)] for x in group["params"] if id(x) in self._names]}
+            for group in self.optimizer.param_groups
+        ]
+        return {
+            "kind": type(self.optimizer).__name__,
+            "groups": groups,
+            "model": [*self._tensors],
+            "trained": [*self.rules()],
+            "prefix": self._prefix,
+        }
 
     def detach(self) -> None:
         self._ledger.mirrors.discard(self)
@@ -179,6 +202,16 @@ class Mirror:
 
     def _versions(self) -> list[int]:
         return [version_of(x) for x in self._tensors.values() if isinstance(x, nn.Parameter)]
+
+
+def _as_json(setting: Any) -> list[Any]:
+    """None of it, if it is an object that only its owner knows."""
+    if isinstance(setting, list | tuple):
+        items = [plain for item in setting for plain in _as_json(item)]
+        return [items] if len(items) == len(setting) else []
+    if getattr(setting, "ndim", None) == 0:
+        setting = setting.item()
+    return [setting] if isinstance(setting, int | float | str | None) else []
 
 
 def _filled(variable: Variable, name: str, value: Tensor | float | None) -> Write:

@@ -1,6 +1,6 @@
 """A whole step of training as a Session's graph."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from threading import RLock
@@ -14,12 +14,14 @@ from transroad.dialects import ge, task
 from transroad.dialects.attributes import spec_of
 from transroad.engine.loader import Loaded, Loader
 from transroad.frontends import ir
+from transroad.frontends.named import Outputs
 from transroad.frontends.source import Traced
 from transroad.frontends.torch.internals import mark_stepped
 from transroad.frontends.torch.training.optimizers import check_kind, settings_of
 from transroad.frontends.torch.training.source import LossSource
 from transroad.graph import Graph
 from transroad.runtime.collectives import Group
+from transroad.saving.source import SavedSource
 from transroad.support.errors import Error, StateError
 from transroad.support.optimizers import state_name
 from transroad.training.mirror import Mirror
@@ -32,13 +34,22 @@ from transroad.transforms.training.expand_updates import (
 from transroad.transforms.variables.analysis import assigned_variables
 
 
+class Loss(Outputs):
+    """A loaded step's results, which a loop can still read as it read the loss."""
+
+    def item(self) -> float:
+        return self[0].item()
+
+    __float__ = item
+
+
 class TrainStep(Graph):
     """`step(*batch)` gives `loss_fn(model, *batch)`, and updates the Session's variables."""
 
     def __init__(
         self,
         name: str,
-        source: LossSource,
+        source: LossSource | SavedSource,
         mirror: Mirror,
         loader: Loader,
         recipe: Recipe,
@@ -46,7 +57,7 @@ class TrainStep(Graph):
     ):
         super().__init__(name, source, mirror.variables, loader)
         self._loss, self._mirror, self._recipe, self._group = source, mirror, recipe, group
-        self._lock = RLock()
+        self.lock = RLock()
         self._calls = 0
         """Since the last update."""
         self._waiting: frozenset[str] = frozenset()
@@ -62,18 +73,18 @@ class TrainStep(Graph):
 
     def write_back(self) -> None:
         """Copies the variables into the model, and their state into the optimizer."""
-        with self._lock:
+        with self.lock:
             self._open()
             self._mirror.write_back()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        with self._lock:
+        with self.lock:
             self._open()
             self._follow_optimizer()
             updates = self._calls + 1 >= self._recipe.accumulate
             gradients, tensors = self._loss.bind(args, kwargs)
             variants = self._steps.get(gradients) or self._steps.setdefault(
-                gradients, _Variants(gradients)
+                gradients, _Variants(gradients, self._recipe.rules)
             )
             if self._group and updates:
                 with self._loader.lock:  # no road may change once the ranks have agreed
@@ -85,15 +96,22 @@ class TrainStep(Graph):
             if updates:
                 mark_stepped(self.optimizer)
             self._mirror.mark_trained()
-            return results
+            return Loss(results, results.names) if isinstance(results, Outputs) else results
+
+    def _progress(self) -> dict[str, Any]:
+        """What a saved step needs beside its graphs and variables."""
+        recipe = self._recipe
+        limits = {"max_grad_norm": recipe.max_grad_norm, "accumulate": recipe.accumulate}
+        place = {"calls": self._calls, "waiting": sorted(self._waiting), "ranks": recipe.ranks}
+        return self._mirror.describe() | limits | place
 
     def _follow_optimizer(self) -> None:
         rules, self._settings[:] = self._mirror.rules(), settings_of(self.optimizer)
         if rules is not self._recipe.rules or len(self._settings) != self._recipe.groups:
+            self._loss.train(list(rules))
             self._mirror.clear({self._sum_of(name) for name in self._waiting - rules.keys()})
             self._recipe = replace(self._recipe, rules=rules, groups=len(self._settings))
             self._waiting &= frozenset(rules)
-            self._loss.train(list(rules))
             self._steps.clear()
 
     def _sum_of(self, name: str) -> str:
@@ -156,6 +174,10 @@ def check_step(
         hint = "as in lambda model, x, y: criterion(model(x), y)"
         raise Error(f"loss_fn takes the model and a batch, unlike {loss_fn!r}", hint=hint)
     check_kind(optimizer)
+    check_limits(max_grad_norm, accumulate)
+
+
+def check_limits(max_grad_norm: object, accumulate: object) -> None:
     is_limit = isinstance(max_grad_norm, int | float) and max_grad_norm > 0
     if max_grad_norm is not None and not is_limit:
         raise Error(f"max_grad_norm is None or a number above 0, not {max_grad_norm!r}")
@@ -166,9 +188,9 @@ def check_step(
 class _Variants:
     """The steps that have been made of one trace."""
 
-    def __init__(self, gradients: Traced):
+    def __init__(self, gradients: Traced, wanted: Collection[str]):
         ops = (op for op in gradients.module.walk() if isinstance(op, ge.GradientOp))
-        self.trained = frozenset(op.variable_name for op in ops)
+        self.trained = frozenset(op.variable_name for op in ops) & frozenset(wanted)
         self.steps: dict[object, Traced] = {}
 
 

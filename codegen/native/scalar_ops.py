@@ -100,7 +100,6 @@ _FUNCTIONS: dict[type[Operation], Callable[..., Value]] = {
     math.SinOp: from_library("sin"),
     math.CosOp: from_library("cos"),
     math.Atan2Op: from_library("atan2"),
-    math.PowFOp: from_library("pow"),
     kernel.FmodOp: from_library("fmod"),
 }
 _CASTS: dict[type[Operation], str] = {
@@ -117,10 +116,21 @@ _RELATIONS = {"oeq": "==", "une": "!=", "olt": "<", "ole": "<="}
 _RELATIONS |= {"eq": "==", "ne": "!=", "slt": "<", "sle": "<="}
 
 
+def _power(code: Code, base: Value, exponent: Value) -> Value:
+    """An ONNX model has even the exponent of a square as a variable, so that is looked at first."""
+    is_square = exponent.compare("==", 2.0)
+    result = code.cell(is_square.select(base * base, base * base * base))
+    with code.when((~is_square & exponent.compare("!=", 3.0)).any()):
+        result.set(from_library("pow")(base, exponent))
+    return result.get()
+
+
 def scalar_op(code: Code, op: Operation, operands: Sequence[Value]) -> Value:
     result = op.result_types[0]
     if type(op) in _FUNCTIONS:
         return _FUNCTIONS[type(op)](*operands)
+    if isinstance(op, math.PowFOp):
+        return _power(code, *operands)
     if isinstance(op, arith.ConstantOp):
         number, element = op.value.value.data, register_type(result)  # type: ignore[union-attr]
         return code.number(number != 0 if element == I1 else number, element)

@@ -12,15 +12,27 @@ import torch
 from onnx import ModelProto
 from torch import Tensor
 
+from transroad.dialects import ge
 from transroad.frontends.named import NamedSource, Outputs
 from transroad.frontends.onnx.model import Input, Model, read_proto
 from transroad.frontends.onnx.tracer import NeedsInputs, Trace, Tracer
-from transroad.frontends.source import Declaration, Function, Traced
-from transroad.support.errors import InputError
-from transroad.support.index import Expr, evaluate
+from transroad.frontends.source import (
+    Declaration,
+    Expected,
+    Function,
+    Leaf,
+    Portable,
+    Traced,
+    small_subsets,
+)
+from transroad.support.errors import Error, InputError
+from transroad.support.index import Expr, Shape, Size, evaluate, var
+from transroad.support.layout import TensorSpec
 
 TRACES_KEPT = 64
 SHAPES_KEPT = 4096
+GUESSES = 2, 64
+"""For a first dimension and a later one, where no call has given their sizes."""
 
 
 def open_model(
@@ -48,8 +60,51 @@ class OnnxSource(NamedSource):
             with suppress(NeedsInputs):
                 self.only_trace = self._trace(shapes, None)[1]
 
-    def describe_inputs(self) -> str:
+    def _describe_inputs(self) -> str:
         return ", ".join(map(str, self._model.inputs))
+
+    def expected(self) -> Expected:
+        """An unnamed dimension goes by its input and axis."""
+        specs, typical = {}, {}
+        for x in self._model.inputs:
+            shape: list[Size] = []
+            for axis, size in enumerate(x.shape or ()):
+                if not isinstance(size, int):
+                    typical.setdefault(size := size or f"{x.name}_{axis}", GUESSES[axis > 0])
+                shape.append(size if isinstance(size, int) else var(size))
+            specs[x.name] = TensorSpec(x.dtype, tuple(shape))
+        return Expected(specs, typical)
+
+    def portable(self) -> list[Portable]:
+        """Also for dimensions of 1, where the traces do not hold for those."""
+        with self._lock:
+            if not self._traces:
+                expected = self.expected()
+                self._trace_unless_served(
+                    [x.shape for x in expected.specs.values()], expected.typical
+                )
+            for trace in [trace for trace, _ in self._traces if not trace.fixed][:1]:
+                typical = ge.typical_sizes(trace.module)
+                for ones in small_subsets([*typical]):
+                    self._trace_unless_served(trace.shapes, typical | dict.fromkeys(ones, 1))
+            call = [Leaf(name, name) for name in self.inputs]
+            return [
+                Portable(
+                    x.module,
+                    call,
+                    self.outputs,
+                    x.constants,
+                    {self.inputs[i]: value for i, value in x.fixed.items()},
+                )
+                for x, _ in self._traces
+            ]
+
+    def _trace_unless_served(self, shapes: Sequence[Shape], sizes: Mapping[str, int]) -> None:
+        numbers = [[evaluate(n, sizes) for n in shape] for shape in shapes]
+        tensors = [torch.empty(shape, device="meta") for shape in numbers]
+        if not any(not x.fixed and _serves(x, tensors) for x, _ in self._traces):
+            with suppress(NeedsInputs, Error):
+                self._trace(numbers, None)
 
     def bind(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -79,7 +134,7 @@ class OnnxSource(NamedSource):
             if fits and dtype == declared.dtype.name:
                 return shape
             found = f"{dtype}{shape}"
-        hint = f"the inputs are {self.describe_inputs()}"
+        hint = f"the inputs are {self._describe_inputs()}"
         raise InputError(f"input {declared.name!r} cannot be {found}", hint=hint)
 
     def _trace(

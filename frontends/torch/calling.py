@@ -30,6 +30,8 @@ class Export:
     dynamic_axes: set[tuple[int, int]]
     """The position of a tensor among the inputs, and an axis of it."""
     accepts: Callable[[Shapes], bool]
+    graph: GraphModule
+    arguments: Sequence["Argument"]
 
 
 @dataclass(frozen=True)
@@ -85,6 +87,8 @@ def as_export(
         tuple(_output_name(path) for path, _ in paths),
         dynamic_axes_of(tensors),
         _guard([example(node) for node in tensors]),
+        gm,
+        arguments,
     )
 
 
@@ -139,9 +143,12 @@ def _copy_for_readers(node: Node, name: str) -> None:
         user.replace_input_with(node, read)
 
 
+def path_name(path: Sequence[Any]) -> str:
+    return ".".join(str(getattr(x, "key", getattr(x, "name", getattr(x, "idx", x)))) for x in path)
+
+
 def _output_name(path: Sequence[Any]) -> str:
-    parts = [str(getattr(x, "key", getattr(x, "name", getattr(x, "idx", x)))) for x in path]
-    name = ".".join(parts)
+    name = path_name(path)
     return name if name and not name[0].isdigit() else f"output{name or 0}"
 
 

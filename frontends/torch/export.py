@@ -9,14 +9,18 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
 from torch.fx import GraphModule, Node
 
+from transroad.frontends.source import Expected
 from transroad.frontends.torch.calling import Argument, Export, as_export, dynamic_axes_of
 from transroad.frontends.torch.capture import functional
 from transroad.frontends.torch.nodes import example
 from transroad.frontends.torch.snapshot import Originals
+from transroad.support.dtypes import as_dtype
 from transroad.support.errors import (
     Error,
     InputError,
 )
+from transroad.support.index import var
+from transroad.support.layout import TensorSpec
 
 
 def export(
@@ -50,6 +54,22 @@ def export(
 
 def dynamic_axes(program: ExportedProgram) -> set[tuple[int, int]]:
     return dynamic_axes_of(_user_tensors(program, program.graph_module))
+
+
+def expected_inputs(program: ExportedProgram) -> tuple[Expected, dict[str, Any]]:
+    """Its tensors, and an example of each leaf of a call."""
+    pairs = zip(
+        program.graph_signature.input_specs, _placeholders(program.graph_module), strict=True
+    )
+    leaves = {x.name: example(x) for spec, x in pairs if spec.kind is InputKind.USER_INPUT}
+    specs, typical = {}, {}
+    for name, tensor in leaves.items():
+        if isinstance(tensor, Tensor):
+            shape: list[Any] = [*tensor.shape]
+            typical |= {str(n): n.node.hint or 2 for n in shape if not isinstance(n, int)}
+            sizes = tuple(n if isinstance(n, int) else var(str(n)) for n in shape)
+            specs[name] = TensorSpec(as_dtype(tensor.dtype), sizes)
+    return Expected(specs, typical), leaves
 
 
 def _user_tensors(program: ExportedProgram, gm: GraphModule) -> list[Node]:

@@ -54,7 +54,7 @@ def import_graph(
     if constants is None:
         partition, constants = _specialised(gm.graph, guard)
     else:
-        partition = _Partition(gm.graph, Specs(Sizes(constants), _device(gm.graph)))
+        partition = Partition(gm.graph, Specs(Sizes(constants), device_of(gm.graph)))
     specs = partition.specs
     if strict and partition.fallbacks:
         raise _refusal(partition.fallbacks)
@@ -73,12 +73,12 @@ def import_graph(
     return Imported(module, partition.fallbacks, specs.device, link, constants)
 
 
-def _specialised(graph: Graph, guard: bool) -> tuple["_Partition", Constants]:
+def _specialised(graph: Graph, guard: bool) -> tuple["Partition", Constants]:
     sources = input_symbols(graph)
     constants: dict[Symbolic, int] = {}
     while True:
         sizes = Sizes(constants)
-        partition = _Partition(graph, Specs(sizes, _device(graph)))
+        partition = Partition(graph, Specs(sizes, device_of(graph)))
         wanted = {x for symbols in sizes.wanted if symbols <= sources.keys() for x in symbols}
         if not wanted:
             return partition, constants
@@ -87,10 +87,11 @@ def _specialised(graph: Graph, guard: bool) -> tuple["_Partition", Constants]:
             constants[symbol] = int(size if guard else size.node.hint)
 
 
-class _Partition:
+class Partition:
     """A graph as steps: regions, and between them the nodes that the glue runs."""
 
-    def __init__(self, graph: Graph, specs: Specs):
+    def __init__(self, graph: Graph, specs: Specs, inputs: Sequence[Node] = ()):
+        """The first region takes these `inputs` first, whether it uses them or not."""
         self.graph, self.specs = graph, specs
         self.steps: list[Region | Node] = []
         self.fallbacks: list[Fallback] = []
@@ -100,11 +101,12 @@ class _Partition:
         self.mutated = {node.args[0] for node in copies if node.args[0].op == "placeholder"}
         self.storage_matters = any(map(nodes.reads_storage, graph.nodes))
         self.region = Region(specs, self.views, self.mutated)
-        for node in graph.nodes:
-            if node.op == "placeholder":
-                specs.sizes.learn(example(node))
-            elif nodes.is_work(node):
-                self._place(node)
+        for node in graph.find_nodes(op="placeholder"):
+            specs.sizes.learn(example(node))
+        for node in inputs:
+            self.region.declare(node)
+        for node in filter(nodes.is_work, graph.nodes):
+            self._place(node)
         self._end_region()
 
     def finish(self) -> list[Region | Node]:
@@ -183,7 +185,7 @@ class _Partition:
         self.region, self.assertions = Region(self.specs, self.views, self.mutated), []
 
 
-def _device(graph: Graph) -> torch.device:
+def device_of(graph: Graph) -> torch.device:
     """The accelerator, if the graph uses one."""
     tensors = (x for node in graph.nodes for x in pytree.tree_leaves(example(node)))
     devices = (x.device for x in tensors if isinstance(x, Tensor))

@@ -142,3 +142,16 @@ def version_of(tensor: torch.Tensor) -> int:
 def mark_stepped(optimizer: torch.optim.Optimizer) -> None:
     """A scheduler warns if it steps before it has seen this."""
     optimizer._opt_called = True  # type: ignore[attr-defined]
+
+
+def guards_of(environment: Any) -> list[Any]:
+    """SymPy's truth values that tracing has relied on, beside the ranges of the symbols."""
+    deferred = (x for group in environment.deferred_runtime_asserts.values() for x in group)
+    return [environment.replace(x.expr) for x in (*environment.guards, *deferred)]
+
+
+def examples_of(environment: Any) -> dict[Any, Any]:
+    """The value that each symbol had in the traced call."""
+    return dict(
+        getattr(environment, "backed_var_to_val", None) or getattr(environment, "var_to_val", {})
+    )

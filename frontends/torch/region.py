@@ -1,6 +1,6 @@
 """A run of nodes that becomes one ge function."""
 
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Collection, Container, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -28,7 +28,13 @@ from transroad.support.dtypes import DType
 from transroad.support.errors import Error
 from transroad.support.index import Expr, Size, variables
 from transroad.support.layout import TensorSpec
-from transroad.support.library_call import SEED_OPERATOR, Argument, LibraryCall, Reference
+from transroad.support.library_call import (
+    ASSERT_OPERATOR,
+    SEED_OPERATOR,
+    Argument,
+    LibraryCall,
+    Reference,
+)
 
 NUMBER_DTYPES = {SymBool: DType.bool, SymInt: DType.int64, SymFloat: DType.float64}
 """A number that is not a size is passed in as a 0-d tensor of this dtype."""
@@ -70,6 +76,13 @@ class Region:
     @property
     def is_empty(self) -> bool:
         return len(self.function.body.ops) == 1 and not self.outputs
+
+    def declare(self, node: Node) -> None:
+        """Makes it an input."""
+        if node not in self._arguments:
+            spec = self._input_spec(node)
+            declare = self._builder.mutable_input if node in self._mutated else self._builder.input
+            self._arguments[node] = declare(name_of(node), spec.dtype, spec.shape, spec.layout).ssa
 
     def lower(self, node: Node) -> None:
         """Express `node` in ge ops."""
@@ -155,6 +168,31 @@ class Region:
         self.function.arg_attrs = None
         self.function.update_function_type()
 
+    def check(self, node: Node) -> None:
+        """Express an assertion on a tensor."""
+        message: Any = node.args[1] if node.args[1:] else "the model's assertion failed"
+        op = ge.LibraryOp.of(
+            [self._as_traced(nodes.first_operand(node)).ssa],
+            operator=StringAttr(ASSERT_OPERATOR),
+            arguments=StringAttr(LibraryCall([Reference("tensor", 0), message]).to_json()),
+        )
+        with self._building(node):
+            self._builder.insert(op)
+
+    def close(self, outputs: Sequence[Node], margins: Collection[Size]) -> None:
+        """Returns all of a graph's results, for the sizes that make no margin negative."""
+        build, values = self._builder, [*map(self._value, outputs)]
+        if margins:
+            build.insert(ge.RequireOp.of(margins=SizesAttr(tuple(margins))))
+        tensors = [
+            x
+            if isinstance(x, Value)
+            else build.full([], x, DType.float64 if isinstance(x, float) else DType.int64)
+            for x in values
+        ]
+        build.finish(*(x.transdata(None) for x in tensors))
+        build.drop_dead_code()
+
     def _draw(self) -> Value:
         """One seed serves the function. It is drawn first, where that parts no kernels."""
         if self._seed is None:
@@ -233,10 +271,7 @@ class Region:
         if isinstance(traced, SymInt):
             with suppress(Unsupported):
                 return self._specs.sizes.of_number(traced)
-        if node not in self._arguments:
-            spec = self._input_spec(node)
-            declare = self._builder.mutable_input if node in self._mutated else self._builder.input
-            self._arguments[node] = declare(name_of(node), spec.dtype, spec.shape, spec.layout).ssa
+        self.declare(node)
         if node in self._mutated:
             return self._ref(node).read().named(name_of(node))
         return self._builder.wrap(self._arguments[node])

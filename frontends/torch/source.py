@@ -5,23 +5,27 @@ The first shape of a call is traced as it is. A size that then varies becomes a 
 
 import inspect
 from collections import deque
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from enum import Enum
 from threading import Lock
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
 from torch.export import Dim, ShapesCollection
 
-from transroad.frontends.source import Source, Traced
+from transroad.dialects import ge
+from transroad.frontends.source import Expected, Portable, Source, Traced, small_subsets
 from transroad.frontends.torch.calling import Export, Shapes
 from transroad.frontends.torch.export import export
 from transroad.frontends.torch.internals import pytree
+from transroad.frontends.torch.portable import as_portable, leaves_by_path
 from transroad.frontends.torch.snapshot import Originals, snapshot, unchanged
 from transroad.support.errors import Error, InputError
+from transroad.support.index import evaluate
 
 TRACES_KEPT = 64
 SHAPES_KEPT = 4096
@@ -50,12 +54,17 @@ class ModuleSource(Source):
         """`dynamic_axes` are those of the exported program that `module` came from, if any."""
         self._module, self._place, self._strict = snapshot(module, place), place, strict
         self._dynamic_shapes, self._dynamic_axes = dynamic_shapes, dynamic_axes
+        self.example: tuple[Any, Any] | None = None
+        """A call to trace, if the graph is saved before it has had one."""
         self._originals = Originals(module)
         self._signature = inspect.signature(self._module.forward)
         self.inputs, self.outputs = tuple(self._signature.parameters), ()
         self._exports: deque[tuple[Hashable, Export]] = deque()
         self._families: dict[Hashable, _Family] = {}
         self._seen: dict[Hashable, Traced] = {}
+        self._calls: WeakKeyDictionary[Traced, tuple[Any, Any]] = WeakKeyDictionary()
+        """The one that each trace was made for, without its data."""
+        self._portables: WeakKeyDictionary[Traced, list[Portable]] = WeakKeyDictionary()
         self._lock = Lock()
 
     def bind(
@@ -70,6 +79,40 @@ class ModuleSource(Source):
             tensors, values = args, None
         key = values, *[(x.dtype, x.shape, x.device, x.layout) for x in tensors]
         return self._seen.get(key) or self._find(key, args, kwargs), tensors
+
+    def portable(self) -> list[Portable]:
+        if not self._exports and self.example is not None:
+            self.bind(*_blank(self.example, self._place))
+        with self._lock:
+            for _, found in self._exports:
+                if found.traced not in self._portables:
+                    self._portables[found.traced] = self._with_small_sizes(found)
+            return [x for _, found in self._exports for x in self._portables[found.traced]]
+
+    def _with_small_sizes(self, found: Export) -> list[Portable]:
+        """A trace takes its symbols to be above 1, so a size of 1 needs a trace of its own."""
+        call = self._calls[found.traced]
+        portables = [whole := as_portable(found, self._leaves(call))]
+        expected = Expected.of(whole.module, whole.inputs)
+        symbols = [name for name, op in ge.symbols(whole.module).items() if op.limits[0] == 2]
+        for ones in small_subsets(symbols):
+            sizes = {**expected.typical, **dict.fromkeys(ones, 1)}
+            shapes = ([evaluate(n, sizes) for n in x.shape] for x in expected.specs.values())
+            with suppress(Error):  # the model may refuse it
+                small = self._trace_varying(
+                    *_resized(call, shapes, self._place), found.dynamic_axes
+                )
+                portables.append(as_portable(small, self._leaves(call), within=whole))
+        return portables
+
+    def _leaves(self, call: tuple[Any, Any]) -> dict[str, Any]:
+        args, kwargs = call
+        return leaves_by_path(dict(zip(self._positions(len(args)), args, strict=False)) | kwargs)
+
+    def _positions(self, count: int) -> Iterator[str]:
+        for name, parameter in self._signature.parameters.items():
+            is_many = parameter.kind is parameter.VAR_POSITIONAL
+            yield from (f"{name}_{i}" for i in range(count)) if is_many else [name]
 
     def _in_order(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
         """One spelling for each call. An exported program knows only the one it was traced with."""
@@ -111,6 +154,7 @@ class ModuleSource(Source):
         found = found or self._trace_varying(*_blank((args, kwargs)), set())
         self._families[kind] = _Family(family.first, axes | found.dynamic_axes)
         self._exports.append((kind, found))
+        self._calls[found.traced] = _blank((args, kwargs), "meta")
         if len(self._exports) > TRACES_KEPT:
             self._families.pop(self._exports.popleft()[0], None)
             self._seen.clear()
@@ -159,10 +203,15 @@ class ModuleSource(Source):
 
 
 @torch.inference_mode(False)
-def _blank(call: tuple[Any, Any]) -> tuple[Any, Any]:
+def _blank(call: tuple[Any, Any], place: torch.device | str | None = None) -> tuple[Any, Any]:
     """With new tensors, which tell a trace nothing of strides, shared memory or earlier traces."""
-    args, kwargs = pytree.tree_map_only(Tensor, lambda x: x.new_empty(x.shape), call)
+    args, kwargs = pytree.tree_map_only(Tensor, lambda x: x.new_empty(x.shape, device=place), call)
     return args, kwargs
+
+
+@torch.inference_mode(False)
+def _resized(call: Any, shapes: Iterator[Sequence[int]], place: torch.device) -> Any:
+    return pytree.tree_map_only(Tensor, lambda x: x.new_empty(next(shapes), device=place), call)
 
 
 def _automatic(args: Any, kwargs: Any, axes: set[tuple[int, int]]) -> ShapesCollection | None:

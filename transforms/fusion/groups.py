@@ -61,6 +61,8 @@ class Group(Step):
     """Each root, with the index of its element at a point of the domain."""
     sources: dict[ge.ReduceOp, Index] = field(default_factory=dict)
     """Likewise for what each reduction combines."""
+    refusal: str | None = None
+    """Why its first op joined none of the groups that it reads from."""
 
     @staticmethod
     def around(op: Operation) -> Group:
@@ -148,17 +150,20 @@ class Grouping:
     def _add_root(self, op: Operation) -> None:
         inputs = self._inputs(op)
         producers = list(dict.fromkeys(self.producer[v] for v in inputs if v in self.producer))
+        refusals = []
         # Later groups are less likely to have others waiting for them.
         for group in sorted(producers, key=self.steps.__getitem__, reverse=True):
-            if not isinstance(group, Group) or any(group in x.before for x in self._fence):
-                continue
-            if (index := self._place(op, group)) is None:
-                continue
-            if not group.precedes_any(set(producers) - {group}):
-                group.add(op, index)
-                break
+            if isinstance(group, Group):
+                place = self._place(op, group)
+                if not isinstance(place, str) and group.precedes_any(set(producers) - {group}):
+                    place = "it also needs a kernel that has to run in between"
+                if not isinstance(place, str):
+                    group.add(op, place)
+                    break
+                refusals.append(f"{op.name} after {group.op.name}: {place}")
         else:
             group = Group.around(op)
+            group.refusal = next(iter(refusals), None)
             self.steps[group] = len(self.steps)
         self._connect(op, group, inputs)
 
@@ -182,19 +187,25 @@ class Grouping:
                     todo += value.owner.operands
         return [value for value in seen if not self._is_inlined(value)]
 
-    def _place(self, op: Operation, group: Group) -> Index | None:
-        """The index at which `op` can be computed inside `group`; for a reduction, its source's."""
-        is_closed = isinstance(group.op, ge.ScatterOp) or len(group.members) >= MAX_MEMBERS
-        if is_closed or isinstance(op, ge.MatmulOp | ge.AttentionOp | ge.ScatterOp):
-            return None
+    def _place(self, op: Operation, group: Group) -> Index | str:
+        """The index at which `op`, or a reduction's source, is computed in `group`. Or why not."""
+        if isinstance(op, ge.MatmulOp | ge.AttentionOp | ge.ScatterOp):
+            return "it needs its operands whole, in memory"
+        if isinstance(group.op, ge.ScatterOp):
+            return "a scatter computes only some elements"
+        if len(group.members) >= MAX_MEMBERS:
+            return "that kernel is as large as one may be"
         if stream_label(op) != stream_label(group.op):
-            return None
+            return "they run on different streams"
+        if any(group in fence.before for fence in self._fence):
+            return "a fence lies between them"
+        refusal = "it reads elements that the kernel computes at other points"
         for index in dict.fromkeys(self._guesses(op, group, set())):
             if isinstance(op, ge.ReduceOp) and not group.can_reduce(op, index):
-                continue
-            if self._agrees(op, index, group, set()):
+                refusal = "that kernel does not work through the rows that it combines"
+            elif self._agrees(op, index, group, set()):
                 return index
-        return None
+        return refusal
 
     def _guesses(self, op: Operation, group: Group, seen: set[SSAValue]) -> Iterator[Index]:
         """Carries the members' indices forward to `op`, through ops that keep elements apart."""

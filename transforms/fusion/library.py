@@ -40,7 +40,7 @@ class KernelLibrary:
         callee = SymbolRefAttr(self._known[key])
         properties: dict[str, Attribute | None] = {"callee": callee}
         properties["sizes"] = sizes if sizes.data else None
-        return Call(list(trace.inputs), properties, merged_location(trace.ops))
+        return Call(list(trace.inputs), properties, merged_location(trace.ops, group.refusal))
 
 
 def _describe(group: Group) -> str:

@@ -85,8 +85,9 @@ class _Step:
 
     def expand(self, given: list[ge.GradientOp]) -> None:
         recipe = self.recipe
-        gradients = {op.variable_name: self._gradient(op) for op in given}
-        if len(gradients) < len(given):
+        wanted = [op for op in given if op.variable_name in recipe.rules]
+        gradients = {op.variable_name: self._gradient(op) for op in wanted}
+        if len(gradients) < len(wanted):
             raise Error("a variable has several gradients", hint="add them up first")
         for name, spec in recipe.waiting.items():
             self.declarations.variable(self.build, name, spec)

@@ -2,11 +2,12 @@
 
 import inspect
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from transroad.frontends.torch.calling import Export
 from transroad.frontends.torch.source import ModuleSource
@@ -35,4 +36,8 @@ class LossSource(ModuleSource):
         self, args: tuple[Any, ...], kwargs: dict[str, Any], axes: set[tuple[int, int]]
     ) -> Export:
         joint = Joint(self._module, self._loss_fn, self._trained, (args, kwargs))
-        return joint.export(axes, self._place, self._originals, self._strict)
+        found = joint.export(axes, self._place, self._originals, self._strict)
+        leaves = self._leaves((args, kwargs)).items()
+        return replace(
+            found, inputs=[x.replace(".", "_") for x, leaf in leaves if isinstance(leaf, Tensor)]
+        )

@@ -1,0 +1,94 @@
+"""Writes down a Session's variables, graphs and steps."""
+
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import asdict
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from transroad.dialects.text import show
+from transroad.frontends.source import Portable
+from transroad.graph import Graph
+from transroad.runtime.store import Store
+from transroad.runtime.variable import Variable
+from transroad.saving import archive
+from transroad.saving.source import check_portable
+from transroad.support.errors import Error
+from transroad.support.files import PathLike
+from transroad.training.step import TrainStep
+
+
+def save(path: PathLike, store: Store, graphs: Mapping[str, Graph]) -> None:
+    store.check_open()
+    writer, graphs = _Writer(), dict(graphs)
+    with ExitStack() as stack:
+        for graph in graphs.values():
+            if isinstance(graph, TrainStep):  # its progress belongs to the variables' instant
+                stack.enter_context(graph.lock)
+        described = [writer.graph(graph) for graph in graphs.values()]
+        with store.lock.shared:
+            roles, named = dict(store.roles), dict(store.variables)
+        variables = [*dict.fromkeys(named.values())]
+        values = dict(zip(variables, store.read(variables), strict=True))
+    names: dict[Variable, dict[str, str]] = {variable: {} for variable in variables}
+    for name, variable in named.items():
+        names[variable][name] = roles[name].name.lower()
+    for graph in described:
+        graph["variables"] = {own: next(iter(names[x])) for own, x in graph["variables"].items()}
+    manifest = {
+        "variables": [writer.variable(x, names[x], values.pop(x)) for x in variables],
+        "order": [*named],
+        "graphs": described,
+    }
+    archive.write(path, manifest, writer.tensors)
+
+
+class _Writer:
+    def __init__(self) -> None:
+        self.tensors: dict[str, Tensor] = {}
+        self._optimizers: dict[object, int] = {}
+
+    def variable(self, variable: Variable, names: Mapping[str, str], value: Tensor) -> Any:
+        key = f"variable/{next(iter(names))}"
+        self.tensors[key] = value.cpu().contiguous()
+        first = variable.first_value
+        return {
+            "names": names,
+            "tensor": key,
+            "has_value": variable.has_value,
+            "first_value": None if first is None else self._tensor("first", first),
+        }
+
+    def graph(self, graph: Graph) -> dict[str, Any]:
+        try:
+            portables = graph._open().portable()
+            if not portables:
+                hint = "call it once, or add it with example=(args, kwargs)"
+                raise Error("no call has shown what it takes", hint=hint)
+            for portable in portables:
+                check_portable(portable)
+        except Error as error:
+            message = f"cannot save the graph {graph.name!r}: {error.message}"
+            raise Error(message, where=error.where, hint=error.hint) from None
+        described: dict[str, Any] = {"name": graph.name, "traces": [*map(self._trace, portables)]}
+        if isinstance(graph, TrainStep):
+            number = self._optimizers.setdefault(graph.optimizer, len(self._optimizers))
+            described["step"] = {**graph._progress(), "optimizer": number}
+        return described | {"variables": dict(graph._variables)}
+
+    def _trace(self, portable: Portable) -> Any:
+        text = bytearray(show(portable.module, locations=True).encode())
+        return {
+            "ir": self._tensor("ir", torch.frombuffer(text, dtype=torch.uint8)),
+            "call": [*map(asdict, portable.call)],
+            "outputs": [*portable.outputs],
+            "constants": [self._tensor("constant", x) for x in portable.constants],
+            "fixed": {name: self._tensor("fixed", x) for name, x in portable.fixed.items()},
+        }
+
+    def _tensor(self, kind: str, tensor: Tensor) -> str:
+        key = f"{kind}/{len(self.tensors)}"
+        self.tensors[key] = tensor.cpu().clone(memory_format=torch.contiguous_format)
+        return key

@@ -1,0 +1,185 @@
+"""A trace as one `ge` function that needs no Python around it, so that it can be saved."""
+
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import sympy
+from torch import Tensor
+from torch.fx import GraphModule, Node
+from xdsl.dialects.builtin import ModuleOp
+
+from transroad.dialects import ge
+from transroad.dialects.syntax import number, show_location
+from transroad.frontends.source import Expected, Leaf, Portable
+from transroad.frontends.torch import internals, nodes
+from transroad.frontends.torch.calling import Argument, Export, path_name
+from transroad.frontends.torch.importer import Partition, device_of
+from transroad.frontends.torch.internals import pytree
+from transroad.frontends.torch.nodes import Unsupported, example
+from transroad.frontends.torch.provenance import location_of, operator_of
+from transroad.frontends.torch.sizes import Sizes, Symbolic
+from transroad.frontends.torch.specs import Specs
+from transroad.support.errors import Error
+from transroad.support.index import Size
+
+
+class _GuardedSizes(Sizes):
+    """Keeps to the symbols of the inputs. What those leave open is decided by their examples."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.margins: dict[Size, None] = {}
+
+    def maximum(self, a: Size, b: Size) -> Size:
+        if self.is_nonnegative(b - a) or (self.typical(a - b) < 0):
+            a, b = b, a
+        self._require(a - b)
+        return a
+
+    def constant(self, size: Size) -> int:
+        self._require(size - self.typical(size), self.typical(size) - size)
+        return self.typical(size)
+
+    def assume(self, truth: Symbolic) -> None:
+        """It holds for the examples."""
+        try:
+            match truth := sympy.to_nnf(truth, simplify=False):
+                case sympy.And():
+                    for part in truth.args:
+                        self.assume(part)
+                case sympy.Or():
+                    self.assume(next(x for x in truth.args if x.xreplace(self._examples)))
+                case sympy.Rel():
+                    self._require(*_margins(truth, *map(self._translate, truth.args)))
+                case _:
+                    self._pin(truth)
+        except Unsupported:
+            self._pin(truth)
+
+    def assume_guards(self) -> None:
+        for truth in internals.guards_of(self._environment) if self._environment else ():
+            if truth.free_symbols <= self._examples.keys():
+                self.assume(truth)
+
+    def _require(self, *margins: Size) -> None:
+        self.margins |= dict.fromkeys(x for x in margins if not self.is_nonnegative(x))
+
+    def _pin(self, expression: Symbolic) -> Symbolic:
+        if not expression.free_symbols <= self._examples.keys():
+            raise Unsupported("a size depends on data")
+        for symbol in expression.free_symbols:
+            self.constant(self._symbol(symbol))
+        return expression.xreplace(self._examples)
+
+    def _symbol(self, expression: Symbolic) -> Size:
+        return super()._symbol(expression) if expression.is_Symbol else int(self._pin(expression))
+
+    def learn(self, value: object) -> None:
+        """An input's size may be `2 * n`, which gives `n` too."""
+        super().learn(value)
+        for symbol, value in internals.examples_of(self._environment).items():
+            if any(symbol in x.free_symbols for x in self._available):
+                self._available.add(symbol)
+                self._examples[symbol] = value
+
+
+def _margins(relation: Symbolic, a: Size, b: Size) -> list[Size]:
+    return {
+        "==": [a - b, b - a],
+        "!=": [(a - b) * (a - b) - 1],
+        ">=": [a - b],
+        ">": [a - b - 1],
+        "<=": [b - a],
+        "<": [b - a - 1],
+    }[relation.rel_op]
+
+
+class _Whole(Partition):
+    def _place(self, node: Node) -> None:
+        if nodes.is_assertion(node):
+            self.region.check(node)
+        else:
+            super()._place(node)
+
+    def _leave_to_glue(self, node: Node) -> None:
+        """A check of sizes is among the guards."""
+        if any(map(nodes.gives_tensors, (node, *node.all_input_nodes))):
+            reason = (
+                self.fallbacks[-1].reason if nodes.gives_tensors(node) else "it gives no tensor"
+            )
+            raise Error(
+                f"{operator_of(node)} needs Python around it: {reason}",
+                where=show_location(location_of(node)),
+                hint="write the model without it, or run that part outside the graph",
+            )
+
+    def _end_region(self) -> None:
+        pass
+
+
+def leaves_by_path(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    return {path_name(path): x for path, x in pytree.tree_flatten_with_path(arguments)[0]}
+
+
+def as_portable(
+    export: Export, leaves: Mapping[str, Any], within: Portable | None = None
+) -> Portable:
+    """`leaves` are those of its call. It keeps to the ranges of a trace that it is `within`."""
+    module, constants, kept = _as_function(export.graph, export.arguments)
+    names = iter(export.inputs)
+    call = [
+        Leaf(path, next(names)) if isinstance(x, Tensor) else Leaf(path, value=repr(x))
+        for path, x in leaves.items()
+    ]
+    if within is not None:
+        _limit(module, within)
+    return Portable(module, call, [export.outputs[i] for i in kept], constants)
+
+
+def _limit(module: ModuleOp, within: Portable) -> None:
+    specs = (Expected.of(x, within.inputs).specs.values() for x in (module, within.module))
+    for ours, theirs in zip(*specs, strict=True):
+        for own, other in zip(ours.shape, theirs.shape, strict=True):
+            symbol, wide = (
+                ge.symbols(module).get(str(own)),
+                ge.symbols(within.module).get(str(other)),
+            )
+            if symbol and wide:
+                (least, most), (floor, ceiling) = symbol.limits, wide.limits
+                symbol.least = number(max(least, floor))  # type: ignore[assignment]
+                symbol.most = wide.most if most is None or most > (ceiling or most) else symbol.most
+
+
+def _as_function(
+    gm: GraphModule, arguments: Sequence[Argument]
+) -> tuple[ModuleOp, list[Tensor], list[int]]:
+    """The module, the constants that it takes last, and which of the graph's results it gives."""
+    graph, sizes = gm.graph, _GuardedSizes()
+    pairs = [*zip(graph.find_nodes(op="placeholder"), arguments, strict=True)]
+    attributes = (x for x in graph.find_nodes(op="get_attr"))
+    held: dict[Node, Any] = {node: x.constant for node, x in pairs}
+    held |= {node: operator.attrgetter(str(node.target))(gm) for node in attributes}
+    constants = {node: x for node, x in held.items() if isinstance(x, Tensor) and node.users}
+    inputs = [node for node, x in pairs if x.position is not None]
+    results: Any = graph.output_node().args[0]
+    kept = [i for i, x in enumerate(results) if isinstance(x, Node) and example(x) is not None]
+    try:
+        for node, argument in pairs:
+            if argument.variable and nodes.VARIABLE not in node.meta and node.users:
+                raise Unsupported(f"it reads {argument.variable!r}, which is {example(node).dtype}")
+        region = _Whole(graph, Specs(sizes, device_of(graph)), [*inputs, *constants]).region
+        sizes.assume_guards()
+        region.close([results[i] for i in kept], sizes.margins)
+    except Unsupported as reason:
+        raise Error(str(reason), hint="keep to dense tensors of the supported dtypes") from None
+    region.function.detach()
+    declarations = [
+        *map(sizes.declaration, region.symbols),
+        *(x.clone() for x in region.variables.values()),
+    ]
+    return (
+        ModuleOp([*declarations, region.function]),
+        [x.detach() for x in constants.values()],
+        kept,
+    )

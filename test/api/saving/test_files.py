@@ -1,0 +1,111 @@
+"""The file is whole or refused, and runs no code."""
+
+import os
+import random
+import signal
+import time
+
+import pytest
+import safetensors
+import safetensors.torch
+import torch
+from torch import nn
+
+import transroad
+from transroad.saving import archive
+
+
+@pytest.fixture
+def saved(session, tmp_path):
+    class Model(nn.Linear):
+        def forward(self, x):
+            return super().forward(x).lgamma()
+
+    session.add_graph(Model(2, 2), example=((torch.ones(1, 2),), {}))
+    session.save(tmp_path / "saved")
+    return tmp_path / "saved"
+
+
+def test_safetensors_reads_the_variables(session, saved):
+    tensors = safetensors.torch.load_file(saved)
+    assert tensors["variable/weight"].equal(session.variables["weight"].read())
+
+
+def test_a_cut_file_says_so(saved):
+    whole = saved.read_bytes()
+    for size in (0, 5, 9, 12, 40, 700, len(whole) - 300, len(whole) - 1):
+        saved.write_bytes(whole[:size])
+        with pytest.raises(transroad.Error, match="is cut short"):
+            transroad.load(saved)
+
+
+def test_any_changed_byte_is_found(saved):
+    whole = saved.read_bytes()
+    for position in [*range(24), *random.Random(0).sample(range(len(whole)), 300)]:
+        saved.write_bytes(whole[:position] + bytes([whole[position] ^ 1]) + whole[position + 1 :])
+        with pytest.raises(transroad.Error, match="has been altered"):
+            transroad.load(saved)
+    saved.write_bytes(whole + b"more")
+    with pytest.raises(transroad.Error, match="has been altered"):
+        transroad.load(saved)
+
+
+def test_newer_and_foreign_files(saved):
+    saved.write_bytes(saved.read_bytes().replace(b'"version":"1"', b'"version":"2"'))
+    with pytest.raises(transroad.Error, match="is newer .* version is 2"):
+        transroad.load(saved)
+    for write in (torch.save, safetensors.torch.save_file):
+        write({"w": torch.ones(3)}, saved)
+        with pytest.raises(transroad.Error, match="is not a saved Session"):
+            transroad.load(saved)
+    with pytest.raises(transroad.Error, match="cannot read"):
+        transroad.load(saved.with_name("missing"))
+
+
+@pytest.mark.parametrize(
+    "operator",
+    [
+        "aten.from_file.default",
+        "load_library",
+        "aten._print.default",
+        "aten.as_strided.default",
+        "aten.add_.Tensor",
+        "aten.lgamma.default.__call__",
+    ],
+)
+def test_it_may_name_only_harmless_operators(saved, operator):
+    manifest, tensors = archive.read(saved)
+    key = manifest["graphs"][0]["traces"][0]["ir"]
+    text = tensors[key].numpy().tobytes().replace(b"aten.lgamma.default", operator.encode())
+    tensors = {name: x.clone() for name, x in tensors.items()}
+    archive.write(saved, manifest, tensors | {key: torch.tensor([*text], dtype=torch.uint8)})
+    with pytest.raises(transroad.Error, match=f"operator '{operator}'"):
+        transroad.load(saved)
+
+
+def test_a_save_keeps_a_link_and_permissions(session, saved):
+    saved.chmod(0o640)
+    (link := saved.with_name("link")).symlink_to(saved)
+    session.save(link)
+    assert (link.is_symlink(), saved.stat().st_mode & 0o777) == (True, 0o640)
+    with pytest.raises(transroad.Error, match="cannot write"):
+        session.save(saved.parent / "missing" / "file")
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_killing_a_save_leaves_a_whole_file(tmp_path):
+    path, chance = tmp_path / "saved", random.Random(0)
+    versions = [{"w": torch.full([1 << 14], float(value))} for value in range(2)]
+    archive.write(path, {}, versions[0])
+    for _ in range(30):
+        if not (child := os.fork()):
+            try:
+                while True:
+                    for tensors in versions:
+                        archive.write(path, {}, tensors)
+            finally:
+                os._exit(1)
+        time.sleep(chance.uniform(0.002, 0.03))
+        os.kill(child, signal.SIGKILL)
+        assert os.waitpid(child, 0)[1] == signal.SIGKILL
+        assert archive.read(path)[1]["w"].unique().tolist() in ([0], [1])

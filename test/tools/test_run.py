@@ -1,0 +1,123 @@
+"""`transroad-run`."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import pytest
+import safetensors.numpy
+import torch
+
+import transroad
+from helpers.onnx_models import parse_model
+from helpers.training import mlp
+from transroad.engine.reference import ReferenceEngine
+from transroad.tools.run import main
+
+A, B = np.arange(6, dtype="f").reshape(3, 2), np.ones((3, 2), "f")
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model = parse_model("g (float[n, 2] a, float[n, 2] b) => (file) {file = Sub(a, b)}")
+    onnx.save(model, "model.onnx")
+    np.save("a.npy", np.asfortranarray(A.astype(">f4")))
+    np.savez("both.npz", a=A, b=B)
+    safetensors.numpy.save_file({"b": B}, "b é.safetensors")
+
+
+def status(*arguments):
+    try:
+        main(arguments)
+    except SystemExit as stop:
+        return stop.code
+    return 0
+
+
+@pytest.mark.parametrize(
+    "inputs", [["both.npz"], ["a=a.npy", "b=b é.safetensors"], ["a=both.npz", "b=both.npz"]]
+)
+def test_inputs_from_files(inputs):
+    assert status("model.onnx", *(f"--input={x}" for x in inputs), "--output", "out.npz") == 0
+    assert np.load("out.npz")["file"].tolist() == (A - B).tolist()
+
+
+def test_seeded_inputs_and_all_that_it_can_tell(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("transroad.tools.running.BENCH_SECONDS", 0)
+    options = "--shape a=5x2 --check --bench --profile p.json --report r.html --output 1.npz"
+    assert status("model.onnx", *options.split()) == 0
+    printed = capsys.readouterr().out
+    assert all(x in printed for x in ("file: float32[5, 2]", "check file: ok", "bench: median"))
+    assert json.loads((tmp_path / "p.json").read_text())["traceEvents"]
+    assert "Generated code" in (tmp_path / "r.html").read_text()
+    status("model.onnx", "--shape", "b=5x2", "--engine", "triton", "--output", "2.npz")
+    assert np.array_equal(np.load("1.npz")["file"], np.load("2.npz")["file"])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (
+            "model.onnx --input a=a.npy",
+            "'b' is missing\n  hint: the inputs are a: float32[n, 2], b:",
+        ),
+        ("model.onnx --input both.npz --input c=a.npy", "'c' is unknown"),
+        ("model.onnx --shape a=2x3", "cannot be float32[2, 3]"),
+        ("model.onnx --shape a=big", "not written like"),
+        ("model.onnx --input a=model.onnx", "cannot read model.onnx"),
+        ("model.onnx --engine fast", "unknown engine"),
+        ("model.onnx --report nowhere/r.html", "cannot write"),
+        ("a.npy", "not a saved Session"),
+        ("missing.pt2", "is no file"),
+    ],
+)
+def test_a_failure_leaves_the_output_as_it_was(tmp_path, capsys, arguments, message):
+    (tmp_path / "out.npz").write_text("old")
+    assert status(*arguments.split(), "--output", "out.npz") == 2
+    assert message in capsys.readouterr().err
+    assert (tmp_path / "out.npz").read_text() == "old"
+
+
+def test_a_difference_sets_the_status(tmp_path, monkeypatch, capsys):
+    def optimize_graph(self, module):
+        (op,) = (op for op in module.walk() if op.name == "ge.sub")
+        op.operands = op.operands[::-1]
+
+    monkeypatch.setattr(ReferenceEngine, "optimize_graph", optimize_graph)
+    assert status("model.onnx", "--check", "--output", "out.npz") == 1
+    assert "DIFFERS" in capsys.readouterr().out
+    assert not (tmp_path / "out.npz").exists()
+
+
+def test_programs_and_ir(tmp_path, capsys):
+    sizes = ({0: torch.export.Dim("n")},)
+    torch.export.save(
+        torch.export.export(mlp(), (torch.ones(3, 12),), dynamic_shapes=sizes), "m.pt2"
+    )
+    assert status("m.pt2", "--shape", "input=7x12", "--check") == 0
+    assert "float32[7, 10]" in capsys.readouterr().out
+    type = "tensor<3x2xf32>"
+    body = f"%y = ge.neg %x : {type} func.return %y : {type}"
+    (tmp_path / "m.mlir").write_text(f"func.func @main(%x: {type}) -> {type} {{ {body} }}")
+    assert status("m.mlir", "--input", "a.npy", "--output", "out.npz") == 0
+    assert np.load("out.npz")["y"].tolist() == (-A).tolist()
+
+
+def test_a_saved_session_runs_without_its_source(capsys):
+    model, x = mlp(), torch.randn(9, 12)
+    with transroad.Session() as session:
+        session.add_graph("model.onnx", "other")
+        graph = session.add_graph(model, "mlp")
+        for rows in (2, 3):
+            graph(x[:rows])
+        session.save("saved")
+    assert status("saved") == 2
+    assert "--graph: other, mlp" in capsys.readouterr().err
+    np.save("x.npy", x)
+    script = "import sys; sys.modules['transformers'] = sys.modules['onnx'] = None; from transroad.tools.run import main; main()"
+    options = ["saved", "--graph", "mlp", "--input", "x.npy", "--output", "y.npz"]
+    subprocess.run([sys.executable, "-c", script, *options], check=True)
+    np.testing.assert_allclose(np.load("y.npz")["output0"], model(x).detach(), atol=1e-5)

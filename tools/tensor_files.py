@@ -1,0 +1,112 @@
+"""The inputs of `transroad-run`, read or made up, and its outputs."""
+
+import zipfile
+import zlib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from transroad.frontends.named import array_of, tensor_of
+from transroad.frontends.source import Expected
+from transroad.runtime.tensors import TORCH_DTYPES
+from transroad.support.errors import Error, InputError
+from transroad.support.files import replacing
+from transroad.support.index import Expr, evaluate
+
+_UNREADABLE = ValueError, EOFError, zipfile.BadZipFile, zlib.error, safetensors.SafetensorError
+
+
+def _refusal(message: str, expected: Expected) -> InputError:
+    return InputError(message, hint=f"the model expects {str(expected) or 'no input'}")
+
+
+def read_inputs(options: Sequence[str], expected: Expected) -> dict[str, Tensor]:
+    """Each option is `NAME=FILE`, or a file that has names of its own."""
+    found: dict[str, Tensor] = {}
+    for option in options:
+        known = [name for name in expected.specs if option.startswith(f"{name}=")]
+        name = max(known, key=len, default=option.partition("=")[0])
+        if not known and ("=" not in option or Path(option).exists()):
+            tensors = _read(Path(option))
+            if "" in tensors:
+                if len(expected.specs) != 1:
+                    raise _refusal(f"{option} needs a name, as in NAME={option}", expected)
+                tensors = {next(iter(expected.specs)): tensors[""]}
+        else:
+            tensors = _read(Path(path := option[len(name) + 1 :]))
+            if name not in tensors and len(tensors) != 1:
+                raise Error(
+                    f"{path} has no {name!r}", hint=f"it has {', '.join(tensors) or 'none'}"
+                )
+            tensors = {name: tensors.get(name, next(iter(tensors.values())))}
+        for name in tensors.keys() & found.keys():
+            raise _refusal(f"the input {name!r} is given twice", expected)
+        found |= tensors
+    for name, spec in expected.specs.items():  # NumPy's files have no bfloat16
+        if name in found and TORCH_DTYPES[spec.dtype] is torch.bfloat16:
+            found[name] = found[name].bfloat16() if found[name].is_floating_point() else found[name]
+    return found
+
+
+def _read(path: Path) -> dict[str, Tensor]:
+    """The one array of a `.npy` file has the empty name."""
+    try:
+        with path.open("rb") as file:
+            if not file.read(6).startswith((b"\x93NUMPY", b"PK")):
+                return safetensors.torch.load_file(path)
+            file.seek(0)
+            loaded = np.load(file, allow_pickle=False)
+            arrays = {"": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+        return {name: tensor_of(x, str(path)).contiguous() for name, x in arrays.items()}
+    except OSError as error:
+        raise Error(
+            f"cannot read {path}: {error.strerror or error}", hint="check the path"
+        ) from None
+    except (*_UNREADABLE, MemoryError) as error:
+        hint = "give a whole .npy, .npz or safetensors file of numbers"
+        raise Error(f"cannot read {path}: {error}", hint=hint) from None
+
+
+def seeded_inputs(options: Sequence[str], expected: Expected) -> dict[str, Tensor]:
+    """Each option is `NAME=2x128`. An input without one follows those that share its symbols."""
+    shapes, sizes = {}, dict(expected.typical)
+    for option in options:
+        name, _, text = option.rpartition("=")
+        if name not in expected.specs:
+            raise _refusal(f"--shape {option} names no input", expected)
+        numbers = text.lower().split("x") if text else []
+        if not all(map(str.isdecimal, numbers)):
+            raise _refusal(f"--shape {option} is not written like {name}=2x128", expected)
+        shapes[name] = [*map(int, numbers)]
+        pairs = zip(expected.specs[name].shape, shapes[name], strict=False)
+        sizes |= {str(size): given for size, given in pairs if isinstance(size, Expr)}
+    generator, inputs = torch.Generator().manual_seed(0), {}
+    for name, spec in expected.specs.items():
+        stored = spec.physical_shape if spec.is_tiled else spec.shape
+        shape = shapes.get(name, [evaluate(n, sizes) for n in stored])
+        inputs[name] = _seeded(shape, TORCH_DTYPES[spec.dtype], generator, "mask" in name.lower())
+    return inputs
+
+
+def _seeded(
+    shape: Sequence[int], dtype: torch.dtype, generator: torch.Generator, is_mask: bool
+) -> Tensor:
+    """Integers are 0 or 1, which almost any table has a row for. A mask hides nothing."""
+    try:
+        if dtype.is_floating_point:
+            return torch.randn(shape, generator=generator).to(dtype)
+        return torch.randint(int(is_mask), 2, shape, generator=generator).to(dtype)
+    except (RuntimeError, TypeError):
+        raise Error(f"there is no memory for {list(shape)}", hint="give a smaller shape") from None
+
+
+def write_outputs(path: Path, outputs: Mapping[str, Tensor]) -> None:
+    """`np.savez` would take some names for its own arguments."""
+    with replacing(path) as draft, zipfile.ZipFile(draft, "w") as archive:
+        for name, tensor in outputs.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+                np.save(file, array_of(tensor), allow_pickle=False)
