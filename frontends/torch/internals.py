@@ -129,6 +129,17 @@ def swapped_in(module: torch.nn.Module, tensors: Mapping[str, torch.Tensor]) -> 
         yield
 
 
+@contextmanager
+def without_onednn() -> Iterator[None]:
+    """`torch.backends.mkldnn.flags` would reset oneDNN's other settings too."""
+    was_enabled = torch._C._get_mkldnn_enabled()
+    torch._C._set_mkldnn_enabled(False)
+    try:
+        yield
+    finally:
+        torch._C._set_mkldnn_enabled(was_enabled)
+
+
 def has_hooks(owner: torch.Tensor | torch.optim.Optimizer) -> bool:
     """On a tensor's gradient, or on an optimizer's step."""
     names = "_backward", "_post_accumulate_grad", "_optimizer_step_pre", "_optimizer_step_post"

@@ -1,7 +1,7 @@
 """Traces a loss and its gradients as one graph.
 
-Autograd itself runs during the trace, so custom functions, hooks on activations and checkpoints
-count as they do in eager PyTorch.
+Autograd itself runs during the trace, so custom functions and hooks on activations count as they do
+in eager PyTorch. A checkpoint recomputes nothing.
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -62,7 +62,10 @@ class Joint:
         def step(*tensors: Tensor) -> list[Any]:
             # CUDA's attention operators save, for their backward passes, what only those can read.
             plain = sdpa_kernel(SDPBackend.MATH) if place.type == "cuda" else nullcontext()
-            with unchanged(self._module), torch.enable_grad(), plain:
+            # So does oneDNN's LSTM, and only while gradients are on, as they never are in a graph.
+            has_lstm = any(isinstance(x, nn.LSTM) for x in self._module.modules())
+            unrolled = internals.without_onednn() if has_lstm else nullcontext()
+            with unchanged(self._module), torch.enable_grad(), plain, unrolled:
                 return self._run(tensors)
 
         graph = fx.Graph()

@@ -5,6 +5,7 @@ import copy
 import pytest
 import torch
 from torch import nn, optim
+from torch.utils.checkpoint import checkpoint
 
 import transroad
 from helpers import training
@@ -188,3 +189,22 @@ def test_twins_in_bf16_are_written_by_the_update(engine):
         assert_close(evaluate(x), linear(linear(x, 0).tanh(), 2), 1e-3)
         assert [twin.tensor.dtype for twin in twins] == [torch.bfloat16] * 2
         assert w["0.weight"].dtype is torch.float32 and losses[-1] < 0.7 * losses[0]
+
+
+def test_an_lstm_on_inputs_that_have_no_gradient(session):
+    lstm = nn.LSTM(3, 4)
+    pair = Pair(session, lstm, over_all("sgd"), lambda model, x: model(x)[0].square().sum())
+    pair.train([torch.randn(2, 2, 3)])
+    pair.check()
+    assert torch.backends.mkldnn.enabled
+
+
+def test_a_checkpoint_keeps_its_dropout_mask(session):
+    def loss(model, x):
+        y = checkpoint(nn.functional.dropout, model.weight * x, use_reentrant=False)
+        return y.sum(), y
+
+    model = nn.LayerNorm(64, bias=False)
+    step = session.add_train_step(model, loss, optim.SGD(model.parameters(), lr=1))
+    _, mask = step(torch.ones(64))
+    assert_close(session.state_dict()["weight"], 1 - mask)
