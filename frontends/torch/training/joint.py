@@ -74,12 +74,15 @@ class Joint:
         graph.output(graph.call_function(step, tuple(map(graph.placeholder, names))))
         try:
             return functional(fx.GraphModule(nn.Module(), graph), fakes)
-        except Error:
-            raise
+        except Error as error:  # fx has added its own node and all of its arguments to the text
+            raise type(error)(error.message, where=error.where, hint=error.hint) from None
         except Exception as error:  # tracing runs the user's code, which may raise anything
             reason = str(error).strip().split("\n\n")[0]
             message = f"cannot trace the loss on this batch: {type(error).__name__}: {reason}"
-            hint = "check that loss_fn(model, *batch) works, and branches on no tensor's value"
+            hint = (
+                "check that loss_fn(model, *batch) works, and that it reads or branches on no "
+                "tensor's value; if it must, keep your own loop, with the model under torch.compile"
+            )
             raise Error(message, hint=hint) from error
 
     def _run(self, tensors: Sequence[Tensor]) -> list[Any]:

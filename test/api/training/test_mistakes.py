@@ -45,8 +45,9 @@ def test_refusals_leave_the_session_empty(session, change, message):
 )
 def test_a_bad_loss(session, loss, message):
     step = session.add_train_step(model := mlp(), loss, sgd(model))
-    with pytest.raises(transroad.Error, match=message):
+    with pytest.raises(transroad.Error, match=message) as raised:
         step(*points())
+    assert str(raised.value).endswith(raised.value.hint)
     assert_close(session.state_dict(), model.state_dict())
 
 
