@@ -8,6 +8,7 @@ from types import MappingProxyType
 from typing import Any, TypeAlias
 
 import torch
+from torch import Tensor
 from torch.fx import GraphModule
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
@@ -59,7 +60,7 @@ def capture(gm: GraphModule, example_inputs: Sequence[Any], compile: Compile) ->
         return compile(graph, inputs, is_backward)
 
     # CUDA's attention operators save, for their backward passes, what only those can read.
-    tensors = [x for x in example_inputs if isinstance(x, torch.Tensor)]
+    tensors = [x for x in example_inputs if isinstance(x, Tensor)]
     is_plain = any(x.is_cuda and x.requires_grad for x in tensors) and torch.is_grad_enabled()
     with sdpa_kernel(SDPBackend.MATH) if is_plain else nullcontext():
         return internals.to_aten(gm, example_inputs, compiler, decompositions())
@@ -91,6 +92,7 @@ def decompositions() -> Mapping[Any, Callable[..., Any]]:
     table |= internals.decompositions_of(getattr(aten, name) for name in _ALSO_DECOMPOSED)
     for operator in internals.decompositions_of([aten.linspace, aten.logspace]).keys() & table:
         table[operator] = partial(_for_floats_only, table[operator])
+    table[aten._weight_norm_interface_backward.default] = _weight_norm_backward
     for packet in (getattr(aten, name) for name in _KEPT_WHOLE):
         for overload in packet.overloads():
             table.pop(getattr(packet, overload), None)
@@ -101,6 +103,16 @@ def _for_floats_only(decompose: Callable[..., Any], *args: Any, **kwargs: Any) -
     """With an integer dtype, these decompositions round differently from their operators."""
     dtype = kwargs.get("dtype") or torch.get_default_dtype()
     return decompose(*args, **kwargs) if dtype.is_floating_point else NotImplemented
+
+
+def _weight_norm_backward(
+    slope: Tensor, direction: Tensor, length: Tensor, norm: Tensor, _dim: int
+) -> tuple[Tensor, Tensor]:
+    """PyTorch decomposes only the forward pass. `norm` is float32 if the others are bfloat16."""
+    unit = direction / norm
+    along = (slope * unit).sum_to_size(norm.shape)
+    across = (slope - unit * along) * (length / norm)
+    return across.to(direction.dtype), along.to(length.dtype)
 
 
 def _name_inputs(gm: GraphModule, names: Sequence[str]) -> None:

@@ -70,6 +70,7 @@ GRADIENTS = {
     "adaptive": (lambda x: F.adaptive_avg_pool2d(x, 3) * F.adaptive_max_pool2d(x, 3), [2, 2, 7, 5]),
     "group_norm": (lambda x, w, b: F.group_norm(x, 2, w, b), [3, 4, 5], [4], [4]),
     "rms_norm": (lambda x, w: F.silu(F.rms_norm(x, [9], w)), [3, 9], [9]),
+    "weight_norm": (lambda v, g: torch._weight_norm(v, g, 2), [4, 3, 5], [1, 1, 5]),
     "shared_keys": (
         lambda *x: F.scaled_dot_product_attention(*x, is_causal=True, enable_gqa=True),
         heads(4),
