@@ -1,7 +1,7 @@
 """Traces a loss and its gradients as one graph.
 
-Autograd itself runs during the trace, so custom functions, hooks on activations and checkpoints
-count as they do in eager PyTorch.
+Autograd itself runs during the trace, so custom functions and hooks on activations count as they do
+in eager PyTorch. A checkpoint recomputes nothing.
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -62,7 +62,10 @@ class Joint:
         def step(*tensors: Tensor) -> list[Any]:
             # CUDA's attention operators save, for their backward passes, what only those can read.
             plain = sdpa_kernel(SDPBackend.MATH) if place.type == "cuda" else nullcontext()
-            with unchanged(self._module), torch.enable_grad(), plain:
+            # So does oneDNN's LSTM, and only while gradients are on, as they never are in a graph.
+            has_lstm = any(isinstance(x, nn.LSTM) for x in self._module.modules())
+            unrolled = internals.without_onednn() if has_lstm else nullcontext()
+            with unchanged(self._module), torch.enable_grad(), plain, unrolled:
                 return self._run(tensors)
 
         graph = fx.Graph()
@@ -71,12 +74,15 @@ class Joint:
         graph.output(graph.call_function(step, tuple(map(graph.placeholder, names))))
         try:
             return functional(fx.GraphModule(nn.Module(), graph), fakes)
-        except Error:
-            raise
+        except Error as error:  # fx has added its own node and all of its arguments to the text
+            raise type(error)(error.message, where=error.where, hint=error.hint) from None
         except Exception as error:  # tracing runs the user's code, which may raise anything
             reason = str(error).strip().split("\n\n")[0]
             message = f"cannot trace the loss on this batch: {type(error).__name__}: {reason}"
-            hint = "check that loss_fn(model, *batch) works, and branches on no tensor's value"
+            hint = (
+                "check that loss_fn(model, *batch) works, and that it reads or branches on no "
+                "tensor's value; if it must, keep your own loop, with the model under torch.compile"
+            )
             raise Error(message, hint=hint) from error
 
     def _run(self, tensors: Sequence[Tensor]) -> list[Any]:
