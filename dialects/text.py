@@ -3,6 +3,7 @@
 import re
 from bisect import bisect_right
 from collections.abc import Sequence
+from contextlib import suppress
 from io import StringIO
 
 from xdsl.context import Context
@@ -20,7 +21,8 @@ from xdsl.ir import Operation, SSAValue, TypeAttribute
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import DiagnosticException, ParseError
-from xdsl.utils.lexer import Span
+from xdsl.utils.lexer import Span, Token
+from xdsl.utils.mlir_lexer import MLIRLexer, MLIRToken, MLIRTokenKind, StringLiteral
 
 from transroad.dialects.attributes import spec_of, tensor_type
 from transroad.dialects.ge import GE
@@ -40,6 +42,18 @@ def context() -> Context:
     return ctx
 
 
+class _Lexer(MLIRLexer):
+    """xDSL prints an accent as escapes, and then reads such a string as bytes."""
+
+    def _lex_string_literal(self, start_pos: int) -> MLIRToken:
+        token = super()._lex_string_literal(start_pos)
+        if token.kind is MLIRTokenKind.BYTES_LIT and isinstance(token.span, StringLiteral):
+            with suppress(UnicodeDecodeError):
+                token.span.bytes_contents.decode()
+                return Token(MLIRTokenKind.STRING_LIT, token.span)
+        return token
+
+
 class LocatingParser(Parser):
     """Gives each op the place where it was written, and expands the names of layouts."""
 
@@ -50,6 +64,7 @@ class LocatingParser(Parser):
         except UnicodeDecodeError as error:
             raise Error(f"not UTF-8 text: {error}", where=name, hint="save it as UTF-8") from None
         super().__init__(ctx, text.removeprefix("\N{BYTE ORDER MARK}"), name or "<text>")
+        self.lexer.__class__ = _Lexer
         self.spellings: dict[SSAValue, str] = {}
         """A value's name hint loses a suffix such as `_1`."""
         self._file, self._first_line = name and StringAttr(name), first_line

@@ -4,6 +4,7 @@ import argparse
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from transroad.support.errors import Error
 
@@ -21,14 +22,14 @@ def _parser() -> argparse.ArgumentParser:
     add("model", type=Path, metavar="MODEL")
     add("--graph", metavar="NAME", help="which of a saved Session's graphs")
     given = parser.add_mutually_exclusive_group().add_argument
-    many = {"action": "append", "default": []}
+    many: dict[str, Any] = {"action": "append", "default": []}
     given(
         "--input",
         metavar="NAME=FILE",
         help=".npy, .npz or safetensors; without NAME=, all that is in it",
         **many,
-    )  # type: ignore[arg-type]
-    given("--shape", metavar="NAME=2x128", help="of a seeded input, made if none is given", **many)  # type: ignore[arg-type]
+    )
+    given("--shape", metavar="NAME=2x128", help="of a seeded input, made if none is given", **many)
     add("--output", type=Path, metavar="FILE.npz")
     add("--engine", help="native, triton or reference")
     add("--device", default="cpu", help="such as cuda")

@@ -26,7 +26,7 @@ class _Scores:
 
 
 def recover_attention(op: ge.MatmulOp, build: Builder) -> Value | None:
-    weights, is_guarded = _under_guard(_under_reshapes(op.lhs))
+    weights, fill = _under_guard(_under_reshapes(op.lhs))
     logits = _softmax_of(weights) if spec_of(op.lhs).dtype is DType.float32 else None
     if logits is None or (scores := _scores_of(logits)) is None:
         return None
@@ -43,10 +43,14 @@ def recover_attention(op: ge.MatmulOp, build: Builder) -> Value | None:
         small = build.wrap(_under_broadcast(term))
         bias = bias + small if bias else small
     result = build.attention(query, key.T, value, bias, scores.scale, False)[0].named("attention")
-    if is_guarded:  # a row with NaN has weights of zero
-        result = result.ne(result).select((value * 0).sum(-2), result)
-    elif bias:  # a plain softmax has no answer for a query that sees no key
-        result = bias.max(-1).eq(-math.inf).select(math.nan, result)
+    # The op gives zeros to a query that sees no key, where a softmax gives NaN.
+    is_blind = bias.max(-1).eq(-math.inf) if bias else None
+    if fill is not None:
+        is_lost = result.ne(result) | is_blind if is_blind else result.ne(result)
+        weight = build.wrap(fill).reshape([]) if (x := constant(fill)) is None else x
+        result = is_lost.select((value * weight).sum(-2), result)
+    elif is_blind:
+        result = is_blind.select(math.nan, result)
     return result.reshape(spec_of(op.result).shape)
 
 
@@ -67,15 +71,17 @@ def _under_broadcast(value: SSAValue) -> SSAValue:
     return value.owner.source if isinstance(value.owner, ge.BroadcastOp) else value
 
 
-def _under_guard(value: SSAValue) -> tuple[SSAValue | None, bool]:
-    """Exporters give a query that sees no key zeros, by `where(isnan(weights), 0, weights)`."""
+def _under_guard(value: SSAValue) -> tuple[SSAValue | None, SSAValue | None]:
+    """Exporters write `where(isnan(weights), 0, weights)`. Gives the weights and the 0."""
     if not _is_private(value):
-        return None, False
+        return None, None
     match value.owner:
         case ge.SelectOp(condition=SSAValue(owner=ge.NeOp() as test), if_false=weights) as select:
+            fill = _under_broadcast(select.if_true)
+            is_number = constant(fill) is not None or spec_of(fill).numel == 1
             is_guard = test.lhs is test.rhs is weights and _is_private(weights, 2)
-            return weights if is_guard and constant(select.if_true) == 0 else None, True
-    return value, False
+            return weights if is_guard and is_number else None, fill
+    return value, None
 
 
 def _softmax_of(weights: SSAValue | None) -> SSAValue | None:

@@ -99,5 +99,5 @@ def _metadata(path: Path) -> Any:
 
 def _checksum(tensor: Tensor) -> str:
     digest = hashlib.sha256(describe(tensor.dtype, tensor.shape).encode())
-    digest.update(bits_of(tensor).numpy())
+    digest.update(bits_of(tensor).numpy().data)
     return digest.hexdigest()

@@ -35,8 +35,8 @@ def save(path: PathLike, store: Store, graphs: Mapping[str, Graph]) -> None:
     names: dict[Variable, dict[str, str]] = {variable: {} for variable in variables}
     for name, variable in named.items():
         names[variable][name] = roles[name].name.lower()
-    for graph in described:
-        graph["variables"] = {own: next(iter(names[x])) for own, x in graph["variables"].items()}
+    for entry in described:
+        entry["variables"] = {own: next(iter(names[x])) for own, x in entry["variables"].items()}
     manifest = {
         "variables": [writer.variable(x, names[x], values.pop(x)) for x in variables],
         "order": [*named],

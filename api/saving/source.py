@@ -111,7 +111,8 @@ class SavedSource(Source):
     def _find(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[_Trace, Sequence[Tensor]]:
-        found, problems = {}, {}
+        found: dict[object, tuple[_Trace, Sequence[Tensor]]] = {}
+        problems = {}
         for trace in self._traces:
             try:
                 trace.check(tensors := trace.tensors(args, kwargs))

@@ -1,5 +1,6 @@
 """A whole step of training as a Session's graph."""
 
+import warnings
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -81,6 +82,9 @@ class TrainStep(Graph):
         with self.lock:
             self._open()
             self._follow_optimizer()
+            if torch.is_autocast_enabled(self._loader.store.place.type):
+                hint = 'put it inside loss_fn, or open the Session with precision="bf16"'
+                warnings.warn(f"a step ignores autocast\n  hint: {hint}", RuntimeWarning, 2)
             updates = self._calls + 1 >= self._recipe.accumulate
             gradients, tensors = self._loss.bind(args, kwargs)
             variants = self._steps.get(gradients) or self._steps.setdefault(

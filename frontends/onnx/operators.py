@@ -1,10 +1,10 @@
 """What an operator means in an opset: its schema, and its lowering or the body of its function."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import onnx
 from onnx import FunctionProto, NodeProto, OperatorSetIdProto
-from onnx.defs import OpSchema
 
 from transroad.dialects.ge.builder import Value
 from transroad.frontends.onnx.lowerings import LOWERINGS
@@ -15,6 +15,8 @@ OLDEST_OPSET = 11
 NODES_SHOWN = 3
 """For each reason to refuse."""
 
+Schema = Any
+"""An `OpSchema`, whose stubs lack all that has to do with functions."""
 Opsets = Mapping[str, int]
 Refusal = tuple[NodeProto, str]
 
@@ -31,7 +33,7 @@ def name_of(node: NodeProto) -> str:
     return node.name or next(iter(node.output), "")
 
 
-def schema_of(node: NodeProto, opsets: Opsets) -> OpSchema:
+def schema_of(node: NodeProto, opsets: Opsets) -> Schema:
     """Of an operator that can be imported."""
     domain = _domain(node.domain)
     if (opset := opsets.get(domain)) is None:
@@ -39,7 +41,7 @@ def schema_of(node: NodeProto, opsets: Opsets) -> OpSchema:
     if not domain and opset > (newest := onnx.defs.onnx_opset_version()):
         raise Error(f"the installed onnx package knows opsets up to {newest}")
     try:
-        schema = onnx.defs.get_schema(node.op_type, opset, domain)
+        schema: Schema = onnx.defs.get_schema(node.op_type, opset, domain)
     except (onnx.defs.SchemaError, TypeError):
         raise Error("ONNX does not define it") from None
     is_old = not domain and opset < OLDEST_OPSET
@@ -85,18 +87,18 @@ def refusal(model: str, refusals: Sequence[Refusal], opsets: Opsets) -> Error:
 
 
 def body_of(
-    node: NodeProto, schema: OpSchema, opset: int, inputs: Sequence[Value | None]
+    node: NodeProto, schema: Schema, opset: int, inputs: Sequence[Value | None]
 ) -> FunctionProto:
     """With the node's attributes put in."""
     is_plain = schema.has_function
-    versions = schema.function_opset_versions  # type: ignore[attr-defined]
-    versions = versions or schema.context_dependent_function_opset_versions  # type: ignore[attr-defined]
+    versions = schema.function_opset_versions
+    versions = versions or schema.context_dependent_function_opset_versions
     version = max((x for x in versions if x <= opset), default=min(versions))
     if is_plain:
-        text = schema.get_function_with_opset_version(version)  # type: ignore[attr-defined]
+        text = schema.get_function_with_opset_version(version)
     else:
         types = [_type_of(x).SerializeToString() for x in inputs]
-        text = schema.get_context_dependent_function_with_opset_version(  # type: ignore[attr-defined]
+        text = schema.get_context_dependent_function_with_opset_version(
             version, node.SerializeToString(), types
         )
     if not (function := FunctionProto.FromString(text)).node:

@@ -65,7 +65,7 @@ class OnnxSource(NamedSource):
 
     def expected(self) -> Expected:
         """An unnamed dimension goes by its input and axis."""
-        specs, typical = {}, {}
+        specs, typical = {}, dict[str, int]()
         for x in self._model.inputs:
             shape: list[Size] = []
             for axis, size in enumerate(x.shape or ()):

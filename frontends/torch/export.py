@@ -62,7 +62,7 @@ def expected_inputs(program: ExportedProgram) -> tuple[Expected, dict[str, Any]]
         program.graph_signature.input_specs, _placeholders(program.graph_module), strict=True
     )
     leaves = {x.name: example(x) for spec, x in pairs if spec.kind is InputKind.USER_INPUT}
-    specs, typical = {}, {}
+    specs, typical = {}, dict[str, int]()
     for name, tensor in leaves.items():
         if isinstance(tensor, Tensor):
             shape: list[Any] = [*tensor.shape]

@@ -210,8 +210,11 @@ def _blank(call: tuple[Any, Any], place: torch.device | str | None = None) -> tu
 
 
 @torch.inference_mode(False)
-def _resized(call: Any, shapes: Iterator[Sequence[int]], place: torch.device) -> Any:
-    return pytree.tree_map_only(Tensor, lambda x: x.new_empty(next(shapes), device=place), call)
+def _resized(call: Any, shapes: Iterator[Sequence[int]], place: torch.device) -> tuple[Any, Any]:
+    args, kwargs = pytree.tree_map_only(
+        Tensor, lambda x: x.new_empty(next(shapes), device=place), call
+    )
+    return args, kwargs
 
 
 def _automatic(args: Any, kwargs: Any, axes: set[tuple[int, int]]) -> ShapesCollection | None:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import torch
 
+from transroad.frontends.onnx.lowerings import LOWERINGS as ONNX_LOWERINGS
 from transroad.frontends.torch.capture import decompositions
 from transroad.frontends.torch.lowerings import LOWERINGS
 
@@ -30,6 +31,15 @@ PyTorch runs these, as it does any other operator that is neither lowered nor de
 forward pass, `strict=True` makes that an error.
 
 {missing}
+
+## ONNX
+
+These have lowerings of their own:
+
+{onnx}
+
+One that ONNX defines as a function runs as its body. All others are
+[refused](onnx.md#what-is-refused).
 """
 
 
@@ -52,7 +62,8 @@ def page():
         return textwrap.fill(", ".join(f"`{name}`" for name in short), 100)
 
     missing = set(core_operators()) - LOWERINGS.keys() - set(map(str, decompositions()))
-    return TEMPLATE.format(lowered=listed(LOWERINGS), missing=listed(missing))
+    lists = {"lowered": LOWERINGS, "missing": missing, "onnx": ONNX_LOWERINGS}
+    return TEMPLATE.format(**{key: listed(names) for key, names in lists.items()})
 
 
 if __name__ == "__main__":

@@ -117,7 +117,8 @@ def test_a_saved_session_runs_without_its_source(capsys):
     assert status("saved") == 2
     assert "--graph: other, mlp" in capsys.readouterr().err
     np.save("x.npy", x)
-    script = "import sys; sys.modules['transformers'] = sys.modules['onnx'] = None; from transroad.tools.run import main; main()"
+    script = "import sys; sys.modules['transformers'] = sys.modules['onnx'] = None; "
+    script += "from transroad.tools.run import main; main()"
     options = ["saved", "--graph", "mlp", "--input", "x.npy", "--output", "y.npz"]
     subprocess.run([sys.executable, "-c", script, *options], check=True)
     np.testing.assert_allclose(np.load("y.npz")["output0"], model(x).detach(), atol=1e-5)

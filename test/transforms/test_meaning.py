@@ -6,9 +6,12 @@ import torch
 from helpers.engines import AfterPasses, Comparison, small_integers
 from transroad import GraphBuilder
 from transroad.dialects import ge
+from transroad.dialects.ge import compositions
 from transroad.support.layout import Tiling
+from transroad.transforms.canonicalize import Canonicalize
 from transroad.transforms.narrow_precision import NarrowPrecision
 from transroad.transforms.orient_matmuls import OrientMatmuls
+from transroad.transforms.recover import Recover
 from transroad.transforms.split_sums import SplitSums
 
 
@@ -39,3 +42,34 @@ def test_narrow_precision_keeps_what_bfloat16_holds():
     build = GraphBuilder()
     x = build.input("x", torch.float32, (5, 3))
     check(build.finish(x @ x.T + 1 / 1024), NarrowPrecision())
+
+
+@pytest.mark.parametrize("fill", [None, 0.0, 0.25])
+@pytest.mark.parametrize("odd", [None, "q", "k", "v", "bias"])
+def test_recovered_attention_keeps_nan_and_blind_queries(fill, odd):
+    build = GraphBuilder()
+    shapes = {"q": (2, 5, 3), "k": (2, 4, 3), "v": (2, 4, 6), "bias": (5, 4), "scale": ()}
+    q, k, v, bias, scale = (build.input(x, torch.float32, shapes[x]) for x in shapes)
+    weights = compositions.softmax((q * scale) @ k.T / 3 + bias, -1)
+    weights = weights if fill is None else weights.ne(weights).select(fill, weights)
+
+    def draw(spec, shape):
+        x = torch.randn(shape)
+        if spec.shape == shapes.get(odd):
+            x[..., 1, :] = -torch.inf if odd == "bias" else torch.nan
+        return x
+
+    comparison = Comparison(build.finish(weights @ v), AfterPasses([Canonicalize(), Recover()]))
+    assert any(isinstance(op, ge.AttentionOp) for op in comparison.loaded.modules[0].walk())
+    comparison.check(draw)
+
+
+def test_recovered_norm_and_gelu():
+    build = GraphBuilder()
+    x = build.input("x", torch.float32, (5, 7))
+    x = x / (compositions.mean(x.map(ge.PowOp, 2), [1]) + 0.1).map(ge.SqrtOp)
+    comparison = Comparison(
+        build.finish(x * ((x / 2**0.5).map(ge.ErfOp) + 1) * 0.5), AfterPasses([Recover()])
+    )
+    assert not {"ge.pow", "ge.sqrt"} & {op.name for op in comparison.loaded.modules[0].walk()}
+    comparison.check()

@@ -43,12 +43,14 @@ def matmul(node: Node, x: Value, y: Value) -> Value:
 @lowers("Gemm")
 def gemm(node: Node, x: Value, y: Value, bias: Value | None = None) -> Value:
     alpha, beta = node["alpha"], node["beta"]
-    result = multiplied(node, x.T if node["transA"] else x, y.T if node["transB"] else y)
+    result: Value = multiplied(node, x.T if node["transA"] else x, y.T if node["transB"] else y)
     if not x.dtype.is_float and (alpha % 1 or beta % 1):
         raise Error("it scales integers by a fraction")
-    result = result * alpha
+    result = result * float(alpha)
     if bias and beta:
-        result = result + node.sizes.fitted(bias, result.shape, True).cast(result.dtype) * beta
+        result = result + node.sizes.fitted(bias, result.shape, True).cast(result.dtype) * float(
+            beta
+        )
     return result.cast(x.dtype)
 
 

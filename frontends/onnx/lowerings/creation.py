@@ -54,7 +54,7 @@ def arange(node: Node, start: Value, end: Value, step: Value) -> Value:
     if start.dtype.is_float:
         count = node.number(((widened(end) - first) / delta).map(ge.CeilOp).cast(DType.int64))
         steps = node.builder.index([max(count, 0)], axes(1)[0]).cast(start.dtype.arithmetic)
-        return (steps * delta + first).cast(start.dtype)
+        return (steps * float(delta) + float(first)).cast(start.dtype)
     if not (delta := node.sizes.constant(delta)):
         raise Error("its step is 0")
     count = node.sizes.maximum(ceil_div((last - first) * (1 if delta > 0 else -1), abs(delta)), 0)

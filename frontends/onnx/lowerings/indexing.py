@@ -88,5 +88,5 @@ def reverse(node: Node, x: Value, lengths: Value) -> Value:
 def top(node: Node, x: Value, count: Value) -> list[Value]:
     axis = node["axis"]
     order = compositions.argsort(x, axis, node["largest"] != 0)
-    order = order.narrow(axis, 0, *extents(node, node.elements(count)))
+    order = order.narrow(axis, 0, extents(node, [node.number(count)])[0])
     return [x.gather(order.shape, compositions.along(x, axis, order)), order]

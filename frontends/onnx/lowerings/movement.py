@@ -151,7 +151,7 @@ def pad(
             padded = compositions.pad(x, axis, before + front, after + back, value)
             x = padded.narrow(axis, front, length)
         elif before != 0 or after != 0:
-            kept = x.narrow(axis, front, *extents(node, [x.shape[axis] - front - back]))
+            kept = x.narrow(axis, front, extents(node, [x.shape[axis] - front - back])[0])
             x = _continued(node, kept, axis, before + front, length)
     return x
 

@@ -64,5 +64,5 @@ def local_response(node: Node, x: Value) -> Value:
     wide, size, (*at, tap) = widened(x), node["size"], axes(x.rank + 1)
     at[1] += tap - (size - 1) // 2
     near = wide.window([*x.shape, size], at)
-    energy = (near * near).sum(-1).reshape(x.shape) * (node["alpha"] / size) + node["bias"]
+    energy: Value = (near * near).sum(-1).reshape(x.shape) * (node["alpha"] / size) + node["bias"]
     return (wide / energy.map(ge.PowOp, node["beta"])).cast(x.dtype)

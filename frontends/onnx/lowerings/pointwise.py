@@ -103,8 +103,8 @@ def clip(node: Node, x: Value, least: Value | None = None, most: Value | None = 
 
 @lowers("IsInf")
 def is_infinite(node: Node, x: Value) -> Value:
-    is_high = x.eq(math.inf) & node["detect_positive"]
-    return is_high | (x.eq(-math.inf) & node["detect_negative"])
+    is_high = x.eq(math.inf) & int(node["detect_positive"])
+    return is_high | (x.eq(-math.inf) & int(node["detect_negative"]))
 
 
 @lowers("Mod")

@@ -26,8 +26,8 @@ class Geometry:
         self.reaches = [(t - 1) * d + 1 for t, d in zip(taps, self.dilations, strict=True)]
         self.mode = node.choice("auto_pad", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
         pads = node["pads"] if node["pads"] and self.mode == "NOTSET" else [0] * 2 * count
-        self.before: list[Size] = pads[:count]
-        self.after: list[Size] = pads[count:]
+        self.before: list[Size] = [*pads[:count]]
+        self.after: list[Size] = [*pads[count:]]
         if min(*self.strides, *self.dilations, *map(node.sizes.at, taps)) < 1:
             raise Error("its kernel, strides and dilations must be positive")
 

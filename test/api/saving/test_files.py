@@ -52,7 +52,7 @@ def test_any_changed_byte_is_found(saved):
 
 def test_newer_and_foreign_files(saved):
     saved.write_bytes(saved.read_bytes().replace(b'"version":"1"', b'"version":"2"'))
-    with pytest.raises(transroad.Error, match="is newer .* version is 2"):
+    with pytest.raises(transroad.Error, match=r"is newer .* version is 2"):
         transroad.load(saved)
     for write in (torch.save, safetensors.torch.save_file):
         write({"w": torch.ones(3)}, saved)

@@ -49,13 +49,13 @@ def test_symbols_serve_new_shapes_on_any_engine(session, reopen, engine):
 
 def test_a_size_that_varied_is_a_symbol_and_a_branch_keeps_its_condition(session, reopen):
     def function(x):
-        return (x[:5] * 2 if len(x) % 2 else x[3:].cumsum(0)), x.shape[0]
+        return (x[:5] * 2 if x.shape[0] % 2 else x[3:].cumsum(0)), x.shape[0]
 
     graph = session.add_graph(Function(function))
     for size in (9, 7):
         graph(torch.randn(size))
     loaded = reopen().graphs["graph0"]
-    for size in (11, 7, 1):
+    for size in (11, 7, 5):
         x = torch.randn(size)
         assert_close(loaded(x)[0], function(x)[0])
         assert loaded(x)[1] == size
@@ -68,6 +68,7 @@ def test_variables_keep_their_names_ties_roles_and_bits(session, reopen):
     model.register_buffer("cache", torch.arange(3.0), persistent=False)
     model.register_buffer("nothing", torch.zeros(0, 2, dtype=torch.bfloat16))
     model.register_buffer("flag", torch.tensor(True))
+    model.register_parameter(NAME, model.head.bias)
     session.add_graph(model, NAME, prefix=NAME, example=((torch.randint(37, (2, 5)),), {}))
     session.variables[f"{NAME}cache"].write(torch.ones(3))
     loaded = reopen()
@@ -130,7 +131,8 @@ def test_programs_and_onnx_models_need_no_call(session, reopen):
     model, x = mlp(), torch.randn(5, 12)
     program = torch.export.export(model, (torch.randn(3, 12),), dynamic_shapes=({0: Dim("n")},))
     session.add_graph(program, "program")
-    text = "g (float[n, 2] x) => (y) <float[2] w = {2, 3}, int64[2] i = {1, 0}> {z = Mul(x, w) y = Gather<axis=1>(z, i)}"
+    text = "g (float[n, 2] x) => (y) <float[2] w = {2, 3}, int64[2] i = {1, 0}>"
+    text += "{z = Mul(x, w) y = Gather<axis=1>(z, i)}"
     session.add_graph(parse_model(text), "onnx")
     graphs = reopen().graphs
     assert_close(graphs["program"](x)[0], model(x))

@@ -55,5 +55,5 @@ def test_frozen_parameters_stay_so_and_others_can_be_frozen(session, tmp_path):
     moved = [name for name, x in loaded.state_dict().items() if not x.equal(before[name])]
     assert moved == ["2.weight", "2.bias"]
     bias.requires_grad_(True)
-    with pytest.raises(transroad.Error, match="no gradient for '0.bias'"):
+    with pytest.raises(transroad.Error, match=r"no gradient for '0\.bias'"):
         step(*points())

@@ -80,3 +80,10 @@ def test_dropout_in_a_step_is_new_each_time_and_follows_the_seed(session):
         torch.manual_seed(3)
         losses += [float(step(*batch)), float(step(*batch))]
     assert losses[0] == losses[2] != losses[1] == losses[3]
+
+
+def test_autocast_around_a_step_warns(session):
+    model = mlp()
+    step = session.add_train_step(model, loss_fn, optim.SGD(model.parameters()))
+    with torch.autocast("cpu"), pytest.warns(RuntimeWarning, match="ignores autocast"):
+        step(*points())

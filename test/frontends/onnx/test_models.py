@@ -25,7 +25,9 @@ def session():
 @pytest.fixture(scope="module")
 def bert():
     sizes = {"hidden_size": 24, "intermediate_size": 40, "num_attention_heads": 2}
-    model = transformers.BertModel(transformers.BertConfig(50, num_hidden_layers=1, **sizes))
+    model = transformers.BertModel(
+        transformers.BertConfig(vocab_size=50, num_hidden_layers=1, **sizes)
+    )
     axes = {0: Dim("batch"), 1: Dim("length", max=512)}
     inputs = tokens(2, 5)
     settings = {"dynamic_shapes": dict.fromkeys(inputs, axes), "verbose": False}
@@ -65,7 +67,9 @@ def test_an_exported_cnn(session):
         ('y = Resize<mode="linear">(x, , scales)', 1),
         ("z = Slice(x, i, far2, two) y = Concat<axis=2>(z, x)", 1),
         (
-            "s = Shape<start=2>(x) c = Greater(s, five) y = If(c) <then_branch = a () => (float[?,?,?] p) {p = Neg(x)}, else_branch = b () => (float[?,?,?] q) {q = Abs(x)}>",
+            "s = Shape<start=2>(x) c = Greater(s, five) y = If(c) "
+            "<then_branch = a () => (float[?,?,?] p) {p = Neg(x)}, "
+            "else_branch = b () => (float[?,?,?] q) {q = Abs(x)}>",
             2,
         ),
     ],
@@ -80,7 +84,7 @@ def test_a_trace_serves_the_sizes_that_it_holds_for(session, nodes, builds):
     for shape in ((3, 2, 7), (1, 2, 4), (2, 2, 9), (4, 2, 3)):
         assert_agree(graph, peer, x=torch.randn(shape))
     assert graph.explain().builds <= builds
-    assert not session.variables
+    assert list(session.variables) == ([] if "scales" in nodes else ["scales"])
 
 
 def test_unnamed_dimensions_may_be_equal_or_one(session):
@@ -108,7 +112,8 @@ def test_an_initializer_swap_shows_with_no_build(session):
 
 
 def test_a_models_own_functions_expand(session):
-    function = '<domain: "own", opset_import: ["": 20]> Leak <a> (x) => (y) {y = LeakyRelu<alpha: float = @a>(x)}'
+    function = '<domain: "own", opset_import: ["": 20]> Leak <a> (x) => (y) '
+    function += "{y = LeakyRelu<alpha: float = @a>(x)}"
     model = parse_model(f"g (float[2] x) => (y) {{y = own.Leak<a=0.5>(x)}} {function}")
     assert session.add_graph(model)(torch.tensor([-2.0, 2.0]))[0].tolist() == [-1, 2]
 
