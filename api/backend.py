@@ -22,6 +22,7 @@ from transroad.frontends.torch.importer import Imported
 from transroad.frontends.torch.internals import BackendCompilerFailed, unlimited_recompiles
 from transroad.frontends.torch.variants import compile_variants
 from transroad.report import Report
+from transroad.support.collector import collector_paused
 from transroad.support.errors import Error
 from transroad.support.progress import progress
 
@@ -62,6 +63,7 @@ class Backend:
 
         return compile_variants(name, gm, strict, build)
 
+    @collector_paused()
     def _build(self, name: str, imported: Imported) -> Callable[..., Any]:
         if imported.device not in self._engines:
             self._engines[imported.device] = open_engine(imported.device, self.options)

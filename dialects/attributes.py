@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any, TypeVar
 
 from xdsl.dialects import builtin
@@ -19,6 +20,7 @@ from transroad.support.layout import Layout, Piece, Strides, TensorSpec, Tiling
 from transroad.support.road import Road, Step
 
 T = TypeVar("T")
+TYPES_KEPT = 4096
 
 ELEMENT_TYPES: dict[DType, Attribute] = {
     DType.bool: builtin.i1,
@@ -173,6 +175,7 @@ class RefType(ParametrizedAttribute, TypeAttribute):
     tensor: TensorType
 
 
+@lru_cache(TYPES_KEPT)
 def tensor_type(spec: TensorSpec) -> TensorType:
     encoding: list[Attribute] = []
     if symbolic := tuple(size for size in spec.shape if not isinstance(size, int)):
@@ -191,6 +194,12 @@ def spec_of(source: SSAValue | Attribute) -> TensorSpec:
         type = type.tensor
     if not isinstance(type, TensorType):
         raise VerifyException(f"expected a tensor, not {type}")
+    if (spec := vars(type).get("spec")) is None:  # a type is immutable, and slow to read or hash
+        spec = vars(type)["spec"] = _read_spec(type)
+    return spec
+
+
+def _read_spec(type: TensorType) -> TensorSpec:
     symbolic: list[Size] = []
     layout: Layout | str = None
     for part in type.encoding.data if isinstance(type.encoding, ArrayAttr) else (type.encoding,):

@@ -128,6 +128,7 @@ class FuncOp(IRDLOperation):
     extents = prop_def(SizesAttr)
     sizes = prop_def(SizesAttr)
     read_count = prop_def(IntegerAttr)
+    tuned = opt_prop_def(IntegerAttr)
     body = region_def("single_block")
     traits = traits_def(SymbolOpInterface(), IsolatedFromAbove(), NoTerminator())
 
@@ -158,6 +159,11 @@ class FuncOp(IRDLOperation):
     @property
     def typical(self) -> dict[str, int]:
         return {name: n for name, n in by_axis(self.sizes.data, "s").items() if isinstance(n, int)}
+
+    @property
+    def choice(self) -> int:
+        """Which of its back end's ways to run it has measured best. 0 is the cost model's."""
+        return 0 if self.tuned is None else self.tuned.value.data
 
     @property
     def buffers(self) -> Sequence[SSAValue]:
@@ -201,6 +207,7 @@ class FuncOp(IRDLOperation):
             printer.print_string(
                 f"sizes {bracketed(f'{s} = {n}' for s, n in self.typical.items())} "
             )
+        printer.print_string(f"tuned {self.choice} " if self.tuned else "")
         printer.print_region(self.body, print_entry_block_args=False, print_empty_block=False)
 
     @classmethod
@@ -228,10 +235,13 @@ class FuncOp(IRDLOperation):
         typical = [value for _, value in sizes if isinstance(value, int)]
         if list(sizes) != list(by_axis(typical, "s").items()) or len(dict(domain)) < len(domain):
             parser.raise_error("sizes are named s0, s1, ... in order, and each axis appears once")
+        choice = parser.parse_integer() if parser.parse_optional_keyword("tuned") else 0
         body = parser.parse_region([*inputs, *outputs])
         if not body.blocks:
             body.add_block(Block())
-        return cls.of(name.data, kind, dict(domain), typical, len(inputs), body)
+        function = cls.of(name.data, kind, dict(domain), typical, len(inputs), body)
+        function.tuned = IntegerAttr(choice, 64) if choice else None
+        return function
 
     def verify_(self) -> None:
         kind, names = self.kind.data, "".join(f"{axis.data} " for axis in self.axes)

@@ -76,7 +76,7 @@ def check_order(block: Block) -> None:
             for other in reversed(launches):
                 if order.precedes(other, op):
                     break
-                if not isinstance(op, task.LaunchOp) or _conflict(other, op):
+                if not isinstance(op, task.LaunchOp) or conflict(other, op):
                     raise _unordered(op, f"{other.callee} on stream {stream_of(other)}")
         if isinstance(op, task.LaunchOp):
             segment[stream_of(op)].append(op)
@@ -90,7 +90,8 @@ def _unordered(op: Operation, other: str) -> Error:
     return Error(message, where=where(op), hint="add a task.record and a task.wait")
 
 
-def _conflict(a: task.TaskOp, b: task.TaskOp) -> bool:
+def conflict(a: task.TaskOp, b: task.TaskOp) -> bool:
+    """Whether one may write what the other uses."""
     pairs = [(x, y) for one, two in ((a, b), (b, a)) for x in one.writes for y in two.operands]
     return any(_may_overlap(x, y) for x, y in pairs)
 

@@ -30,6 +30,7 @@ from transroad.dialects.ge.graph import name_attributes
 from transroad.dialects.kernel import KERNEL
 from transroad.dialects.task import TASK
 from transroad.dialects.verify import verify
+from transroad.support.collector import collector_paused
 from transroad.support.errors import Error
 
 DIALECTS = (GE, KERNEL, TASK)
@@ -105,6 +106,7 @@ class LocatingParser(Parser):
         return span.input.content[span.start : self.pos]
 
 
+@collector_paused()
 def parse(source: str | bytes, name: str = "<string>", keeps_names: bool = False) -> ModuleOp:
     """A verified module. With `keeps_names`, inputs and outputs go by their names in the text."""
     try:

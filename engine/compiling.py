@@ -1,17 +1,18 @@
 """What the engines that generate kernels share: the pipeline, the caches and the runtime."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from copy import copy
 from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
 
-from transroad.dialects import ge, kernel
+from transroad.dialects import flat, ge, kernel
 from transroad.dialects.fingerprint import fingerprint
-from transroad.dialects.text import LocatingParser, context, show
+from transroad.engine import tuning
 from transroad.engine.base import Build, Engine, Function
 from transroad.engine.cache import DiskCache
 from transroad.engine.options import Options
@@ -20,6 +21,7 @@ from transroad.runtime.model import Model
 from transroad.runtime.profiling import Row
 from transroad.runtime.program import Program
 from transroad.runtime.tensors import empty
+from transroad.support.jobs import finish, side_by_side
 from transroad.support.target import Target
 from transroad.transforms.driver import functions
 from transroad.transforms.pipeline import graph_passes, lowering_passes, run_passes
@@ -31,6 +33,10 @@ class CompilingEngine(Engine, ABC):
 
     @abstractmethod
     def compile_kernel(self, function: kernel.FuncOp) -> Kernel: ...
+
+    def choices(self, function: kernel.FuncOp) -> int:
+        """How many ways to run it are worth measuring."""
+        return 1
 
     def code_of(self, function: kernel.FuncOp) -> str:
         """The source that is generated for it, if the engine can show that."""
@@ -47,18 +53,21 @@ class CompilingEngine(Engine, ABC):
 
     def optimize_graph(self, module: ModuleOp) -> None:
         derives, narrows = self.options.variable_fusion, self.options.precision == "bf16"
-        run_passes(module, graph_passes(self.target, derives, narrows))
+        self._run_passes(module, graph_passes(self.target, derives, narrows))
 
     def build_graph(
         self, module: ModuleOp, variables: Mapping[str, Tensor], host: Mapping[str, Function]
     ) -> Build:
-        module = self._lowered(module)
+        self._run_passes(module, lowering_passes(self.options.streams or self.target.streams))
+        if self.options.tune:
+            tuning.choose_tiles(self, module)
         return Build(module, self._models(module, variables, host), generator=self)
 
     def _models(
         self, module: ModuleOp, variables: Mapping[str, Tensor], host: Mapping[str, Function]
     ) -> dict[str, Model]:
-        kernels = {name: self._kernel(op) for name, op in kernel.kernels(module).items()}
+        with side_by_side():
+            kernels = {name: self._kernel(op) for name, op in kernel.kernels(module).items()}
         return {
             op.sym_name.data: Model(Program(op, module, kernels, variables, host), self.device)
             for op in functions(module)
@@ -71,20 +80,22 @@ class CompilingEngine(Engine, ABC):
         specs = {name: op.stored for name, op in ge.declared_variables(module).items()}
         variables = {name: empty(spec, {}, self.place).zero_() for name, spec in specs.items()}
         models = twin._models(module, variables, {}).values()
+        finish()
         return [row for model in models for row in model.rehearse(ge.typical_sizes(module))]
 
-    def _lowered(self, module: ModuleOp) -> ModuleOp:
-        passes = lowering_passes(self.options.streams or self.target.streams)
+    def _run_passes(self, module: ModuleOp, passes: Sequence[ModulePass]) -> None:
+        """Or takes what they gave before from the cache."""
         is_fresh = False
 
-        def lower() -> bytes:
+        def run() -> bytes:
             nonlocal is_fresh
             run_passes(module, passes)
             is_fresh = True
-            return show(module, locations=True).encode()
+            return flat.to_bytes(module)
 
-        text = self.cache.remember(f"{passes}\n{show(module, locations=True)}", lower)
-        return module if is_fresh else LocatingParser(context(), text, None).parse_module()
+        data = self.cache.remember(f"{passes}\n{flat.digest(module)}", run)
+        if not is_fresh:
+            flat.restore(module, data)
 
     def _kernel(self, function: kernel.FuncOp) -> Kernel:
         """Builds share a kernel for as long as one of them lives."""

@@ -201,6 +201,10 @@ class _Evaluator:
                 return self.scatter(op, *operands)
             case ge.ReduceOp():
                 return _reduce(op, operands[0], shape)
+            case ge.MixOp():
+                parts = operands[0].unbind(op.axis)
+                terms = ((w * x for w, x in zip(row, parts, strict=True) if w) for row in op.rows)
+                return torch.stack([sum(row, torch.zeros_like(parts[0])) for row in terms], op.axis)
             case ge.MatmulOp():
                 return operands[0].float() @ operands[1].float()
         raise Error(f"cannot evaluate {op.name}", where=where(op))

@@ -20,7 +20,9 @@ from transroad.engine.plan import Plan
 from transroad.frontends.source import Traced
 from transroad.runtime.store import Store
 from transroad.runtime.variable import Derived, Variable
+from transroad.support.collector import collector_paused
 from transroad.support.errors import InputError
+from transroad.support.jobs import side_by_side
 from transroad.support.road import Road, Step
 from transroad.support.slow_path import SlowPath
 from transroad.transforms.driver import functions
@@ -109,6 +111,7 @@ class Loader:
         """Roads change only under it, so a build can plan without stopping other calls."""
         self._loaded: WeakSet[Loaded] = WeakSet()
 
+    @collector_paused()
     def load(
         self, traced: Traced, variables: Mapping[str, Variable], dumper: Dumper | None = None
     ) -> Loaded:
@@ -121,16 +124,17 @@ class Loader:
             declared = ge.declared_variables(module)
             roads = {named[name]: _road(op) for name, op in declared.items() if not op.refresh}
             homes = {x: (road, self.store.storage_for(x, road)) for x, road in roads.items()}
-            derived = {
-                name: self._derive(plan.owner, module, op, named, roads)
-                for name, op in declared.items()
-                if op.refresh
-            }
-            uses = {x: bool(declared[name].wanted) for name, x in named.items() if name in declared}
-            assigned = assigned_variables(module)
-            twins = {x: name in assigned for name, x in derived.items()}
-            tensors = {name: homes[x][1] for name, x in named.items() if x in homes}
-            build = plan.build(tensors | {n: x.tensor for n, x in derived.items()})
+            with side_by_side():
+                derived = {
+                    name: self._derive(plan.owner, module, op, named, roads)
+                    for name, op in declared.items()
+                    if op.refresh
+                }
+                uses = {x: bool(declared[n].wanted) for n, x in named.items() if n in declared}
+                assigned = assigned_variables(module)
+                twins = {x: name in assigned for name, x in derived.items()}
+                tensors = {name: homes[x][1] for name, x in named.items() if x in homes}
+                build = plan.build(tensors | {n: x.tensor for n, x in derived.items()})
             call = traced.link(build.functions, partial(_tensor_of, variables))
             written = list(dict.fromkeys(variables[name] for name in traced.assigned))
             loaded = Loaded(self.store, build, call, uses, written, twins)

@@ -1,10 +1,14 @@
 """Native kernels on the CPU."""
 
+from functools import partial
+
 import torch
 
+from transroad.codegen.native.contraction import BLOCKINGS
 from transroad.codegen.native.emitter import llvm_source
 from transroad.codegen.native.jit import host_target, optimized
 from transroad.codegen.native.kernel import NativeKernel
+from transroad.codegen.native.limits import measure
 from transroad.codegen.native.segment import Linker
 from transroad.dialects import kernel
 from transroad.engine.compiling import CompilingEngine
@@ -27,10 +31,14 @@ class NativeEngine(CompilingEngine):
         if place.type != "cpu":
             raise Error(f"the native engine cannot run on {place}", hint='use engine="triton"')
         super().initialize(place, options)
-        self.device = NativeDevice(Linker(self.target, parallel_entry(), self.cache.remember).link)
+        linker = Linker(self.target, parallel_entry(), self.cache.remember)
+        self.device = NativeDevice(linker.link, partial(measure, self.target, linker))
 
     def compile_kernel(self, function: kernel.FuncOp) -> Kernel:
         return NativeKernel(function, self.target, self.cache.remember)
+
+    def choices(self, function: kernel.FuncOp) -> int:
+        return len(BLOCKINGS) if function.kind.data == "contraction" else 1
 
     def code_of(self, function: kernel.FuncOp) -> str:
         return optimized(llvm_source([function], self.target), self.target)

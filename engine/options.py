@@ -24,6 +24,8 @@ class Options:
     """A folder stands for a dump of everything."""
     precision: str | None = None
     """With "bf16", float32 matmuls and convolutions multiply in bfloat16."""
+    tune: bool = False
+    """Whether to choose tiles by measuring."""
 
     @staticmethod
     def of(given: Mapping[str, Any]) -> "Options":
@@ -39,6 +41,7 @@ class Options:
         self._expect("engine", is_engine, "an engine's name, or a subclass of Engine")
         self._expect("strict", isinstance(self.strict, bool), "True or False")
         self._expect("variable_fusion", isinstance(self.variable_fusion, bool), "True or False")
+        self._expect("tune", isinstance(self.tune, bool), "True or False")
         self._expect("precision", self.precision in (None, "bf16"), 'None or "bf16"')
         is_count = type(self.streams) is int and self.streams >= 1
         self._expect("streams", is_count or self.streams is None, "a number from 1 up")

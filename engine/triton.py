@@ -3,17 +3,20 @@
 from typing import Any
 
 import torch
+from xdsl.dialects.builtin import ModuleOp
 
 from transroad.codegen.triton.cuda import CudaKernel
 from transroad.codegen.triton.emitter import triton_source
 from transroad.codegen.triton.interpreter import InterpretedKernel
 from transroad.dialects import kernel
+from transroad.engine import tuning
 from transroad.engine.compiling import CompilingEngine
 from transroad.engine.options import Options
 from transroad.runtime.devices.base import Kernel
 from transroad.runtime.devices.cuda import CudaDevice
 from transroad.runtime.devices.simulated import SimulatedDevice
 from transroad.support.errors import Error
+from transroad.support.jobs import start
 from transroad.support.target import SM90, GpuTarget
 
 
@@ -32,8 +35,15 @@ class TritonEngine(CompilingEngine):
 
     def compile_kernel(self, function: kernel.FuncOp) -> Kernel:
         if self.place.type == "cuda":
-            return CudaKernel(function, self.target, self.cache.remember)
+            compiled = CudaKernel(function, self.target, self.cache.remember)
+            start(compiled.precompile)
+            return compiled
         return InterpretedKernel(function, self.target)
+
+    def optimize_graph(self, module: ModuleOp) -> None:
+        super().optimize_graph(module)
+        if self.options.tune and self.place.type == "cuda":
+            tuning.choose_library(self, module)
 
     def code_of(self, function: kernel.FuncOp) -> str:
         return triton_source([function], self.target)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from array import array
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
+from dataclasses import replace
 from functools import partial
 from itertools import groupby
 from time import perf_counter
@@ -156,6 +157,7 @@ class Binding:
                 for step in self._steps:
                     step()
             else:
+                profile.measure = self.device.limits
                 for task in (x for x in self._tasks if not isinstance(x, EventTask)):
                     profile.rows.append(self._timed(task))
                     self.raise_faults()
@@ -193,9 +195,13 @@ class Binding:
             alone.stream = 0
             run = self.device.capture([alone], self)
         start, seconds = perf_counter(), self.device.seconds(run)
-        return Row(
+        row = Row(
             task.number, task.name, task.KIND, task.stream, task.ops, task.where, start, seconds
         )
+        if isinstance(task, KernelTask) and task.cost:
+            flops, moved = task.cost.at([*map(self.number, task.sizes)])
+            return replace(row, flops=flops, bytes=moved)
+        return row
 
     def raise_faults(self) -> None:
         if not self.program.checks:

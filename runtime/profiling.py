@@ -5,11 +5,13 @@ import os
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
+from transroad.runtime.roofline import Limits
+from transroad.support.errors import Error
 from transroad.support.files import write_text
 from transroad.support.tables import table
 
@@ -28,12 +30,17 @@ class Row:
     start: float
     duration: float
     thread: int = field(default_factory=threading.get_native_id)
+    flops: int = 0
+    """Of its matrix products."""
+    bytes: int = 0
 
 
 @dataclass(repr=False)
 class Profile:
     rows: list[Row] = field(default_factory=list)
     origin: float = field(default_factory=time.perf_counter)
+    measure: Callable[[], Limits | None] = lambda: None
+    """Measures the limits of the device that ran last."""
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """In the Chrome trace format, which Perfetto opens. Each stream is a track."""
@@ -51,6 +58,29 @@ class Profile:
             for row in self.rows
         ]
         write_text(path, json.dumps({"traceEvents": events}))
+
+    def roofline(self, limits: Limits | None = None) -> str:
+        """Each kernel's rates beside the device's limits, which are measured now unless given.
+
+        Data that a cache holds can put a kernel above the limit of memory.
+        """
+        if not (limits := limits or self.measure()):
+            raise Error("no limits can be measured here", hint="profile native or GPU kernels")
+        groups: dict[str, list[Row]] = defaultdict(list)
+        for row in self.rows:
+            groups[row.name].append(row)
+
+        def line(name: str, rows: Sequence[Row]) -> list[str]:
+            seconds = sum(row.duration for row in rows) or 1e-9
+            work = sum(row.flops for row in rows), sum(row.bytes for row in rows)
+            least = sum(limits.seconds(row.flops, row.bytes) for row in rows)
+            rates = (f"{amount / seconds / 1e9:.1f}" for amount in work)
+            return [name, str(len(rows)), f"{seconds * 1e3:.3f}", *rates, f"{least / seconds:.0%}"]
+
+        ordered = sorted(groups.items(), key=lambda item: -sum(row.duration for row in item[1]))
+        top = ["limit", "", "", f"{limits.flops / 1e9:.1f}", f"{limits.bytes / 1e9:.1f}", ""]
+        body = [top, line("all", self.rows), *(line(*item) for item in ordered)]
+        return table(("task", "runs", "ms", "GFLOP/s", "GB/s", "of the limit"), body)
 
     def __repr__(self) -> str:
         """The tasks that took longest first, with those of one name together."""

@@ -11,16 +11,19 @@ from xdsl.ir import Operation, SSAValue
 
 from transroad.dialects import ge, kernel, task
 from transroad.dialects.attributes import spec_of
-from transroad.dialects.ordering import stream_of
+from transroad.dialects.ordering import conflict, stream_of
 from transroad.dialects.syntax import source_ops, where
 from transroad.runtime import tasks
 from transroad.runtime.devices.base import Kernel
 from transroad.runtime.library import library_function
+from transroad.runtime.roofline import Cost
 from transroad.runtime.signature import Signature
 from transroad.runtime.tasks import HostFunction, Task
 from transroad.support.errors import DivisionByZero, Error, IndexOutOfRange, unknown
 from transroad.support.index import Size
 from transroad.support.layout import TensorSpec
+
+MOST_SIBLINGS = 8
 
 
 @dataclass(frozen=True)
@@ -69,12 +72,14 @@ class Program:
         """For each status word, what its values mean. Their slots follow the buffers'."""
         self.tasks: list[Task] = []
         self.event_count = 0
+        self._siblings: list[task.LaunchOp] = []
+        """The latest launches, as far back as none depends on another."""
         for op in block.ops:
             self._read(op, variables)
         self.passing = set(range(len(values))) - self.offsets.keys() - self.variables.keys()
         """The slots whose tensors are others on each call."""
         self._expire_adopted_tensors()
-        del self._slots, self._definitions
+        del self._slots, self._definitions, self._siblings
 
     def _read(self, op: Operation, variables: Mapping[str, Tensor]) -> None:
         match op:
@@ -136,6 +141,10 @@ class Program:
             self.checks.append([Check(check.fault.data, where(check)) for check in checks])
         arity = len(self._definitions[name].buffers) + bool(checks)
         facts["is_partial"] = op.partial is not None
+        facts["cost"] = Cost(self._definitions[name])
+        is_free = 0 < len(self._siblings) < MOST_SIBLINGS
+        facts["is_sibling"] = is_free and not any(conflict(op, x) for x in self._siblings)
+        self._siblings = [] if checks else [*self._siblings * facts["is_sibling"], op]
         return tasks.KernelTask(
             name=name, kernel=self._kernels[name], arity=arity, sizes=sizes, **facts
         )

@@ -12,6 +12,7 @@ from torch import Tensor
 from transroad.runtime.copying import copy
 from transroad.runtime.devices.base import Event, Kernel, Launch, Stream
 from transroad.runtime.library import LibraryFunction
+from transroad.runtime.roofline import Cost
 from transroad.support.errors import Error
 from transroad.support.index import Size
 
@@ -90,6 +91,9 @@ class KernelTask(SegmentTask):
     kernel: Kernel
     arity: int
     """How many addresses the kernel takes."""
+    is_sibling: bool = False
+    """Whether it may overlap the kernels before it, back to the last that is no sibling."""
+    cost: Cost | None = None
     _launch: Launch = field(default=None, init=False, repr=False)
 
     def _prepare(self, binding: Binding) -> None:

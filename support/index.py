@@ -42,6 +42,10 @@ class Expr:
         return frozenset().union(*({a} if isinstance(a, str) else a.variables for a in atoms))
 
     @cached_property
+    def is_polynomial(self) -> bool:
+        return all(isinstance(atom, str) for monomial in self.terms for atom in monomial)
+
+    @cached_property
     def _text(self) -> str:
         return show(self, _MLIR)
 
@@ -154,7 +158,7 @@ def unflatten(position: Size, shape: Shape) -> Index:
 
 def substitute(size: Size, values: Mapping[str, Size], extents: Extents | None = None) -> Size:
     """`size` with some variables replaced, simplified for the loop variables in `extents`."""
-    if isinstance(size, int):
+    if isinstance(size, int) or (size.is_polynomial and size.variables.isdisjoint(values)):
         return size
 
     def rebuild(atom: Atom) -> Size:
@@ -268,8 +272,11 @@ def _atom(atom: Atom) -> Size:
 
 
 def _map_atoms(size: Expr, replace: Callable[[Atom], Size]) -> Size:
-    parts = (c * product(map(replace, monomial)) for monomial, c in size.terms.items())
-    return _collect(term for part in parts for term in terms(part).items())
+    summands: list[tuple[Monomial, int]] = []
+    for monomial, scale in size.terms.items():
+        part = replace(monomial[0]) if len(monomial) == 1 else product(map(replace, monomial))
+        summands += [(other, scale * c) for other, c in terms(part).items()]
+    return _collect(summands)
 
 
 def _without(monomial: Monomial, factors: Monomial) -> Monomial | None:

@@ -1,7 +1,7 @@
 """Targets describe themselves with a value. Passes and back ends read it, and never its name."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, TypeVar
 
 from transroad.support.errors import unknown
@@ -17,6 +17,9 @@ class CpuTarget:
     registers: int
     cache_bytes: int
     """The level-2 cache of one core."""
+    has_bf16_dots: bool = False
+    """Whether one instruction multiplies pairs of bfloat16, and adds both to a float32."""
+    has_tensor_cores: ClassVar[bool] = False
     streams: ClassVar[int] = 1
     """Each kernel has all the cores, and with one stream memory is reused best."""
     pieces: ClassVar[int] = 16
@@ -40,6 +43,8 @@ class GpuTarget:
     shared_bytes: int
     """Shared memory that one program may use."""
     processors: int
+    has_bf16_dots: ClassVar[bool] = False
+    has_tensor_cores: ClassVar[bool] = True
     streams: ClassVar[int] = 4
 
     @property
@@ -67,11 +72,12 @@ def best_width(columns: int, lanes: int, widest: int) -> int:
 
 AVX2 = CpuTarget("x86_64-unknown-linux-gnu", "x86-64-v3", "", 8, 16, 512 << 10)
 AVX512 = CpuTarget("x86_64-unknown-linux-gnu", "x86-64-v4", "", 16, 32, 1 << 20)
+AVX512_BF16 = replace(AVX512, features="+avx512bf16", has_bf16_dots=True)
 NEON = CpuTarget("aarch64-unknown-linux-gnu", "generic", "+neon", 4, 32, 1 << 20)
 SM80 = GpuTarget(80, 163 << 10, 108)
 SM90 = GpuTarget(90, 227 << 10, 132)
 
-CPU_TARGETS = {"avx2": AVX2, "avx512": AVX512, "neon": NEON}
+CPU_TARGETS = {"avx2": AVX2, "avx512": AVX512, "avx512_bf16": AVX512_BF16, "neon": NEON}
 GPU_TARGETS = {"sm_80": SM80, "sm_90": SM90}
 TARGETS: dict[str, Target] = {**CPU_TARGETS, **GPU_TARGETS}
 

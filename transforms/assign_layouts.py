@@ -9,8 +9,9 @@ from xdsl.passes import ModulePass
 
 from transroad.dialects import ge
 from transroad.dialects.attributes import spec_of
+from transroad.support.dtypes import DType
 from transroad.support.index import axes
-from transroad.support.layout import Piece, Strides, Tiling
+from transroad.support.layout import Piece, Strides, TensorSpec, Tiling
 from transroad.support.target import best_width
 from transroad.transforms.driver import builder_before, functions, has_bound_layout, retype, users
 from transroad.transforms.variables.analysis import from_variables
@@ -32,6 +33,16 @@ def panels(rank: int, width: int) -> Tiling:
     )
 
 
+def paired(spec: TensorSpec) -> TensorSpec:
+    """Panels of bfloat16 with each two rows interleaved, as a CPU's dot products take them."""
+    *outer, rows, columns = spec.tiling.pieces if spec.rank > 1 else (Piece(0), Piece(0))
+    is_panel = columns.is_inner and rows.tile == 1 and rows.axis != columns.axis
+    if spec.dtype is not DType.bfloat16 or not is_panel or spec.shape[rows.axis] % 2 != 0:
+        return spec
+    pairs = Piece(rows.axis, 2)
+    return spec.laid_out(Tiling((*outer, pairs, columns, replace(pairs, is_inner=True))))
+
+
 @dataclass(frozen=True)
 class AssignLayouts(ModulePass):
     """Asks, with `ge.transdata`, for the layouts that kernels read and write fastest."""
@@ -41,8 +52,11 @@ class AssignLayouts(ModulePass):
     """The target's. Without one, weights stay as they lie."""
     lanes: int = 16
     """Narrow weights get narrower panels, in steps of this."""
+    pairs: bool = False
+    """Whether the target has dot products of bfloat16."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
+        is_trained = any(x.trained for x in ge.declared_variables(op).values())
         for function in functions(op):
             weights = from_variables(function.body.block, ge.declared_variables(op))
             orders: Orders = {}
@@ -55,7 +69,7 @@ class AssignLayouts(ModulePass):
                     orders[inner.result] = _seen_through(inner, orders)
                 # Only a weight is worth packing, since that conversion can be made just once.
                 if isinstance(inner, ge.MatmulOp) and self.panel_width and inner.rhs in weights:
-                    _pack(inner, self.lanes, self.panel_width)
+                    _pack(inner, self.lanes, self.panel_width, self.pairs and not is_trained)
 
 
 def _order_of(value: SSAValue, orders: Orders) -> Order | None:
@@ -76,7 +90,7 @@ def _seen_through(op: ge.PureOp, orders: Orders) -> Order | None:
         return None
     if isinstance(op, ge.TransposeOp):
         return tuple(op.order.index(axis) for axis in order)
-    if isinstance(op, ge.SliceOp):
+    if isinstance(op, ge.SliceOp | ge.MixOp):
         return order
     rank, source = spec_of(op.result).rank, spec_of(op.operands[0])
     is_plain = source.laid_out(Tiling.of_order(order)).layout is None
@@ -109,11 +123,12 @@ def _follow_transpose(result: SSAValue) -> None:
             retype(result, spec.laid_out(Tiling.of_order(order)))
 
 
-def _pack(op: ge.MatmulOp, lanes: int, widest: int) -> None:
+def _pack(op: ge.MatmulOp, lanes: int, widest: int, pairs: bool) -> None:
     weight = operand = builder_before(op).wrap(op.rhs)
     if isinstance(view := op.rhs.owner, ge.BroadcastOp):  # one matrix serves a whole batch
         weight = weight.builder.wrap(view.source)
     columns = weight.shape[-1] if weight.shape[-2:] == operand.shape[-2:] else None
     if isinstance(columns, int) and columns > FEW_COLUMNS and not weight.spec.is_tiled:
         layout = panels(weight.rank, best_width(columns, lanes, widest))
+        layout = paired(weight.spec.laid_out(layout)).tiling if pairs else layout
         op.operands[1] = weight.transdata(layout).broadcast(operand.shape).ssa

@@ -13,7 +13,8 @@ from transroad.dialects.attributes import spec_of
 from transroad.dialects.ge.builder import Builder, Value
 from transroad.support.dtypes import DType
 from transroad.support.layout import Strides
-from transroad.transforms.driver import apply_patterns, functions
+from transroad.transforms.assign_layouts import paired
+from transroad.transforms.driver import apply_patterns, functions, has_bound_layout, retype
 
 NARROW = DType.bfloat16
 
@@ -38,8 +39,14 @@ class NarrowPrecision(ModulePass):
     """Rounds the operands of float32 matmuls, and so of expanded convolutions, to bfloat16."""
 
     name = "narrow-precision"
+    pairs: bool = False
+    """Whether the target has dot products of bfloat16. A backward pass could not read pairs."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         apply_patterns(op, [narrow_product])
         for function in functions(op):
             cse(function)
+        if self.pairs and not any(x.trained for x in ge.declared_variables(op).values()):
+            for cast in [x for x in op.walk() if isinstance(x, ge.CastOp)]:
+                if isinstance(cast.source.owner, ge.ReadOp) and not has_bound_layout(cast.result):
+                    retype(cast.result, paired(spec_of(cast.result)))

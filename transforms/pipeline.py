@@ -29,22 +29,24 @@ from transroad.transforms.training.partition_data import PartitionData
 from transroad.transforms.variables.derive_variables import DeriveVariables
 from transroad.transforms.variables.expand_rows import ExpandRows
 from transroad.transforms.variables.fuse_variables import FuseVariables
+from transroad.transforms.winograd import Winograd
 
 
 def graph_passes(target: Target, derives: bool = True, narrows: bool = False) -> list[ModulePass]:
     """From `ge` to better `ge`."""
     return [
         ExpandRows(),
+        *([] if narrows or target.has_tensor_cores else [Winograd(target.lanes, derives)]),
         ExpandConvolutions(),
         Canonicalize(),
         Recover(),
-        AssignLayouts(target.panel_width, target.lanes),
+        AssignLayouts(target.panel_width, target.lanes, target.has_bf16_dots),
         FuseTransdata(),
         FuseVariables(),
         OrientMatmuls(),
         SplitSums(target.pieces),
         FuseTransdata(),
-        *([NarrowPrecision()] if narrows else []),
+        *([NarrowPrecision(target.has_bf16_dots)] if narrows else []),
         *([DeriveVariables()] if derives else []),
     ]
 
@@ -87,6 +89,7 @@ PASSES = (
     ExpandUpdates,
     PartitionData,
     ExpandRows,
+    Winograd,
     ExpandConvolutions,
     Canonicalize,
     Recover,

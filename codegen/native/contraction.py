@@ -23,9 +23,11 @@ from transroad.dialects.attributes import dtype_of
 from transroad.support.index import Size, ceil_div, round_up, var
 from transroad.support.target import CpuTarget
 
-MAX_DEPTH = 1024
-"""A longer sum is made in blocks, so that a tile's rows stay in the level-1 cache."""
+BLOCKINGS = ((1024, 1 / 4), (1024, 1 / 2), (1024, 1 / 8), (512, 1 / 4), (4096, 1 / 2))
+"""The tuner's choices, each a depth and the share of the level-2 cache for a group of panels.
 
+A longer sum is made in blocks, so that a tile's rows stay in the level-1 cache.
+"""
 MAX_ROWS = 1024
 """In an item. This bounds the partial sums."""
 
@@ -42,7 +44,7 @@ LINE_BYTES = 64
 
 
 @dataclass(frozen=True)
-class _Block:
+class Block:
     """A tile's rows and columns, and the part of the sum that is made now."""
 
     rows: Span
@@ -56,13 +58,16 @@ class Panels(Schedule):
     def __init__(self, function: kernel.FuncOp, target: CpuTarget):
         super().__init__(function, target)
         (self.op,) = function.find(kernel.ContractOp)
+        self.most_depth, self.share = BLOCKINGS[function.choice % len(BLOCKINGS)]
         choices = range(1, target.tile[1] + 1)
         stored = [n for n in choices if lies_in_panels(function, self.op.rhs, n * self.lanes)]
-        self.packs_right = not stored
-        self.vectors = stored[0] if stored else vectors_for(self.typical("n"), target)
-        self.width = self.vectors * self.lanes
-        self.height = min((target.registers - self.vectors - 1) // self.vectors, 8)
-        run, self.step = run_of(function, self.op.lhs) or (None, 1)
+        vectors = stored[0] if stored else vectors_for(self.typical("n"), target)
+        self._arrange(vectors, not stored, *run_of(function, self.op.lhs) or (None, 1))
+
+    def _arrange(self, vectors: int, packs_right: bool, run: Size | None, step: int) -> None:
+        self.vectors, self.packs_right, self.step = vectors, packs_right, step
+        self.width = vectors * self.lanes
+        self.height = min((self.target.registers - vectors - 1) // vectors, 8)
         is_worth_packing = self.step != 1 and self.typical("n") > FEW_PANELS * self.width
         self.depth, self.run = self._cut_depth(None if is_worth_packing else run)
         self.packs_left = self.run == 0
@@ -71,11 +76,13 @@ class Panels(Schedule):
     def _cut_depth(self, run: Size | None) -> tuple[int, int | None]:
         """The depth of a block, and the left operand's run: None is all of it, and 0 none."""
         k = self.domain["k"]
-        blocks = max(-(-k // MAX_DEPTH), 1) if isinstance(k, int) else 0
-        depth = max(-(-k // (blocks * 16)), 1) * 16 if isinstance(k, int) else MAX_DEPTH
+        blocks = max(-(-k // self.most_depth), 1) if isinstance(k, int) else 0
+        depth = max(-(-k // (blocks * 16)), 1) * 16 if isinstance(k, int) else self.most_depth
         if run == k and not any(load.mask for load in self.loads(self.op.lhs)):
             return depth, None
-        if not (isinstance(run, int) and isinstance(k, int) and blocks and 0 < run <= MAX_DEPTH):
+        if not (
+            isinstance(run, int) and isinstance(k, int) and blocks and 0 < run <= self.most_depth
+        ):
             return depth, 0
         return -(-k // (run * blocks)) * run, run
 
@@ -83,7 +90,7 @@ class Panels(Schedule):
         """Of the cuts that fit the cache, the one with which the last thread finishes first."""
         batches, tiles = self.batches(extents), max(-(-extents["m"] // self.height), 1)
         panels = max(-(-extents["n"] // self.width), 1)
-        room = max(self.target.cache_bytes // (4 * 4 * self.depth * self.width), 1)
+        room = max(int(self.target.cache_bytes * self.share) // (4 * self.depth * self.width), 1)
         if tiles <= self.vectors:  # the left operand stays in the cache anyway
             room = 1
         setup = PACKING_ROWS if self.packs_right else PACKING_ROWS // 4
@@ -153,7 +160,7 @@ class Panels(Schedule):
                 spans = (inner, rows) if self._left_is_turned else (rows, inner)
                 pack(self, point, self.op.lhs, *spans, scratch["left"])
             for panel in code.loop(panels.count):
-                block = _Block(
+                block = Block(
                     rows, Span.block(code, "n", n, panels.start + panel, self.width), inner
                 )
                 sums = scratch["sums"].below(
@@ -163,7 +170,7 @@ class Panels(Schedule):
                 right = partial(self._right, point, block, scratch["right"].below(panel * depth))
                 self._tile(point, block, sums, left, right, self._fetch(point, block, tile))
 
-    def _left(self, point: Point, block: _Block, scratch: Matrix) -> Left:
+    def _left(self, point: Point, block: Block, scratch: Matrix) -> Left:
         if self.packs_left and self._left_is_turned:
             return Left(lambda row, k: scratch.address(k, row), step=2 * self.lanes)
         if self.packs_left:
@@ -176,13 +183,13 @@ class Panels(Schedule):
 
         return Left(start, self.run, self.step)
 
-    def _right(self, point: Point, block: _Block, packed: Matrix, k: Size, column: Size) -> Value:
+    def _right(self, point: Point, block: Block, packed: Matrix, k: Size, column: Size) -> Value:
         if self.packs_right:
             return packed.vector(k, column)
         here = point.at(k=block.inner.start + k, n=block.columns.start + column + LANE)
         return here.floats(self.op.rhs)
 
-    def _fetch(self, point: Point, block: _Block, tile: Size) -> Callable[[Size], None]:
+    def _fetch(self, point: Point, block: Block, tile: Size) -> Callable[[Size], None]:
         """Each of the first tiles fetches a share of the panel that will take this one's place."""
         code, inner, columns = point.code, block.inner, block.columns
         if self.packs_right and not lies_in_rows(self.function, self.op.rhs):
@@ -214,7 +221,7 @@ class Panels(Schedule):
     def _tile(
         self,
         point: Point,
-        block: _Block,
+        block: Block,
         sums: Matrix,
         left: Left,
         right: Callable[[Size, Size], Value],
@@ -223,7 +230,7 @@ class Panels(Schedule):
         code, rows, inner = point.code, block.rows, block.inner
         is_pending = code.cell(self._is_last(code, inner))
         for height in code.cases(rows.count, heights(self.domain["m"], self.height)):
-            tile = multiply(code, (height, self.vectors), inner.count, left, right, fetch)
+            tile = self._multiply(code, height, inner.count, left, right, fetch)
             if height == self.height and self._finishes_in_registers():
                 self._finish(point, block, tile)
                 is_pending.set(~is_pending.get())
@@ -235,13 +242,24 @@ class Panels(Schedule):
         with code.when(is_pending.get()):
             finish_from_memory(self, point, self.op.result, rows, block.columns, sums)
 
+    def _multiply(
+        self,
+        code: Code,
+        height: int,
+        depth: Size,
+        left: Left,
+        right: Callable[[Size, Size], Value],
+        fetch: Callable[[Size], None],
+    ) -> Tile:
+        return multiply(code, (height, self.vectors), depth, left, right, fetch)
+
     def _finishes_in_registers(self) -> bool:
         ops = list(sources(op.value for op in self.stores))
         is_light = len(ops) <= LIGHT_EPILOGUE and not any(op.name.startswith("math") for op in ops)
         is_dense = all(self.is_contiguous(op, "n") for op in self.stores)
         return is_light and is_dense and not self.is_deep and self.domain["n"] % self.width == 0
 
-    def _finish(self, point: Point, block: _Block, tile: Tile) -> None:
+    def _finish(self, point: Point, block: Block, tile: Tile) -> None:
         for row, column, total in tile:
             here = point.at(m=block.rows.start + row, n=block.columns.start + column + LANE)
             here.given(self.op.result, total).store(self.stores)

@@ -7,6 +7,7 @@ from llvmlite import ir
 from transroad.codegen.native.attention import Attention, FewQueries
 from transroad.codegen.native.contraction import Panels
 from transroad.codegen.native.dots import Dots
+from transroad.codegen.native.pairs import Pairs
 from transroad.codegen.native.pointwise import Pointwise
 from transroad.codegen.native.reduction import Reduction
 from transroad.codegen.native.schedule import Schedule
@@ -18,7 +19,7 @@ from transroad.support.target import CpuTarget
 _SCHEDULES: dict[str, tuple[type[Schedule], ...]] = {
     "pointwise": (Pointwise,),
     "reduction": (Reduction,),
-    "contraction": (Dots, Sweeps, Panels),
+    "contraction": (Pairs, Dots, Sweeps, Panels),
     "attention": (FewQueries, Attention),
 }
 
@@ -29,6 +30,8 @@ def schedules(function: kernel.FuncOp, target: CpuTarget) -> dict[str, Schedule]
     probes = [dict.fromkeys(function.typical, size) for size in (1, 1 << 10)]
     shapes = [{a: evaluate(n, sizes) for a, n in function.domain.items()} for sizes in probes]
     needed = [schedule for schedule in special if any(map(schedule.suits, shapes))]
+    if function.choice:  # the tuner may find that few rows are better off in panels too
+        needed = [schedule for schedule in needed if isinstance(schedule, Panels)]
     if not function.typical:
         needed = needed[:1]
     if function.typical or not needed:

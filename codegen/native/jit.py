@@ -21,8 +21,8 @@ def host_target() -> CpuTarget:
     with suppress(OSError, ValueError):
         cache_bytes = os.sysconf(_SC_LEVEL2_CACHE_SIZE)
     cache_bytes = cache_bytes if cache_bytes > 0 else 512 << 10
-    cpu = llvm.get_host_cpu_name()
-    return CpuTarget(triple, cpu, features.flatten(), lanes, registers, cache_bytes)
+    cpu, has_dots = llvm.get_host_cpu_name(), lanes == 16 and bool(features.get("avx512bf16"))
+    return CpuTarget(triple, cpu, features.flatten(), lanes, registers, cache_bytes, has_dots)
 
 
 def _machine(target: CpuTarget) -> llvm.TargetMachine:

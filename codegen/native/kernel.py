@@ -2,12 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from transroad.codegen.native.emitter import new_module, schedules
-from transroad.codegen.native.jit import Library, object_code
+from transroad.codegen.native.jit import Library
+from transroad.codegen.native.schedule import Schedule
+from transroad.codegen.native.workers import object_code
 from transroad.dialects import kernel
 from transroad.dialects.fingerprint import fingerprint
-from transroad.support.index import evaluate
+from transroad.support.index import Size, evaluate
+from transroad.support.jobs import start
 from transroad.support.memo import Memo, forget
 from transroad.support.target import CpuTarget
 
@@ -35,20 +39,26 @@ class NativeKernel:
                 schedule.write(module, f"item{number}")
             return object_code(str(module), target)
 
-        self._library = Library(memo(f"{target} {fingerprint(function)}", compile), target)
-        self._variants = [
-            (schedule, self._library.address(f"item{number}"), schedule.scratch_offsets()[-1] * 4)
-            for number, schedule in enumerate(found)
+        key = f"{target} {fingerprint(function)}"
+        self._code, self._target, self._schedules = start(lambda: memo(key, compile)), target, found
+
+    @cached_property
+    def _loaded(self) -> tuple[Library, list[tuple[Schedule, int, Size]]]:
+        library = Library(self._code(), self._target)
+        return library, [
+            (schedule, library.address(f"item{number}"), schedule.scratch_offsets()[-1] * 4)
+            for number, schedule in enumerate(self._schedules)
         ]
 
     def bind(self, sizes: Mapping[str, int], threads: int) -> NativeLaunch:
         extents = {axis: evaluate(extent, sizes) for axis, extent in self._domain.items()}
-        suited = (variant for variant in self._variants if variant[0].suits(extents))
+        library, variants = self._loaded
+        suited = (variant for variant in variants if variant[0].suits(extents))
         schedule, address, scratch = next(suited)
         work = schedule.partition(extents, threads)
         numbers = [sizes[name] for name in self._sizes]
         numbers += [work.parameters[name] for name in schedule.PARAMETERS]
         scratch_bytes = evaluate(scratch, {**sizes, **work.parameters})
         return NativeLaunch(
-            self._library, address, work.items, tuple(numbers), scratch_bytes, schedule.has_checks
+            library, address, work.items, tuple(numbers), scratch_bytes, schedule.has_checks
         )

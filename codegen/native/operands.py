@@ -1,7 +1,7 @@
 """How a matmul's operands lie in memory."""
 
 from xdsl.dialects.builtin import f32
-from xdsl.ir import SSAValue
+from xdsl.ir import Attribute, SSAValue
 
 from transroad.codegen.native.code import LANE
 from transroad.codegen.native.point import sources
@@ -21,19 +21,24 @@ SHORTEST_RUN = 8
 """Shorter runs are packed, since each costs an address for every row of the tile."""
 
 
-def lies_in_panels(function: kernel.FuncOp, value: SSAValue, width: int) -> bool:
-    """Whether each panel of a right operand is one run of memory, and the last is there in full."""
+def lies_in_panels(function: kernel.FuncOp, value: SSAValue, width: int, group: int = 1) -> bool:
+    """Whether each panel of a right operand is one run of memory, and the last is there in full.
+
+    In it, a `group` of rows is interleaved.
+    """
     load, domain = value.owner, function.domain
     if not isinstance(load, kernel.LoadOp) or load.inputs:
         return False
-    within = substitute(load.offset, {"n": var("n") * width + LANE}, {str(LANE): width})
-    start = substitute(within, {"k": 0, str(LANE): 0})
+    member = var("member") if group > 1 else 0
+    place = {"n": var("n") * width + LANE, "k": var("k") * group + member}
+    within = substitute(load.offset, place, {str(LANE): width, str(member): group})
+    start = substitute(within, {"k": 0, str(LANE): 0, str(member): 0})
     ends = {axis: domain[axis] - 1 for axis in function.axes_named("d")}
     last = substitute(start, ends | {"n": ceil_div(domain["n"], width) - 1})
     assert isinstance(load.buffer.type, kernel.BufferType)
     is_padded = is_nonnegative(load.buffer.type.span.data[0] - last - domain["k"] * width)
     is_rising = not _divisions(start) and all(c > 0 for c in terms(start).values())
-    return within == start + var("k") * width + LANE and is_rising and is_padded
+    return within == start + (var("k") * width + LANE) * group + member and is_rising and is_padded
 
 
 def lies_in_rows(function: kernel.FuncOp, value: SSAValue) -> bool:
@@ -44,13 +49,15 @@ def lies_in_rows(function: kernel.FuncOp, value: SSAValue) -> bool:
     return load.offset - substitute(load.offset, {"n": 0}) == var("n") * function.domain["k"]
 
 
-def run_of(function: kernel.FuncOp, value: SSAValue) -> tuple[Size, int] | None:
-    """The longest stretch of `k` along which a left operand is all zeros, or float32 at one step.
+def run_of(
+    function: kernel.FuncOp, value: SSAValue, type: Attribute = f32
+) -> tuple[Size, int] | None:
+    """The longest stretch of `k` along which a left operand is all zeros, or of `type` at one step.
 
     That is a row or a column of a matrix, and the channels of one tap of a convolution.
     """
     load, depth = value.owner, function.domain["k"]
-    if not isinstance(load, kernel.LoadOp) or load.indices or value.type != f32:
+    if not isinstance(load, kernel.LoadOp) or load.indices or value.type != type:
         return None
     masks = list(sources(load.inputs))
     conditions = [x for op in masks if isinstance(op, kernel.WithinOp) for x in op.expressions]

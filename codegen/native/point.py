@@ -98,7 +98,11 @@ class Point:
                 continue
             if value.lanes and not lanes:  # an offset leaves out an axis of size 1
                 value = value.lane(0)
-            address.store(value.spread(lanes), mask)
+            if mask and not mask.lanes:  # a branch is much cheaper than a masked store
+                with self.code.when(mask):
+                    address.store(value.spread(lanes))
+            else:
+                address.store(value.spread(lanes), mask)
 
     def _add(self, address: Value, value: Value, mask: Value | None) -> None:
         """Lanes that may share a place take turns. Threads do, since there is only one item."""

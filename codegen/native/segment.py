@@ -2,12 +2,13 @@
 
 Each thread walks the list of launches. It takes items of a launch until none is left, and waits
 until all are done. It waits for work and not for threads, so a thread that has no core and holds no
-item delays nobody. A fault ends the segment, so that what follows writes to no variable.
+item delays nobody. Launches that do not depend on each other, such as those for a query, key and
+value, are waited for as one. A fault ends the segment, so that what follows writes to no variable.
 """
 
 import ctypes
 from array import array
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from functools import partial
 
 from llvmlite import ir
@@ -22,7 +23,7 @@ from transroad.support.target import CpuTarget
 
 # A segment is an array of words: a header, and then for each launch some fields and its record.
 _TABLE, _SCRATCH, _SCRATCH_BYTES, _THREADS, _PARALLEL, _LAUNCHES, _ARRIVED, _HEADER = range(8)
-_FUNCTION, _ITEMS, _LENGTH, _STATUS, _TAKEN, _DONE, _RECORD = range(7)
+_FUNCTION, _ITEMS, _LENGTH, _STATUS, _GOAL, _TAKEN, _DONE, _RECORD = range(8)
 
 SPINS = 4096
 """A waiting thread looks so many times before it offers its core to others."""
@@ -53,20 +54,25 @@ class Linker:
         table: int,
         scratch: int,
         threads: int,
+        siblings: Container[int] = (),
     ) -> Callable[[], None]:
         """A function that runs the launches, each with its positions in the table of addresses.
 
         `scratch` is the address of as many bytes for each thread as any of the launches needs.
+        The launches whose numbers are in `siblings` need not wait for the one before.
         """
         most = max(launch.items for launch, _ in launches) if self._parallel else 1
         scratch_bytes = max(launch.scratch_bytes for launch, _ in launches)
         # A smaller team would make OpenMP end some of torch's threads, and start them again later.
         team = threads if most > 1 else 1
         words = array("q", [table, scratch, scratch_bytes, team, self._parallel, len(launches), 0])
-        for launch, slots in launches:
+        waiting = 0
+        for number, (launch, slots) in enumerate(launches):
+            waiting += launch.items
+            goal, waiting = (-1, waiting) if number + 1 in siblings else (waiting, 0)
             record = [*slots, *launch.numbers]
             length, status = _RECORD + len(record), slots[-1] if launch.has_checks else -1
-            words.extend([launch.address, launch.items, length, status, 0, 0, *record])
+            words.extend([launch.address, launch.items, length, status, goal, 0, 0, *record])
         run = partial(_Entry(self._library.address("run")), words.buffer_info()[0])
         vars(run)["owned"] = self, words, launches
         return run
@@ -120,16 +126,18 @@ def _write_worker(module: ir.Module, target: CpuTarget) -> ir.Function:
     thread = _add(_word(segment, _ARRIVED), code.number(1))
     start = thread * _word(segment, _SCRATCH_BYTES).load(I64)
     table, scratch = _word(segment, _TABLE).load(PTR), _word(segment, _SCRATCH).load(PTR)
+    finished = code.cell(code.number(0))
     for launch in _each_launch(code, segment):
         function, items = (_word(launch, field).load(I64) for field in (_FUNCTION, _ITEMS))
-        finished = code.cell(code.number(0))
         for after in code.forever():
             item = _add(_word(launch, _TAKEN), code.number(1))
             code.leave(after, item.compare(">=", items))
             _call_pointer(function, table, _word(launch, _RECORD), item, scratch.offset(start, I8))
             finished.set(finished.get() + 1)
-        _add(_word(launch, _DONE), finished.get())
-        _wait(code, _word(launch, _DONE), items, target)
+        with code.when((goal := _word(launch, _GOAL).load(I64)) > -1):
+            _add(_word(launch, _DONE), finished.get())
+            finished.set(code.number(0))
+            _wait(code, _word(launch, _DONE), goal, target)
         status = _word(launch, _STATUS).load(I64)
         with code.when(status > -1), code.when(table.offset(status, PTR).load(PTR).load(I32) > 0):
             code.builder.ret_void()

@@ -34,6 +34,7 @@ def multiply(
     left: Left,
     right: Callable[[Size, Size], Value],
     meanwhile: Callable[[Size], None] = lambda k: None,
+    add_product: Callable[[Value, Value, Value], Value] = Value.fma,
 ) -> Tile:
     """Sums a scalar of each row times `right(k, column)`, a vector, for `k` up to `depth`."""
     height, vectors = shape
@@ -54,7 +55,7 @@ def multiply(
             for start, cells in zip(starts, sums, strict=True):
                 factor = start.offset(code.index(k * left.step), F32).load(F32).spread(code.lanes)
                 for column, cell in zip(columns, cells, strict=True):
-                    cell.set(factor.fma(column, cell.get()))
+                    cell.set(add_product(factor, column, cell.get()))
         for total, part in zip(chain(*totals), chain(*sums), strict=True) if is_low else ():
             total.set(total.get() + part.get())
     return [

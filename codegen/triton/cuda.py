@@ -26,6 +26,11 @@ class CudaKernel:
         self._binaries: dict[Variant, Binary] = {}
         self._functions: dict[tuple[Variant, int], c_void_p] = {}
 
+    def precompile(self) -> None:
+        """The variant for the typical sizes."""
+        variant = self._plan.variants.choose(self._plan.func.typical)
+        self._binaries[variant] = remembered(self._plan, variant, self._memo)
+
     def bind(self, sizes: Mapping[str, int] | Iterable[int]) -> Launch:
         """A launch on the device that is current now, which any thread may call."""
         plan = self._plan

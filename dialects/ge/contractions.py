@@ -62,6 +62,39 @@ class MinOp(ReduceOp):
 
 
 @irdl_op_definition
+class MixOp(PureOp):
+    """Multiplies one axis by a small matrix of integers, whose `weights` go row by row.
+
+    Terms with a weight of zero are left out. These are the steps of Winograd's method.
+    """
+
+    name = "ge.mix"
+    source = operand_def()
+    axes = prop_def(SizesAttr)
+    weights = prop_def(SizesAttr)
+
+    @property
+    def axis(self) -> int:
+        return integers(self.axes)[0]
+
+    @property
+    def rows(self) -> list[tuple[int, ...]]:
+        weights, width = integers(self.weights), spec_of(self.source).shape[self.axis]
+        assert isinstance(width, int)
+        return [weights[start : start + width] for start in range(0, len(weights), width)]
+
+    def verify_(self) -> None:
+        old, new = spec_of(self.source), spec_of(self.result)
+        require(len(self.axes.data) == 1 and 0 <= self.axis < old.rank, "expected one valid axis")
+        require(old.dtype is new.dtype is DType.float32, "expected f32 twice")
+        width, count = old.shape[self.axis], len(integers(self.weights))
+        is_whole = isinstance(width, int) and width and count and count % width == 0
+        require(is_whole, f"{count} weights are not rows of {width}")
+        shape = (*old.shape[: self.axis], count // width, *old.shape[self.axis + 1 :])
+        require(new.shape == shape, f"the result is {new.dtype}{list(shape)}, not {new}")
+
+
+@irdl_op_definition
 class MatmulOp(PureOp):
     """`[..., M, K] x [..., K, N] -> [..., M, N]`, in the operands' dtype or in float32.
 

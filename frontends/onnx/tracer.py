@@ -28,6 +28,7 @@ from transroad.frontends.onnx.model import Input, Model
 from transroad.frontends.onnx.operators import Opsets
 from transroad.frontends.onnx.sizes import Sizes
 from transroad.frontends.onnx.tensors import read_tensor
+from transroad.support.collector import collector_paused
 from transroad.support.dtypes import as_dtype
 from transroad.support.errors import Error
 from transroad.support.index import Shape, Size
@@ -67,6 +68,7 @@ class Tracer:
         self.known = Known(self.sizes, self._contents)
         self._inputs = [*map(self._input, model.inputs, shapes)]
 
+    @collector_paused()
     def trace(self) -> Trace:
         model, builder = self._model, self.builder
         scope = Scope({x.name: value for x, value in zip(model.inputs, self._inputs, strict=True)})

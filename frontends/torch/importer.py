@@ -26,6 +26,7 @@ from transroad.frontends.torch.provenance import location_of, operator_of
 from transroad.frontends.torch.region import Region
 from transroad.frontends.torch.sizes import Sizes, Symbolic, input_symbols
 from transroad.frontends.torch.specs import Specs
+from transroad.support.collector import collector_paused
 from transroad.support.errors import Error
 
 Constants = Mapping[Symbolic, int]
@@ -43,6 +44,7 @@ class Imported:
     """The symbols that it holds for just one value of."""
 
 
+@collector_paused()
 def import_graph(
     gm: GraphModule, *, strict: bool, guard: bool = True, constants: Constants | None = None
 ) -> Imported:

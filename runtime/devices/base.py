@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from transroad.runtime.replay import Replay
+from transroad.runtime.roofline import Limits
 
 if TYPE_CHECKING:
     from transroad.runtime.binding import Binding
@@ -73,6 +74,10 @@ class Device(ABC):
     @abstractmethod
     def capture(self, tasks: Sequence[SegmentTask], binding: Binding) -> Callable[[], None]:
         """A function that runs `tasks` as one unit, on the addresses then in `binding`."""
+
+    def limits(self) -> Limits | None:
+        """Measures them now, if it can."""
+        return None
 
     def seconds(self, work: Callable[[], object]) -> float:
         """How long `work`, and all that it queues, takes."""

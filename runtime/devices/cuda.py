@@ -1,14 +1,18 @@
 """A GPU, as a thin layer over `torch.cuda`."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
 from threading import Lock
 
 import torch
 
 from transroad.runtime.devices.base import Distribute, Event, Kernel, Launch, Stream, StreamDevice
+from transroad.runtime.roofline import Limits
 
 _CAPTURING = Lock()
 """All devices and threads draw their streams from the same small pools."""
+
+LIMIT_SIZE = 8192
 
 
 class CudaStream(Stream):
@@ -79,3 +83,11 @@ class CudaDevice(StreamDevice):
         end.record(stream)
         end.synchronize()
         return float(start.elapsed_time(end)) / 1e3
+
+    def limits(self) -> Limits:
+        """The vendor's bfloat16 matmul, and a copy."""
+        x = torch.ones(LIMIT_SIZE, LIMIT_SIZE, dtype=torch.bfloat16, device=self.place)
+        y = torch.empty_like(x)
+        works = partial(torch.mm, x, x, out=y), partial(y.copy_, x)
+        product, copy = (min(self.seconds(work) for _ in range(5)) for work in works)
+        return Limits(2 * LIMIT_SIZE**3 / product, 2 * x.nbytes / copy)

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Protocol
 
 import torch
 
 from transroad.runtime.devices.base import Device, Event, Kernel, Launch, Stream
+from transroad.runtime.roofline import Limits
+from transroad.runtime.tasks import KernelTask
 
 if TYPE_CHECKING:
     from transroad.runtime.binding import Binding
@@ -22,6 +24,7 @@ class Link(Protocol):
         table: int,
         scratch: int,
         threads: int,
+        siblings: Container[int] = (),
     ) -> Callable[[], None]: ...
 
 
@@ -64,8 +67,9 @@ class NativeDevice(Device):
 
     place = torch.device("cpu")
 
-    def __init__(self, link: Link):
-        self._link = link
+    def __init__(self, link: Link, measure: Callable[[int], tuple[float, float]] | None = None):
+        """`measure` gives the FLOP/s and bytes/s that so many threads reach."""
+        self._link, self._measure = link, measure
 
     def context(self) -> Hashable:
         return torch.get_num_threads()
@@ -87,4 +91,9 @@ class NativeDevice(Device):
             return lambda: None
         scratch = threads * max(launch.scratch_bytes for launch, _ in stream.launches)
         table = binding.table.buffer_info()[0]
-        return self._link(stream.launches, table, binding.scratch(scratch), threads)
+        kernels = (task for task in tasks if isinstance(task, KernelTask))
+        siblings = {number for number, task in enumerate(kernels) if task.is_sibling}
+        return self._link(stream.launches, table, binding.scratch(scratch), threads, siblings)
+
+    def limits(self) -> Limits | None:
+        return Limits(*self._measure(torch.get_num_threads())) if self._measure else None

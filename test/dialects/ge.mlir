@@ -103,6 +103,7 @@ builtin.module {
     %1 = ge.window %x at [0, 1, 2*d0 + d1 - 1] fill -inf : tensor<1x2x4xf32> to tensor<2x3xf32>
     %2 = ge.product %1 axes [1] : tensor<2x3xf32> to tensor<2x1xf32>
     %3 = ge.atan2 %2, %2 : tensor<2x1xf32>
+    %mixed = ge.mix %1 axes [0] weights [1, -2] : tensor<2x3xf32> to tensor<1x3xf32>
     %4 = ge.scatter %1, %3 at [d0, 2] accumulate : (tensor<2x3xf32>, tensor<2x1xf32>) -> tensor<2x3xf32>
     func.return
   }

@@ -101,6 +101,8 @@ class Group(Step):
 class Grouping:
     def __init__(self, block: Block, roots: set[SSAValue]):
         self.roots = roots
+        self._mixed: set[Operation] = set()
+        """The ops that have a `ge.mix` inlined."""
         self.steps: dict[Step, int] = {}
         """Each step, with its place in program order."""
         self.producer: dict[SSAValue, Step] = {}
@@ -111,6 +113,9 @@ class Grouping:
         self._fence: list[Step] = []
         """The latest, if any. What comes after it joins no earlier group."""
         for op in block.ops:
+            inlined = (x.owner for x in op.operands if x not in roots)
+            if isinstance(op, ge.MixOp) or (self._mixed and not self._mixed.isdisjoint(inlined)):
+                self._mixed |= {op} if is_computed(op) else set()
             if not is_computed(op):
                 self._add_effect(op)
             elif op.results[0] in roots:
@@ -193,6 +198,8 @@ class Grouping:
             return "it needs its operands whole, in memory"
         if isinstance(group.op, ge.ScatterOp):
             return "a scatter computes only some elements"
+        if op in self._mixed or (group.op in self._mixed and isinstance(op, ge.ReduceOp)):
+            return "a transform of Winograd's method works on whole tiles"
         if len(group.members) >= MAX_MEMBERS:
             return "that kernel is as large as one may be"
         if stream_label(op) != stream_label(group.op):
@@ -231,7 +238,7 @@ class Grouping:
         if index is not None and isinstance(op, ge.ViewOp):
             index = group.simplified(op.source_index(index))
         for value in op.operands:
-            is_moved = isinstance(op, ge.ConcatOp | ge.WindowOp) or (
+            is_moved = isinstance(op, ge.ConcatOp | ge.WindowOp | ge.MixOp) or (
                 isinstance(op, ge.GatherOp) and value is op.source
             )
             at = None if is_moved else index

@@ -1,18 +1,20 @@
 """A module's kernels. Equal ones are defined once, so identical layers compile once."""
 
 from collections.abc import Hashable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from xdsl.dialects import func
 from xdsl.dialects.builtin import FusedLoc, ModuleOp, SymbolRefAttr
-from xdsl.ir import Attribute, SSAValue
+from xdsl.ir import Attribute, Operation, SSAValue
 
 from transroad.dialects import ge, kernel
+from transroad.dialects.attributes import spec_of
 from transroad.dialects.fingerprint import fingerprint
 from transroad.dialects.syntax import SymbolNames, merged_location
 from transroad.transforms.fusion.domain import finish
 from transroad.transforms.fusion.groups import Group
-from transroad.transforms.fusion.trace import Trace
+from transroad.transforms.fusion.roots import is_computed
+from transroad.transforms.fusion.trace import Trace, trace_group
 
 
 class Call(NamedTuple):
@@ -28,9 +30,26 @@ class KernelLibrary:
         self.module, self.typical = module, ge.typical_sizes(module)
         self._known = {_key(op): name for name, op in kernel.kernels(module).items()}
         self._names = SymbolNames(module)
+        self._traced: dict[Hashable, Any] = {}
 
     def define(self, group: Group, outputs: Sequence[SSAValue], roots: set[SSAValue]) -> Call:
-        trace = Trace(group, outputs, roots)
+        """A group that is built like an earlier one is not traced again."""
+        structure, numbers = _structure(group, outputs, roots)
+        if structure not in self._traced:
+            trace = trace_group(group, outputs, roots)
+            read, done = trace.inputs, (op.results[0] for op in trace.ops)
+            self._traced[structure] = (
+                self._kernel(trace),
+                *([numbers[x] for x in xs] for xs in (read, done)),
+            )
+        (properties, inputs, results), values = self._traced[structure], [*numbers]
+        ops = (op for number in results if isinstance(op := values[number].owner, Operation))
+        location = merged_location(ops, group.refusal)
+        return Call([values[number] for number in inputs], dict(properties), location)
+
+    def _kernel(self, trace: Trace) -> dict[str, Attribute | None]:
+        """Gives the properties of a call."""
+        group = trace.group
         function, sizes = finish(trace, self._names.free(_describe(group)), self.typical)
         key = _key(function)
         if key not in self._known:
@@ -40,7 +59,30 @@ class KernelLibrary:
         callee = SymbolRefAttr(self._known[key])
         properties: dict[str, Attribute | None] = {"callee": callee}
         properties["sizes"] = sizes if sizes.data else None
-        return Call(list(trace.inputs), properties, merged_location(trace.ops, group.refusal))
+        return properties
+
+
+def _structure(
+    group: Group, outputs: Sequence[SSAValue], roots: set[SSAValue]
+) -> tuple[Hashable, dict[SSAValue, int]]:
+    """All that a trace depends on, and the numbers by which that knows the group's values."""
+    numbers, parts = {member: i for i, member in enumerate(group.members)}, list[Hashable]()
+    values = [*numbers]
+    for value in values:
+        op, is_own = value.owner, value in group.members or value not in roots
+        parts.append(spec_of(value))
+        if is_own and is_computed(op) and isinstance(op, Operation):
+            for operand in op.operands:
+                if operand not in numbers:
+                    numbers[operand] = len(values)
+                    values.append(operand)
+            operands, properties = map(numbers.get, op.operands), map(repr, op.properties.items())
+            may_fail = isinstance(op, ge.IndexedMoveOp | ge.DivOp | ge.RemOp)
+            parts.append((op.name, *operands, *properties, op.location if may_fail else None))
+        elif isinstance(op, ge.ConstantOp):
+            parts.append(op.number)
+    indices = *group.members.values(), *group.sources.values()
+    return (group.shape, indices, tuple(map(numbers.get, outputs)), *parts), numbers
 
 
 def _describe(group: Group) -> str:

@@ -53,7 +53,19 @@ def find_roots(block: Block) -> set[SSAValue]:
             here = _place_of(op, operand, own)
             place[operand] = here if place.get(operand, here) is here else None
             depth[operand] = max(depth.get(operand, 0), level + 1)
+    _keep_mixes_pointwise(block, roots)
     return roots
+
+
+def _keep_mixes_pointwise(block: Block, roots: set[SSAValue]) -> None:
+    """Only a pointwise kernel can compute all the rows of a mix at once."""
+    mixed: set[SSAValue] = set()
+    for op in block.ops:
+        inlined = mixed.intersection(op.operands) - roots
+        if isinstance(op, Anchor):
+            roots |= inlined
+        elif isinstance(op, ge.MixOp) or (inlined and is_computed(op)):
+            mixed.add(op.results[0])
 
 
 def _reaches(value: SSAValue, ops: set[Operation]) -> bool:

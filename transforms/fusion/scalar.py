@@ -129,6 +129,20 @@ class ScalarBuilder:
         value = self._apply(type(op), [self.cast(x, dtype, wide) for x in operands], wide)
         return value if isinstance(op, ge.CompareOp) else self.cast(value, wide, result)
 
+    def weighted(self, terms: Sequence[tuple[int, SSAValue]]) -> SSAValue:
+        """The sum of float32 values, each times its weight."""
+        dtype, total = DType.float32, None
+        for weight, x in sorted(terms, key=lambda term: term[0] < 0):
+            factor = weight if total is None else abs(weight)
+            x = (
+                x
+                if factor == 1
+                else self._apply(ge.MulOp, [x, self.constant(factor, dtype)], dtype)
+            )
+            kind = ge.AddOp if weight > 0 else ge.SubOp
+            total = x if total is None else self._apply(kind, [total, x], dtype)
+        return self.constant(0, dtype) if total is None else total
+
     def _random(self, counter: SSAValue) -> SSAValue:
         word = DType.int32
 

@@ -4,7 +4,8 @@ Views vanish here: each only changes the index that is asked for, until a load t
 offset. The body still speaks of the graph's symbols, and of axes `d0, d1, ...` of every kind.
 """
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Mapping, Sequence
 
 from xdsl.dialects import arith
 from xdsl.dialects.builtin import StringAttr, f32, i1, i64
@@ -20,6 +21,7 @@ from transroad.support.index import (
     Size,
     axes,
     by_axis,
+    ceil_div,
     is_within,
     simplify,
     substitute,
@@ -28,19 +30,42 @@ from transroad.support.index import (
 )
 from transroad.transforms.folding import constant
 from transroad.transforms.fusion.groups import Group
-from transroad.transforms.fusion.roots import is_computed, is_free
+from transroad.transforms.fusion.roots import Anchor, is_computed, is_free
 from transroad.transforms.fusion.scalar import ScalarBuilder
 
 Mask = SSAValue | None
 
 
-class Trace:
-    """The body of `group`, which stores `outputs` and loads the other `roots`."""
+class _NeedsSteps(Exception):
+    """The rows of a mix follow an axis of the domain, in steps of some length."""
 
-    def __init__(self, group: Group, outputs: Sequence[SSAValue], roots: set[SSAValue]):
-        self.group, self.outputs, self.roots = group, outputs, roots
+
+def trace_group(group: Group, outputs: Sequence[SSAValue], roots: set[SSAValue]) -> "Trace":
+    steps: dict[str, int] = {}
+    while True:
+        try:
+            return Trace(group, outputs, roots, steps)
+        except _NeedsSteps as need:
+            steps.update([need.args])
+
+
+class Trace:
+    """The body of `group`, which stores `outputs` and loads the other `roots`.
+
+    On an axis that has `steps`, a point of the domain stands for so many elements.
+    """
+
+    def __init__(
+        self,
+        group: Group,
+        outputs: Sequence[SSAValue],
+        roots: set[SSAValue],
+        steps: Mapping[str, int],
+    ):
+        self.group, self.outputs, self.roots, self._steps = group, outputs, roots, steps
         self.code = ScalarBuilder()
-        self.extents = by_axis(group.shape)
+        sizes = by_axis(group.shape)
+        self.extents = sizes | {axis: ceil_div(sizes[axis], n) for axis, n in steps.items()}
         self.inputs: dict[SSAValue, SSAValue] = {}
         """Each tensor that is loaded, with its buffer."""
         self.ops: dict[Operation, None] = {group.op: None}
@@ -52,15 +77,34 @@ class Trace:
         if isinstance(group.op, ge.ScatterOp):
             self._scatter(group.op)
             return
-        for member, index in group.members.items():
-            if member not in self._members:
-                self._trace_member(member, index)
+        points = [self._point(x, sizes) for x in itertools.product(*map(range, steps.values()))]
         for output in outputs:
-            offset = spec_of(output).offset(group.members[output])
-            operands = [self._buffer(output), self._members[output]]
-            self.code.insert(self._indexed(kernel.StoreOp, operands, [], [offset], None))
+            buffer = self._buffer(output)
+            for members, place, mask in points:
+                offset = spec_of(output).offset(self._moved(group.members[output], place))
+                store = self._indexed(kernel.StoreOp, [buffer, members[output]], [], [offset], mask)
+                self.code.insert(store)
 
-    def _trace_member(self, member: SSAValue, index: Index) -> None:
+    def _point(
+        self, offsets: Sequence[int], sizes: Mapping[str, Size]
+    ) -> tuple[Mapping[SSAValue, SSAValue], Mapping[str, Size], Mask]:
+        """The members at these offsets within the steps, their place, and whether that exists."""
+        pairs = zip(self._steps.items(), offsets, strict=True)
+        place, mask = {axis: var(axis) * n + offset for (axis, n), offset in pairs}, None
+        for axis, position in place.items():
+            if not is_within(position, sizes[axis], self.extents):
+                within = self._indexed(kernel.WithinOp, [], [i1], [position, sizes[axis]], mask)
+                mask = self.code.value(within)
+        self._members = {}
+        for member, index in self.group.members.items():
+            if member not in self._members:
+                self._trace_member(member, self._moved(index, place), mask)
+        return self._members, place, mask
+
+    def _moved(self, index: Index, place: Mapping[str, Size]) -> Index:
+        return tuple(substitute(i, place, self.extents) for i in index) if place else index
+
+    def _trace_member(self, member: SSAValue, index: Index, mask: Mask) -> None:
         op = member.owner
         assert isinstance(op, Operation)
         self.ops[op] = None
@@ -71,7 +115,7 @@ class Trace:
         elif isinstance(op, ge.AttentionOp):
             results = self._attend(op, index)
         else:
-            results = [self._compute(op, index, None)]
+            results = [self._compute(op, index, mask)]
         self._members.update(zip(op.results, results, strict=True))
 
     def element(self, value: SSAValue, index: Index, mask: Mask = None) -> SSAValue:
@@ -101,6 +145,8 @@ class Trace:
                 result = self._concat(op, index, mask)
             case ge.WindowOp():
                 result = self._window(op, index, mask)
+            case ge.MixOp():
+                result = self._mix(op, index, mask)
             case ge.GatherOp():
                 result = self._gather(op, index, mask)
             case ge.ElementwiseOp():
@@ -141,6 +187,31 @@ class Trace:
             inside = self.code.value(within)
             result = self.code.select(inside, self.element(part, at, inside), result)
             position -= length
+        return result
+
+    def _mix(self, op: ge.MixOp, index: Index, mask: Mask) -> SSAValue:
+        code, rows, shape = self.code, op.rows, spec_of(op.result).shape
+        index = tuple(simplify(coordinate, self.extents) for coordinate in index)
+        if all(is_within(i, n, self.extents) for i, n in zip(index, shape, strict=True)):
+            mask = None  # so that all rows share their terms
+
+        def combined(weights: Sequence[int]) -> SSAValue:
+            places = ((*index[: op.axis], at, *index[op.axis + 1 :]) for at in range(len(weights)))
+            pairs = zip(weights, places, strict=True)
+            return code.weighted([(w, self.element(op.source, at, mask)) for w, at in pairs if w])
+
+        if isinstance(row := index[op.axis], int):
+            return combined(rows[row % len(rows)])
+        is_pointwise = self.group.reduced is None and not isinstance(self.group.op, Anchor)
+        for axis in (
+            variables(row) & self.extents.keys() - self._steps.keys() if is_pointwise else ()
+        ):
+            if row in (var(axis), var(axis) % len(rows)):
+                raise _NeedsSteps(axis, len(rows))
+        result = combined(rows[0])
+        for number, weights in enumerate(rows[1:], 1):
+            is_it = code.value(self._indexed(kernel.WithinOp, [], [i1], [row - number, 1], None))
+            result = code.select(is_it, combined(weights), result)
         return result
 
     def _window(self, op: ge.WindowOp, index: Index, mask: Mask) -> SSAValue:

@@ -14,6 +14,14 @@ def assigned_variables(module: ModuleOp) -> set[str]:
     return {name for name in names if name is not None}
 
 
+def steady_variables(module: ModuleOp) -> set[str]:
+    """Those from which others may be derived."""
+    declared = ge.declared_variables(module).items()
+    return {name for name, x in declared if not (x.refresh or x.trained)} - assigned_variables(
+        module
+    )
+
+
 def from_variables(block: Block, names: Container[str]) -> set[SSAValue]:
     """The values that depend on some of these variables, and on no input or symbol."""
     found: set[SSAValue] = set()

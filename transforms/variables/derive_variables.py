@@ -31,7 +31,7 @@ from transroad.transforms.driver import (
     users,
 )
 from transroad.transforms.fusion.roots import is_free
-from transroad.transforms.variables.analysis import assigned_variables, from_variables
+from transroad.transforms.variables.analysis import from_variables, steady_variables
 
 SMALL_BYTES = 1 << 20
 """A copy up to this size is always worth its memory."""
@@ -46,10 +46,10 @@ class DeriveVariables(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         declared = ge.declared_variables(op)
         trained = {name for name, x in declared.items() if x.trained}
-        steady = {name for name, x in declared.items() if not x.refresh} - assigned_variables(op)
+        steady = steady_variables(op)
         names, bodies = SymbolNames(op), [function.body.block for function in functions(op)]
         for block in bodies:
-            for value in _worth_keeping(block, steady - trained):
+            for value in _worth_keeping(block, steady):
                 _derive(op, value, names)
         for cast, assigns in _twins(bodies, trained):
             twin, spec = _derive(op, cast.result, names), spec_of(cast.result)
@@ -98,8 +98,10 @@ def _is_worth_keeping(value: SSAValue) -> bool:
     is_reused = isinstance(op, ge.TransdataOp | ge.CastOp) and any(map(_reuses, users(value)))
     if (is_free(op) or isinstance(op, ge.TransdataOp)) and not is_reused:
         return False
-    sources = {x.result for x in _cone(value) if isinstance(x, ge.ReadOp)}
-    room = max(2 * sum(evaluate(spec_of(x).nbytes, {}) for x in sources), SMALL_BYTES)
+    cone = _cone(value)
+    sources = {x.result for x in cone if isinstance(x, ge.ReadOp)}
+    growth = 5 if any(isinstance(x, ge.MixOp) for x in cone) else 2  # Winograd's is 4, and padding
+    room = max(growth * sum(evaluate(spec_of(x).nbytes, {}) for x in sources), SMALL_BYTES)
     return evaluate(spec.nbytes, {}) <= room
 
 

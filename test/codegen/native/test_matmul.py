@@ -1,11 +1,20 @@
 """Few rows are multiplied where the weight lies, and all else in panels."""
 
-import pytest
+from dataclasses import replace
 
-from helpers.engines import small_integers
+import pytest
+import torch
+
+import transroad
+from helpers.engines import Comparison, small_integers
 from helpers.graphs import Graph
+from transroad.codegen.native.emitter import schedules
+from transroad.codegen.native.jit import host_target
+from transroad.codegen.native.pairs import Pairs
+from transroad.dialects import kernel
 from transroad.dialects.ge import compositions
 from transroad.support.dtypes import DType
+from transroad.support.target import AVX512_BF16
 from transroad.transforms.assign_layouts import panels
 
 SHAPES = (
@@ -75,3 +84,31 @@ def test_a_product_is_added_to_a_variable_in_place(check):
     total = graph.variable("total", DType.float32, (43, 70))
     total.assign(total.read() + graph.tensor(43, 1100) @ graph.tensor(1100, 70))
     check(graph.finish(), fill=small_integers, tolerance=0)
+
+
+@pytest.mark.parametrize(("m", "n", "k"), [(1, 70, 64), (45, 33, 2100), ("m", 130, 18)], ids=str)
+def test_pairs_of_bfloat16(check, engine, m, n, k):
+    """With the instruction if this processor has it, and otherwise with what it stands for."""
+    is_real = engine.target.lanes == 16 and host_target().has_bf16_dots
+    engine.target = AVX512_BF16 if is_real else replace(engine.target, has_bf16_dots=True)
+    graph = Graph()
+    w = graph.variable("w", DType.bfloat16, (n, k)).read()
+    module = graph.finish(graph.tensor(m, k, dtype=DType.bfloat16).matmul(w.T, DType.float32))
+    (function,) = kernel.kernels(Comparison(module, engine).loaded.modules[0]).values()
+    assert isinstance(next(iter(schedules(function, engine.target).values())), Pairs)
+    check(module, [{"m": 13}], fill=small_integers, tolerance=0)
+
+
+def test_narrowed_convolutions_take_pairs(engine):
+    engine.target = replace(engine.target, has_bf16_dots=True)
+    model, x = torch.nn.Conv2d(18, 20, 3, padding=1), torch.randint(4, (2, 18, 5, 7)).float()
+    torch.nn.init.constant_(model.bias, 0)
+    model.weight.data.random_(4)
+    kind = type(
+        "Paired", (type(engine),), {"__init__": lambda self: setattr(self, "target", engine.target)}
+    )
+    with transroad.Session(engine=kind, precision="bf16") as session:
+        graph = session.add_graph(model)
+        assert graph(x).equal(model(x))
+        function = [*kernel.kernels(graph.explain().modules[0]).values()][-1]
+        assert isinstance(next(iter(schedules(function, engine.target).values())), Pairs)

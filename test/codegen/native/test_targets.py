@@ -16,7 +16,7 @@ from transroad.transforms.pipeline import Compile, run_passes
 FMA = {"avx2": r"vfmadd\d+ps\s.*%ymm", "avx512": r"vfmadd\d+ps\s.*%zmm", "neon": r"fmla\s+v\d+\.4s"}
 VECTOR_ON_STACK = r"%[xyz]mm.*\(%rsp\)|\(%rsp\).*%[xyz]mm|\bq\d+, \[sp"
 
-targets = pytest.mark.parametrize("name", CPU_TARGETS)
+targets = pytest.mark.parametrize("name", FMA)
 
 
 def assembly_of(module, name):
@@ -56,3 +56,13 @@ def test_the_other_kinds_use_vectors_and_no_library(name):
     assert {kind for kind, _ in functions} == {"fewqueries", "attention", "reduction", "pointwise"}
     assert all(re.search(FMA[name], body) for _, body in functions)
     assert not re.search(r"\t(callq?|bl)\t(?!.*memset)", text)
+
+
+def test_bfloat16_weights_are_multiplied_in_pairs():
+    graph = Graph()
+    w = graph.variable("w", DType.bfloat16, (384, 384)).read()
+    y = graph.tensor(600, 384, dtype=DType.bfloat16) @ w.T
+    loops = innermost_loops(assembly_of(graph.finish(y), "avx512_bf16"))
+    hottest = max(loops, key=lambda loop: loop.count("vdpbf16ps"))
+    assert hottest.count("vdpbf16ps") >= 24
+    assert not re.search(VECTOR_ON_STACK, hottest)

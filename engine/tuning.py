@@ -1,0 +1,109 @@
+"""`tune=True`: measures what the cost models only estimate, and keeps the results in the cache."""
+
+from collections import Counter
+from functools import cache, partial
+from typing import TYPE_CHECKING
+
+import torch
+from xdsl.dialects.builtin import IntegerAttr, ModuleOp, StringAttr
+from xdsl.rewriter import Rewriter
+
+from transroad.dialects import ge, kernel
+from transroad.dialects.attributes import spec_of
+from transroad.dialects.fingerprint import fingerprint
+from transroad.dialects.ge.graph import GraphBuilder
+from transroad.runtime.tensors import TORCH_DTYPES
+from transroad.support import jobs
+from transroad.support.index import evaluate
+from transroad.support.library_call import LibraryCall, Reference
+from transroad.transforms.driver import apply_patterns, builder_before, replace_value
+from transroad.transforms.pipeline import lowering_passes, run_passes
+
+if TYPE_CHECKING:
+    from transroad.engine.compiling import CompilingEngine
+
+GAIN = 0.97
+"""Against noise, the model's choice stands unless another takes less than this share of its time."""
+CALL_SECONDS, BYTES_PER_SECOND = 30e-6, 1e12
+"""A library call ends a segment, and its result is read and written again by the epilogue."""
+
+
+def choose_tiles(engine: "CompilingEngine", module: ModuleOp) -> None:
+    """All kernels try their next choice together, so that each meets the caches as it will."""
+    counts = {name: engine.choices(x) for name, x in kernel.kernels(module).items()}
+
+    @cache
+    def times() -> list[Counter[str]]:
+        trial, totals = module.clone(), []
+        jobs.finish()
+        for choice in range(max(counts.values())):
+            for name, function in kernel.kernels(trial).items():
+                _set_choice(function, choice if choice < counts[name] else 0)
+            totals.append(total := Counter[str]())
+            for row in engine.rehearse(trial):
+                total[row.name] += round(row.duration * 1e9)
+        return totals
+
+    def best(name: str) -> bytes:
+        own = [total[name] for total in times()[: counts[name]]]
+        return b"%d" % (own.index(min(own)) if min(own) < GAIN * own[0] else 0)
+
+    keys = {
+        name: f"tiles {engine.target} {engine.device.context()} {fingerprint(function)}"
+        for name, function in kernel.kernels(module).items()
+        if counts[name] > 1
+    }
+    for name, key in keys.items():
+        choice = int(engine.cache.remember(key, partial(best, name)))
+        _set_choice(kernel.kernels(module)[name], choice)
+
+
+def _set_choice(function: kernel.FuncOp, choice: int) -> None:
+    function.tuned = IntegerAttr(choice, 64) if choice else None
+
+
+def choose_library(engine: "CompilingEngine", module: ModuleOp) -> None:
+    """Gives the vendor's library the plain matmuls that it makes faster."""
+    typical = ge.typical_sizes(module)
+    for op in [x for x in module.walk() if isinstance(x, ge.MatmulOp)]:
+        a, b, c = map(spec_of, (op.lhs, op.rhs, op.result))
+        view = op.rhs.owner
+        operands = [op.lhs, view.source if isinstance(view, ge.TransposeOp) else op.rhs]
+        if c.rank != 2 or c.dtype is not a.dtype or any(spec_of(x).is_tiled for x in operands):
+            continue
+        is_turned = operands[1] is not op.rhs
+        shapes = [[evaluate(n, typical) for n in spec_of(x).shape] for x in operands]
+        measure = partial(
+            _library_wins, engine, TORCH_DTYPES[b.dtype], shapes, is_turned, op.tf32 is not None
+        )
+        if engine.cache.remember(f"library {engine.target} {measure.args[1:]}", measure):
+            call = LibraryCall([Reference("tensor", 0), Reference("tensor", 1)])
+            product = builder_before(op).emit(
+                ge.LibraryOp,
+                [*map(builder_before(op).wrap, operands)],
+                c.laid_out(None),
+                operator=StringAttr("aten.linear.default" if is_turned else "aten.mm.default"),
+                arguments=StringAttr(call.to_json()),
+            )
+            replace_value(op.result, product)
+            Rewriter.erase_op(op)
+    apply_patterns(module, [])
+
+
+def _library_wins(
+    engine: "CompilingEngine",
+    dtype: torch.dtype,
+    shapes: list[list[int]],
+    is_turned: bool,
+    tf32: bool,
+) -> bytes:
+    graph = GraphBuilder()
+    a, b = (graph.input("x", dtype, shape) for shape in shapes)
+    run_passes(
+        module := graph.finish(a.matmul(b.T if is_turned else b, tf32=tf32)), lowering_passes()
+    )
+    ours = sum(row.duration for row in engine.rehearse(module))
+    x, y = (torch.ones(shape, dtype=dtype, device=engine.place) for shape in shapes)
+    work = partial(torch.mm, x, y.T if is_turned else y)
+    theirs = min(engine.device.seconds(work) for _ in range(5))
+    return b"yes" * (theirs + CALL_SECONDS + 2 * work().nbytes / BYTES_PER_SECOND < ours)
