@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from transroad.engine.compiling import CompilingEngine
 
 GAIN = 0.97
-"""Against noise, the model's choice stands unless another takes less than this share of its time."""
+"""Against noise, the model's choice stands unless another takes under this share of its time."""
 CALL_SECONDS, BYTES_PER_SECOND = 30e-6, 1e12
 """A library call ends a segment, and its result is read and written again by the epilogue."""
 

@@ -34,7 +34,7 @@ def side_by_side() -> Iterator[None]:
         return
     with ExitStack() as stack:
         pool = ThreadPoolExecutor(min(cores(), MOST_THREADS), "transroad-compile")
-        token = CURRENT.set(batch := Batch(pool, stack))
+        token = CURRENT.set(Batch(pool, stack))
         try:
             yield
             finish()

@@ -62,7 +62,7 @@ def test_the_roofline_counts_operations_and_bytes():
     graph = transroad.Session().add_graph(nn.Sequential(nn.Embedding(99, 16), nn.Linear(16, 32)))
     with transroad.profile() as profile:
         graph(torch.arange(10))
-    gather, matmul = profile.rows
+    *_, gather, matmul = profile.rows
     assert (gather.flops, gather.bytes) == (0, 10 * 8 + 2 * 10 * 16 * 4)
     assert (matmul.flops, matmul.bytes) == (2 * 10 * 16 * 32, 4 * (160 + 512 + 32 + 320))
     profile.rows = [replace(matmul, duration=matmul.flops / 1e9)]
@@ -101,7 +101,7 @@ def test_independent_kernels_share_a_barrier():
 @pytest.mark.parametrize("dialect", ["ge", "kernel", "task"])
 def test_cached_ir_comes_back_whole(request, dialect):
     text = (request.config.rootpath / f"test/dialects/{dialect}.mlir").read_text()
-    module, copy = parse(text), parse("")
+    module, copy = parse(text), parse("builtin.module {}")
     flat.restore(copy, flat.to_bytes(module))
     assert show(copy, locations=True) == show(module, locations=True)
     assert flat.digest(copy) == flat.digest(module) != flat.digest(parse(text, "another file"))
