@@ -19,6 +19,8 @@ from transroad.support.errors import Error
 from transroad.support.index import Size, axes
 
 RADII = {"linear": 1, "cubic": 2}
+FINEST_SCALE = 64
+"""The greatest denominator of a scale that counts as exact."""
 
 
 def _weight(distance: Value, mode: str, a: float) -> Value:
@@ -77,10 +79,15 @@ def _plans(
         return [(int(ratio * size + 0.5), ratio) for size in sizes]
     if min(factors := node.elements(scales)) <= 0:
         raise Error(f"its scales {factors} are not positive")
-    return [
-        (size * int(x) if x % 1 == 0 else int(np.float32(node.sizes.constant(size) * x)), x)
-        for size, x in zip(old, factors, strict=True)
-    ]
+    return [(_scaled(node, size, x), x) for size, x in zip(old, factors, strict=True)]
+
+
+def _scaled(node: Node, size: Size, scale: float) -> Size:
+    """It stays symbolic for a scale such as 0.5, whose product needs no rounding."""
+    top, bottom = scale.as_integer_ratio()
+    if bottom <= FINEST_SCALE:
+        return size * top // bottom
+    return int(np.float32(node.sizes.constant(size) * scale))
 
 
 def _coordinates(
@@ -90,7 +97,8 @@ def _coordinates(
     at = node.builder.index([new], axes(1)[0]).cast(DType.float64)
 
     def shrunk(x: Value) -> Value:
-        return x / scale if scale else x * old / new
+        """A scale is a float32, and only at that precision is 3 / 0.6 as much as 5."""
+        return (x / scale).cast(DType.float32).cast(x.dtype) if scale else x * old / new
 
     match node["coordinate_transformation_mode"]:
         case "pytorch_half_pixel" | "align_corners" if node.sizes.equal(new, 1):

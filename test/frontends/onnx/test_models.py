@@ -87,6 +87,16 @@ def test_a_trace_serves_the_sizes_that_it_holds_for(session, nodes, builds):
     assert list(session.variables) == ([] if "scales" in nodes else ["scales"])
 
 
+@pytest.mark.parametrize(("scale", "builds"), [(0.5, 1), (1.5, 1), (0.6, 2), (1.2, 2)])
+def test_a_fractional_scale_picks_the_same_neighbours(session, scale, builds):
+    node = 'Resize<coordinate_transformation_mode="asymmetric", nearest_mode="floor">(x, , s)'
+    model = parse_model(f"g (float[n] x) => (y) <float[1] s = {{{scale}}}> {{y = {node}}}")
+    graph, peer = session.add_graph(model), runtime(model)
+    for length in (20, 33):
+        assert_agree(graph, peer, x=torch.randn(length))
+    assert graph.explain().builds == builds
+
+
 def test_unnamed_dimensions_may_be_equal_or_one(session):
     model = parse_model("g (float[?, ?] a, float[?] b) => (y) {y = Add(a, b)}")
     graph, peer = session.add_graph(model), runtime(model)
