@@ -11,8 +11,10 @@ from typing import Any
 import torch
 from onnx import ModelProto
 from torch import Tensor
+from xdsl.ir import BlockArgument
 
 from transroad.dialects import ge
+from transroad.dialects.attributes import spec_of
 from transroad.frontends.named import NamedSource, Outputs
 from transroad.frontends.onnx.model import Input, Model, read_proto
 from transroad.frontends.onnx.tracer import NeedsInputs, Trace, Tracer
@@ -26,7 +28,7 @@ from transroad.frontends.source import (
     small_subsets,
 )
 from transroad.support.errors import Error, InputError
-from transroad.support.index import Expr, Shape, Size, evaluate, var
+from transroad.support.index import Expr, Shape, Size, evaluate, var, variables
 from transroad.support.layout import TensorSpec
 
 TRACES_KEPT = 64
@@ -76,7 +78,7 @@ class OnnxSource(NamedSource):
         return Expected(specs, typical)
 
     def portable(self) -> list[Portable]:
-        """Also for dimensions of 1, where the traces do not hold for those."""
+        """Also for dimensions of 1 and for an empty cache, where the traces do not hold."""
         with self._lock:
             if not self._traces:
                 expected = self.expected()
@@ -87,6 +89,8 @@ class OnnxSource(NamedSource):
                 typical = ge.typical_sizes(trace.module)
                 for ones in small_subsets([*typical]):
                     self._trace_unless_served(trace.shapes, typical | dict.fromkeys(ones, 1))
+                for length in _cache_lengths(trace):
+                    self._trace_unless_served(trace.shapes, typical | {length: 0})
             call = [Leaf(name, name) for name in self.inputs]
             return [
                 Portable(
@@ -149,6 +153,13 @@ class OnnxSource(NamedSource):
             self._traces.popleft()
             self._seen.clear()
         return trace, traced
+
+
+def _cache_lengths(trace: Trace) -> list[str]:
+    """The symbols of the axes along which something is appended to an input."""
+    joins = (op for op in trace.module.walk() if isinstance(op, ge.ConcatOp))
+    firsts = ((op.parts[0], op.axis) for op in joins if isinstance(op.parts[0], BlockArgument))
+    return sorted(variables(*(spec_of(x).shape[axis] for x, axis in firsts)))
 
 
 def _serves(trace: Trace, tensors: Sequence[Tensor]) -> bool:

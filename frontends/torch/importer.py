@@ -90,6 +90,8 @@ def _specialised(graph: Graph, guard: bool) -> tuple["Partition", Constants]:
 class Partition:
     """A graph as steps: regions, and between them the nodes that the glue runs."""
 
+    new_region = Region
+
     def __init__(self, graph: Graph, specs: Specs, inputs: Sequence[Node] = ()):
         """The first region takes these `inputs` first, whether it uses them or not."""
         self.graph, self.specs = graph, specs
@@ -100,7 +102,7 @@ class Partition:
         copies = graph.find_nodes(op="call_function", target=aten.copy_.default)
         self.mutated = {node.args[0] for node in copies if node.args[0].op == "placeholder"}
         self.storage_matters = any(map(nodes.reads_storage, graph.nodes))
-        self.region = Region(specs, self.views, self.mutated)
+        self.region = self.new_region(specs, self.views, self.mutated)
         for node in graph.find_nodes(op="placeholder"):
             specs.sizes.learn(example(node))
         for node in inputs:
@@ -182,7 +184,7 @@ class Partition:
 
     def _end_region(self) -> None:
         self.steps += [self.region, *self.assertions]
-        self.region, self.assertions = Region(self.specs, self.views, self.mutated), []
+        self.region, self.assertions = self.new_region(self.specs, self.views, self.mutated), []
 
 
 def device_of(graph: Graph) -> torch.device:

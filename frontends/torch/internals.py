@@ -1,11 +1,13 @@
 """All that transroad uses of PyTorch's private API, so that a new release breaks one file."""
 
+import logging
 import sys
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import starmap
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch._decomp import core_aten_decompositions, get_decompositions
@@ -14,6 +16,7 @@ from torch._dynamo.exc import BackendCompilerFailed
 from torch._dynamo.source import LocalSource
 from torch._export.utils import _compiling_state_context
 from torch._functorch import config
+from torch._functorch._aot_autograd import graph_compile
 from torch._functorch._aot_autograd.descriptors import PlainAOTInput
 from torch._functorch.aot_autograd import make_boxed_func  # type: ignore[attr-defined]
 from torch._guards import CompileContext, TracingContext, detect_fake_mode, tracing
@@ -21,6 +24,7 @@ from torch._ops import OpOverload
 from torch._subclasses import FakeTensorMode
 from torch.fx import GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv, StatelessSymbolicContext
+from torch.fx.passes._tensorify_python_scalars import tensorify_python_scalars
 from torch.nn.utils.stateless import _reparametrize_module
 from torch.utils import _pytree as pytree
 from torch.utils._sympy import functions as sympy_functions
@@ -98,8 +102,33 @@ def unlimited_recompiles() -> Iterator[None]:
 @contextmanager
 def tracing_alone(fakes: Sequence[Any]) -> Iterator[None]:
     """Lets `to_aten` work outside Dynamo, on a graph that takes no more inputs than `fakes`."""
-    with tracing(TracingContext(detect_fake_mode(fakes))), config.patch(unlift_effect_tokens=True):
+    with (
+        tracing(TracingContext(detect_fake_mode(fakes))),
+        config.patch(unlift_effect_tokens=True),
+        patch.object(graph_compile, "tensorify_python_scalars", _tensorify_if_possible),
+    ):
         yield
+
+
+def _tensorify_if_possible(*arguments: Any) -> None:
+    """It looks for a node for each symbol, which only Dynamo's graphs are sure to have."""
+    with suppress(KeyError):
+        tensorify_python_scalars(*arguments)
+
+
+@contextmanager
+def failing_quietly() -> Iterator[None]:
+    """Fake tensors log a traceback for each error that they raise."""
+
+    def is_kept(record: logging.LogRecord) -> bool:
+        return not record.exc_info
+
+    logger = logging.getLogger(FakeTensorMode.__module__)
+    logger.addFilter(is_kept)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_kept)
 
 
 def fakes_of(tensors: Sequence[torch.Tensor], dynamic: Container[tuple[int, int]]) -> list[Any]:

@@ -2,14 +2,16 @@
 
 import operator
 from collections.abc import Mapping, Sequence
-from typing import Any
+from functools import reduce
+from typing import Any, cast
 
 import sympy
-from torch import Tensor
+from torch import SymBool, SymFloat, SymInt, Tensor
 from torch.fx import GraphModule, Node
 from xdsl.dialects.builtin import ModuleOp
 
 from transroad.dialects import ge
+from transroad.dialects.ge.builder import Value
 from transroad.dialects.syntax import number, show_location
 from transroad.frontends.source import Expected, Leaf, Portable
 from transroad.frontends.torch import internals, nodes
@@ -18,8 +20,10 @@ from transroad.frontends.torch.importer import Partition, device_of
 from transroad.frontends.torch.internals import pytree
 from transroad.frontends.torch.nodes import Unsupported, example
 from transroad.frontends.torch.provenance import location_of, operator_of
+from transroad.frontends.torch.region import Region
 from transroad.frontends.torch.sizes import Sizes, Symbolic
 from transroad.frontends.torch.specs import Specs
+from transroad.support.dtypes import DType
 from transroad.support.errors import Error
 from transroad.support.index import Size
 
@@ -53,9 +57,15 @@ class _GuardedSizes(Sizes):
                 case sympy.Rel():
                     self._require(*_margins(truth, *map(self._translate, truth.args)))
                 case _:
-                    self._pin(truth)
+                    self.pin(truth)
         except Unsupported:
-            self._pin(truth)
+            self.pin(truth)
+
+    def integer(self, expression: Symbolic) -> Size:
+        try:
+            return self._translate(expression)
+        except Unsupported:
+            return int(self.pin(expression))
 
     def assume_guards(self) -> None:
         for truth in internals.guards_of(self._environment) if self._environment else ():
@@ -65,7 +75,7 @@ class _GuardedSizes(Sizes):
     def _require(self, *margins: Size) -> None:
         self.margins |= dict.fromkeys(x for x in margins if not self.is_nonnegative(x))
 
-    def _pin(self, expression: Symbolic) -> Symbolic:
+    def pin(self, expression: Symbolic) -> Symbolic:
         if not expression.free_symbols <= self._examples.keys():
             raise Unsupported("a size depends on data")
         for symbol in expression.free_symbols:
@@ -73,7 +83,7 @@ class _GuardedSizes(Sizes):
         return expression.xreplace(self._examples)
 
     def _symbol(self, expression: Symbolic) -> Size:
-        return super()._symbol(expression) if expression.is_Symbol else int(self._pin(expression))
+        return super()._symbol(expression) if expression.is_Symbol else int(self.pin(expression))
 
     def learn(self, value: object) -> None:
         """An input's size may be `2 * n`, which gives `n` too."""
@@ -95,7 +105,53 @@ def _margins(relation: Symbolic, a: Size, b: Size) -> list[Size]:
     }[relation.rel_op]
 
 
+_ON_FLOATS = {
+    "Add": ge.AddOp,
+    "Mul": ge.MulOp,
+    "IntTrueDiv": ge.DivOp,
+    "FloatTrueDiv": ge.DivOp,
+    "Pow": ge.PowOp,
+    "FloatPow": ge.PowOp,
+    "Max": ge.MaximumOp,
+    "Min": ge.MinimumOp,
+}
+"""By the names of SymPy's classes and PyTorch's."""
+
+
+class _ClosedRegion(Region):
+    """No glue brings it the numbers that follow from sizes, such as `n ** -0.5`."""
+
+    def _value(self, node: Node) -> Value | Size | float:
+        match traced := example(node):
+            case SymBool():
+                self._sizes.assume(traced.node.expr if traced.node.hint else ~traced.node.expr)
+                return bool(traced.node.hint)
+            case SymFloat():
+                return self._float(traced.node.expr)
+            case SymInt():
+                return self._sizes.integer(traced.node.expr)
+        return super()._value(node)
+
+    @property
+    def _sizes(self) -> _GuardedSizes:
+        return cast(_GuardedSizes, self._specs.sizes)
+
+    def _float(self, expression: Symbolic) -> Value:
+        kind, parts = type(expression).__name__, map(self._float, expression.args)
+        if expression.is_integer:
+            return self._builder.full([], self._sizes.integer(expression), DType.float64)
+        if kind in _ON_FLOATS:
+            return reduce(lambda a, b: a.map(_ON_FLOATS[kind], b), parts)
+        if kind == "ToFloat":
+            return next(parts)
+        if kind == "OpaqueUnaryFn_sqrt":
+            return next(parts).map(ge.SqrtOp)
+        return self._builder.full([], float(self._sizes.pin(expression)), DType.float64)
+
+
 class _Whole(Partition):
+    new_region = _ClosedRegion
+
     def _place(self, node: Node) -> None:
         if nodes.is_assertion(node):
             self.region.check(node)

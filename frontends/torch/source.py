@@ -21,7 +21,7 @@ from transroad.dialects import ge
 from transroad.frontends.source import Expected, Portable, Source, Traced, small_subsets
 from transroad.frontends.torch.calling import Export, Shapes
 from transroad.frontends.torch.export import export
-from transroad.frontends.torch.internals import pytree
+from transroad.frontends.torch.internals import failing_quietly, pytree
 from transroad.frontends.torch.portable import as_portable, leaves_by_path
 from transroad.frontends.torch.snapshot import Originals, snapshot, unchanged
 from transroad.support.errors import Error, InputError
@@ -98,7 +98,7 @@ class ModuleSource(Source):
         for ones in small_subsets(symbols):
             sizes = {**expected.typical, **dict.fromkeys(ones, 1)}
             shapes = ([evaluate(n, sizes) for n in x.shape] for x in expected.specs.values())
-            with suppress(Error):  # the model may refuse it
+            with suppress(Error), failing_quietly():  # the model may refuse it
                 small = self._trace_varying(
                     *_resized(call, shapes, self._place), found.dynamic_axes
                 )

@@ -1,5 +1,6 @@
 """A loaded Session answers as the saved one did."""
 
+import logging
 from pathlib import Path
 
 import pytest
@@ -12,7 +13,7 @@ import transroad
 from helpers.engines import ENGINES
 from helpers.onnx_models import parse_model
 from helpers.training import Transformer, cnn, mlp
-from transroad.frontends.torch.internals import pytree
+from transroad.frontends.torch.internals import FakeTensorMode, pytree
 
 NAME = '</script><b>"x\\é\n'
 
@@ -137,6 +138,37 @@ def test_programs_and_onnx_models_need_no_call(session, reopen):
     graphs = reopen().graphs
     assert_close(graphs["program"](x)[0], model(x))
     assert graphs["onnx"](torch.ones(1, 2))["y"].tolist() == [[3, 2]]
+
+
+@pytest.mark.parametrize(
+    "tail",
+    [
+        nn.Upsample(scale_factor=2),
+        nn.Upsample(scale_factor=2, mode="bilinear", align_corners=True),
+        Function(lambda x: x * x.shape[2] ** -0.5 * (x.shape[2] > 3) + (7 - x.shape[2])),
+    ],
+)
+def test_numbers_that_follow_from_sizes_are_saved(session, reopen, tail):
+    model, x = nn.Sequential(nn.MaxPool2d(2), tail), torch.randn(1, 2, 19, 6)
+    graph = session.add_graph(model)
+    for height in (8, 12):
+        graph(torch.randn(1, 2, height, 6))
+    assert_close(reopen().graphs["graph0"](x)[0], model(x))
+
+
+def test_sizes_of_one_are_tried_quietly(session, reopen, caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger(FakeTensorMode.__module__), "handlers", [caplog.handler])
+    graph = session.add_graph(nn.MaxPool2d(2))
+    for height in (8, 12):
+        graph(torch.randn(1, 2, height, 6))
+    reopen()
+    assert "failed while attempting" not in caplog.text
+
+
+def test_an_onnx_cache_may_be_empty(session, reopen):
+    text = "g (float[p, 2] past, float[n, 2] x) => (y) {y = Concat<axis=0>(past, x)}"
+    session.add_graph(parse_model(text))
+    assert reopen().graphs["graph0"](torch.ones(0, 2), torch.ones(1, 2))[0].tolist() == [[1, 1]]
 
 
 def test_an_input_that_decides_a_shape_keeps_its_values(session, reopen):
