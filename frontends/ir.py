@@ -16,7 +16,7 @@ from transroad.dialects.ge.graph import NAME
 from transroad.dialects.syntax import where
 from transroad.dialects.text import parse
 from transroad.dialects.verify import verify
-from transroad.frontends.named import NamedSource, Outputs
+from transroad.frontends.named import NamedSource, Outputs, label_of
 from transroad.frontends.source import (
     Declaration,
     Expected,
@@ -33,7 +33,7 @@ from transroad.support.library_call import OWN_OPERATORS
 
 def read_module(path: Path) -> ModuleOp:
     try:
-        return parse(path.read_bytes(), str(path), keeps_names=True)
+        return parse(path.read_bytes(), label_of(path), keeps_names=True)
     except OSError as error:
         raise Error(f"cannot read {path}: {error.strerror}", hint="check the path") from None
 

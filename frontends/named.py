@@ -1,5 +1,6 @@
 """Sources whose calls take tensors or arrays by position or name, and give named tuples."""
 
+import os
 from collections.abc import Collection, Sequence
 from typing import Any, Self, SupportsIndex, overload
 
@@ -45,6 +46,11 @@ def tensor_of(array: Any, what: str) -> Tensor:
 def array_of(tensor: Tensor) -> NDArray[Any]:
     """With bfloat16 as float32."""
     return (tensor.float() if tensor.dtype is torch.bfloat16 else tensor).numpy(force=True)
+
+
+def label_of(path: str | os.PathLike[str]) -> str:
+    """For locations in the IR, which are Unicode where a file's name need not be."""
+    return os.fsencode(path).decode(errors="replace")
 
 
 class NamedSource(Source):

@@ -32,7 +32,7 @@ def open_file(path: Path, name: str | None, device: str, **options: Any) -> Open
     if suffix not in (".mlir", ".onnx", ".pt2"):
         session = load(path, device, **options)
     elif suffix == ".pt2":
-        return _open_program(path, Session(device, **options))
+        return _open_program(path, name, Session(device, **options))
     else:
         session = Session(device, **options)
         session.add_graph(path, name=path.stem)
@@ -50,7 +50,7 @@ def open_file(path: Path, name: str | None, device: str, **options: Any) -> Open
     return Opened(session, graph, expected, run)
 
 
-def _open_program(path: Path, session: Session) -> Opened:
+def _open_program(path: Path, name: str | None, session: Session) -> Opened:
     if not zipfile.is_zipfile(path):
         problem = "is not an exported program" if path.is_file() else "is no file"
         raise Error(f"{path} {problem}", hint="write one with torch.export.save")
@@ -59,7 +59,9 @@ def _open_program(path: Path, session: Session) -> Opened:
     except Exception as error:  # PyTorch's reader raises all kinds
         hint = "export it with this version of PyTorch"
         raise Error(f"cannot read {path}: {str(error).splitlines()[0]}", hint=hint) from None
-    graph, (expected, leaves) = session.add_graph(program, name=path.stem), expected_inputs(program)
+    session.add_graph(program, name=path.stem)
+    graph = session.graphs[path.stem if name is None else name]
+    expected, leaves = expected_inputs(program)
 
     def run(inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
         for name in sorted(inputs.keys() ^ expected.specs.keys()):

@@ -4,6 +4,7 @@ import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from tokenize import TokenError
 
 import numpy as np
 import safetensors.torch
@@ -15,7 +16,7 @@ from transroad.frontends.source import Expected
 from transroad.runtime.tensors import TORCH_DTYPES
 from transroad.support.errors import Error, InputError
 from transroad.support.files import replacing
-from transroad.support.index import Expr, evaluate
+from transroad.support.index import Size, evaluate, variables
 
 _UNREADABLE = ValueError, EOFError, zipfile.BadZipFile, zlib.error, safetensors.SafetensorError
 
@@ -61,12 +62,14 @@ def _read(path: Path) -> dict[str, Tensor]:
             file.seek(0)
             loaded = np.load(file, allow_pickle=False)
             arrays = {"": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+        if not all(isinstance(x, np.ndarray) for x in arrays.values()):
+            raise ValueError("it is an archive of other things than arrays")
         return {name: tensor_of(x, str(path)).contiguous() for name, x in arrays.items()}
     except OSError as error:
         raise Error(
             f"cannot read {path}: {error.strerror or error}", hint="check the path"
         ) from None
-    except (*_UNREADABLE, MemoryError) as error:
+    except (*_UNREADABLE, MemoryError, TokenError) as error:
         hint = "give a whole .npy, .npz or safetensors file of numbers"
         raise Error(f"cannot read {path}: {error}", hint=hint) from None
 
@@ -83,13 +86,22 @@ def seeded_inputs(options: Sequence[str], expected: Expected) -> dict[str, Tenso
             raise _refusal(f"--shape {option} is not written like {name}=2x128", expected)
         shapes[name] = [*map(int, numbers)]
         pairs = zip(expected.specs[name].shape, shapes[name], strict=False)
-        sizes |= {str(size): given for size, given in pairs if isinstance(size, Expr)}
+        for size, given in pairs:
+            sizes |= _solved(size, given)
     generator, inputs = torch.Generator().manual_seed(0), {}
     for name, spec in expected.specs.items():
         stored = spec.physical_shape if spec.is_tiled else spec.shape
         shape = shapes.get(name, [evaluate(n, sizes) for n in stored])
         inputs[name] = _seeded(shape, TORCH_DTYPES[spec.dtype], generator, "mask" in name.lower())
     return inputs
+
+
+def _solved(size: Size, given: int) -> dict[str, int]:
+    """The symbol of a size such as `2 * n + 1`. The call finds out whether that really fits."""
+    if len(symbols := variables(size)) != 1:
+        return {}
+    base, after = (evaluate(size, dict.fromkeys(symbols, x)) for x in (0, 1))
+    return dict.fromkeys(symbols, max((given - base) // (after - base), 0)) if after != base else {}
 
 
 def _seeded(

@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 from onnx import GraphProto, ModelProto, NodeProto
 
-from transroad.frontends.named import tensor_of
+from transroad.frontends.named import label_of, tensor_of
 from transroad.frontends.onnx import operators
 from transroad.frontends.onnx.tensors import element_type, read_tensor
 from transroad.frontends.source import Declaration
@@ -49,7 +49,7 @@ class Model:
     """It keeps nothing of the proto that it is given, and no weights."""
 
     def __init__(self, proto: ModelProto, path: Path | None = None):
-        self.path, self.label = path, path.name if path else "the model"
+        self.path, self.label = path, label_of(path.name) if path else "the model"
         if not proto.HasField("graph") or not proto.graph.output:
             raise Error(f"{self.label} has no graph with outputs", hint="is it an ONNX file?")
         self.opsets = operators.opsets_of(proto.opset_import)

@@ -19,7 +19,7 @@ from transroad.support.errors import (
     Error,
     InputError,
 )
-from transroad.support.index import var
+from transroad.support.index import Size, var
 from transroad.support.layout import TensorSpec
 
 
@@ -65,11 +65,20 @@ def expected_inputs(program: ExportedProgram) -> tuple[Expected, dict[str, Any]]
     specs, typical = {}, dict[str, int]()
     for name, tensor in leaves.items():
         if isinstance(tensor, Tensor):
-            shape: list[Any] = [*tensor.shape]
-            typical |= {str(n): n.node.hint or 2 for n in shape if not isinstance(n, int)}
-            sizes = tuple(n if isinstance(n, int) else var(str(n)) for n in shape)
+            sizes = tuple(_declared_size(n, typical) for n in tensor.shape)
             specs[name] = TensorSpec(as_dtype(tensor.dtype), sizes)
     return Expected(specs, typical), leaves
+
+
+def _declared_size(size: Any, typical: dict[str, int]) -> Size:
+    """A derived `Dim`, such as `2 * n + 1`, keeps its root. That is added to `typical`."""
+    if isinstance(size, int):
+        return size
+    base, rest = size.node.expr.as_coeff_Add()
+    step, root = rest.as_coeff_Mul()
+    hint = size.node.hint
+    typical[str(root)] = (hint - int(base)) // int(step) if hint else 2
+    return int(step) * var(str(root)) + int(base)
 
 
 def _user_tensors(program: ExportedProgram, gm: GraphModule) -> list[Node]:

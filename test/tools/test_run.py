@@ -68,6 +68,8 @@ def test_seeded_inputs_and_all_that_it_can_tell(tmp_path, capsys, monkeypatch):
         ("model.onnx --shape a=2x3", "cannot be float32[2, 3]"),
         ("model.onnx --shape a=big", "not written like"),
         ("model.onnx --input a=model.onnx", "cannot read model.onnx"),
+        ("model.onnx --input a=torn.npy", "cannot read torn.npy"),
+        ("model.onnx --input a=a.pt", "other things than arrays"),
         ("model.onnx --engine fast", "unknown engine"),
         ("model.onnx --report nowhere/r.html", "cannot write"),
         ("a.npy", "not a saved Session"),
@@ -76,6 +78,8 @@ def test_seeded_inputs_and_all_that_it_can_tell(tmp_path, capsys, monkeypatch):
 )
 def test_a_failure_leaves_the_output_as_it_was(tmp_path, capsys, arguments, message):
     (tmp_path / "out.npz").write_text("old")
+    (tmp_path / "torn.npy").write_bytes((tmp_path / "a.npy").read_bytes().replace(b"}", b"(", 1))
+    torch.save(torch.ones(2), "a.pt")
     assert status(*arguments.split(), "--output", "out.npz") == 2
     assert message in capsys.readouterr().err
     assert (tmp_path / "out.npz").read_text() == "old"
@@ -99,11 +103,34 @@ def test_programs_and_ir(tmp_path, capsys):
     )
     assert status("m.pt2", "--shape", "input=7x12", "--check") == 0
     assert "float32[7, 10]" in capsys.readouterr().out
+    assert status("m.pt2", "--graph", "other") == 2
     type = "tensor<3x2xf32>"
     body = f"%y = ge.neg %x : {type} func.return %y : {type}"
     (tmp_path / "m.mlir").write_text(f"func.func @main(%x: {type}) -> {type} {{ {body} }}")
     assert status("m.mlir", "--input", "a.npy", "--output", "out.npz") == 0
     assert np.load("out.npz")["y"].tolist() == (-A).tolist()
+
+
+def test_seeded_inputs_follow_a_derived_size(capsys):
+    class Model(torch.nn.Module):
+        def forward(self, a, b):
+            return a[1::2] + b
+
+    n, example = torch.export.Dim("n", min=2, max=9), (torch.ones(9), torch.ones(4))
+    program = torch.export.export(Model(), example, dynamic_shapes=({0: 2 * n + 1}, {0: n}))
+    torch.export.save(program, "m.pt2")
+    with transroad.Session() as session:
+        session.add_graph(program)
+        session.save("saved")
+    for file in ("m.pt2", "saved"):
+        for shape in ("a=13", "b=6"):
+            assert status(file, "--shape", shape, "--engine", "reference") == 0
+            assert "float32[6]" in capsys.readouterr().out
+
+
+def test_a_file_name_need_not_be_unicode(tmp_path):
+    (tmp_path / "model.onnx").rename(name := "caf\udce9.onnx")
+    assert status(name, "--report", "r.html", "--profile", "p.json") == 0
 
 
 def test_a_saved_session_runs_without_its_source(capsys):
