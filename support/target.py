@@ -21,6 +21,8 @@ class CpuTarget:
     """Each kernel has all the cores, and with one stream memory is reused best."""
     pieces: ClassVar[int] = 16
     """How many pieces of work a kernel should have. Threads are counted only when it runs."""
+    shortest_part: ClassVar[int | None] = None
+    """None: a few columns or heads are work enough for the cores."""
 
     @property
     def tile(self) -> tuple[int, int]:
@@ -41,6 +43,8 @@ class GpuTarget:
     """Shared memory that one program may use."""
     processors: int
     streams: ClassVar[int] = 4
+    shortest_part: ClassVar[int | None] = 256
+    """The fewest terms or keys that a program should take when a few rows' work is split."""
 
     @property
     def pieces(self) -> int:

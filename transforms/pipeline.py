@@ -23,6 +23,7 @@ from transroad.transforms.orient_matmuls import OrientMatmuls
 from transroad.transforms.plan_memory import PlanMemory
 from transroad.transforms.recover import Recover
 from transroad.transforms.resolve_aliases import ResolveAliases
+from transroad.transforms.split_attention import SplitAttention
 from transroad.transforms.split_sums import SplitSums
 from transroad.transforms.training.expand_updates import ExpandUpdates
 from transroad.transforms.training.partition_data import PartitionData
@@ -38,11 +39,12 @@ def graph_passes(target: Target, derives: bool = True, narrows: bool = False) ->
         ExpandConvolutions(),
         Canonicalize(),
         Recover(),
+        SplitAttention(target.pieces, target.shortest_part),
         AssignLayouts(target.panel_width, target.lanes),
         FuseTransdata(),
         FuseVariables(),
         OrientMatmuls(),
-        SplitSums(target.pieces),
+        SplitSums(target.pieces, target.shortest_part),
         FuseTransdata(),
         *([NarrowPrecision()] if narrows else []),
         *([DeriveVariables()] if derives else []),
@@ -90,6 +92,7 @@ PASSES = (
     ExpandConvolutions,
     Canonicalize,
     Recover,
+    SplitAttention,
     AssignLayouts,
     FuseTransdata,
     FuseVariables,

@@ -1,6 +1,7 @@
 """Cuts long sums with few results into parts, so that there is work for every core."""
 
 from dataclasses import dataclass
+from math import gcd
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -20,6 +21,11 @@ LONG_REDUCTION, LONG_PRODUCT = 16384, 4096
 
 SHORTEST_PART = 1024
 
+THIN_TILE = 16
+"""The rows and columns of a piece of a product with few rows, and what its parts are aligned to."""
+LARGE_WEIGHT_BYTES = 3 << 19
+"""What takes a few dozen programs as long to read as a second kernel takes: an estimate."""
+
 
 @dataclass(frozen=True)
 class SplitSums(ModulePass):
@@ -28,6 +34,8 @@ class SplitSums(ModulePass):
     name = "split-sums"
     pieces: int = 16
     """How many pieces of work keep the target busy."""
+    shortest_part: int | None = None
+    """The target's, for a product with few rows. Without one, only long sums are split."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         typical = ge.typical_sizes(op)
@@ -39,6 +47,8 @@ class SplitSums(ModulePass):
     def _split(self, op: Operation, typical: dict[str, int]) -> Value | None:
         if not isinstance(op, ge.MatmulOp | ge.ReduceOp):
             return None
+        if isinstance(op, ge.MatmulOp) and (thin_parts := self._thin_parts(op, typical)) != 1:
+            return _in_parts(op, thin_parts)
         source, result = spec_of(op.operands[0]), spec_of(op.result)
         is_matmul = isinstance(op, ge.MatmulOp)
         over = op.reduced if isinstance(op, ge.ReduceOp) else (source.rank - 1,)
@@ -52,6 +62,21 @@ class SplitSums(ModulePass):
         if parts == 1:
             return None
         return _in_parts(op, parts) if isinstance(op, ge.MatmulOp) else _in_stages(op, axis, parts)
+
+    def _thin_parts(self, op: ge.MatmulOp, typical: dict[str, int]) -> Size:
+        """With few rows the time goes to reading the weight, which takes every processor."""
+        weight, depth = spec_of(op.rhs), spec_of(op.lhs).shape[-1]
+        if not self.shortest_part or not isinstance(depth, int):
+            return 1
+        *batch, rows, columns = spec_of(op.result).shape
+        rows, columns = evaluate(rows, typical), evaluate(columns, typical)
+        tiles = evaluate(product(batch), typical) * -(-columns // THIN_TILE)
+        is_large = depth * columns * weight.dtype.itemsize >= LARGE_WEIGHT_BYTES
+        # A quarter of the pieces leaves half of the processors idle.
+        if rows > THIN_TILE or not is_large or not 0 < 4 * tiles <= self.pieces:
+            return 1
+        most = min(self.pieces // tiles, depth // self.shortest_part)
+        return _factor(depth // gcd(depth, THIN_TILE), most)
 
 
 def _factor(size: Size, most: int) -> Size:

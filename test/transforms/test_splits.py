@@ -1,0 +1,87 @@
+"""The splits that only a GPU asks for, against the reference engine."""
+
+import pytest
+import torch
+
+from helpers.engines import AfterPasses, Comparison, small_integers
+from transroad import GraphBuilder
+from transroad.dialects import ge, kernel
+from transroad.support.target import CPU_TARGETS, SM90
+from transroad.transforms.pipeline import graph_passes, run_passes
+from transroad.transforms.split_attention import SplitAttention
+from transroad.transforms.split_sums import SplitSums
+
+HEADS, QUERIES, DEPTH, WIDTH = 2, 3, 8, 6
+
+
+def thin_product(rows=1, depth=3072, columns=128):
+    build = GraphBuilder()
+    rows = build.symbol(rows, typical=2) if isinstance(rows, str) else rows
+    x = build.input("x", torch.float32, (rows, depth))
+    return build.finish(x @ build.input("w", torch.float32, (columns, depth)).T)
+
+
+def decoding(keys, is_biased=True):
+    build = GraphBuilder()
+    keys = build.symbol(keys, typical=1100) if isinstance(keys, str) else keys
+    shapes = {"q": (QUERIES, DEPTH), "k": (keys, DEPTH), "v": (keys, WIDTH)}
+    q, k, v = (build.input(x, torch.float32, (HEADS, *shape)) for x, shape in shapes.items())
+    bias = build.input("bias", torch.float32, (QUERIES, keys)) if is_biased else None
+    return build.finish(*q.builder.attention(q, k, v, bias, 0.5, causal=False))
+
+
+def masked(spec, shape):
+    """One query sees no key, and one a few, with scores far below a blind part's 0."""
+    x = torch.randn(shape)
+    if len(shape) == 2:
+        x[0], x[1, :300], x[1, 400:] = -torch.inf, -torch.inf, -torch.inf
+        x[1] -= 20
+    return x
+
+
+def after(each, module):
+    comparison = Comparison(module, AfterPasses([each(SM90.pieces, SM90.shortest_part)]))
+    assert not comparison.loaded.modules[0].is_structurally_equivalent(module)
+    return comparison
+
+
+@pytest.mark.parametrize(("rows", "depth"), [(1, 3072), (16, 3080), ("n", 3075)])
+def test_thin_products(rows, depth):
+    after(SplitSums, thin_product(rows, depth)).check(small_integers, tolerance=0, n=3)
+
+
+@pytest.mark.parametrize("is_biased", [False, True])
+@pytest.mark.parametrize("keys", [1024, 1031, "n"])
+def test_attention(keys, is_biased):
+    comparison = after(SplitAttention, decoding(keys, is_biased))
+    for n in (0, 1, 320, 1500) if keys == "n" else (0,):
+        comparison.check(masked, n=n)
+
+
+@pytest.mark.parametrize("odd", [(QUERIES, DEPTH), (1031, DEPTH), (1031, WIDTH), (QUERIES, 1031)])
+def test_attention_keeps_nan_even_in_a_hidden_part(odd):
+    def draw(spec, shape):
+        x = masked(spec, shape)
+        if spec.shape[-2:] == odd:
+            x[..., 1, 2] = torch.nan
+        return x
+
+    after(SplitAttention, decoding(1031)).check(draw)
+
+
+@pytest.mark.parametrize(
+    ("module", "fill"),
+    [(thin_product(), small_integers), (decoding(1024), masked), (decoding("n"), masked)],
+    ids=["product", "attention", "symbolic attention"],
+)
+def test_on_triton(module, fill):
+    comparison = Comparison(module, "triton")
+    assert any("partial" in name for name in kernel.kernels(comparison.loaded.modules[0]))
+    comparison.check(fill, n=700)
+
+
+@pytest.mark.parametrize("target", CPU_TARGETS.values(), ids=CPU_TARGETS)
+def test_a_cpu_splits_neither(target):
+    for module in thin_product(), decoding(4096):
+        run_passes(module, graph_passes(target))
+        assert not any(isinstance(op, ge.SumOp) for op in module.walk())
