@@ -25,6 +25,7 @@ from transroad.support.memo import Memo
 from transroad.support.target import GpuTarget
 
 WARP_THREADS = 32
+STACK_ALIGNMENT = 8
 
 
 @dataclass(frozen=True)
@@ -42,8 +43,10 @@ class Binary:
 
     @property
     def spill_bytes(self) -> int:
-        """Each thread's stack. Besides spilled registers, only `sin` and `cos` use it."""
-        return self._usage["STACK"]
+        """Each thread's stack, less the arrays that the code declares, as `sin` and `cos` do."""
+        arrays = map(int, re.findall(r"\.local\b.*\.b8\s+\w+\[(\d+)\]", self.ptx))
+        declared = sum(size + -size % STACK_ALIGNMENT for size in arrays)
+        return max(self._usage["STACK"] - declared, 0)
 
     @cached_property
     def _usage(self) -> dict[str, int]:

@@ -5,6 +5,7 @@ They follow from an H100's limits and the registers that the compiled code uses,
 """
 
 from collections.abc import Mapping, Sequence
+from math import inf
 from typing import NamedTuple
 
 from transroad.codegen.triton.axes import Axis, Schedule, contiguous_axes
@@ -29,12 +30,14 @@ class Matmul(NamedTuple):
     warps: int
     stages: int
     least_k: int = 0
+    spare_bytes: float = inf
+    """For each result, what the epilogue can load beside the accumulators without a spill."""
 
 
 # From the largest to the smallest. `wgmma` needs 64 rows. The first fills a processor, so nothing
 # overlaps its start and its end: only a long sum repays that.
 MATMULS = (
-    Matmul(128, 256, 128, warps=8, stages=4, least_k=1024),
+    Matmul(128, 256, 128, warps=8, stages=4, least_k=1024, spare_bytes=2),
     Matmul(128, 128, 128, warps=8, stages=3),
     Matmul(64, 128, 128, warps=4, stages=4),
     Matmul(64, 64, 256, warps=4, stages=3),
@@ -77,12 +80,14 @@ def _pointwise(func: kernel.FuncOp, target: GpuTarget) -> Schedule:
 
 
 def _reduction(func: kernel.FuncOp, target: GpuTarget) -> Schedule:
-    kept, reduced = _parts(func, func.axes_named("d")), _parts(func, func.axes_named("r"))
+    kept, reduced = _parts(func, _kept_as_read(func)), _parts(func, func.axes_named("r"))
     rows, length = _typical(func, kept), _typical(func, reduced)
     is_static = not variables(*reduced.values())
     spare_rows = rows // (4 * target.processors)
     if 0 < _transposed_at(func) <= len(kept):  # neighbours in memory are in different rows
-        height = _fit(rows, 1, _fit(spare_rows, 16, 256))
+        # Short rows, such as a split product's parts, need more of them to fill a warp's loads.
+        least = max(16, WARP_ELEMENTS // _fit(length, 1, WARP_ELEMENTS))
+        height = _fit(rows, 1, _fit(spare_rows, least, 256))
         width = _fit(length, 1 if is_static else 16, 4096 // height)
     else:
         is_resident = is_static and length <= LONGEST_RESIDENT_ROW
@@ -94,6 +99,14 @@ def _reduction(func: kernel.FuncOp, target: GpuTarget) -> Schedule:
     return Schedule((Axis("row", kept, height), Axis("r", reduced, width, is_swept=True)), warps)
 
 
+def _kept_as_read(func: kernel.FuncOp) -> list[str]:
+    """A reduction reads more than it writes, so rows follow its loads where those agree."""
+    kept, reduced = list(func.axes_named("d")), set(func.axes_named("r"))
+    loads = [op for op in func.find(kernel.LoadOp) if reduced & variables(op.offset)]
+    runs = [contiguous_axes(load, func.domain) for load in loads]
+    return sorted(kept, key=lambda name: all(name in run for run in runs))
+
+
 def _contraction(func: kernel.FuncOp, target: GpuTarget) -> Schedule:
     (contract,) = func.find(kernel.ContractOp)
     itemsize = dtype_of(contract.lhs.type).itemsize
@@ -102,6 +115,9 @@ def _contraction(func: kernel.FuncOp, target: GpuTarget) -> Schedule:
     is_split = itemsize == 4 and not contract.tf32
     has_math = any(op.dialect_name() == "math" for op in func.body.block.ops)
     choices = SPLIT_MATMULS if is_split else MATMULS_WITH_MATH if has_math else MATMULS
+    along = func.dependence()
+    tiles = [op.result for op in func.find(kernel.LoadOp) if along[op.result] >= {"m", "n"}]
+    loaded_bytes = sum(dtype_of(value.type).itemsize for value in tiles)
 
     def area(tile: Matmul) -> int:
         return (m + -m % tile.m) * (n + -n % tile.n)
@@ -109,7 +125,8 @@ def _contraction(func: kernel.FuncOp, target: GpuTarget) -> Schedule:
     def suits(tile: Matmul) -> bool:
         programs = _typical(func, batch) * area(tile) // (tile.m * tile.n)
         is_tight = area(tile) <= 1.2 * area(choices[-1])
-        return programs >= BUSY * target.processors and is_tight and k >= tile.least_k
+        is_apt = k >= tile.least_k and loaded_bytes <= tile.spare_bytes
+        return programs >= BUSY * target.processors and is_tight and is_apt
 
     is_thin = m <= (THIN_MATMUL.m if is_split else THIN_ROWS)
     tile = THIN_MATMUL if is_thin else next(filter(suits, choices), choices[-1])

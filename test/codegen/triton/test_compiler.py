@@ -92,3 +92,33 @@ def test_the_pipeline_shrinks_to_fit_shared_memory():
 def test_a_kernel_that_cannot_fit_is_an_error():
     with pytest.raises(Error, match=r"'linear' needs \d+ bytes of shared memory, of 64"):
         compile_kernel(linear(16, 16, 16, "bf16"), replace(SM90, shared_bytes=64))
+
+
+@pytest.mark.parametrize(("read", "written"), [("24*d1 + d0", "32*d0 + d1"), ("32*d0 + d1",) * 2])
+def test_a_sum_of_few_parts_reads_128_bits_at_a_time(read, written):
+    func = parse_kernel(
+        "(%x: f32[3072]) -> (%out: f32[768]) reduction [d0 < 24, d1 < 32, r0 < 4]",
+        f"%a = kernel.load %x at [768*r0 + {read}] : f32\n"
+        f'%sum = kernel.reduce "sum" %a : f32\nkernel.store %out, %sum at [{written}]',
+    )
+    assert set(re.findall(r"ld\.global\S*", fitting_ptx(func))) == {"ld.global.v4.b32"}
+
+
+def test_a_wide_residual_does_not_spill():
+    func = parse_kernel(
+        "(%x: bf16[6272*1024], %w: bf16[2048*1024], %r: f32[6272*2048]) -> (%out: f32[6272*2048])"
+        " contraction [m < 6272, n < 2048, k < 1024]",
+        "%a = kernel.load %x at [1024*m + k] : bf16\n%b = kernel.load %w at [1024*n + k] : bf16\n"
+        "%c = kernel.contract %a, %b : (bf16, bf16) -> f32\n"
+        "%d = kernel.load %r at [2048*m + n] : f32\n"
+        "%e = arith.addf %c, %d : f32\nkernel.store %out, %e at [2048*m + n]",
+    )
+    assert "wgmma.mma_async.sync.aligned.m64n256" not in fitting_ptx(func)
+
+
+def test_the_table_that_a_sine_keeps_on_the_stack_is_no_spill():
+    func = parse_kernel(
+        "(%x: f32[64]) -> (%out: f32[64]) pointwise [d0 < 64]",
+        "%a = kernel.load %x at [d0] : f32\n%b = math.sin %a : f32\nkernel.store %out, %b at [d0]",
+    )
+    assert ".local" in fitting_ptx(func)
