@@ -80,7 +80,7 @@ def faults(plan: Plan, binary: Binary) -> Iterator[str]:
         yield f"spills {binary.spill_bytes} bytes"
     if binary.shared_bytes > plan.target.shared_bytes:
         yield "does not fit in shared memory"
-    if products := plan.func.find(kernel.ContractOp) or plan.func.find(kernel.AttendOp):
+    if products := [*plan.func.find(kernel.ContractOp), *plan.func.find(kernel.AttendOp)]:
         is_narrow = dtype_of(products[0].operands[0].type).itemsize == 2
         due = "wgmma" if is_narrow and (plan.schedule["m"].block or 1) >= 64 else "mma"
         if due not in _tensor_cores(binary):
@@ -129,7 +129,8 @@ def _may_be_wide(load: kernel.LoadOp, domain: Mapping[str, Size], count: int) ->
     names = [name for name, extent in domain.items() if extent != 1]
     if not (contiguous := contiguous_axes(load, domain)) or names[-1] not in variables(load.offset):
         return False
-    rest, run = load.offset, 1
+    rest = load.offset
+    run: Size = 1
     for name in reversed(names[: names.index(contiguous[-1]) + 1]):
         # A run does not go on from a reduced axis into a kept one.
         if terms(rest).get((name,)) != run or name[0] != contiguous[-1][0]:
@@ -140,7 +141,8 @@ def _may_be_wide(load: kernel.LoadOp, domain: Mapping[str, Size], count: int) ->
 
 def _load_widths(binary: Binary, source: str) -> dict[str, int]:
     """The bytes in the narrowest load through each pointer, found by the line that it came from."""
-    lines, line, widths = source.splitlines(), "", {}
+    lines, line = source.splitlines(), ""
+    widths: dict[str, int] = {}
     pattern = r"\.loc\s+1 (\d+)|ld\.global\S*?(?:\.v(\d))?\.[bfsu](\d+)\s"
     for number, count, bits in re.findall(pattern, binary.ptx):
         if number:
