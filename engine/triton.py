@@ -8,6 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 from transroad.codegen.triton.cuda import CudaKernel
 from transroad.codegen.triton.emitter import triton_source
 from transroad.codegen.triton.interpreter import InterpretedKernel
+from transroad.codegen.triton.tiles import CHOICES
 from transroad.dialects import kernel
 from transroad.engine import tuning
 from transroad.engine.compiling import CompilingEngine
@@ -39,6 +40,10 @@ class TritonEngine(CompilingEngine):
             start(compiled.precompile)
             return compiled
         return InterpretedKernel(function, self.target)
+
+    def choices(self, function: kernel.FuncOp) -> int:
+        """The interpreter's times would mean nothing."""
+        return CHOICES if self.place.type == "cuda" and function.kind.data == "contraction" else 1
 
     def optimize_graph(self, module: ModuleOp) -> None:
         super().optimize_graph(module)

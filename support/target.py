@@ -24,6 +24,8 @@ class CpuTarget:
     """Each kernel has all the cores, and with one stream memory is reused best."""
     pieces: ClassVar[int] = 16
     """How many pieces of work a kernel should have. Threads are counted only when it runs."""
+    shortest_part: ClassVar[int | None] = None
+    """None: a few columns or heads are work enough for the cores."""
 
     @property
     def tile(self) -> tuple[int, int]:
@@ -46,6 +48,8 @@ class GpuTarget:
     has_bf16_dots: ClassVar[bool] = False
     has_tensor_cores: ClassVar[bool] = True
     streams: ClassVar[int] = 4
+    shortest_part: ClassVar[int | None] = 256
+    """The fewest terms or keys that a program should take when a few rows' work is split."""
 
     @property
     def pieces(self) -> int:

@@ -70,6 +70,8 @@ class AssignLayouts(ModulePass):
                 # Only a weight is worth packing, since that conversion can be made just once.
                 if isinstance(inner, ge.MatmulOp) and self.panel_width and inner.rhs in weights:
                     _pack(inner, self.lanes, self.panel_width, self.pairs and not is_trained)
+                elif isinstance(inner, ge.MatmulOp) and inner.rhs in weights:
+                    _straighten(inner)
 
 
 def _order_of(value: SSAValue, orders: Orders) -> Order | None:
@@ -132,3 +134,12 @@ def _pack(op: ge.MatmulOp, lanes: int, widest: int, pairs: bool) -> None:
         layout = panels(weight.rank, best_width(columns, lanes, widest))
         layout = paired(weight.spec.laid_out(layout)).tiling if pairs else layout
         op.operands[1] = weight.transdata(layout).broadcast(operand.shape).ssa
+
+
+def _straighten(op: ge.MatmulOp) -> None:
+    """A filter whose taps and channels are swapped and merged does not lie as a matrix."""
+    match op.rhs.owner:
+        case ge.TransposeOp(source=SSAValue(owner=ge.ReshapeOp(source=merged))):
+            if isinstance(swap := merged.owner, ge.TransposeOp):
+                weight = builder_before(swap).wrap(swap.source)
+                swap.operands[0] = weight.transdata(Tiling.of_order(swap.order)).ssa
