@@ -10,9 +10,11 @@ import torch
 from torch import Tensor
 
 from transroad.runtime.lock import FairLock
-from transroad.runtime.tensors import empty
+from transroad.runtime.pages import Pages
+from transroad.runtime.tensors import Form
 from transroad.runtime.variable import Derived, Role, Variable
 from transroad.support.errors import Error
+from transroad.support.index import evaluate
 from transroad.support.layout import TensorSpec
 from transroad.support.road import Road, stored_form
 
@@ -51,7 +53,7 @@ class Store:
         self.derived: WeakValueDictionary[Hashable, Derived] = WeakValueDictionary()
         self.epoch = 0
         """Rises with every write, so one comparison tells that no derived variable is stale."""
-        self._is_open = True
+        self._is_open, self._pages = True, Pages()
 
     def check_open(self) -> None:
         if not self._is_open:
@@ -73,7 +75,12 @@ class Store:
 
     def allocate(self, spec: TensorSpec) -> Tensor:
         with torch.inference_mode(False):
-            return empty(spec, {}, self.place)
+            form = Form.of_spec(spec, {}, self.place)
+            is_host = self.place.type == "cpu"
+            memory = self._pages.zeros(evaluate(spec.nbytes, {})) if is_host else None
+            if memory is None:
+                return form.empty()
+            return memory.view(form.dtype).as_strided(form.shape, form.strides)
 
     def read(self, variables: Iterable[Variable], rows: range | None = None) -> list[Tensor]:
         """Copies in the declared form, all from one instant."""

@@ -40,6 +40,10 @@ PACKING_ROWS = 24
 FEW_PANELS = 4
 """For so few, a left operand that runs along its rows is read in place, and not packed."""
 
+FETCHING_TILES = 8
+"""Spread over several, fetching takes no time beside their arithmetic."""
+STREAMS = 4
+"""Memory gives a fifth more to so many places, far apart, than to one."""
 LINE_BYTES = 64
 
 
@@ -201,17 +205,19 @@ class Panels(Schedule):
         elif self.is_deep:
             deeper, _ = point.at(k=inner.start + inner.count, n=columns.start).address(self.op.rhs)
             ahead = self._is_last(code, inner).select(ahead, deeper)
-        shares = min(max(-(-self.typical("m") // self.height), 1), -(-step // LINE_BYTES))
+        shares = min(max(-(-self.typical("m") // self.height), 1), FETCHING_TILES)
         lines = -(-step // (LINE_BYTES * shares))
-        needed = -(-step // (LINE_BYTES * lines))
+        stride = -(-step // (lines * shares))
         ahead = ahead.offset(
-            code.index(code.least(tile, needed) * inner.count * lines * LINE_BYTES), I8
+            code.index(code.least(tile, shares) * inner.count * lines * stride), I8
         )
-        stride = code.name((code.index(tile) < needed).select(code.number(LINE_BYTES), 0))
+        pace = code.name((code.index(tile) < shares).select(code.number(stride), 0))
+        ways = max(STREAMS // lines, 1) if shares == 1 else 1
 
         def fetch(k: Size) -> None:
-            for line in range(lines):  # far apart, since several streams are faster than one
-                ahead.offset(code.index((line * inner.count + k) * stride), I8).prefetch()
+            k = k // ways + k % ways * (inner.count // ways)
+            for line in range(lines):
+                ahead.offset(code.index((line * inner.count + k) * pace), I8).prefetch()
 
         return fetch
 

@@ -9,7 +9,7 @@ from operator import add
 
 from xdsl.ir import SSAValue
 
-from transroad.codegen.native.code import LANE, Matrix
+from transroad.codegen.native.code import LANE, Code, Matrix
 from transroad.codegen.native.contraction import finish_from_memory
 from transroad.codegen.native.packing import Span, exchange
 from transroad.codegen.native.point import Point
@@ -25,6 +25,8 @@ FEW_ROWS = 36
 
 COLUMNS = 4
 """Columns in a tile."""
+ITEMS_PER_THREAD = 2
+"""Few, since each starts with nothing fetched."""
 
 
 class Dots(Schedule):
@@ -43,6 +45,7 @@ class Dots(Schedule):
         m, n, k = (extents[axis] for axis in "mnk")
         total = self.batches(extents) * -(-m // FEW_ROWS) * -(-n // self.lanes)
         blocks = share(total, (min(m, FEW_ROWS) + 4) * k, threads)
+        blocks = max(blocks, -(-total // (threads * ITEMS_PER_THREAD)))
         return Work(-(-total // blocks), {"blocks": blocks})
 
     def scratch(self) -> Mapping[str, tuple[Size, Size]]:
@@ -77,6 +80,7 @@ def dot_block(
         picked = [group * COLUMNS + column for column in range(COLUMNS)]
         if schedule.domain[columns.axis] % COLUMNS != 0:
             picked = [code.least(column, columns.count - 1) for column in picked]
+        ahead = _fetched(code, code.opaque(columns.start // COLUMNS + group))
         for tile in code.loop(ceil_div(rows.count, most)):
             part = Span.block(code, rows.axis, rows.count, tile, most)
             for height in code.cases(part.count, heights(schedule.domain[rows.axis], most)):
@@ -86,12 +90,18 @@ def dot_block(
                     left = [here.at(**{rows.axis: top + i}).floats(lhs) for i in range(height)]
                     for position, column in enumerate(picked):
                         right = here.at(**{columns.axis: columns.start + column}).floats(rhs)
-                        here.at(**{columns.axis: columns.start + column + COLUMNS}).prefetch(rhs)
+                        here.at(**{columns.axis: ahead[position]}).prefetch(rhs)
                         for factor, cells in zip(left, totals, strict=True):
                             cells[position].set(factor.fma(right, cells[position].get()))
                 for row, cells in enumerate(totals):
                     sums = _sum_each([cell.get() for cell in cells])
                     into.put(part.start + row, group * COLUMNS, sums)
+
+
+def _fetched(code: Code, group: Size) -> list[Size]:
+    """Columns to fetch meanwhile. Each is followed by the next group's, which makes long streams."""
+    first = (group // COLUMNS + 1) * COLUMNS * COLUMNS + group % COLUMNS
+    return [code.opaque(first + column * COLUMNS) for column in range(COLUMNS)]
 
 
 def _sum_each(vectors: Sequence[Value]) -> Value:

@@ -12,6 +12,7 @@ from transroad.codegen.native.pointwise import Pointwise
 from transroad.codegen.native.reduction import Reduction
 from transroad.codegen.native.schedule import Schedule
 from transroad.codegen.native.sweeps import Sweeps
+from transroad.codegen.native.turned import Turned
 from transroad.dialects import kernel
 from transroad.support.index import evaluate
 from transroad.support.target import CpuTarget
@@ -19,7 +20,7 @@ from transroad.support.target import CpuTarget
 _SCHEDULES: dict[str, tuple[type[Schedule], ...]] = {
     "pointwise": (Pointwise,),
     "reduction": (Reduction,),
-    "contraction": (Pairs, Dots, Sweeps, Panels),
+    "contraction": (Pairs, Turned, Dots, Sweeps, Panels),
     "attention": (FewQueries, Attention),
 }
 
@@ -27,7 +28,7 @@ _SCHEDULES: dict[str, tuple[type[Schedule], ...]] = {
 def schedules(function: kernel.FuncOp, target: CpuTarget) -> dict[str, Schedule]:
     """By symbol, in order of preference, all that some shape may need: none is compiled late."""
     *special, general = (kind(function, target) for kind in _SCHEDULES[function.kind.data])
-    probes = [dict.fromkeys(function.typical, size) for size in (1, 1 << 10)]
+    probes = [dict.fromkeys(function.typical, size) for size in (1, 1 << 10)] + [function.typical]
     shapes = [{a: evaluate(n, sizes) for a, n in function.domain.items()} for sizes in probes]
     needed = [schedule for schedule in special if any(map(schedule.suits, shapes))]
     if function.choice:  # the tuner may find that few rows are better off in panels too

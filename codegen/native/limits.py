@@ -60,7 +60,7 @@ def _write(
 ) -> None:
     code = Code(module, name, [PTR, PTR, I64, PTR], target.lanes)
     memory, _, item, scratch = code.arguments
-    first, *others = body(code, memory.offset(item * ITEM_BYTES * (body is _read), I8))
+    first, *others = body(code, memory.offset(item * (ITEM_BYTES if body is _read else 0), I8))
     scratch.store(sum(others, first))
     code.builder.ret_void()
 

@@ -47,7 +47,7 @@ def multiply(
         starts = [left.start(row, first) for row in range(height)]
         sums = [[code.cell(code.floats(0.0)) for _ in row] for row in totals] if is_low else totals
         count = code.least(STRETCH, depth - first) if is_low else run or depth
-        unrolled = UNROLLED if height * vectors > 16 and count % UNROLLED == 0 else 1
+        unrolled = UNROLLED if height * vectors >= 8 and count % UNROLLED == 0 else 1
         rounds = code.loop(count // unrolled, is_hot=True)
         for k in (turn * unrolled + step for turn in rounds for step in range(unrolled)):
             meanwhile(first + k)

@@ -214,5 +214,5 @@ class Value:
         return self.cast("ptrtoint", I64).compare("==", -(1 << 63))
 
     def prefetch(self) -> None:
-        for_reading, keep_close, is_data = (self.number(n, I32) for n in (0, 3, 1))
-        call(self.builder, "llvm.prefetch.p0", VOID, self, for_reading, keep_close, is_data)
+        for_reading, to_level_2, is_data = (self.number(n, I32) for n in (0, 2, 1))
+        call(self.builder, "llvm.prefetch.p0", VOID, self, for_reading, to_level_2, is_data)

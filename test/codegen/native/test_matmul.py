@@ -11,6 +11,7 @@ from helpers.graphs import Graph
 from transroad.codegen.native.emitter import schedules
 from transroad.codegen.native.jit import host_target
 from transroad.codegen.native.pairs import Pairs
+from transroad.codegen.native.turned import Turned
 from transroad.dialects import kernel
 from transroad.dialects.ge import compositions
 from transroad.support.dtypes import DType
@@ -21,6 +22,7 @@ SHAPES = (
     (1, 1, 1),
     (3, 2100, 37),
     (5, 70, 33),
+    (15, 101, 37),
     (37, 3, 50),
     (75, 131, 17),
     (7, 65, 1030),
@@ -71,6 +73,15 @@ def test_narrow_floats_accumulate_in_float32(check, engine, dtype, lie):
     graph = Graph()
     x, w = graph.tensor("m", 300, dtype=dtype), weight(graph, 300, 70, lie, engine, dtype)
     check(graph.finish(x.matmul(w, DType.float32)), [{"m": 5}, {"m": 43}])
+
+
+@pytest.mark.parametrize(("m", "n", "k"), [(16, 96, 32), (31, 101, 37), (47, 199, 1030)], ids=str)
+def test_a_few_dozen_rows_are_turned(check, engine, m, n, k):
+    graph = Graph()
+    module = graph.finish(graph.tensor(2, m, k) @ graph.tensor(2, n, k).T + graph.tensor(n))
+    (function,) = kernel.kernels(Comparison(module, engine).loaded.modules[0]).values()
+    assert isinstance(next(iter(schedules(function, engine.target).values())), Turned)
+    check(module, fill=small_integers, tolerance=0)
 
 
 def test_batches_with_a_transposed_left_operand_and_a_long_epilogue(check):

@@ -1,0 +1,38 @@
+"""Memory in huge pages. Weights are streamed, and with small pages a tenth of that time is lost."""
+
+import mmap
+import weakref
+
+import torch
+from torch import Tensor
+
+SMALLEST_BYTES = 1 << 16
+"""Less is not worth whole pages."""
+SLAB_BYTES = 64 << 20
+
+
+class Pages:
+    """Cuts tensors from slabs. A tensor's pages go back to the system when it dies."""
+
+    def __init__(self) -> None:
+        self._slab: mmap.mmap | None = None
+        self._used = 0
+
+    def zeros(self, size: int) -> Tensor | None:
+        """So many bytes, or None where ordinary memory does as well."""
+        if size < SMALLEST_BYTES or not hasattr(mmap, "MADV_HUGEPAGE"):
+            return None
+        length = size + -size % mmap.PAGESIZE
+        if self._slab is None or self._used + length > len(self._slab):
+            try:
+                slab = mmap.mmap(-1, max(length, SLAB_BYTES), flags=mmap.MAP_PRIVATE)
+                slab.madvise(mmap.MADV_HUGEPAGE)
+            except (OSError, OverflowError):
+                return None
+            self._slab, self._used = slab, 0
+        start, self._used = self._used, self._used + length
+        piece = memoryview(self._slab)[start : start + size]
+        weakref.finalize(
+            piece, self._slab.madvise, mmap.MADV_DONTNEED, start, length
+        ).atexit = False
+        return torch.frombuffer(piece, dtype=torch.uint8)
