@@ -5,21 +5,28 @@ A speed is the row's time over ours: above 1x, transroad is faster.
 
 import argparse
 import logging
+import random
 import sys
 import warnings
 
 import torch
 
 from benchmarks import machine
-from benchmarks.compare import compare, table
-from benchmarks.contenders import OURS, PEERS
+from benchmarks.architectures import ARCHITECTURES
+from benchmarks.compare import compare, roofline, table
+from benchmarks.contenders import OURS, PEERS, VARIANTS
 from benchmarks.workloads import WORKLOADS
+
+ALL = WORKLOADS | ARCHITECTURES
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(ALL))
+    parser.add_argument("--draw", type=int, metavar="SEED", help="add three random architectures")
+    parser.add_argument("--also", nargs="+", choices=VARIANTS, default=[], help="other Sessions")
     parser.add_argument(
-        "workloads", nargs="+", choices=WORKLOADS, metavar="WORKLOAD", help=", ".join(WORKLOADS)
+        "--roofline", nargs="+", choices=OURS | VARIANTS, default=[], help="profile these"
     )
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS, help="default: all")
     parser.add_argument("--rounds", type=int, default=15, help="default: %(default)s")
@@ -28,6 +35,10 @@ def parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("--random-weights", action="store_true", help="download nothing")
     arguments = parser.parse_args()
+    if arguments.draw is not None:
+        arguments.workloads += random.Random(arguments.draw).sample(sorted(ARCHITECTURES), 3)
+    if not arguments.workloads or not set(arguments.workloads) <= set(ALL):
+        parser.error(f"choose workloads from {', '.join(ALL)}")
     if arguments.rounds < 1:
         parser.error("--rounds must be at least 1")
     if arguments.device == "cuda" and not torch.cuda.is_available():
@@ -44,17 +55,21 @@ def main() -> None:
     wrong = []
     for workload in arguments.workloads:
         print(f"\n{workload}{', random weights' if arguments.random_weights else ''}", flush=True)
-        model, inputs = WORKLOADS[workload].load(arguments.device, arguments.random_weights)
+        model, inputs = ALL[workload].load(arguments.device, arguments.random_weights)
         results = compare(
             model,
             inputs,
             arguments.peers,
             arguments.rounds,
             arguments.device,
-            WORKLOADS[workload].trains,
+            ALL[workload].trains,
+            arguments.also,
         )
         print(table(results), flush=True)
-        wrong += [f"{name} on {workload}" for name in OURS if not results[name].right]
+        for name in (name for name in arguments.roofline if name in results):
+            print(f"\n{name}, ten calls\n{roofline(results[name].run)}", flush=True)
+        ours = (name for name in results if name not in PEERS)
+        wrong += [f"{name} on {workload}" for name in ours if not results[name].right]
     if wrong:
         sys.exit(f"Wrong results: {', '.join(wrong)}")
 

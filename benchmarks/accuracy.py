@@ -15,8 +15,8 @@ def max_error(actual: object, expected: object) -> float:
     return max(d.nan_to_num(math.inf, math.inf).max().item() for d in differences)
 
 
-def tolerance(expected: object) -> float:
+def tolerance(expected: object, is_narrowed: bool = False) -> float:
     """It grows with the outputs, which random weights can make very large."""
     outputs = tree_leaves(expected)
     scale = max(1.0, *(output.abs().max().item() for output in outputs))
-    return scale * (5e-2 if outputs[0].dtype == torch.bfloat16 else 1e-4)
+    return scale * (5e-2 if is_narrowed or outputs[0].dtype == torch.bfloat16 else 1e-4)

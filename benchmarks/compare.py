@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 import torch
 
+import transroad
 from benchmarks import training
 from benchmarks.accuracy import max_error, tolerance
-from benchmarks.contenders import OURS, PEERS
+from benchmarks.contenders import OURS, PEERS, VARIANTS, Run
 from benchmarks.timing import median_ms
 from benchmarks.workloads import Inputs
 
@@ -17,6 +18,7 @@ class Result:
     ms: float
     error: float
     right: bool
+    run: Run
 
 
 @torch.no_grad()
@@ -27,10 +29,12 @@ def compare(
     rounds: int,
     device: str,
     trains: bool = False,
+    variants: Iterable[str] = (),
 ) -> dict[str, Result]:
     # Dynamo would take an earlier workload's shapes as a reason to make this one's dynamic.
     torch.compiler.reset()
     ours, theirs = (training.OURS, training.PEERS) if trains else (OURS, PEERS)
+    ours = ours | {name: VARIANTS[name] for name in variants if not trains}
     runs = {name: build(model, inputs, device) for name, build in ours.items()}
     for name in (name for name in peers if name in theirs):
         try:
@@ -42,13 +46,22 @@ def compare(
     if trains:  # The first steps are checked, since contenders go on to take different numbers.
         expected, *found = ([run() for _ in range(4)] for run in (eager, *runs.values()))
     times = median_ms(runs, rounds, device)
-    if (
-        not trains
-    ):  # Last, so that the path that was timed is the one checked, graph replay included.
+    # Last, so that the path that was timed is the one checked, graph replay included.
+    if not trains:
         expected, *found = (run() for run in (eager, *runs.values()))
     errors = {name: max_error(x, expected) for name, x in zip(runs, found, strict=True)}
-    limit = tolerance(expected)
-    return {name: Result(times[name], errors[name], errors[name] <= limit) for name in runs}
+    return {
+        name: Result(times[name], error, error <= tolerance(expected, name == "bf16"), runs[name])
+        for name, error in errors.items()
+    }
+
+
+@torch.no_grad()
+def roofline(run: Run, calls: int = 10) -> str:
+    with transroad.profile() as profile:
+        for _ in range(calls):
+            run()
+    return profile.roofline()
 
 
 def table(results: Mapping[str, Result]) -> str:
@@ -65,4 +78,7 @@ def table(results: Mapping[str, Result]) -> str:
     if peers := [(r.ms, name) for name, r in results.items() if name in PEERS and r.right]:
         ms, name = min(peers)
         lines.append(f"  {f'fastest peer: {name}':<34}{ratios(ms)}")
+    for name in (name for name in results if name in VARIANTS):
+        speed = results["session"].ms / results[name].ms
+        lines.append(f"  {name} has {speed:.2f}x the speed of the default Session")
     return "\n".join(lines)

@@ -2,17 +2,22 @@
 
 import argparse
 import os
+import resource
 import subprocess
 import sys
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from tempfile import TemporaryDirectory
+from unittest import mock
 
 import torch
 
 import transroad
-from benchmarks.workloads import WORKLOADS
+from benchmarks.workloads import WORKLOADS, Inputs
 from transroad.frontends.torch import calling
+
+ROUTES = ("inductor", "transroad", "session")
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -21,14 +26,10 @@ def seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-@torch.no_grad()
-def first_call(workload: str, route: str) -> float:
-    """Less a later call. A small model first takes what each compiler spends only once."""
-    model, inputs = WORKLOADS[workload].load("cpu", random_weights=True)
-    if route == "session":
-        return in_session(model, inputs)
-    for backend in ("aot_eager", route):
-        torch.compile(torch.nn.Linear(4, 4), backend=backend)(torch.ones(2, 4))
+def under_compile(model: torch.nn.Module, inputs: Inputs, backend: str) -> float:
+    """Less the time of a backend that only captures."""
+    for each in ("aot_eager", backend):  # takes what a compiler spends once in a process
+        torch.compile(torch.nn.Linear(4, 4), backend=each)(torch.ones(2, 4))
 
     def extra(backend: str) -> float:
         torch.compiler.reset()
@@ -36,38 +37,56 @@ def first_call(workload: str, route: str) -> float:
         return seconds(lambda: compiled(**inputs)) - seconds(lambda: compiled(**inputs))
 
     extra("eager")
-    return extra(route) - extra("aot_eager")
+    capture = extra("aot_eager")
+    return extra(backend) - capture
 
 
-def in_session(model: torch.nn.Module, inputs: dict[str, torch.Tensor]) -> float:
-    """All from the functional graph on."""
+def in_session(model: torch.nn.Module, inputs: Inputs) -> float:
+    """All from the functional graph on, the packing of the weights included."""
     starts, stock = [], calling.import_graph
-    calling.import_graph = lambda *x, **y: starts.append(time.perf_counter()) or stock(*x, **y)
     graph = transroad.Session().add_graph(model)
-    graph(**inputs)
+
+    def clocked(*arguments: object, **keywords: object) -> object:
+        starts.append(time.perf_counter())
+        return stock(*arguments, **keywords)
+
+    with mock.patch.object(calling, "import_graph", clocked):
+        graph(**inputs)
     return time.perf_counter() - starts[0] - seconds(lambda: graph(**inputs))
+
+
+@torch.no_grad()
+def measure(name: str, route: str, layers: int | None) -> str:
+    workload = WORKLOADS[name]
+    if layers:
+        config = {**workload.model.config, "num_hidden_layers": layers}
+        workload = replace(workload, model=replace(workload.model, config=config))
+    model, inputs = workload.load("cpu", random_weights=True)
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    taken = in_session(model, inputs) if route == "session" else under_compile(model, inputs, route)
+    grown = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
+    return f"{taken:.2f} s, and {grown / 1024:.0f} MiB with capture"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.compile_time", description=__doc__)
     parser.add_argument("workloads", nargs="*", default=["minilm-8", "resnet-1"])
-    parser.add_argument("--routes", nargs="+", default=["inductor", "transroad", "session"])
-    parser.add_argument("--only", help=argparse.SUPPRESS)
+    parser.add_argument("--routes", nargs="+", choices=ROUTES, default=ROUTES)
+    parser.add_argument("--layers", type=int, help="of a transformer")
+    parser.add_argument("--here", action="store_true", help="measure once, in this process")
     arguments = parser.parse_args()
-    if arguments.only:
-        print(first_call(arguments.workloads[0], arguments.only))
+    if arguments.here:
+        print(measure(arguments.workloads[0], arguments.routes[0], arguments.layers))
         return
+    command = [sys.executable, "-m", __spec__.name, "--here", f"--layers={arguments.layers or 0}"]
     for workload in arguments.workloads:
         for route in arguments.routes:
             with TemporaryDirectory() as folder:
                 caches = dict.fromkeys(("TRANSROAD_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR"), folder)
-                command = [sys.executable, "-m", __spec__.name, workload, "--only", route]
                 for state in ("cold", "warm")[: 1 + (route != "inductor")]:
-                    output = subprocess.check_output(command, env=os.environ | caches)
-                    print(
-                        f"{workload}, {route}, {state}: {float(output.split()[-1]):.2f} s",
-                        flush=True,
-                    )
+                    print(f"{workload}, {route}, {state}: ", end="", flush=True)
+                    each = [*command, workload, "--routes", route]
+                    subprocess.run(each, env=os.environ | caches, check=True)
 
 
 if __name__ == "__main__":

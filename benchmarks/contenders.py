@@ -30,6 +30,13 @@ def in_session(model: torch.nn.Module, inputs: Inputs, device: str, **options: A
     return partial(graph, **inputs)
 
 
+def with_symbols(model: torch.nn.Module, inputs: Inputs, device: str) -> Run:
+    """A Session in which every size that can be a symbol is one."""
+    free = {name: [torch.export.Dim.AUTO] * tensor.ndim for name, tensor in inputs.items()}
+    session = transroad.Session(device)
+    return partial(session.add_graph(model, example=((), inputs), dynamic_shapes=free), **inputs)
+
+
 def frozen_inductor(model: torch.nn.Module, inputs: Inputs, device: str) -> Run:
     """Inductor at its fastest: on a GPU, `max-autotune` brings CUDA graphs too."""
     mode = torch._inductor.list_mode_options("max-autotune" if device == "cuda" else "default")
@@ -75,6 +82,12 @@ OURS: dict[str, Contender] = {
     "compile": partial(compiled, backend="transroad"),
     "session": in_session,
 }
+VARIANTS: dict[str, Contender] = {
+    "bf16": partial(in_session, precision="bf16"),
+    "tuned": partial(in_session, tune=True),
+    "symbolic": with_symbols,
+}
+"""Other Sessions, to set beside the default one."""
 PEERS: dict[str, Contender] = {
     "eager": eager,
     "inductor": compiled,

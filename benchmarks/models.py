@@ -13,14 +13,15 @@ HUB_TIMEOUT_SECONDS = 5
 
 @dataclass(frozen=True)
 class Model:
-    name: str
+    name: str | None
+    """On the Hugging Face hub. Without one, the weights are random."""
     architecture: type[transformers.PreTrainedModel]
     config: Mapping[str, Any]
     """Where the published config differs from the architecture's default one."""
 
     def load(self, random_weights: bool = False) -> torch.nn.Module:
         """The model in eval mode. A failed download is announced and gives random weights."""
-        if not random_weights:
+        if self.name and not random_weights:
             try:
                 return self._pretrained().float()
             except Exception as error:  # Each release of the hub's client raises its own types.
