@@ -67,11 +67,12 @@ class AssignLayouts(ModulePass):
                     _follow_operands(inner, orders)
                 elif isinstance(inner, ge.PureOp):
                     orders[inner.result] = _seen_through(inner, orders)
-                # Only a weight is worth packing, since that conversion can be made just once.
-                if isinstance(inner, ge.MatmulOp) and self.panel_width and inner.rhs in weights:
-                    _pack(inner, self.lanes, self.panel_width, self.pairs and not is_trained)
-                elif isinstance(inner, ge.MatmulOp) and inner.rhs in weights:
-                    _straighten(inner)
+                # To pack is worth it if that is done just once, or by a kernel that runs anyway.
+                if isinstance(inner, ge.MatmulOp) and (inner.rhs in weights or _is_mix(inner.rhs)):
+                    if self.panel_width:
+                        _pack(inner, self.lanes, self.panel_width, self.pairs and not is_trained)
+                    else:
+                        _straighten(inner)
 
 
 def _order_of(value: SSAValue, orders: Orders) -> Order | None:
@@ -123,6 +124,13 @@ def _follow_transpose(result: SSAValue) -> None:
     match users(result):
         case [ge.TransposeOp(order=order)] if spec.layout is None and order[-1] == spec.rank - 1:
             retype(result, spec.laid_out(Tiling.of_order(order)))
+
+
+def _is_mix(value: SSAValue) -> bool:
+    """Whether it is a filter as Winograd's method transforms it."""
+    while isinstance(op := value.owner, ge.ReshapeOp):
+        value = op.source
+    return isinstance(op, ge.MixOp)
 
 
 def _pack(op: ge.MatmulOp, lanes: int, widest: int, pairs: bool) -> None:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import BlockArgument
 from xdsl.passes import ModulePass
 
 from transroad.dialects import ge
@@ -25,27 +26,43 @@ FEW_CHANNELS = 16
 FEW_FILTERS = 4
 """With at most so many in each of several groups, a matmul would leave its vectors empty."""
 
+LONGEST_STRETCH = 1024
+"""A filter that is read as it lies is summed in stretches: all the taps of some channels."""
+
 
 def expand_convolution(op: ge.ConvolutionOp, build: Builder) -> Value:
     x, w, result = build.wrap(op.source), build.wrap(op.filter), spec_of(op.result)
     (batch, _, *sizes), (filters, channels, *taps), groups = result.shape, w.shape, op.groups
     last = (0, *range(2, x.rank), 1)
     windows = _windows(op, channels_last(x), sizes, taps)
-    rows, depth, share = product([batch, *sizes]), product([*taps, channels]), filters // groups
+    rows, share = product([batch, *sizes]), filters // groups
     is_thin = groups > 1 and isinstance(share, int) and share <= FEW_FILTERS
     if is_thin or x.dtype not in ge.MATRIX_DTYPES:
         filters_last = Tiling.of_order([*last[1:], 0])
         y = _by_sums(windows, w.transdata(filters_last).transpose(last), groups).cast(result.dtype)
     elif groups == 1:
-        weights = w.transpose(last).reshape([filters, depth]).T
-        y = windows.reshape([rows, depth]).matmul(weights, result.dtype, op.tf32 is not None)
+        weights = _as_rows(op, w.transpose(last), [filters]).T
+        y = _as_rows(op, windows, [rows]).matmul(weights, result.dtype, op.tf32 is not None)
     else:
         patches = windows.reshape([rows, product(taps), groups, channels]).transpose([2, 0, 1, 3])
-        patches = patches.reshape([groups, rows, depth])
-        weights = w.transpose(last).reshape([groups, share, depth]).T
+        patches = _as_rows(op, patches, [groups, rows])
+        weights = _as_rows(op, w.transpose(last), [groups, share]).T
         y = patches.matmul(weights, result.dtype, op.tf32 is not None).transpose([1, 0, 2])
     y = y.named(op.result.name_hint).reshape([batch, *sizes, filters])
     return y.transpose([0, x.rank - 1, *range(1, x.rank - 1)])
+
+
+def _as_rows(op: ge.ConvolutionOp, x: Value, outer: list[Size]) -> Value:
+    """`[outer..., taps..., C]`, with its taps and channels as one axis, in the order of the sum."""
+    _, channels, *taps = spec_of(op.filter).shape
+    count = product(taps)
+    lies_as_given = isinstance(op.filter, BlockArgument) and spec_of(op.filter).layout is None
+    if lies_as_given and isinstance(channels, int) and isinstance(count, int) and count > 1:
+        runs = [n for n in range(8, LONGEST_STRETCH // count + 1, 8) if channels % n == 0]
+        if runs and channels * count > LONGEST_STRETCH:
+            x, rank = x.reshape([*outer, count, channels // runs[-1], runs[-1]]), len(outer)
+            x = x.transpose([*range(rank), rank + 1, rank, rank + 2])
+    return x.reshape([*outer, count * channels])
 
 
 def _windows(op: ge.ConvolutionOp, x: Value, sizes: list[Size], taps: list[Size]) -> Value:

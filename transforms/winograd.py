@@ -56,7 +56,7 @@ LARGE = _Method(
 )
 
 # What one element costs, in vector multiply-adds.
-TRANSFORM_COST, WEIGHT_COST, FILTER_COST = 2.0, 1.5, 4.0
+TRANSFORM_COST, WEIGHT_COST, FILTER_COST, PACKING_COST = 2.0, 1.5, 4.0, 1.0
 GAIN = 0.85
 """A method must cost less than this share of the direct one."""
 
@@ -65,7 +65,7 @@ GAIN = 0.85
 class Winograd(ModulePass):
     """Rewrites the float32 convolutions that it makes cheaper.
 
-    The larger tile rounds ten times as much, so it is kept for filters that are not being trained.
+    The larger tile rounds ten times as much as the direct sum.
     """
 
     name = "winograd"
@@ -96,14 +96,15 @@ class Winograd(ModulePass):
                 channels * filters * each + TRANSFORM_COST * tiles * (channels + filters)
             )
 
-        best = min([SMALL, LARGE] if is_kept else [SMALL], key=cost)
-        each = batch * height * width / self.lanes + FILTER_COST * (not is_kept)
+        best = min([SMALL, LARGE], key=cost)
+        each = batch * height * width / self.lanes + PACKING_COST * (not is_kept)
         return best if cost(best) < GAIN * 9 * channels * filters * each else None
 
 
 def _suits(op: ge.ConvolutionOp) -> bool:
     w, is_dense = spec_of(op.filter), {*op.strides.data, *op.dilations.data} == {1}
-    return is_dense and w.dtype is DType.float32 and w.shape[2:] == (3, 3) and op.groups == 1
+    is_plain = is_dense and w.shape[2:] == (3, 3) and op.groups == 1
+    return is_plain and w.dtype is DType.float32 and not op.precise
 
 
 def _rewritten(op: ge.ConvolutionOp, method: _Method) -> Value:
@@ -117,7 +118,7 @@ def _rewritten(op: ge.ConvolutionOp, method: _Method) -> Value:
     at = [n, row * size + i - top, column * size + j - left, c]
     tiles = _both_ways(channels_last(x).window([*grid, channels], at), 3, method.input)
     tiles = tiles.named("tiles").reshape([batch * rows * columns, span * span, channels])
-    weights = _both_ways(w.transpose([2, 3, 1, 0]), 0, method.filter) * (1 / method.scale**2)
+    weights = _both_ways((w * (1 / method.scale**2)).transpose([2, 3, 1, 0]), 0, method.filter)
     weights = weights.named("filter").reshape([span * span, channels, filters])
     products = (tiles.transpose([1, 0, 2]) @ weights).named("winograd").transpose([1, 0, 2])
     y = _both_ways(products.reshape([*grid, filters]), 3, method.output)

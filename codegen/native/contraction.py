@@ -8,12 +8,13 @@ whichever way it lies. While one group is multiplied, the next is fetched.
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
+from math import prod
 
 from xdsl.ir import SSAValue
 
 from transroad.codegen.native.code import LANE, Code, Matrix
-from transroad.codegen.native.operands import lies_in_panels, lies_in_rows, run_of
-from transroad.codegen.native.packing import Span, pack
+from transroad.codegen.native.operands import lies_in_panels, lies_in_rows, run_of, taps_inside
+from transroad.codegen.native.packing import Span, pack, pack_filter
 from transroad.codegen.native.point import Point, sources
 from transroad.codegen.native.schedule import ITEM_STEPS, Schedule, Work
 from transroad.codegen.native.tiles import Left, Tile, heights, multiply, vectors_for
@@ -74,6 +75,12 @@ class Panels(Schedule):
         self.height = min((self.target.registers - vectors - 1) // vectors, 8)
         is_worth_packing = self.step != 1 and self.typical("n") > FEW_PANELS * self.width
         self.depth, self.run = self._cut_depth(None if is_worth_packing else run)
+        self.filter = taps_inside(self.function, self.op.rhs, self.lanes)
+        stretch = prod(self.filter or ())
+        if self.filter and stretch <= 2 * self.most_depth and stretch % (self.run or 1) == 0:
+            self.depth = max(self.depth // stretch, 1) * stretch
+        else:
+            self.filter = None
         self.packs_left = self.run == 0
         self.is_deep = not isinstance(k := self.domain["k"], int) or k > self.depth
 
@@ -157,7 +164,11 @@ class Panels(Schedule):
         code, m, n, depth = point.code, self.domain["m"], self.domain["n"], round_up(self.depth, 16)
         for panel in code.loop(panels.count * self.packs_right):
             columns = Span.block(code, "n", n, panels.start + panel, self.width)
-            pack(self, point, self.op.rhs, inner, columns, scratch["right"].below(panel * depth))
+            into = scratch["right"].below(panel * depth)
+            if self.filter:
+                pack_filter(point, self.op.rhs, self.filter, inner, columns, into)
+            else:
+                pack(self, point, self.op.rhs, inner, columns, into)
         for tile in code.loop(tiles.count):
             rows = Span.block(code, "m", m, tiles.start + tile, self.height)
             if self.packs_left:

@@ -99,7 +99,7 @@ def dot_block(
 
 
 def _fetched(code: Code, group: Size) -> list[Size]:
-    """Columns to fetch meanwhile. Each is followed by the next group's, which makes long streams."""
+    """Columns to fetch meanwhile. The next group's follow them, which makes long streams."""
     first = (group // COLUMNS + 1) * COLUMNS * COLUMNS + group % COLUMNS
     return [code.opaque(first + column * COLUMNS) for column in range(COLUMNS)]
 

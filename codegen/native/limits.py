@@ -20,7 +20,8 @@ from transroad.support.target import CpuTarget
 SUMS, TURNS, ITEMS_PER_THREAD = 12, 200_000, 16
 """Enough independent sums to hide the latency of a multiply-add."""
 MEMORY_BYTES, ITEM_BYTES, STREAMS = 512 << 20, 4 << 20, 4
-ROUNDS = 9
+ROUNDS = 40
+"""A thread that has slept may take a few tenths of a second to get a core of its own."""
 
 
 def measure(target: CpuTarget, linker: Linker, threads: int) -> tuple[float, float]:

@@ -49,6 +49,27 @@ def lies_in_rows(function: kernel.FuncOp, value: SSAValue) -> bool:
     return load.offset - substitute(load.offset, {"n": 0}) == var("n") * function.domain["k"]
 
 
+def taps_inside(function: kernel.FuncOp, value: SSAValue, lanes: int) -> tuple[int, int] | None:
+    """The channels and taps in each stretch of `k`, if it has taps outside and memory inside.
+
+    That is a filter as PyTorch stores it, met by an input with its channels last.
+    """
+    load = value.owner
+    if not isinstance(load, kernel.LoadOp) or load.inputs or value.type != f32:
+        return None
+    start = substitute(load.offset, {"k": 0})
+    taps = substitute(load.offset, {"k": 1}) - start
+    periods = {atom.denominator for atom in _divisions(load.offset) if "k" in atom.variables}
+    channels = min((n for n in periods if isinstance(n, int)), default=0)
+    if not isinstance(taps, int) or taps < 2 or not channels or channels * taps % lanes:
+        return None
+    depth, tap, channel = function.domain["k"], var("tap"), var("channel")
+    stretch = var("k") * channels * taps if depth != channels * taps else 0
+    place, extents = stretch + tap * channels + channel, {"tap": taps, "channel": channels}
+    is_so = substitute(load.offset, {"k": place}, extents) == start + stretch + channel * taps + tap
+    return (channels, taps) if is_so and depth % (channels * taps) == 0 else None
+
+
 def run_of(
     function: kernel.FuncOp, value: SSAValue, type: Attribute = f32
 ) -> tuple[Size, int] | None:

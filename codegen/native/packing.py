@@ -1,6 +1,6 @@
 """Evaluates a block of a value into scratch memory, whichever way its loads lie."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from xdsl.ir import SSAValue
@@ -8,7 +8,7 @@ from xdsl.ir import SSAValue
 from transroad.codegen.native.code import LANE, Code, Matrix
 from transroad.codegen.native.point import Point
 from transroad.codegen.native.schedule import Schedule
-from transroad.codegen.native.values import Value
+from transroad.codegen.native.values import F32, Value, shaped
 from transroad.support.index import Size, ceil_div
 
 
@@ -35,22 +35,45 @@ def pack(
     schedule: Schedule, point: Point, value: SSAValue, rows: Span, columns: Span, into: Matrix
 ) -> None:
     """Both sides of `into` must have room for a whole number of vectors."""
-    code, lanes = point.code, point.code.lanes
+    code = point.code
     if schedule.streams(value, columns.axis) or not schedule.streams(value, rows.axis):
         for row in code.loop(rows.count):
             for column, mask in code.vectors(columns.count):
                 at = {rows.axis: rows.start + row, columns.axis: columns.start + column + LANE}
                 into.put(row, column, point.at(mask, **at).floats(value))
         return
-    for block in code.loop(ceil_div(columns.count, lanes)):
-        is_whole = columns.count % lanes == 0
-        wanted = [block * lanes + lane for lane in range(lanes)]
-        picked = wanted if is_whole else [code.least(x, columns.count - 1) for x in wanted]
+    for first, picked in _blocks(code, columns):
         for row, mask in code.vectors(rows.count):
             here = point.at(mask, **{rows.axis: rows.start + row + LANE})
-            vectors = [here.at(**{columns.axis: columns.start + x}).floats(value) for x in picked]
+            vectors = [here.at(**{columns.axis: x}).floats(value) for x in picked]
             for lane, vector in enumerate(transposed(vectors)):
-                into.put(row + lane, block * lanes, vector)
+                into.put(row + lane, first, vector)
+
+
+def pack_filter(
+    point: Point, value: SSAValue, shape: tuple[int, int], rows: Span, columns: Span, into: Matrix
+) -> None:
+    """For stretches of channels and taps of this `shape`, which are read in memory's order."""
+    code, lanes, (channels, taps) = point.code, point.code.lanes, shape
+    for first, picked in _blocks(code, columns):
+        for stretch in code.loop(rows.count // (channels * taps)):
+            top = stretch * channels * taps
+            starts = [point.at(k=rows.start + top, n=x).address(value)[0] for x in picked]
+            for step in code.loop(channels * taps // lanes):
+                along = code.index(step * lanes)
+                vectors = [x.offset(along, F32).load(shaped(F32, lanes)) for x in starts]
+                for lane, vector in enumerate(transposed(vectors)):
+                    place = step * lanes + lane
+                    into.put(top + place % taps * channels + place // taps, first, vector)
+
+
+def _blocks(code: Code, columns: Span) -> Iterator[tuple[Size, list[Size]]]:
+    """The start of each vector's worth of columns, and their positions. The last one repeats."""
+    for block in code.loop(ceil_div(columns.count, code.lanes)):
+        wanted = [block * code.lanes + lane for lane in range(code.lanes)]
+        if columns.count % code.lanes != 0:
+            wanted = [code.least(x, columns.count - 1) for x in wanted]
+        yield block * code.lanes, [columns.start + x for x in wanted]
 
 
 def exchange(a: Value, b: Value, run: int) -> tuple[Value, Value]:

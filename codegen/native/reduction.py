@@ -25,6 +25,9 @@ _COMBINERS: dict[str, Combiner] = {
 SHORT_SUM = 128
 """A lane that may add up more float32 terms than this does so in float64."""
 
+MOST_SUMS, FEWEST_BANDS, SHORT_BODY = 4, 16, 40
+"""Vectors across rows go side by side, so that their sums overlap and share addresses."""
+
 
 def across_lanes(vector: Value, combine: Combiner) -> Value:
     while vector.lanes and (half := vector.lanes // 2):
@@ -50,9 +53,16 @@ class Reduction(Schedule):
         self.is_across = self.axis in self.batch
         self.outer = [axis for axis in self.batch if axis != self.axis]
         self.inner = [axis for axis in self.reduced if axis != self.axis]
+        self.ways = max(filter(self._may_go_together, range(2, MOST_SUMS + 1)), default=1)
+
+    def _may_go_together(self, ways: int) -> bool:
+        bands = prod(map(self.typical, self.batch)) // (ways * self.lanes)
+        is_even = self.is_across and self.domain[self.axis] % (ways * self.lanes) == 0
+        is_short = len(self.function.body.block.ops) <= SHORT_BODY
+        return is_even and is_short and bands >= FEWEST_BANDS
 
     def _bands(self, extents: Mapping[str, Size]) -> Size:
-        return ceil_div(extents[self.axis], self.lanes) if self.is_across else 1
+        return ceil_div(extents[self.axis], self.ways * self.lanes) if self.is_across else 1
 
     def partition(self, extents: Mapping[str, int], threads: int) -> Work:
         total = prod(extents[axis] for axis in self.outer) * self._bands(extents)
@@ -68,13 +78,16 @@ class Reduction(Schedule):
         for step in code.loop(code.least(var("rows"), total - first)):
             number = code.opaque(first + step)
             row = origin.at(**self.unravel(code, code.opaque(number // bands), self.outer))
-            if self.is_across:
-                start, extent = code.opaque(number % bands) * self.lanes, self.domain[self.axis]
-                mask = None if extent % self.lanes == 0 else code.mask(extent - start)
-                row = row.at(mask, **{self.axis: start + LANE})
+            rows = self._band(row, code.opaque(number % bands)) if self.is_across else [row]
             for reductions in self._rounds():
-                self._reduce(row, reductions)
-            self._store(row)
+                self._reduce(rows, reductions)
+            self._store(rows)
+
+    def _band(self, row: Point, number: Size) -> list[Point]:
+        start, extent = number * self.ways * self.lanes, self.domain[self.axis]
+        mask = None if extent % self.lanes == 0 else row.code.mask(extent - start)
+        places = (start + way * self.lanes + LANE for way in range(self.ways))
+        return [row.at(mask, **{self.axis: place}) for place in places]
 
     def _rounds(self) -> list[list[kernel.ReduceOp]]:
         """The reductions, each in the first round that comes after all those it needs."""
@@ -84,32 +97,38 @@ class Reduction(Schedule):
             level[op] = 1 + max(needed, default=0)
         return [[op for op in level if level[op] == n] for n in sorted(set(level.values()))]
 
-    def _points(self, row: Point) -> Iterator[Point]:
-        code = row.code
-        for number in code.loop(product(self.domain[axis] for axis in self.inner)):
-            line = row.at(**self.unravel(code, number, self.inner))
-            if self.is_across:
-                yield line
-            else:
-                for start, mask in code.vectors(self.domain[self.axis]):
-                    yield line.at(mask, **{self.axis: start + LANE})
+    def _points(self, rows: list[Point], axes: Sequence[str]) -> Iterator[list[Point]]:
+        """Loops over these axes, and then along the vectors."""
+        code = rows[0].code
+        if axes:
+            for place in code.loop(self.domain[axes[0]]):
+                yield from self._points([row.at(**{axes[0]: place}) for row in rows], axes[1:])
+        elif self.is_across:
+            yield [row.at() for row in rows]
+        else:
+            for start, mask in code.vectors(self.domain[self.axis]):
+                yield [row.at(mask, **{self.axis: start + LANE}) for row in rows]
 
-    def _reduce(self, row: Point, reductions: Sequence[kernel.ReduceOp]) -> None:
-        row.hoist((op.source for op in reductions), self.along)
-        totals = [row.code.cell(self._identity(row, op)) for op in reductions]
-        for point in self._points(row):
-            for op, total in zip(reductions, totals, strict=True):
-                old, term = total.get(), point.get(op.source)
+    def _reduce(self, rows: list[Point], reductions: Sequence[kernel.ReduceOp]) -> None:
+        for row in rows:
+            row.hoist((op.source for op in reductions), self.along)
+        totals = {
+            (way, op): row.code.cell(self._identity(row, op))
+            for way, row in enumerate(rows)
+            for op in reductions
+        }
+        for points in self._points(rows, self.inner):
+            for (way, op), total in totals.items():
+                old, term, mask = total.get(), points[way].get(op.source), points[way].mask
                 term = term if term.element == old.element else term.cast("fpext", F64)
                 new = _COMBINERS[op.combiner.data](old, term)
-                total.set(point.mask.select(new, old) if point.mask else new)
-        for op, total in zip(reductions, totals, strict=True):
+                total.set(mask.select(new, old) if mask else new)
+        for (way, op), total in totals.items():
             result, element = total.get(), register_type(op.result.type)
             if not self.is_across:
                 result = across_lanes(result, _COMBINERS[op.combiner.data])
-            row.given(
-                op.result, result if result.element == element else result.cast("fptrunc", F32)
-            )
+            result = result if result.element == element else result.cast("fptrunc", F32)
+            rows[way].given(op.result, result)
 
     def _identity(self, row: Point, op: kernel.ReduceOp) -> Value:
         element, combiner = register_type(op.result.type), op.combiner.data
@@ -125,10 +144,13 @@ class Reduction(Schedule):
             value = -(1 << element.width - 1) if combiner == "max" else (1 << element.width - 1) - 1
         return row.code.number(value or 0, element).spread(self.lanes)
 
-    def _store(self, row: Point) -> None:
+    def _store(self, rows: list[Point]) -> None:
         per_row = [op for op in self.stores if variables(op.offset).isdisjoint(self.reduced)]
-        row.hoist((op.value for op in self.stores), self.along)
+        for row in rows:
+            row.hoist((op.value for op in self.stores), self.along)
         if others := [op for op in self.stores if op not in per_row]:
-            for point in self._points(row):
-                point.store(others)
-        row.store(per_row)
+            for points in self._points(rows, self.inner):
+                for point in points:
+                    point.store(others)
+        for row in rows:
+            row.store(per_row)

@@ -1,7 +1,7 @@
-"""Products of a few dozen rows with a transposed weight, which is read where it lies.
+"""Products of a dozen or two rows with a transposed weight, which is read where it lies.
 
-The operands swap roles: the rows are packed, side by side in vectors, and each element of the weight
-is spread over a vector. Blocks of the result are turned back for the epilogue.
+The operands swap roles: the rows are packed, side by side in vectors, and each element of the
+weight is spread over a vector. Blocks of the result are turned back for the epilogue.
 """
 
 from collections.abc import Mapping
@@ -21,7 +21,7 @@ from transroad.support.target import CpuTarget
 
 COLUMNS = 48
 """In a block: a multiple of every tile's height and every vector's lanes."""
-MOST_ROWS, DEEPEST = 64, 4096
+MOST_ROWS, DEEPEST = 32, 4096
 ITEMS_PER_THREAD = 2
 """Few, since each packs the rows again."""
 
@@ -36,13 +36,13 @@ class Turned(Schedule):
         is_plain = isinstance(load, kernel.LoadOp) and not load.inputs and self.op.rhs.type == f32
         is_row = isinstance(load, kernel.LoadOp) and "k" not in variables(load.offset - var("k"))
         is_near = self.typical("m") <= MOST_ROWS and isinstance(k, int) and 0 < k <= DEEPEST
-        self._fits = is_plain and is_row and is_near
+        self._fits = is_plain and is_row and is_near and self.streams(self.op.lhs, "k")
         self.vectors = min(range(1, 4), key=lambda vectors: self._cost(self.typical("m"), vectors))
         self.width = self.vectors * self.lanes
 
     def _height(self, vectors: int) -> int:
         most = (self.target.registers - vectors - 1) // vectors
-        return max(height for height in (4, 6, 8, 12) if height <= most)
+        return max(height for height in (4, 6, 8) if height <= most)  # more would share cache sets
 
     def _cost(self, rows: int, vectors: int) -> float:
         """In rows. With one vector, each multiply-add has to wait for a load of its own."""

@@ -18,6 +18,7 @@ class ConvolutionOp(PureOp):
     Output `o` takes input `o * stride + tap * dilation - padding`, which is zero where it does not
     exist. So the result's shape decides the padding at the far end. If `transposed`, the roles of
     input and output in that formula are swapped, and the filter's shape stays as above.
+    A `precise` one is not given to a faster method that rounds more.
     """
 
     name = "ge.convolution"
@@ -28,6 +29,7 @@ class ConvolutionOp(PureOp):
     dilations = prop_def(SizesAttr)
     transposed = opt_prop_def(UnitAttr)
     tf32 = opt_prop_def(UnitAttr)
+    precise = opt_prop_def(UnitAttr)
 
     @property
     def groups(self) -> int:

@@ -28,6 +28,7 @@ def convolve(
     steps: Steps,
     transposed: bool = False,
     tf32: bool = False,
+    precise: bool = False,
 ) -> Value:
     """Unrounded."""
     strides, padding, dilations = map(SizesAttr, _for_each_axis(steps, x.rank - 2))
@@ -40,6 +41,7 @@ def convolve(
         dilations=dilations,
         transposed=UnitAttr() if transposed else None,
         tf32=UnitAttr() if tf32 else None,
+        precise=UnitAttr() if precise else None,
     ).named("convolution")
 
 

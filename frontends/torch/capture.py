@@ -15,6 +15,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from transroad.frontends.torch import internals
 from transroad.frontends.torch.nodes import aten
 from transroad.frontends.torch.provenance import INPUT_NAME
+from transroad.frontends.torch.saved_layouts import expect_channels_last, save_channels_last
 
 Compile: TypeAlias = Callable[[GraphModule, Sequence[Any], bool], Callable[..., Any]]
 """Takes an ATen graph, its fake inputs, and whether it is a backward pass."""
@@ -53,10 +54,14 @@ def capture(gm: GraphModule, example_inputs: Sequence[Any], compile: Compile) ->
     are written by `copy_` nodes at its end.
     """
     names = [_users_name(node.name) for node in gm.graph.find_nodes(op="placeholder")]
+    saved: set[str] = set()
 
     def compiler(graph: GraphModule, inputs: Sequence[Any], is_backward: bool) -> Any:
-        if not is_backward:
+        if is_backward:
+            expect_channels_last(graph, saved)
+        else:
             _name_inputs(graph, names)
+            saved.update(save_channels_last(graph))
         return compile(graph, inputs, is_backward)
 
     # CUDA's attention operators save, for their backward passes, what only those can read.

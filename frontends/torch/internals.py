@@ -17,12 +17,12 @@ from torch._dynamo.source import LocalSource
 from torch._export.utils import _compiling_state_context
 from torch._functorch import config
 from torch._functorch._aot_autograd import graph_compile
-from torch._functorch._aot_autograd.descriptors import PlainAOTInput
+from torch._functorch._aot_autograd.descriptors import PlainAOTInput, SavedForBackwardsAOTOutput
 from torch._functorch.aot_autograd import make_boxed_func  # type: ignore[attr-defined]
 from torch._guards import CompileContext, TracingContext, detect_fake_mode, tracing
 from torch._ops import OpOverload
 from torch._subclasses import FakeTensorMode
-from torch.fx import GraphModule, Node
+from torch.fx import Graph, GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv, StatelessSymbolicContext
 from torch.fx.passes._tensorify_python_scalars import tensorify_python_scalars
 from torch.nn.utils.stateless import _reparametrize_module
@@ -75,6 +75,12 @@ def input_position(placeholder: Node) -> int | None:
     """Which input of Dynamo's graph this input of a forward graph is, if it is just one of them."""
     origin = placeholder.meta.get("desc")
     return origin.idx if isinstance(origin, PlainAOTInput) else None
+
+
+def saved_outputs(forward: Graph) -> list[int]:
+    """The positions of the results that only the backward pass sees."""
+    purposes = forward.output_node().meta.get("desc", ())
+    return [at for at, x in enumerate(purposes) if isinstance(x, SavedForBackwardsAOTOutput)]
 
 
 def written_inputs() -> list[bool]:

@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx import Node
+from torch.fx import Graph, Node
 
-from transroad.frontends.torch.internals import OpOverload, pytree
+from transroad.frontends.torch.internals import OpOverload, pytree, saved_outputs
 
 aten = torch.ops.aten
 
@@ -50,6 +50,11 @@ def is_work(node: Node) -> bool:
     """Whether `node` has a place in the order of things. Others are computed on demand."""
     is_free = node.target in (operator.getitem, aten._assert_tensor_metadata.default)
     return node.op == "call_function" and not is_free and not is_arithmetic(node)
+
+
+def is_differentiated(graph: Graph) -> bool:
+    """Whether it is a forward pass that a backward pass will follow, or holds both."""
+    return bool(saved_outputs(graph) or graph.find_nodes(op="call_function", target=gradient))
 
 
 def is_assertion(node: Node) -> bool:

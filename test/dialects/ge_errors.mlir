@@ -160,3 +160,9 @@ func.func @f() {
   %0 = "ge.neg"(%0) : (tensor<f32>) -> tensor<f32>
   func.return
 }
+// -----
+// CHECK: 4 weights are not rows of 3
+func.func @f(%x: tensor<2x3xf32>) {
+  %0 = ge.mix %x axes [1] weights [1, 2, 3, 4] : tensor<2x3xf32> to tensor<2x1xf32>
+  func.return
+}

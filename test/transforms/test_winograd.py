@@ -16,14 +16,14 @@ from transroad.transforms.winograd import Winograd
 def convolution(height=14, padding=1, is_variable=True, transposed=False):
     build = GraphBuilder()
     height = build.symbol("n", typical=14, least=1) if height is None else height
-    x = build.input("x", torch.float32, (2, 72, height, 15))
+    x = build.input("x", torch.float32, (4, 72, height, 15))
     shape, grown = (88, 72, 3, 3), (2 - 2 * padding) * (1 if transposed else -1)
     w = (
         build.variable("w", torch.float32, shape).read()
         if is_variable
         else build.input("w", torch.float32, shape)
     )
-    y = convolve(x, w, (2, 88, height + grown, 15 + grown), [[1], [padding], [1]], transposed)
+    y = convolve(x, w, (4, 88, height + grown, 15 + grown), [[1], [padding], [1]], transposed)
     return build, y
 
 
@@ -36,7 +36,7 @@ def test_the_rewrite(is_variable, padding, transposed):
     comparison.check(tolerance=2e-5)
 
 
-@pytest.mark.parametrize(("height", "is_variable"), [(14, True), (None, True), (13, False)])
+@pytest.mark.parametrize(("height", "is_variable"), [(14, True), (None, True), (15, False)])
 def test_its_kernels_take_an_epilogue_and_any_size(height, is_variable):
     build, y = convolution(height, is_variable=is_variable)
     y = compositions.relu(y + build.input("residual", torch.float32, y.shape))

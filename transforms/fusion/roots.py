@@ -89,7 +89,13 @@ def _demanded(op: Operation) -> Iterator[SSAValue]:
         # Each element is read many times, and tensor cores are fed best by plain loads.
         yield from map(_stored_form, op.operands[:3])
     elif isinstance(op, ge.WindowOp):
-        if not isinstance((source := _under_window(op.source)).owner, ge.IndexOp):
+        if not isinstance((source := _under_repeats(op.source)).owner, ge.IndexOp):
+            yield source
+    elif isinstance(op, ge.BroadcastOp):
+        is_arithmetic = any(isinstance(use.operation, ge.ElementwiseOp) for use in op.result.uses)
+        if is_arithmetic and isinstance(
+            (source := _under_repeats(op.source)).owner, ge.TransdataOp
+        ):
             yield source
     elif isinstance(op, ge.ScatterOp):
         yield op.base
@@ -106,12 +112,12 @@ def _stored_form(value: SSAValue) -> SSAValue:
             converted = value
         value = view.source
     if isinstance(view, ge.WindowOp) and converted is None:
-        return _under_window(view.source)
+        return _under_repeats(view.source)
     return converted if converted is not None and is_computed(value.owner) else value
 
 
-def _under_window(value: SSAValue) -> SSAValue:
-    """A window reads each element many times, so here every conversion counts."""
+def _under_repeats(value: SSAValue) -> SSAValue:
+    """A window or a broadcast reads each element many times, so here every conversion counts."""
     while isinstance(view := value.owner, ge.ViewOp) and not isinstance(view, ge.TransdataOp):
         value = view.source
     return value

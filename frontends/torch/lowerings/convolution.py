@@ -7,6 +7,7 @@ from transroad.dialects.ge.compositions import widened
 from transroad.dialects.ge.convolving import Steps, convolve, filter_gradient, turned
 from transroad.frontends.torch.lowerings.call import Call, lowers
 from transroad.frontends.torch.lowerings.contractions import allows_tf32
+from transroad.frontends.torch.nodes import is_differentiated
 from transroad.support.index import Size
 
 
@@ -34,7 +35,9 @@ def convolution(
     steps, groups = _settled(call, x, w, (strides, padding, dilations), groups)
     w = turned(w, groups) if transposed else w
     x = call.aligned(x, (call.shape[0], groups * w.shape[1], *x.shape[2:]))
-    y = convolve(x, w, call.shape, steps, transposed, allows_tf32(x.dtype))
+    # Rounding decides the near ties of a ReLU or a pool, and so where whole gradients go.
+    precise = is_differentiated(call.node.graph)
+    y = convolve(x, w, call.shape, steps, transposed, allows_tf32(x.dtype), precise)
     if bias is not None:
         y = y + bias.cast(y.dtype).reshape([*bias.shape, *[1] * (x.rank - 2)])
     return y.cast(call.dtype)

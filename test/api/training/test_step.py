@@ -174,8 +174,10 @@ def test_twins_in_bf16_are_written_by_the_update(engine):
         step = session.add_train_step(model, loss_fn, optim.SGD(model.parameters(), lr=0.5))
         evaluate, (x, y) = session.add_graph(model), (t.to(engine[1]) for t in points())
         losses = [step(x, y)]
-        evaluate(x)
         twins = list(session._store.derived.values())
+        evaluate(x)
+        has_its_own = session._engine.target.has_bf16_dots  # whose rows go in pairs
+        assert len(session._store.derived) == (4 if has_its_own else 2)
         for twin in twins:
             twin.compute = None  # a refresh would fail
         losses += [step(x, y) for _ in range(3)]

@@ -144,3 +144,25 @@ def test_a_sparse_embedding_gets_a_sparse_gradient():
         run(torch.tensor([1, 7, 1])).square().sum().backward()
     assert table.weight.grad.is_sparse
     assert_close(*(x.weight.grad.to_dense() for x in tables))
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_activations_are_saved_with_channels_last(dynamic):
+    def loss(x, w):
+        seen = F.conv2d(x, w).relu()
+        return F.conv2d(seen, w).tanh().flatten(2).cumprod(2).sum(), seen
+
+    def run(function):
+        x, w, saved = *(t.clone().requires_grad_() for t in inputs), []
+        with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t) or t, lambda t: t):
+            total, seen = function(x, w)
+        total.backward()
+        return [seen, x.grad, w.grad], {t.stride(1) for t in saved if t.shape == (2, 4, 3, 5)}
+
+    inputs = torch.randn(2, 4, 7, 9), torch.randn(4, 4, 3, 3) / 6
+    (found, steps), (expected, _) = (
+        run(torch.compile(loss, backend="transroad", dynamic=dynamic)),
+        run(loss),
+    )
+    assert steps == {1} and found[0].is_contiguous()
+    assert_close(found, expected)

@@ -14,6 +14,7 @@ from transroad.codegen.native.pairs import Pairs
 from transroad.codegen.native.turned import Turned
 from transroad.dialects import kernel
 from transroad.dialects.ge import compositions
+from transroad.dialects.ge.convolving import convolve
 from transroad.support.dtypes import DType
 from transroad.support.target import AVX512_BF16
 from transroad.transforms.assign_layouts import panels
@@ -75,8 +76,8 @@ def test_narrow_floats_accumulate_in_float32(check, engine, dtype, lie):
     check(graph.finish(x.matmul(w, DType.float32)), [{"m": 5}, {"m": 43}])
 
 
-@pytest.mark.parametrize(("m", "n", "k"), [(16, 96, 32), (31, 101, 37), (47, 199, 1030)], ids=str)
-def test_a_few_dozen_rows_are_turned(check, engine, m, n, k):
+@pytest.mark.parametrize(("m", "n", "k"), [(16, 96, 32), (31, 101, 37), (30, 199, 1030)], ids=str)
+def test_a_dozen_or_two_rows_are_turned(check, engine, m, n, k):
     graph = Graph()
     module = graph.finish(graph.tensor(2, m, k) @ graph.tensor(2, n, k).T + graph.tensor(n))
     (function,) = kernel.kernels(Comparison(module, engine).loaded.modules[0]).values()
@@ -123,3 +124,19 @@ def test_narrowed_convolutions_take_pairs(engine):
         assert graph(x).equal(model(x))
         function = [*kernel.kernels(graph.explain().modules[0]).values()][-1]
         assert isinstance(next(iter(schedules(function, engine.target).values())), Pairs)
+
+
+@pytest.mark.parametrize(
+    ("filters", "channels", "taps", "groups"),
+    [(21, 16, (3, 3), 1), (70, 160, (3, 3), 1), (18, 24, (1, 64), 2), (9, 20, (2, 2), 1)],
+    ids=str,
+)
+def test_a_filter_is_packed_from_where_it_lies(check, engine, filters, channels, taps, groups):
+    graph = Graph()
+    x = graph.tensor(2, groups * channels, 5, 6 + taps[1])
+    w, shape = graph.tensor(filters, channels, *taps), (2, filters, 8 - taps[0], 9)
+    module = graph.finish(convolve(x, w, shape, [[1], [1], [1]], precise=True))
+    functions = kernel.kernels(Comparison(module, engine).loaded.modules[0]).values()
+    (product,) = (x for x in functions if x.kind.data == "contraction")
+    assert all(x.filter for x in schedules(product, engine.target).values())
+    check(module, fill=small_integers, tolerance=0)

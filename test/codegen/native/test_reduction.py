@@ -44,3 +44,10 @@ def test_a_long_sum_does_not_drift(check):
     graph = Graph()
     module = graph.finish(graph.tensor(1 << 20).sum())
     check(module, fill=lambda spec, shape: torch.full(shape, 0.1), tolerance=1e-6)
+
+
+@pytest.mark.parametrize("columns", [32, 96, 128])
+def test_columns_that_are_summed_side_by_side(check, columns):
+    graph = Graph()
+    x = graph.tensor(17, 3, 5, columns)
+    check(graph.finish(x - x.sum([1, 2]), x.max([1, 2])), fill=small_integers, tolerance=0)

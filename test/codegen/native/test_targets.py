@@ -32,7 +32,7 @@ def innermost_loops(text):
 
 
 @targets
-@pytest.mark.parametrize("rows", [600, 48, 12], ids=["panels", "turned", "dots"])
+@pytest.mark.parametrize("rows", [600, 32, 12], ids=["panels", "turned", "dots"])
 def test_a_matmul_keeps_its_tile_in_registers(name, rows):
     graph = Graph()
     y = graph.tensor(rows, 384) @ graph.tensor(384, 384).T + graph.tensor(384)
