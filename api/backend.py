@@ -19,7 +19,11 @@ from transroad.engine.registry import find_engine, open_engine
 from transroad.frontends.torch.aliasing import Writes, checked
 from transroad.frontends.torch.capture import capture, graph_name
 from transroad.frontends.torch.importer import Imported
-from transroad.frontends.torch.internals import BackendCompilerFailed, unlimited_recompiles
+from transroad.frontends.torch.internals import (
+    BackendCompilerFailed,
+    unlimited_recompiles,
+    unset_fake_temporarily,
+)
 from transroad.frontends.torch.variants import compile_variants
 from transroad.report import Report
 from transroad.support.collector import collector_paused
@@ -70,7 +74,7 @@ class Backend:
         engine = self._engines[imported.device]
         engine.add_graph(name)
         dumper = self.options.dumper(name)
-        with progress(f"building {name}"):
+        with progress(f"building {name}"), unset_fake_temporarily():  # the tuner runs kernels
             build = Plan(engine, imported.module, dumper).build({})
         self._report += Report.of_build(build.generated, imported.fallbacks)
         if self.options.strict and imported.fallbacks:  # only a backward pass gets this far

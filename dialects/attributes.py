@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import lru_cache
+from math import prod
 from typing import Any, TypeVar
 
 from xdsl.dialects import builtin
@@ -13,6 +14,7 @@ from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
+from transroad.support import limits
 from transroad.support.dtypes import DType
 from transroad.support.formats import named_tiling
 from transroad.support.index import Division, Shape, Size, axes, terms, var
@@ -56,13 +58,18 @@ def parse_size(parser: AttrParser) -> Size:
             return inner
         if (name := parser.parse_optional_identifier()) is not None:
             return var(name)
-        return parser.parse_integer(allow_boolean=False, context_msg=" or a name")
+        if (number := parser.parse_integer(False, context_msg=" or a name")) > 1 << 63:
+            parser.raise_error("the number before this does not fit in 64 bits")
+        return number
 
     def term() -> Size:
         result = factor()
         while True:
             if parser.parse_optional_punctuation("*"):
-                result = result * factor()
+                other = factor()
+                if len(terms(result)) * len(terms(other)) > limits.TERMS:
+                    parser.raise_error(f"more than {limits.TERMS:,} terms, which is the limit")
+                result = result * other
             elif word := parser.parse_optional_keyword_in(("floordiv", "mod")):
                 if isinstance(divisor := factor(), int) and divisor <= 0:
                     parser.raise_error(f"the right side of {word} must be positive")
@@ -220,4 +227,20 @@ def _read_spec(type: TensorType) -> TensorSpec:
         layout = named_tiling(layout, spec.rank, spec.dtype)
     if layout is not None and not layout.fits(spec.rank):
         raise VerifyException(f"the layout of {type} must place each of its axes exactly once")
-    return replace(spec, layout=layout) if layout else spec
+    spec = replace(spec, layout=layout) if layout else spec
+    _check_size(spec)
+    return spec
+
+
+def _check_size(spec: TensorSpec) -> None:
+    limits.check(spec.rank, limits.RANK, "axes in a tensor", "merge some of them")
+    strides = spec.layout.strides if isinstance(spec.layout, Strides) else ()
+    if any(isinstance(n, int) and n < 0 for n in (*spec.shape, *strides)):
+        raise VerifyException("a size or a stride is negative")
+    term_count = prod(len(terms(size)) or 1 for size in spec.shape)
+    limits.check(term_count, limits.TERMS, "terms in a tensor's size", "use a symbol for each sum")
+    stored = spec.physical_shape if spec.is_tiled else spec.shape
+    largest = prod(max(map(abs, terms(size).values()), default=1) for size in stored)
+    reach = terms(spec.span).values() if strides else ()
+    count = max([largest, *map(abs, reach)])
+    limits.check(count, limits.ELEMENTS, "elements in a tensor", "check its shape")

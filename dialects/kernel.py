@@ -269,7 +269,7 @@ class FuncOp(IRDLOperation):
             require(store.buffer in self.outputs, "only outputs can be stored to")
             placed, varying = variables(store.offset), along[store.value]
             lost = [axis for axis in varying - placed if self.domain[axis] != 1]
-            is_placed = not lost or store.indices or any(self.domain[a] == 0 for a in varying)
+            is_placed = not lost or store.indices or 0 in self.domain.values()
             is_inner = not placed.isdisjoint(("k", "j"))
             require(is_placed and not is_inner, "a store needs one offset for each of its values")
         require(all(op.buffer not in self.outputs for op in self.find(LoadOp)), "an output is read")

@@ -300,3 +300,11 @@ class SymbolNames:
     def claim(self, stem: str) -> str:
         self._taken.add(name := self.free(stem))
         return name
+
+
+def summary(kind: type[Operation]) -> str:
+    """What an op is, for a hint."""
+    is_ours = kind.__module__.startswith("transroad.")
+    texts = (x.__doc__ for x in kind.__mro__ if x.__module__.startswith("transroad.") and x.__doc__)
+    first = " ".join(next(texts, "").split("\n\n")[0].split())
+    return f"{kind.name}: {first}" if is_ours and first else f"see MLIR's manual for {kind.name}"

@@ -28,12 +28,16 @@ from transroad.dialects.attributes import spec_of, tensor_type
 from transroad.dialects.ge import GE
 from transroad.dialects.ge.graph import name_attributes
 from transroad.dialects.kernel import KERNEL
+from transroad.dialects.syntax import summary
 from transroad.dialects.task import TASK
 from transroad.dialects.verify import verify
+from transroad.support import limits
 from transroad.support.collector import collector_paused
-from transroad.support.errors import Error
+from transroad.support.errors import Error, unknown
 
 DIALECTS = (GE, KERNEL, TASK)
+LONGEST_QUOTED = 200
+_BRACKETS = re.compile(r'//.*|"(?:[^"\\\n]|\\.)*"?|(?P<opening>[(\[{])|(?P<closing>[)\]}])')
 
 
 def context() -> Context:
@@ -64,13 +68,22 @@ class LocatingParser(Parser):
             text = source.decode() if isinstance(source, bytes) else source
         except UnicodeDecodeError as error:
             raise Error(f"not UTF-8 text: {error}", where=name, hint="save it as UTF-8") from None
-        super().__init__(ctx, text.removeprefix("\N{BYTE ORDER MARK}"), name or "<text>")
+        text = re.sub("\r\n?", "\n", text.removeprefix("\N{BYTE ORDER MARK}"))
+        super().__init__(ctx, text, name or "<text>")
         self.lexer.__class__ = _Lexer
         self.spellings: dict[SSAValue, str] = {}
         """A value's name hint loses a suffix such as `_1`."""
         self._file, self._first_line = name and StringAttr(name), first_line
-        text = self.lexer.input.content
         self._line_starts = [0, *(match.end() for match in re.finditer("\n", text))]
+
+    def parse_module(self, allow_implicit_module: bool = True) -> ModuleOp:
+        text, depth = self.lexer.input, 0
+        for mark in _BRACKETS.finditer(text.content):
+            depth = max(depth + bool(mark["opening"]) - bool(mark["closing"]), 0)
+            if depth > limits.NESTING:
+                message = f"the input is nested too deeply: the limit is {limits.NESTING} brackets"
+                self.raise_error(message, Span(mark.start(), mark.end(), text))
+        return super().parse_module(allow_implicit_module)
 
     def _register_ssa_definition(self, name: str, values: Sequence[SSAValue], span: Span) -> None:
         super()._register_ssa_definition(name, values, span)
@@ -81,8 +94,10 @@ class LocatingParser(Parser):
         span = self._current_token.span
         try:
             op = super().parse_operation()
-        except DiagnosticException as error:
+        except (DiagnosticException, Error, ValueError, OverflowError) as error:
             self.raise_error(str(error), span)
+        except RecursionError:
+            self.raise_error("the input is nested too deeply", span)
         if isinstance(op.location, UnknownLoc) and isinstance(self._file, StringAttr):
             line = bisect_right(self._line_starts, span.start)
             column = span.start - self._line_starts[line - 1] + 1
@@ -106,6 +121,26 @@ class LocatingParser(Parser):
         return span.input.content[span.start : self.pos]
 
 
+def explained(error: ParseError) -> Error:
+    """With what the op on that line is, or else which one may have been meant."""
+    text = error.span.input.content
+    start = text.rfind("\n", 0, error.span.start) + 1
+    line, number = text[start:].partition("\n")[0], text.count("\n", 0, start) + 1
+    ops = {op.name: op for op in context().loaded_ops}
+    hint = "the syntax is MLIR's, as in examples/mlp.mlir"
+    if named := re.match(r'(?:[^=]*%[^=(]*=)?\s*"?(\w+\.\w+)', line[:1000]):
+        known = ops.get(named[1])
+        hint = (
+            summary(known) if known else str(unknown("op", named[1], ops).hint).split(" known")[0]
+        )
+    message, _, own_hint = error.msg.partition("\n  hint: ")
+    column = error.span.start - start
+    if len(line) <= LONGEST_QUOTED:
+        message += f"\n  {line.expandtabs(1)}\n  {' ' * column}^"
+    place = f"{error.span.input.name}:{number}:{column + 1}"
+    return Error(message, where=place, hint=own_hint or hint)
+
+
 @collector_paused()
 def parse(source: str | bytes, name: str = "<string>", keeps_names: bool = False) -> ModuleOp:
     """A verified module. With `keeps_names`, inputs and outputs go by their names in the text."""
@@ -113,7 +148,7 @@ def parse(source: str | bytes, name: str = "<string>", keeps_names: bool = False
         parser = LocatingParser(context(), source, name)
         module = parser.parse_module()
     except ParseError as error:
-        raise Error(str(error).strip()) from None
+        raise explained(error) from None
     verify(module)
     for function in module.ops:
         if keeps_names and isinstance(function, func.FuncOp) and function.body.blocks:

@@ -10,7 +10,7 @@ from xdsl.utils.exceptions import DiagnosticException
 from transroad.dialects import ge, kernel, task
 from transroad.dialects.attributes import SizesAttr, spec_of, tensor_type
 from transroad.dialects.ordering import check_order, uses_streams
-from transroad.dialects.syntax import require, where
+from transroad.dialects.syntax import require, summary, where
 from transroad.support.errors import Error, unknown
 from transroad.support.index import Size, by_axis, substitute, variables
 from transroad.support.layout import Strides
@@ -30,9 +30,10 @@ def verify(module: ModuleOp) -> None:
             if isinstance(op, func.FuncOp) and any(map(uses_streams, op.walk())):
                 check_order(op.body.block)
     except DiagnosticException as error:
-        raise Error(f"{op.name}: {error}", where=where(op)) from None
+        raise Error(f"{op.name}: {error}", where=where(op), hint=summary(type(op))) from None
     except Error as error:
-        raise Error(error.message, where=error.where or where(op), hint=error.hint) from None
+        hint = error.hint or summary(type(op))
+        raise Error(error.message, where=error.where or where(op), hint=hint) from None
 
 
 def _check_dominance(parent: Operation) -> None:
@@ -41,7 +42,8 @@ def _check_dominance(parent: Operation) -> None:
         defined: set[SSAValue] = set(block.args)
         for op in block.ops:
             if not defined.issuperset(op.operands):
-                raise Error(f"{op.name}: an operand is used before it is defined", where=where(op))
+                message = f"{op.name}: an operand is used before it is defined"
+                raise Error(message, where=where(op), hint="move its definition up")
             defined.update(op.results)
 
 

@@ -8,6 +8,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from transroad.frontends.source import Declaration
 from transroad.runtime.store import Store, Write
+from transroad.runtime.tensors import Form
 from transroad.runtime.variable import Role, Variable, bits_of, describe
 from transroad.support.errors import Error
 
@@ -126,8 +127,6 @@ class Admission:
     def _create(self, name: str, declaration: Declaration) -> Variable:
         value = declaration.value
         with torch.inference_mode(False), torch.no_grad():
-            tensor = torch.empty(
-                declaration.shape, dtype=declaration.dtype, device=self._store.place
-            )
+            tensor = Form.dense(declaration.dtype, declaration.shape, self._store.place).empty()
             tensor = tensor.zero_() if value is None else tensor.copy_(value)
         return Variable(name, self._graph, declaration.shape, tensor, value is not None)

@@ -15,7 +15,7 @@ from transroad.dialects import ge, kernel
 from transroad.runtime.model import NO_SIZES
 from transroad.runtime.profiling import Row
 from transroad.support.errors import Error
-from transroad.transforms.pipeline import run_passes
+from transroad.transforms.running import run_passes
 from transroad.transforms.training.partition_data import PartitionData
 
 if TYPE_CHECKING:

@@ -24,7 +24,8 @@ from transroad.runtime.tensors import empty
 from transroad.support.jobs import finish, side_by_side
 from transroad.support.target import Target
 from transroad.transforms.driver import functions
-from transroad.transforms.pipeline import graph_passes, lowering_passes, run_passes
+from transroad.transforms.pipeline import graph_passes, lowering_passes
+from transroad.transforms.running import run_passes
 
 
 class CompilingEngine(Engine, ABC):

@@ -344,7 +344,8 @@ def _attention(
     is_blind = scores.isneginf().all(-1, keepdim=True)
     weights = scores.softmax(-1).masked_fill(is_blind, 0)
     # A blind row's log-sum-exp is 0, as PyTorch's is, so that exp(score - it) is 0 and not NaN.
-    return weights @ value, scores.logsumexp(-1).masked_fill(is_blind[..., 0], 0)
+    log_sum_exp = scores.logsumexp(-1).masked_fill(scores.isposinf().any(-1), torch.nan)
+    return weights @ value, log_sum_exp.masked_fill(is_blind[..., 0], 0)
 
 
 def _check_range(op: ge.IndexedMoveOp, picks: Tensor, axis: int, size: int) -> None:

@@ -15,7 +15,7 @@ from transroad.engine.dump import Dumper
 from transroad.support.errors import Error
 from transroad.transforms.canonicalize import Canonicalize
 from transroad.transforms.outline import outline
-from transroad.transforms.pipeline import run_passes
+from transroad.transforms.running import run_passes
 
 
 class Plan:

@@ -17,7 +17,8 @@ from transroad.support import jobs
 from transroad.support.index import evaluate
 from transroad.support.library_call import LibraryCall, Reference
 from transroad.transforms.driver import apply_patterns, builder_before, replace_value
-from transroad.transforms.pipeline import lowering_passes, run_passes
+from transroad.transforms.pipeline import lowering_passes
+from transroad.transforms.running import run_passes
 
 if TYPE_CHECKING:
     from transroad.engine.compiling import CompilingEngine
@@ -73,10 +74,9 @@ def choose_library(engine: "CompilingEngine", module: ModuleOp) -> None:
             continue
         is_turned = operands[1] is not op.rhs
         shapes = [[evaluate(n, typical) for n in spec_of(x).shape] for x in operands]
-        measure = partial(
-            _library_wins, engine, TORCH_DTYPES[b.dtype], shapes, is_turned, op.tf32 is not None
-        )
-        if engine.cache.remember(f"library {engine.target} {measure.args[1:]}", measure):
+        case = TORCH_DTYPES[b.dtype], shapes, is_turned, op.tf32 is not None
+        measure = partial(_library_wins, engine, *case)
+        if engine.cache.remember(f"library {engine.target} {case}", measure) == b"yes":
             call = LibraryCall([Reference("tensor", 0), Reference("tensor", 1)])
             product = builder_before(op).emit(
                 ge.LibraryOp,
@@ -106,4 +106,5 @@ def _library_wins(
     x, y = (torch.ones(shape, dtype=dtype, device=engine.place) for shape in shapes)
     work = partial(torch.mm, x, y.T if is_turned else y)
     theirs = min(engine.device.seconds(work) for _ in range(5))
-    return b"yes" * (theirs + CALL_SECONDS + 2 * work().nbytes / BYTES_PER_SECOND < ours)
+    theirs += CALL_SECONDS + 2 * work().nbytes / BYTES_PER_SECOND
+    return b"yes" if theirs < ours else b"no"

@@ -26,16 +26,15 @@ from transroad.frontends.source import (
     Portable,
     Traced,
 )
+from transroad.support import limits
 from transroad.support.errors import Error
+from transroad.support.files import read_bytes
 from transroad.support.index import evaluate
 from transroad.support.library_call import OWN_OPERATORS
 
 
 def read_module(path: Path) -> ModuleOp:
-    try:
-        return parse(path.read_bytes(), label_of(path), keeps_names=True)
-    except OSError as error:
-        raise Error(f"cannot read {path}: {error.strerror}", hint="check the path") from None
+    return parse(read_bytes(path, limits.TEXT_BYTES), label_of(path), keeps_names=True)
 
 
 def declarations_of(module: ModuleOp) -> list[Declaration]:

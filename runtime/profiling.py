@@ -64,6 +64,8 @@ class Profile:
 
         Data that a cache holds can put a kernel above the limit of memory.
         """
+        if not self.rows:
+            raise Error("no task has run", hint="call a graph inside `with transroad.profile()`")
         if not (limits := limits or self.measure()):
             raise Error("no limits can be measured here", hint="profile native or GPU kernels")
         groups: dict[str, list[Row]] = defaultdict(list)

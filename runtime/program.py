@@ -144,7 +144,8 @@ class Program:
         facts["cost"] = Cost(self._definitions[name])
         is_free = 0 < len(self._siblings) < MOST_SIBLINGS
         facts["is_sibling"] = is_free and not any(conflict(op, x) for x in self._siblings)
-        self._siblings = [] if checks else [*self._siblings * facts["is_sibling"], op]
+        earlier = self._siblings if facts["is_sibling"] else []
+        self._siblings = [] if checks else [*earlier, op]
         return tasks.KernelTask(
             name=name, kernel=self._kernels[name], arity=arity, sizes=sizes, **facts
         )

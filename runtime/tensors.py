@@ -1,6 +1,7 @@
 """PyTorch's tensors as the storage of ours."""
 
 from collections.abc import Mapping, Sequence
+from math import prod
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -16,6 +17,10 @@ TORCH_DTYPES: Mapping[DType, torch.dtype] = MappingProxyType(
     {dtype: getattr(torch, dtype.name) for dtype in DType}
 )
 _DTYPES = {theirs: ours for ours, theirs in TORCH_DTYPES.items()}
+
+
+class OutOfMemory(Error, torch.OutOfMemoryError):
+    """A tensor could not be allocated."""
 
 
 def dtype_of(tensor: Tensor) -> DType:
@@ -74,8 +79,21 @@ class Form(NamedTuple):
         )
         return Form(TORCH_DTYPES[spec.dtype], shape, place, strides, spec.is_padded)
 
+    @staticmethod
+    def dense(dtype: torch.dtype, shape: Sequence[int], place: torch.device) -> "Form":
+        strides = (prod(max(n, 1) for n in shape[axis + 1 :]) for axis in range(len(shape)))
+        return Form(dtype, tuple(shape), place, tuple(strides), False)
+
     def empty(self) -> Tensor:
-        tensor = torch.empty_strided(self.shape, self.strides, dtype=self.dtype, device=self.place)
+        try:
+            tensor = torch.empty_strided(
+                self.shape, self.strides, dtype=self.dtype, device=self.place
+            )
+        except (RuntimeError, TypeError) as error:
+            if self.place.type != "cpu" and not isinstance(error, torch.OutOfMemoryError):
+                raise
+            message = f"there is no memory for {self.dtype}{list(self.shape)} on {self.place}"
+            raise OutOfMemory(message, hint="check the shapes, or use a smaller batch") from error
         return tensor.zero_() if self.is_padded else tensor
 
     def copy_of(self, tensor: Tensor) -> Tensor:

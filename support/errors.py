@@ -53,6 +53,10 @@ class InternalError(Exception):
     """A fault of the compiler itself."""
 
 
+class PassFailed(InternalError):
+    """It names the pass, and a file that reproduces the fault."""
+
+
 def unknown(what: str, name: object, known: Iterable[str]) -> Error:
     """The error for a name that is not one of `known`."""
     choices = list(known)

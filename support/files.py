@@ -1,4 +1,4 @@
-"""Writes a file whole or not at all."""
+"""Reads a file of bounded size, and writes one whole or not at all."""
 
 import os
 import secrets
@@ -6,7 +6,9 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
+from transroad.support import limits
 from transroad.support.errors import Error
 
 PathLike = str | os.PathLike[str]
@@ -16,6 +18,29 @@ def path_of(path: object) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise Error(f"expected a path, not {type(path).__name__}")
     return Path(path)
+
+
+def read_bytes(path: PathLike, most: int) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            _check_size(os.fstat(file.fileno()).st_size, most, str(path))
+            return read_stream(file, most, str(path))
+    except OSError as error:
+        raise Error(f"cannot read {path}: {error.strerror}", hint="check the path") from None
+
+
+def read_stream(stream: IO[bytes], most: int, name: str) -> bytes:
+    """A pipe tells no size beforehand, and may never end."""
+    data = bytearray()
+    while piece := stream.read(1 << 20):
+        _check_size(len(data) + len(piece), most, name)
+        data += piece
+    return bytes(data)
+
+
+def _check_size(size: int, most: int, name: str) -> None:
+    hint = "keep weights out of the graph: as variables, or as ONNX's external data"
+    limits.check(size, most, "bytes in a file", hint, name)
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from importlib.metadata import version
-from io import StringIO
+from io import BytesIO, StringIO
 from typing import IO, TypeVar
 
 from xdsl.dialects.builtin import ModuleOp
@@ -15,12 +15,14 @@ from xdsl.utils.arg_spec import parse_pipeline
 from xdsl.utils.exceptions import ArgSpecParseError, DiagnosticException, ParseError
 from xdsl.xdsl_opt_main import xDSLOptMain
 
-from transroad.dialects.text import LocatingParser, context
+from transroad.dialects.text import LocatingParser, context, explained
 from transroad.dialects.verify import verify
-from transroad.support.errors import Error, unknown
-from transroad.support.files import write_text
+from transroad.support import limits
+from transroad.support.errors import Error, InternalError, unknown
+from transroad.support.files import read_bytes, read_stream, write_text
 from transroad.tools.targets import TARGETS
 from transroad.transforms.pipeline import PASSES
+from transroad.transforms.running import blaming, verify_result
 
 T = TypeVar("T")
 
@@ -59,7 +61,8 @@ class Opt(xDSLOptMain):
         stock = self.pipeline.callback
 
         def between(before: ModulePass | None, module: ModuleOp, after: ModulePass | None) -> None:
-            self._verify(module)
+            if before and not self.args.disable_verify:
+                verify_result(module)
             if stock:
                 stock(before, module, after)
 
@@ -68,7 +71,9 @@ class Opt(xDSLOptMain):
     def get_input_stream(self) -> tuple[IO[bytes], str]:
         if self.args.input_file == "-":
             self.args.input_file = None
-        return super().get_input_stream()[0], "mlir"
+        if self.args.input_file is None:
+            return BytesIO(read_stream(sys.stdin.buffer, limits.TEXT_BYTES, "stdin")), "mlir"
+        return BytesIO(read_bytes(self.args.input_file, limits.TEXT_BYTES)), "mlir"
 
     def parse_chunk(self, chunk: IO[bytes], file_extension: str, start_offset: int = 0) -> ModuleOp:
         name = self.args.input_file or "stdin"
@@ -79,7 +84,8 @@ class Opt(xDSLOptMain):
         return module
 
     def apply_passes(self, prog: ModuleOp) -> None:
-        with self._as_diagnostic():
+        is_checked = not self.args.disable_verify
+        with self._as_diagnostic(), blaming(prog, list(self.pipeline.passes) * is_checked):
             super().apply_passes(prog)
 
     def _verify(self, module: ModuleOp) -> None:
@@ -107,17 +113,14 @@ class Opt(xDSLOptMain):
 def main(arguments: Sequence[str] | None = None) -> None:
     try:
         Opt("Runs transroad's passes and back ends on a file of IR.", arguments).run()
-    except (
-        Error,
-        ParseError,
-        DiagnosticException,
-        ArgSpecParseError,
-        OSError,
-        ValueError,
-    ) as error:
+    except ParseError as error:
+        sys.exit(f"transroad-opt: error: {explained(error)}")
+    except (Error, DiagnosticException, ArgSpecParseError, OSError, ValueError) as error:
         sys.exit(f"transroad-opt: error: {str(error).strip()}")
-    except RecursionError:
-        sys.exit("transroad-opt: error: the input is nested too deeply")
+    except InternalError as error:
+        sys.exit(f"transroad-opt: internal error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from transroad.support.errors import Error
+from transroad.support.errors import Error, InternalError
 
 DIFFERS, FAILED = 1, 2
 """Exit statuses."""
@@ -48,6 +48,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
         agrees = run(options)
     except Error as error:
         print(f"transroad-run: error: {error}", file=sys.stderr)
+        sys.exit(FAILED)
+    except InternalError as error:
+        print(f"transroad-run: internal error: {error}", file=sys.stderr)
         sys.exit(FAILED)
     except KeyboardInterrupt:
         sys.exit(130)

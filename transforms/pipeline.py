@@ -1,14 +1,11 @@
 """The passes, in the order that takes a graph from `ge` to tasks."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from transroad.dialects.verify import verify
-from transroad.support.errors import Error, InternalError
 from transroad.support.target import TARGETS, Target, named_target
 from transroad.transforms.assign_layouts import AssignLayouts
 from transroad.transforms.assign_streams import AssignStreams
@@ -23,6 +20,7 @@ from transroad.transforms.orient_matmuls import OrientMatmuls
 from transroad.transforms.plan_memory import PlanMemory
 from transroad.transforms.recover import Recover
 from transroad.transforms.resolve_aliases import ResolveAliases
+from transroad.transforms.running import run_passes
 from transroad.transforms.split_attention import SplitAttention
 from transroad.transforms.split_sums import SplitSums
 from transroad.transforms.training.expand_updates import ExpandUpdates
@@ -63,16 +61,6 @@ def lowering_passes(streams: int = 1) -> list[ModulePass]:
         AssignStreams(streams),
         PlanMemory(),
     ]
-
-
-def run_passes(module: ModuleOp, passes: Iterable[ModulePass]) -> None:
-    """Applies `passes` in place, and verifies what they leave."""
-    for each in passes:
-        each.apply(Context(), module)
-    try:
-        verify(module)
-    except Error as error:
-        raise InternalError(f"a pass left invalid IR: {error}") from None
 
 
 @dataclass(frozen=True)

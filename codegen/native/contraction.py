@@ -44,7 +44,7 @@ FEW_PANELS = 4
 FETCHING_TILES = 8
 """Spread over several, fetching takes no time beside their arithmetic."""
 STREAMS = 4
-"""Memory gives a fifth more to so many places, far apart, than to one."""
+"""To read at so many places at once, far apart, is a fifth faster than to read at one."""
 LINE_BYTES = 64
 
 
@@ -75,14 +75,17 @@ class Panels(Schedule):
         self.height = min((self.target.registers - vectors - 1) // vectors, 8)
         is_worth_packing = self.step != 1 and self.typical("n") > FEW_PANELS * self.width
         self.depth, self.run = self._cut_depth(None if is_worth_packing else run)
-        self.filter = taps_inside(self.function, self.op.rhs, self.lanes)
-        stretch = prod(self.filter or ())
-        if self.filter and stretch <= 2 * self.most_depth and stretch % (self.run or 1) == 0:
-            self.depth = max(self.depth // stretch, 1) * stretch
-        else:
-            self.filter = None
+        self.filter = self._filter_in_stretches()
+        if self.filter:
+            self.depth = max(self.depth // prod(self.filter), 1) * prod(self.filter)
         self.packs_left = self.run == 0
         self.is_deep = not isinstance(k := self.domain["k"], int) or k > self.depth
+
+    def _filter_in_stretches(self) -> tuple[int, int] | None:
+        """The channels and taps of a stretch, if a block of the sum can hold whole ones."""
+        shape = taps_inside(self.function, self.op.rhs, self.lanes)
+        fits = shape and prod(shape) <= 2 * self.most_depth and prod(shape) % (self.run or 1) == 0
+        return shape if fits else None
 
     def _cut_depth(self, run: Size | None) -> tuple[int, int | None]:
         """The depth of a block, and the left operand's run: None is all of it, and 0 none."""
@@ -205,7 +208,11 @@ class Panels(Schedule):
         return here.floats(self.op.rhs)
 
     def _fetch(self, point: Point, block: Block, tile: Size) -> Callable[[Size], None]:
-        """Each of the first tiles fetches a share of the panel that will take this one's place."""
+        """Each of the first tiles fetches a share of the panel that will take this one's place.
+
+        A share is cut into `lines` streams, which each step of the sum moves by `pace` bytes.
+        If there are few, the steps take turns among `ways` parts of each.
+        """
         code, inner, columns = point.code, block.inner, block.columns
         if self.packs_right and not lies_in_rows(self.function, self.op.rhs):
             return lambda k: None

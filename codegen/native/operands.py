@@ -50,9 +50,9 @@ def lies_in_rows(function: kernel.FuncOp, value: SSAValue) -> bool:
 
 
 def taps_inside(function: kernel.FuncOp, value: SSAValue, lanes: int) -> tuple[int, int] | None:
-    """The channels and taps in each stretch of `k`, if it has taps outside and memory inside.
+    """The channels and taps in each stretch of `k`, if `value` is a filter as PyTorch stores it.
 
-    That is a filter as PyTorch stores it, met by an input with its channels last.
+    In the sum, the channel changes fastest. In memory, the tap does.
     """
     load = value.owner
     if not isinstance(load, kernel.LoadOp) or load.inputs or value.type != f32:

@@ -1,4 +1,4 @@
-"""Products of a dozen or two rows with a transposed weight, which is read where it lies.
+"""Products of up to 32 rows with a transposed weight, which is read where it lies.
 
 The operands swap roles: the rows are packed, side by side in vectors, and each element of the
 weight is spread over a vector. Blocks of the result are turned back for the epilogue.

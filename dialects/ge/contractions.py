@@ -121,7 +121,8 @@ class AttentionOp(TypedOp):
     """`softmax(scale * query @ key.T + bias) @ value`, over the last two axes.
 
     With `causal`, query `i` sees the keys up to `i`. A query that sees no key gives zeros. The
-    second result, which a backward pass needs, is each row's log-sum-exp.
+    second result, which a backward pass needs, is each row's log-sum-exp. A score of plus infinity
+    makes both NaN. A key that is hidden may be skipped, so a NaN there need not spread.
     """
 
     name = "ge.attention"

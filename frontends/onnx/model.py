@@ -15,8 +15,10 @@ from transroad.frontends.named import label_of, tensor_of
 from transroad.frontends.onnx import operators
 from transroad.frontends.onnx.tensors import element_type, read_tensor
 from transroad.frontends.source import Declaration
+from transroad.support import limits
 from transroad.support.dtypes import DType
 from transroad.support.errors import Error
+from transroad.support.files import read_bytes
 
 _DECIDING = {
     **dict.fromkeys(("Reshape", "Expand", "Tile", "Slice", "Split", "TopK"), (1, 2, 3, 4)),
@@ -79,9 +81,7 @@ class Model:
 
 def read_proto(path: Path) -> ModelProto:
     try:
-        return ModelProto.FromString(path.read_bytes())
-    except OSError as error:
-        raise Error(f"cannot read {path}: {error.strerror}", hint="check the path") from None
+        return ModelProto.FromString(read_bytes(path, limits.ONNX_BYTES))
     except DecodeError:
         hint = "check that it was copied or downloaded whole"
         raise Error(f"{path} is not an ONNX model", hint=hint) from None

@@ -22,6 +22,7 @@ from torch._functorch.aot_autograd import make_boxed_func  # type: ignore[attr-d
 from torch._guards import CompileContext, TracingContext, detect_fake_mode, tracing
 from torch._ops import OpOverload
 from torch._subclasses import FakeTensorMode
+from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv, StatelessSymbolicContext
 from torch.fx.passes._tensorify_python_scalars import tensorify_python_scalars
@@ -37,6 +38,7 @@ __all__ = [
     "PythonPrinter",
     "pytree",
     "sympy_functions",
+    "unset_fake_temporarily",
 ]
 
 Decompositions = dict[Any, Callable[..., Any]]

@@ -17,7 +17,7 @@ def save_channels_last(forward: GraphModule) -> set[str]:
     graph, convolved = forward.graph, set[Node]()
     for node in graph.nodes:
         follows = not convolved.isdisjoint(node.all_input_nodes) and not nodes.is_view(node)
-        if node.target is aten.convolution.default or (follows and _is_image(example(node))):
+        if node.target is aten.convolution.default or (follows and _has_positions(example(node))):
             convolved.add(node)
     output, saved = graph.output_node(), internals.saved_outputs(graph)
     results = internals.pytree.tree_leaves(output.args[0])
@@ -51,7 +51,7 @@ def _unaliased(node: Node) -> Node:
     return _unaliased(nodes.first_operand(node)) if is_alias else node
 
 
-def _is_image(value: object) -> bool:
+def _has_positions(value: object) -> bool:
     first = value[0] if isinstance(value, tuple | list) and value else value
     return isinstance(first, Tensor) and first.ndim > 2
 
@@ -62,7 +62,7 @@ def _channels_last(x: Tensor) -> Tensor:
 
 
 def _copy(node: Node, value: Tensor) -> Node:
-    """It costs nothing where it is fused, and lies as `value` does wherever it is stored."""
+    """Our importer always lowers a clone, and stores it as its example, `value`, lies."""
     copy = node.graph.call_function(aten.clone.default, (node,))
     copy.meta = {"val": value}
     return copy

@@ -11,6 +11,7 @@ import torch
 
 from transroad.runtime.replay import Replay
 from transroad.runtime.roofline import Limits
+from transroad.runtime.tensors import Form
 
 if TYPE_CHECKING:
     from transroad.runtime.binding import Binding
@@ -55,7 +56,7 @@ class Device(ABC):
 
     def allocate(self, size: int) -> torch.Tensor:
         """`size` bytes, aligned to 64."""
-        return torch.empty(size, dtype=torch.uint8, device=self.place)
+        return Form.dense(torch.uint8, [size], self.place).empty()
 
     def context(self) -> Hashable:
         """What a caller has set, and prepared launches depend on."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import os
 from collections.abc import Callable, Container, Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Protocol
 
@@ -15,6 +16,8 @@ from transroad.runtime.tasks import KernelTask
 if TYPE_CHECKING:
     from transroad.runtime.binding import Binding
     from transroad.runtime.tasks import SegmentTask
+
+_FIRST_PROCESS = os.getpid()
 
 
 class Link(Protocol):
@@ -38,6 +41,11 @@ def parallel_entry() -> int:
     except (OSError, AttributeError):
         return 0
     return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
+def _threads() -> int:
+    """OpenMP's threads do not survive a fork, and a child that asks for them waits for ever."""
+    return torch.get_num_threads() if os.getpid() == _FIRST_PROCESS else 1
 
 
 class _HostStream(Stream):
@@ -72,10 +80,10 @@ class NativeDevice(Device):
         self._link, self._measure = link, measure
 
     def context(self) -> Hashable:
-        return torch.get_num_threads()
+        return _threads()
 
     def bind(self, kernel: Kernel, sizes: Mapping[str, int]) -> Launch:
-        return kernel.bind(sizes, torch.get_num_threads())
+        return kernel.bind(sizes, _threads())
 
     def current_stream(self) -> Stream:
         return _HostStream()
@@ -84,7 +92,7 @@ class NativeDevice(Device):
         return None
 
     def capture(self, tasks: Sequence[SegmentTask], binding: Binding) -> Callable[[], None]:
-        stream, threads = _HostStream(), torch.get_num_threads()
+        stream, threads = _HostStream(), _threads()
         for task in tasks:
             task.distribute(stream)
         if not stream.launches:
@@ -96,4 +104,4 @@ class NativeDevice(Device):
         return self._link(stream.launches, table, binding.scratch(scratch), threads, siblings)
 
     def limits(self) -> Limits | None:
-        return Limits(*self._measure(torch.get_num_threads())) if self._measure else None
+        return Limits(*self._measure(_threads())) if self._measure else None

@@ -7,7 +7,8 @@ from helpers.engines import AfterPasses, Comparison, needs_gpu, small_integers
 from helpers.random_graphs import RandomGraph
 from transroad.dialects.text import parse, show
 from transroad.support.target import AVX2
-from transroad.transforms.pipeline import graph_passes, lowering_passes, run_passes
+from transroad.transforms.pipeline import graph_passes, lowering_passes
+from transroad.transforms.running import run_passes
 
 
 def check(graph, comparison):

@@ -106,3 +106,10 @@ def test_cached_ir_comes_back_whole(request, dialect):
     copy.location = module.location
     assert show(copy, locations=True) == show(module, locations=True)
     assert flat.digest(copy) == flat.digest(module) != flat.digest(parse(text, "another file"))
+
+
+def test_tuning_under_torch_compile(monkeypatch):
+    monkeypatch.setenv("TRANSROAD_CACHE_MB", "0")
+    model, x = torch.nn.Linear(64, 64), torch.randn(40, 64)
+    tuned = torch.compile(model, backend="transroad", options={"tune": True})
+    torch.testing.assert_close(tuned(x), model(x))

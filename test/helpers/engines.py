@@ -19,7 +19,7 @@ from transroad.runtime.variable import Variable
 from transroad.support.index import evaluate
 from transroad.support.road import stored_form
 from transroad.transforms.driver import functions
-from transroad.transforms.pipeline import run_passes
+from transroad.transforms.running import run_passes
 from transroad.transforms.variables.analysis import assigned_variables
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

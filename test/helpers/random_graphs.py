@@ -29,14 +29,17 @@ ROUNDINGS = (ge.FloorOp, ge.CeilOp, ge.TruncOp, ge.RoundOp)
 
 
 class RandomGraph:
-    def __init__(self, seed, steps=10):
+    def __init__(self, seed, steps=None):
+        """With a seed for each of the `steps`, to leave one out changes the others little."""
         self.random, self.graph = random.Random(seed), GraphBuilder()
         self.symbols = [self.graph.symbol(name, self.random.choice(SIZES)) for name in SYMBOLS]
         self.is_static = self.chance(0.4)
         self.values, self.refs, self.rough = [], [], set()
         self.tolerance = 1e-4
         self.values.append(self.new(self.shape(), self.pick(DTYPES)))
-        for _ in range(self.random.randint(2, steps)):
+        for step in steps or [None] * self.random.randint(2, 10):
+            if step is not None:
+                self.random.seed(f"{seed} {step}")
             self.step()
         unused = [value for value in self.values if not value.ssa.uses]
         self.module = self.graph.finish(
@@ -342,7 +345,10 @@ class RandomGraph:
             bias = (bias < 0).select(-float("inf"), bias)
         self.is_rough = True
         self.tolerance = max(self.tolerance, 0.05 * (query.dtype.bits == 16))
-        result, log_sum_exp = self.graph.attention(query, key, value, bias, 0.125, self.chance(0.4))
+        if (is_causal := self.chance(0.4)) or bias:  # what is hidden may be skipped
+            query, key, value = (_finite(x) for x in (query, key, value))
+            bias = bias and (bias < 9).select(bias, 0)
+        result, log_sum_exp = self.graph.attention(query, key, value, bias, 0.125, is_causal)
         if self.chance(0.3):
             self.values.append(log_sum_exp)
             self.rough.add(log_sum_exp)
@@ -389,6 +395,10 @@ def library_call(x, operator, arguments='{"args": [{"tensor": 0}]}'):
     """A PyTorch operator whose result is said to be like its operand."""
     properties = {"operator": StringAttr(operator), "arguments": StringAttr(arguments)}
     return x.builder.emit(ge.LibraryOp, [x], x.spec, **properties)
+
+
+def _finite(x):
+    return (abs(x) < float("inf")).select(x, 1)
 
 
 def _broadcasts(old, new):

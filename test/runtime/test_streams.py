@@ -14,7 +14,8 @@ from transroad.runtime.binding import Binding
 from transroad.runtime.replay import RECORDINGS_KEPT
 from transroad.support.errors import Error
 from transroad.transforms.driver import functions
-from transroad.transforms.pipeline import lowering_passes, run_passes
+from transroad.transforms.pipeline import lowering_passes
+from transroad.transforms.running import run_passes
 
 
 def streams_of(module):

@@ -9,7 +9,8 @@ from transroad.dialects.text import parse
 from transroad.support.dtypes import DType
 from transroad.support.errors import InternalError
 from transroad.transforms.driver import apply_patterns
-from transroad.transforms.pipeline import Compile, run_passes
+from transroad.transforms.pipeline import Compile
+from transroad.transforms.running import run_passes
 
 SOURCE = """func.func @main(%x: tensor<f32>) -> tensor<f32> {
   %sum = ge.add %x, %x : tensor<f32>

@@ -7,7 +7,8 @@ from helpers.engines import AfterPasses, Comparison, small_integers
 from transroad import GraphBuilder
 from transroad.dialects import ge, kernel
 from transroad.support.target import CPU_TARGETS, SM90
-from transroad.transforms.pipeline import graph_passes, run_passes
+from transroad.transforms.pipeline import graph_passes
+from transroad.transforms.running import run_passes
 from transroad.transforms.split_attention import SplitAttention
 from transroad.transforms.split_sums import SplitSums
 

@@ -11,7 +11,8 @@ from transroad.dialects import kernel
 from transroad.dialects.ge import compositions
 from transroad.support.dtypes import DType
 from transroad.support.target import CPU_TARGETS
-from transroad.transforms.pipeline import Compile, run_passes
+from transroad.transforms.pipeline import Compile
+from transroad.transforms.running import run_passes
 
 FMA = {"avx2": r"vfmadd\d+ps\s.*%ymm", "avx512": r"vfmadd\d+ps\s.*%zmm", "neon": r"fmla\s+v\d+\.4s"}
 VECTOR_ON_STACK = r"%[xyz]mm.*\(%rsp\)|\(%rsp\).*%[xyz]mm|\bq\d+, \[sp"
