@@ -10,7 +10,7 @@ BIN := .venv/bin
 INSTALLED := .venv/installed.stamp
 SUBPACKAGES := support dialects transforms codegen runtime engine frontends tools
 
-.PHONY: demo test lint opinfo onnx-tests operators-page bench wheels gpu-visible gpu-env gpu-check
+.PHONY: demo test lint opinfo onnx-tests operators-page reference-page bench wheels gpu-visible gpu-env gpu-check
 
 demo: $(INSTALLED)
 	$(BIN)/python -m examples.demo
@@ -34,6 +34,9 @@ onnx-tests: $(INSTALLED)
 
 operators-page: $(INSTALLED)
 	PYTHONPATH=test $(BIN)/python -m helpers.operators_page
+
+reference-page: $(INSTALLED)
+	PYTHONPATH=test $(BIN)/python -m helpers.reference_page
 
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks $(BENCH)

@@ -45,11 +45,14 @@ def paired(spec: TensorSpec) -> TensorSpec:
 
 @dataclass(frozen=True)
 class AssignLayouts(ModulePass):
-    """Asks, with `ge.transdata`, for the layouts that kernels read and write fastest."""
+    """Asks, with `ge.transdata`, for the layouts that kernels read and write fastest.
+
+    Weights are asked for as panels, and each result lies as its operands do.
+    """
 
     name = "assign-layouts"
     panel_width: int | None = None
-    """The target's. Without one, weights stay as they lie."""
+    """The most columns in a panel. Without it, weights stay as they lie."""
     lanes: int = 16
     """Narrow weights get narrower panels, in steps of this."""
     pairs: bool = False

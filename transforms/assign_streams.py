@@ -19,7 +19,10 @@ from transroad.transforms.driver import functions
 
 @dataclass(frozen=True)
 class AssignStreams(ModulePass):
-    """Assigns streams and events. Launches with one label share a stream, and no others do."""
+    """Puts independent launches on separate streams, with as few events as will do.
+
+    Launches with one label share a stream, and no others use it.
+    """
 
     name = "assign-streams"
     streams: int = 4

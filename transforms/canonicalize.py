@@ -143,7 +143,7 @@ PATTERNS = (
 
 @dataclass(frozen=True)
 class Canonicalize(ModulePass):
-    """Folds what is known, merges views, and shares equal work."""
+    """Folds what is known, merges views, shares equal work, and moves work ahead of broadcasts."""
 
     name = "canonicalize"
 

@@ -108,7 +108,7 @@ def _by_sums(windows: Value, weights: Value, groups: int) -> Value:
 
 @dataclass(frozen=True)
 class ExpandConvolutions(ModulePass):
-    """Replaces each convolution by a matmul, or by a sum if it is depthwise."""
+    """Writes a convolution as a matmul of a window with channels last, or if depthwise as a sum."""
 
     name = "expand-convolutions"
 

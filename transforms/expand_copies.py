@@ -18,7 +18,7 @@ from transroad.transforms.fusion.library import KernelLibrary
 
 @dataclass(frozen=True)
 class ExpandCopies(ModulePass):
-    """Replaces `task.copy` by the launch of a pointwise kernel."""
+    """Makes each `task.copy` a kernel, unless it keeps its layout and stands in no segment."""
 
     name = "expand-copies"
 

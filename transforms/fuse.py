@@ -27,7 +27,7 @@ _LEFT: dict[type[Operation], tuple[str, str]] = {
 
 @dataclass(frozen=True)
 class Fuse(ModulePass):
-    """Fuses operators into kernels, in the same way for every target."""
+    """Replaces all computation by calls of fused kernels, in the same way for every target."""
 
     name = "fuse"
 

@@ -127,7 +127,10 @@ PATTERNS = (
 
 @dataclass(frozen=True)
 class FuseTransdata(ModulePass):
-    """Merges equal conversions, cancels inverse ones, and collapses chains."""
+    """Merges equal conversions, cancels inverse ones, and collapses chains.
+
+    Inverse conversions also cancel around an all-reduce. A cast that rounds stays.
+    """
 
     name = "fuse-transdata"
 

@@ -33,7 +33,7 @@ _TASKS: dict[type[Operation], type[task.TaskOp]] = {
 
 @dataclass(frozen=True)
 class LowerToTasks(ModulePass):
-    """Gives each value storage, and makes each call, read and assign a task."""
+    """Gives each value storage, and makes each call a task, and each read and assign a copy."""
 
     name = "lower-to-tasks"
 

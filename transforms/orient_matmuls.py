@@ -20,7 +20,10 @@ from transroad.transforms.driver import builder_before, has_bound_layout, replac
 
 @dataclass(frozen=True)
 class OrientMatmuls(ModulePass):
-    """Computes `(b.T @ a.T).T` for an `a @ b` that ends up in a ref whose memory runs down it."""
+    """Computes `(b.T @ a.T).T` for an `a @ b` that ends up in a ref whose memory runs down it.
+
+    A packed weight's gradient is such a product.
+    """
 
     name = "orient-matmuls"
 

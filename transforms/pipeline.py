@@ -65,10 +65,15 @@ def lowering_passes(streams: int = 1) -> list[ModulePass]:
 
 @dataclass(frozen=True)
 class Compile(ModulePass):
-    """The whole pipeline."""
+    """The whole pipeline, with the options that suit a target.
+
+    It leaves out `expand-updates` and `narrow-precision`, which a training step and `precision`
+    ask for, and runs `fuse-transdata` again after `split-sums`.
+    """
 
     name = "compile"
     target: str = "sm_90"
+    """One of `sm_90`, `sm_80`, `avx512`, `avx512_bf16`, `avx2` and `neon`."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         target = named_target(self.target, TARGETS)

@@ -69,7 +69,10 @@ def _is_curve_of(curve: SSAValue, x: SSAValue) -> bool:
 
 @dataclass(frozen=True)
 class Recover(ModulePass):
-    """Rewrites decomposed layer norm, GELU and attention into the forms that run fastest."""
+    """Rewrites decomposed layer norm, GELU and attention into the forms that run fastest.
+
+    A query whose products are all minus infinity then gives zeros, as in PyTorch's attention.
+    """
 
     name = "recover"
 

@@ -21,7 +21,7 @@ from transroad.transforms.driver import functions, users
 
 @dataclass(frozen=True)
 class ResolveAliases(ModulePass):
-    """Lets kernels read and write refs in place."""
+    """Removes the copies that no read could miss, so that kernels read and write refs in place."""
 
     name = "resolve-aliases"
 

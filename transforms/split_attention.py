@@ -25,13 +25,16 @@ KEY_BLOCK = 64
 
 @dataclass(frozen=True)
 class SplitAttention(ModulePass):
-    """Attends to each part of the keys alone, and weighs the results by their log-sum-exps."""
+    """Attends to each part of the keys alone, and weighs the results by their log-sum-exps.
+
+    It does so where keys are many, and queries and heads are few. Only GPUs ask for it.
+    """
 
     name = "split-attention"
     pieces: int = 16
     """How many pieces of work keep the target busy."""
     shortest_part: int | None = None
-    """The target's. Without one, nothing is split."""
+    """The fewest keys in a part. Without it, nothing is split."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         typical = ge.typical_sizes(op)

@@ -29,13 +29,17 @@ LARGE_WEIGHT_BYTES = 3 << 19
 
 @dataclass(frozen=True)
 class SplitSums(ModulePass):
-    """Makes a reduction, or a matmul with a long inner axis, in parts that are then combined."""
+    """Makes a reduction, or a matmul with a long inner axis, in parts that are then combined.
+
+    It does so where results are too few to give every core work. On a GPU, that includes a product
+    of few rows and a large weight with few columns.
+    """
 
     name = "split-sums"
     pieces: int = 16
     """How many pieces of work keep the target busy."""
     shortest_part: int | None = None
-    """The target's, for a product with few rows. Without one, only long sums are split."""
+    """The fewest terms in a part of a product of few rows. Without it, only long sums are cut."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         typical = ge.typical_sizes(op)

@@ -63,13 +63,14 @@ GAIN = 0.85
 
 @dataclass(frozen=True)
 class Winograd(ModulePass):
-    """Rewrites the float32 convolutions that it makes cheaper.
+    """Rewrites a 3 x 3 float32 convolution by Winograd's method, where that is cheaper.
 
-    The larger tile rounds ten times as much as the direct sum.
+    The larger of its tiles rounds ten times as much as the direct sum. Only CPUs ask for it.
     """
 
     name = "winograd"
     lanes: int = 8
+    """How many floats one of the target's vectors holds."""
     derives: bool = True
     """Whether a variable's transform will be kept from call to call."""
 

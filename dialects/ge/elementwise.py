@@ -101,6 +101,8 @@ class BitwiseOp(BinaryOp):
 
 
 class CompareOp(BinaryOp):
+    """A comparison, whose result is bool. Swap the operands for "greater"."""
+
     def signature(self) -> tuple[DType, ...]:
         return self.dtype, self.dtype, DType.bool
 
@@ -132,6 +134,8 @@ class RandomOp(UnaryOp):
 
 @irdl_op_definition
 class SelectOp(ElementwiseOp):
+    """`if_true` where the bool `condition` holds, and `if_false` elsewhere."""
+
     name = "ge.select"
     condition = operand_def()
     if_true = operand_def()

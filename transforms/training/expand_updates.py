@@ -51,15 +51,24 @@ class Recipe:
 
 @dataclass(frozen=True)
 class ExpandUpdates(ModulePass):
-    """Updates every variable that has a gradient, by one rule."""
+    """Puts accumulation, averaging, clipping and an optimizer's update in the place of gradients.
+
+    Every variable that has a gradient is updated by the same rule.
+    """
 
     name = "expand-updates"
     adam: bool = False
+    """Whether the rule is Adam's. Otherwise it is SGD's."""
     flags: tuple[str, ...] = ()
+    """Any of `momentum`, `nesterov`, `amsgrad`, `decoupled` and `maximize`."""
     max_grad_norm: float | None = None
+    """The norm that the gradients together are clipped to."""
     accumulate: int = 1
+    """How many calls make one update."""
     updates: bool = True
+    """Whether this call is the last of them."""
     ranks: int = 0
+    """How many ranks the gradients are averaged over, or 0 if the step is not data-parallel."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for flag in set(self.flags) - set(FLAGS):

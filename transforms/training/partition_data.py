@@ -18,7 +18,7 @@ from transroad.transforms.driver import builder_before, functions, replace_value
 
 @dataclass(frozen=True)
 class PartitionData(ModulePass):
-    """Replaces each run of `ge.replicated` by collectives on buckets."""
+    """Replaces each run of `ge.replicated` by all-reduces of buckets."""
 
     name = "partition-data"
     bucket_bytes: int = 25 << 20

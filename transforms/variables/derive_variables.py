@@ -39,7 +39,10 @@ SMALL_BYTES = 1 << 20
 
 @dataclass(frozen=True)
 class DeriveVariables(ModulePass):
-    """Hoists work on variables that the module does not assign into derived variables."""
+    """Hoists work on variables that the module does not assign into derived variables.
+
+    A variable that is trained gets only its narrow twin, which its update writes too.
+    """
 
     name = "derive-variables"
 
