@@ -5,12 +5,14 @@ BENCH ?= minilm-8 minilm-1
 OPINFO ?=
 # The arguments of `onnx-tests`: --engine triton, or parts of the tests' names.
 ONNX ?=
+# The arguments of `fuzz`, such as the kinds of check and --count.
+FUZZ ?=
 
 BIN := .venv/bin
 INSTALLED := .venv/installed.stamp
 SUBPACKAGES := support dialects transforms codegen runtime engine frontends tools
 
-.PHONY: demo test lint opinfo onnx-tests operators-page reference-page bench wheels gpu-visible gpu-env gpu-check
+.PHONY: demo test lint fuzz opinfo onnx-tests operators-page reference-page bench wheels gpu-visible gpu-env gpu-check
 
 demo: $(INSTALLED)
 	$(BIN)/python -m examples.demo
@@ -25,6 +27,9 @@ lint: $(INSTALLED)
 	rm -rf build/mypy && mkdir -p build/mypy/transroad
 	ln -s $(addprefix ../../../,$(wildcard api/*) $(SUBPACKAGES)) build/mypy/transroad
 	MYPYPATH=build/mypy $(BIN)/mypy --strict -p transroad
+
+fuzz: $(INSTALLED)
+	PYTHONPATH=test $(BIN)/python -m fuzzing $(FUZZ)
 
 opinfo: $(INSTALLED)
 	PYTHONPATH=test $(BIN)/python -m helpers.opinfo_run $(OPINFO)

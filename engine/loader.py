@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from itertools import compress
 from threading import RLock
 from typing import Any
 from weakref import WeakSet
@@ -85,8 +84,9 @@ class Loaded:
             self._store.mark_written(self._written)
             raise
         self._store.mark_written(self._written)
-        for derived in compress(self._derived, self._derived.values()):
-            derived.mark_fresh()
+        for derived, is_kept_fresh in self._derived.items():
+            if is_kept_fresh:
+                derived.mark_fresh()
         return results
 
     def expire(self) -> None:
@@ -122,8 +122,9 @@ class Loader:
             named = self._declare(module, variables)
             plan = Plan(self.engine, module, dumper, traced.host)
             declared = ge.declared_variables(module)
+            # The passes have chosen roads, and declared derived variables with a `refresh`.
             roads = {named[name]: _road(op) for name, op in declared.items() if not op.refresh}
-            homes = {x: (road, self.store.storage_for(x, road)) for x, road in roads.items()}
+            storage = {x: self.store.storage_for(x, road) for x, road in roads.items()}
             with side_by_side():
                 derived = {
                     name: self._derive(plan.owner, module, op, named, roads)
@@ -132,23 +133,26 @@ class Loader:
                 }
                 uses = {x: bool(declared[n].wanted) for n, x in named.items() if n in declared}
                 assigned = assigned_variables(module)
-                twins = {x: name in assigned for name, x in derived.items()}
-                tensors = {name: homes[x][1] for name, x in named.items() if x in homes}
+                is_kept_fresh = {x: name in assigned for name, x in derived.items()}
+                tensors = {name: storage[x] for name, x in named.items() if x in storage}
                 build = plan.build(tensors | {n: x.tensor for n, x in derived.items()})
             call = traced.link(build.functions, partial(_tensor_of, variables))
             written = list(dict.fromkeys(variables[name] for name in traced.assigned))
-            loaded = Loaded(self.store, build, call, uses, written, twins)
-            self._reroute({x: home for x, home in homes.items() if home[0] != x.road})
+            loaded = Loaded(self.store, build, call, uses, written, is_kept_fresh)
+            # Data moves only now that the build has succeeded.
+            self._reroute({x: (road, storage[x]) for x, road in roads.items() if road != x.road})
             self._loaded.add(loaded)
             return loaded
 
-    def _reroute(self, changes: Mapping[Variable, tuple[Any, Tensor]]) -> None:
+    def _reroute(self, changes: Mapping[Variable, tuple[Road, Tensor]]) -> None:
+        def expire() -> None:
+            for other in list(self._loaded):
+                if not changes.keys().isdisjoint(other.uses):
+                    other.expire()
+
         if changes:
             with self.store.lock.exclusive:
-                self.store.reroute(changes)
-                for other in list(self._loaded):
-                    if not changes.keys().isdisjoint(other.uses):
-                        other.expire()
+                self.store.reroute(changes, expire)
 
     def _declare(self, module: ModuleOp, variables: Mapping[str, Variable]) -> dict[str, Variable]:
         """Leaves one declaration for each variable, which says where its data is now.
@@ -161,8 +165,9 @@ class Loader:
         first: dict[Variable, str] = {}
         for name, op in declared.items():
             variable = variables[name]
-            if first.setdefault(variable, name) != name:
-                declared[first[variable]].trained = declared[first[variable]].trained or op.trained
+            if first.setdefault(variable, name) != name:  # it is tied to an earlier one
+                kept = declared[first[variable]]
+                kept.trained = kept.trained or op.trained
                 module.body.block.erase_op(op)
                 continue
             op.held = RoadAttr(variable.road) if variable.road else None
@@ -179,7 +184,7 @@ class Loader:
         module: ModuleOp,
         op: ge.VariableOp,
         named: Mapping[str, Variable],
-        roads: Mapping[Variable, object],
+        roads: Mapping[Variable, Road],
     ) -> Derived:
         """Takes the refresh function out of `module`. Builds that have the same one share."""
         assert op.refresh is not None

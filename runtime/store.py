@@ -129,10 +129,16 @@ class Store:
             variable.has_value = True
         self.epoch += 1
 
-    def reroute(self, changes: Mapping[Variable, tuple[Road, Tensor]]) -> None:
-        """Moves variables to new roads and storage. The caller holds the lock."""
+    def reroute(
+        self, changes: Mapping[Variable, tuple[Road, Tensor]], expire: Callable[[], None]
+    ) -> None:
+        """Moves variables to new roads and storage. The caller holds the lock.
+
+        `expire` drops the builds for the old ones. In this order, an interrupt anywhere is safe.
+        """
         for variable, new in changes.items():
             self._convert(variable.declared, (variable.road, variable.tensor), new)()
+        expire()
         for variable, new in changes.items():
             variable.road, variable.tensor = new
 

@@ -49,7 +49,10 @@ def run(options: Namespace) -> bool:
 
 
 def _open(options: Namespace, engine: str | None) -> Opened:
-    return open_file(options.model, options.graph, options.device, engine=engine)
+    model = open_file(options.model, options.graph, options.device, engine=engine)
+    if options.check and options.model.suffix.lower() == ".mlir":  # zeros would agree too easily
+        tensor_files.seed_variables(model.session.variables.values())
+    return model
 
 
 def _call(model: Opened, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:

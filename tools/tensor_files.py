@@ -2,7 +2,7 @@
 
 import zipfile
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from tokenize import TokenError
 
@@ -17,6 +17,7 @@ from transroad.runtime.tensors import TORCH_DTYPES
 from transroad.support.errors import Error, InputError
 from transroad.support.files import replacing
 from transroad.support.index import Size, evaluate, variables
+from transroad.variables import Variable
 
 _UNREADABLE = ValueError, EOFError, zipfile.BadZipFile, zlib.error, safetensors.SafetensorError
 
@@ -94,6 +95,13 @@ def seeded_inputs(options: Sequence[str], expected: Expected) -> dict[str, Tenso
         shape = shapes.get(name, [evaluate(n, sizes) for n in stored])
         inputs[name] = _seeded(shape, TORCH_DTYPES[spec.dtype], generator, "mask" in name.lower())
     return inputs
+
+
+def seed_variables(declared: Iterable[Variable]) -> None:
+    generator = torch.Generator().manual_seed(1)
+    for variable in declared:
+        if variable.dtype.is_floating_point:
+            variable.write(_seeded(variable.shape, variable.dtype, generator, False))
 
 
 def _solved(size: Size, given: int) -> dict[str, int]:

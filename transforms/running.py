@@ -25,7 +25,7 @@ def verify_result(module: ModuleOp) -> None:
     try:
         verify(module)
     except Error as error:
-        raise InternalError(f"it left invalid IR: {error}") from None
+        raise InternalError(f"the IR is invalid: {error}") from None
 
 
 @contextmanager
@@ -37,6 +37,7 @@ def blaming(module: ModuleOp, passes: list[ModulePass]) -> Iterator[None]:
     except (Error, MemoryError, PassFailed):
         raise
     except Exception:
+        verify_result(spare)  # what made the input may be at fault, and no pass
         for each in passes:
             text = show(spare, locations=True)
             try:

@@ -1,27 +1,14 @@
-"""Every pass and every engine keeps the meaning of random graphs."""
+"""Random graphs as text, and on a GPU. test/fuzzing/ has them on the other engines."""
 
 import pytest
 import torch
 
-from helpers.engines import AfterPasses, Comparison, needs_gpu, small_integers
+from helpers.engines import Comparison, needs_gpu, small_integers
 from helpers.random_graphs import RandomGraph
 from transroad.dialects.text import parse, show
 from transroad.support.target import AVX2
 from transroad.transforms.pipeline import graph_passes, lowering_passes
 from transroad.transforms.running import run_passes
-
-
-def check(graph, comparison):
-    torch.manual_seed(0)
-    for sizes in graph.sizes():
-        comparison.check(small_integers, graph.tolerance, **sizes)
-
-
-@pytest.mark.parametrize("seed", range(40))
-def test_graph_passes(seed):
-    graph, passes = RandomGraph(seed), graph_passes(AVX2)
-    for count in range(1, len(passes) + 1):
-        check(graph, Comparison(graph.module, AfterPasses(passes[:count])))
 
 
 @pytest.mark.parametrize("seed", range(100, 108))
@@ -34,14 +21,11 @@ def test_printed_ir_is_the_whole_state(seed):
         run_passes(module, [each])
 
 
-@pytest.mark.parametrize("seed", range(200, 250))
-def test_native(seed):
+@needs_gpu
+@pytest.mark.parametrize("seed", range(300, 340))
+def test_on_a_gpu(seed):
     graph = RandomGraph(seed)
-    check(graph, Comparison(graph.module, "native"))
-
-
-@pytest.mark.parametrize("place", ["cpu", pytest.param("cuda", marks=needs_gpu)])
-@pytest.mark.parametrize("seed", [*range(300, 315), 2026])
-def test_triton(seed, place):
-    graph = RandomGraph(seed)
-    check(graph, Comparison(graph.module, "triton", place))
+    comparison = Comparison(graph.module, "triton", "cuda")
+    torch.manual_seed(0)
+    for sizes in graph.sizes():
+        comparison.check(small_integers, graph.tolerance, **sizes)

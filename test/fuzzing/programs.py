@@ -4,6 +4,7 @@ A statement is kept if eager PyTorch takes it. Values are small integers, so res
 """
 
 import random
+from functools import partial
 
 import hypothesis
 import torch
@@ -11,6 +12,7 @@ from torch import nn
 
 import transroad
 from fuzzing.graphs import showing
+from helpers import random_graphs
 from transroad.support.overlap import repeats_elements
 
 SIZES = (1, 2, 3, 4, 4, 6, 17)
@@ -125,14 +127,14 @@ class Program:
         return values
 
     def _extend(self):
-        values, pick = self._values(self.lines), self.random.choice
+        values, pick = self._values(self.lines), partial(random_graphs.pick, self.random)
         x, y = pick([*values, *list(values)[-2:]]), pick([*values])
         dims = range(max(values[x].ndim, 1))
         # What eager PyTorch gives is undefined if a write overlaps its source, or itself.
         is_shared = values[x].untyped_storage() is values[y].untyped_storage()
         holes = {"x": x, "y": y, "z": f"{y}.clone()" if is_shared else y}
         holes |= {"d": pick(dims), "e": pick(dims), "n": pick([0, 1, 1, 2])}
-        table = pick([VIEWS, VALUES, *[WRITES] * (not repeats_elements(values[x]))])
+        table = pick([VIEWS, VALUES, VIEWS if repeats_elements(values[x]) else WRITES])
         line = f"x{len(values)} = " * (table is not WRITES) + pick(table).format(**holes)
         try:
             after = self._values([*self.lines, line]).values()

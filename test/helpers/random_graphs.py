@@ -28,6 +28,11 @@ BITWISE = (ge.AndOp, ge.OrOp, ge.XorOp)
 ROUNDINGS = (ge.FloorOp, ge.CeilOp, ge.TruncOp, ge.RoundOp)
 
 
+def pick(source, choices):
+    """It always takes one number, so that the later choices stay when these change."""
+    return choices[int(source.random() * len(choices))]
+
+
 class RandomGraph:
     def __init__(self, seed, steps=None):
         """With a seed for each of the `steps`, to leave one out changes the others little."""
@@ -80,7 +85,7 @@ class RandomGraph:
         return self.random.random() < probability
 
     def pick(self, choices):
-        return self.random.choice(choices)
+        return pick(self.random, choices)
 
     def order(self, rank):
         return self.random.sample(range(rank), rank)
@@ -282,7 +287,10 @@ class RandomGraph:
         weight = self.converted_read((filters, channels // groups, *taps), x.dtype)
         steps = [[self.pick(choices) for _ in sizes] for choices in ([1, 1, 2], [0, 1], [1, 1, 2])]
         shape = (batch, filters, *(size // 2 + 1 for size in sizes))
-        return convolve(x, weight, shape, steps, transposed=self.chance(0.25))
+        is_transposed = self.chance(0.25)  # then an infinite weight may or may not meet a zero
+        return convolve(
+            x, _finite(weight) if is_transposed else weight, shape, steps, is_transposed
+        )
 
     def binary(self, x):
         kinds = BINARY if x.dtype.is_float else (*BINARY, *BITWISE)

@@ -1,10 +1,13 @@
 """Bad input ends `transroad-opt` with a message, and leaves the output file alone."""
 
+import re
+import tempfile
 from pathlib import Path
 
 import pytest
 
 from transroad.tools.opt import main
+from transroad.transforms.recover import Recover
 
 GOOD = (Path(__file__).parents[2] / "examples/mlp.mlir").read_bytes()
 
@@ -51,9 +54,50 @@ def test_bad_input(source, flags, message, output):
     assert output.read_text() == "precious"
 
 
-def test_a_file_saved_on_windows(output):
-    windows = "\N{BYTE ORDER MARK}".encode() + GOOD.replace(b"\n", b"\r\n")
-    assert run(output, windows) == run(output, GOOD)
+@pytest.mark.parametrize(
+    "source",
+    [
+        "\N{BYTE ORDER MARK}".encode() + GOOD.replace(b"\n", b"\r\n"),
+        GOOD.replace(b"\n", b"\r"),
+        GOOD.replace(b"  ", b"\t"),
+        GOOD.rstrip(),
+        GOOD + "// caf\N{LATIN SMALL LETTER E WITH ACUTE} {{{".encode(),
+    ],
+    ids=["windows", "old mac", "tabs", "no last newline", "accents"],
+)
+def test_a_file_as_people_save_it(output, source):
+    assert run(output, source) == run(output, GOOD)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "hint"),
+    [
+        (b"ge.maximum", b"ge.maximun", "did you mean 'ge.maximum'"),
+        (b"ge.matmul %x,", b"ge.matmul %x", "ge.matmul: `[..., M, K]"),
+        (b"ge.maximum", b"ge.exp", "ge.exp"),
+    ],
+)
+def test_a_mistake_has_a_place_and_a_hint(output, old, new, hint):
+    with pytest.raises(SystemExit, match=rf"(?s)in.mlir:\d+:\d+: .*hint: {re.escape(hint)}"):
+        run(output, GOOD.replace(old, new))
+
+
+@pytest.mark.parametrize("passes", ["canonicalize,recover,fuse", "compile"])
+@pytest.mark.parametrize("crashes", [False, True])
+def test_a_faulty_pass_is_named_and_reproduced(output, monkeypatch, passes, crashes):
+    def apply(self, ctx, op):
+        product = next(x for x in op.walk() if x.name == "ge.matmul")
+        product.operands[2 if crashes else 0] = product.result
+
+    monkeypatch.setattr(Recover, "apply", apply)
+    monkeypatch.setattr(tempfile, "tempdir", str(output.parent))
+    with pytest.raises(SystemExit, match="internal error: the pass recover failed") as exit:
+        run(output, GOOD, "-p", passes)
+    assert output.read_text() == "precious"
+    reproducer = Path(exit.value.code.rpartition("reproducer ")[2]).read_bytes()
+    assert reproducer.startswith(b"// RUN: transroad-opt %s -p 'recover'")
+    with pytest.raises(SystemExit, match="the pass recover failed"):
+        run(output, reproducer, "-p", "recover")
 
 
 def test_the_output_may_be_the_input(output):
