@@ -5,7 +5,7 @@ from functools import cache, partial
 from typing import TYPE_CHECKING
 
 import torch
-from xdsl.dialects.builtin import IntegerAttr, ModuleOp, StringAttr
+from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.rewriter import Rewriter
 
 from transroad.dialects import ge, kernel
@@ -31,7 +31,8 @@ CALL_SECONDS, BYTES_PER_SECOND = 30e-6, 1e12
 
 def choose_tiles(engine: "CompilingEngine", module: ModuleOp) -> None:
     """All kernels try their next choice together, so that each meets the caches as it will."""
-    counts = {name: engine.choices(x) for name, x in kernel.kernels(module).items()}
+    kernels = kernel.kernels(module)
+    counts = {name: engine.choices(x) for name, x in kernels.items()}
 
     @cache
     def times() -> list[Counter[str]]:
@@ -39,10 +40,11 @@ def choose_tiles(engine: "CompilingEngine", module: ModuleOp) -> None:
         jobs.finish()
         for choice in range(max(counts.values())):
             for name, function in kernel.kernels(trial).items():
-                _set_choice(function, choice if choice < counts[name] else 0)
-            totals.append(total := Counter[str]())
+                function.choice = choice if choice < counts[name] else 0
+            total = Counter[str]()
             for row in engine.rehearse(trial):
                 total[row.name] += round(row.duration * 1e9)
+            totals.append(total)
         return totals
 
     def best(name: str) -> bytes:
@@ -51,16 +53,11 @@ def choose_tiles(engine: "CompilingEngine", module: ModuleOp) -> None:
 
     keys = {
         name: f"tiles {engine.target} {engine.device.context()} {fingerprint(function)}"
-        for name, function in kernel.kernels(module).items()
+        for name, function in kernels.items()
         if counts[name] > 1
     }
     for name, key in keys.items():
-        choice = int(engine.cache.remember(key, partial(best, name)))
-        _set_choice(kernel.kernels(module)[name], choice)
-
-
-def _set_choice(function: kernel.FuncOp, choice: int) -> None:
-    function.tuned = IntegerAttr(choice, 64) if choice else None
+        kernels[name].choice = int(engine.cache.remember(key, partial(best, name)))
 
 
 def choose_library(engine: "CompilingEngine", module: ModuleOp) -> None:
@@ -99,9 +96,8 @@ def _library_wins(
 ) -> bytes:
     graph = GraphBuilder()
     a, b = (graph.input("x", dtype, shape) for shape in shapes)
-    run_passes(
-        module := graph.finish(a.matmul(b.T if is_turned else b, tf32=tf32)), lowering_passes()
-    )
+    module = graph.finish(a.matmul(b.T if is_turned else b, tf32=tf32))
+    run_passes(module, lowering_passes())
     ours = sum(row.duration for row in engine.rehearse(module))
     x, y = (torch.ones(shape, dtype=dtype, device=engine.place) for shape in shapes)
     work = partial(torch.mm, x, y.T if is_turned else y)

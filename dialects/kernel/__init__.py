@@ -1,0 +1,25 @@
+"""The kernel dialect: what one fused kernel computes.
+
+A kernel has an iteration domain and a flat, scalar body in `arith` and `math`. A value depends on
+the axes that its loads mention, and a reduction, contraction or attention removes some of them
+again. Layouts and views are gone: all that is left of them is offsets. Loops, tiles, vectors and
+threads are for a back end to decide.
+
+| Kind        | Axes                                                              |
+|-------------|-------------------------------------------------------------------|
+| pointwise   | `d0, d1, ...`                                                     |
+| reduction   | `d0, ...` are kept and `r0, ...` are reduced                      |
+| contraction | `d0, ...` batch, `m` rows, `n` columns, `k` summed                |
+| attention   | `d0, ...` batch, `m` queries, `n` value, `k` features, `j` keys   |
+
+At each point of the domain, all loads happen before any store.
+"""
+
+from xdsl.ir import Dialect
+
+from transroad.dialects.kernel import body, function
+from transroad.dialects.kernel.body import *  # noqa: F403
+from transroad.dialects.kernel.function import *  # noqa: F403
+from transroad.dialects.syntax import ops_of
+
+KERNEL = Dialect("kernel", ops_of(function, body), [body.BufferType])

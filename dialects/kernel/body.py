@@ -1,0 +1,244 @@
+"""Buffers, and the ops that a kernel's body has beside those of `arith` and `math`."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+from xdsl.dialects.builtin import (
+    StringAttr,
+    UnitAttr,
+    f32,
+    i1,
+    i64,
+)
+from xdsl.ir import (
+    Attribute,
+    ParametrizedAttribute,
+    SSAValue,
+    TypeAttribute,
+)
+from xdsl.irdl import (
+    irdl_attr_definition,
+    irdl_op_definition,
+    operand_def,
+    opt_operand_def,
+    opt_prop_def,
+    opt_result_def,
+    prop_def,
+    result_def,
+    traits_def,
+    var_operand_def,
+)
+from xdsl.parser import AttrParser
+from xdsl.printer import Printer
+from xdsl.traits import (
+    MemoryReadEffect,
+    MemoryWriteEffect,
+    Pure,
+)
+
+from transroad.dialects.attributes import (
+    ELEMENT_TYPES,
+    SizesAttr,
+    parse_size,
+)
+from transroad.dialects.syntax import CompactOp, Number, TypedOp, require
+from transroad.support.dtypes import DType
+from transroad.support.index import Size
+from transroad.support.layout import TensorSpec
+
+
+def scalar_type(dtype: DType) -> Attribute:
+    """Integers have no sign in `arith`: its ops say how they read them."""
+    return ELEMENT_TYPES[DType.int8 if dtype is DType.uint8 else dtype]
+
+
+@irdl_attr_definition
+class BufferType(ParametrizedAttribute, TypeAttribute):
+    """Flat memory: an element type and how many elements there are."""
+
+    name = "kernel.buffer"
+    element: Attribute
+    span: SizesAttr
+
+    @staticmethod
+    def of(spec: TensorSpec) -> "BufferType":
+        return BufferType(scalar_type(spec.dtype), SizesAttr((spec.span,)))
+
+    @classmethod
+    def parse_parameters(cls, parser: AttrParser) -> Sequence[Attribute]:
+        with parser.in_angle_brackets():
+            element = parser.parse_type()
+            parser.parse_punctuation(",")
+            return element, SizesAttr((parse_size(parser),))
+
+    def print_parameters(self, printer: Printer) -> None:
+        printer.print_string(f"<{self.element}, {self.span.data[0]}>")
+
+
+class IndexedOp(CompactOp):
+    """An op with index expressions. In them `i0, i1, ...` stand for its `inputs` of type i64.
+
+    An input of type i1 is a mask: where it is false, the op does nothing and gives zero.
+    """
+
+    at = prop_def(SizesAttr)
+    EXPRESSIONS: ClassVar[int] = 1
+    FIXED_OPERANDS: ClassVar[int] = 0
+
+    @property
+    def expressions(self) -> tuple[Size, ...]:
+        return self.at.data
+
+    @property
+    def indices(self) -> dict[str, SSAValue]:
+        found = (value for value in self.operands[self.FIXED_OPERANDS :] if value.type == i64)
+        return {f"i{position}": value for position, value in enumerate(found)}
+
+    @property
+    def mask(self) -> SSAValue | None:
+        return next((v for v in self.operands[self.FIXED_OPERANDS :] if v.type == i1), None)
+
+    def verify_(self) -> None:
+        require(len(self.at.data) == self.EXPRESSIONS, f"expected {self.EXPRESSIONS} expressions")
+        known = self.FIXED_OPERANDS + len(self.indices) + (self.mask is not None)
+        require(len(self.operands) == known, "expected i64 indices and at most one i1 mask")
+
+
+@irdl_op_definition
+class IndexOp(IndexedOp):
+    """The value of an index expression."""
+
+    name = "kernel.index"
+    inputs = var_operand_def()
+    result = result_def(i64)
+    traits = traits_def(Pure())
+
+
+@irdl_op_definition
+class WithinOp(IndexedOp):
+    """With `at [x, end]`, whether `0 <= x < end`."""
+
+    name = "kernel.within"
+    EXPRESSIONS: ClassVar[int] = 2
+    inputs = var_operand_def()
+    result = result_def(i1)
+    traits = traits_def(Pure())
+
+
+@irdl_op_definition
+class CheckOp(IndexedOp):
+    """As `kernel.within`, but an `x` outside makes the call fail with this kind of `fault`."""
+
+    name = "kernel.check"
+    EXPRESSIONS: ClassVar[int] = 2
+    SUBJECT: ClassVar[str | None] = "fault"
+    fault = prop_def(StringAttr)
+    inputs = var_operand_def()
+    result = result_def(i1)
+    traits = traits_def(MemoryWriteEffect())
+
+    def verify_(self) -> None:
+        super().verify_()
+        require(self.fault.data in ("index", "division"), 'a fault is "index" or "division"')
+
+
+class AccessOp(IndexedOp):
+    # xDSL puts inherited operands last, so each subclass repeats this one.
+    buffer = operand_def(BufferType)
+
+    @property
+    def offset(self) -> Size:
+        return self.at.data[0]
+
+    def verify_(self) -> None:
+        super().verify_()
+        assert isinstance(self.buffer.type, BufferType)
+        element = self.buffer.type.element
+        moved = self.results[0] if self.results else self.operands[1]
+        require(moved.type == element, f"the buffer holds {element}")
+
+
+@irdl_op_definition
+class LoadOp(AccessOp):
+    name = "kernel.load"
+    FIXED_OPERANDS: ClassVar[int] = 1
+    buffer = operand_def(BufferType)
+    inputs = var_operand_def()
+    result = result_def()
+    traits = traits_def(MemoryReadEffect())
+
+
+@irdl_op_definition
+class StoreOp(AccessOp):
+    """With `accumulate` it adds to what is there, and several points may add to one place."""
+
+    name = "kernel.store"
+    FIXED_OPERANDS: ClassVar[int] = 2
+    buffer = operand_def(BufferType)
+    value = operand_def()
+    inputs = var_operand_def()
+    accumulate = opt_prop_def(UnitAttr)
+    traits = traits_def(MemoryWriteEffect())
+
+
+@irdl_op_definition
+class FmodOp(TypedOp):
+    """C's `fmod`, which xDSL's `arith` lacks."""
+
+    name = "kernel.fmod"
+    lhs = operand_def()
+    rhs = operand_def()
+    result = result_def()
+    traits = traits_def(Pure())
+
+
+@irdl_op_definition
+class ReduceOp(TypedOp):
+    """The sum, product, max or min of a value over the axes `r0, r1, ...`. NaN propagates."""
+
+    name = "kernel.reduce"
+    SUBJECT: ClassVar[str | None] = "combiner"
+    combiner = prop_def(StringAttr)
+    source = operand_def()
+    result = result_def()
+    traits = traits_def(Pure())
+
+    def verify_(self) -> None:
+        is_known = self.combiner.data in ("sum", "product", "max", "min")
+        require(is_known, 'expected "sum", "product", "max" or "min"')
+        require(self.source.type == self.result.type, "cannot change the type")
+
+
+@irdl_op_definition
+class ContractOp(TypedOp):
+    """The sum over `k` of `lhs * rhs`."""
+
+    name = "kernel.contract"
+    OPERAND_AXES: ClassVar[tuple[str, ...]] = ("mk", "kn")
+    lhs = operand_def()
+    rhs = operand_def()
+    result = result_def(f32)
+    tf32 = opt_prop_def(UnitAttr)
+    traits = traits_def(Pure())
+
+
+@irdl_op_definition
+class AttendOp(TypedOp):
+    """One element of `ge.attention`."""
+
+    name = "kernel.attend"
+    OPERAND_AXES: ClassVar[tuple[str, ...]] = ("mk", "jk", "jn", "mj")
+    query = operand_def()
+    key = operand_def()
+    value = operand_def()
+    bias = opt_operand_def()
+    result = result_def(f32)
+    log_sum_exp = opt_result_def(f32)
+    scale = prop_def(Number)
+    causal = opt_prop_def(UnitAttr)
+    traits = traits_def(Pure())
+
+    @property
+    def factor(self) -> float:
+        assert isinstance(self.scale, Number)
+        return float(self.scale.value.data)
