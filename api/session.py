@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import count
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import torch
@@ -19,11 +18,7 @@ from transroad.engine.conversion import Converter
 from transroad.engine.loader import Loader
 from transroad.engine.options import Options
 from transroad.engine.registry import open_engine
-from transroad.frontends import ir
-from transroad.frontends.source import Declaration, Source
 from transroad.frontends.torch import snapshot
-from transroad.frontends.torch.export import dynamic_axes
-from transroad.frontends.torch.source import ModuleSource
 from transroad.frontends.torch.training.source import LossSource
 from transroad.graph import Graph
 from transroad.runtime.collectives import Group
@@ -32,6 +27,7 @@ from transroad.runtime.tensors import place_of
 from transroad.runtime.variable import Role
 from transroad.runtime.variable import Variable as Stored
 from transroad.saving.saving import save
+from transroad.sources import open_source
 from transroad.support.errors import Error, unknown
 from transroad.training.broadcast import broadcast
 from transroad.training.mirror import Ledger, Mirror
@@ -74,7 +70,9 @@ class Session:
         once. If anything fails, the Session stays as it was.
         """
         with self._adding(name, prefix) as label:
-            opened, declarations = self._open(source, dynamic_shapes)
+            opened, declarations = open_source(
+                source, self.device, self.options.strict, dynamic_shapes
+            )
             admission = Admission(self._store, self._origins, label, declarations, prefix, share)
             graph = Graph(label, opened, admission.variables, self._loader)
             graph._prepare(_checked_example(example))
@@ -99,7 +97,7 @@ class Session:
         clips that to `max_grad_norm`. All ranks start from the weights of the group's first.
         """
         check_step(model, loss_fn, optimizer, max_grad_norm, accumulate)
-        model = getattr(model, "_orig_mod", model)
+        model = snapshot.uncompiled(model)
         ranks = None if group is None else Group(group, self.device)
         with self._adding(name, prefix) as label:
             declarations = snapshot.declarations_of(model)
@@ -137,34 +135,8 @@ class Session:
             except BaseException:
                 self._engine.remove_graph(label)
                 raise
-            self._numbers = number + 1 if name is None else self._numbers
-
-    def _open(self, source: object, dynamic_shapes: Any) -> tuple[Source, list[Declaration]]:
-        axes, example, strict = None, None, self.options.strict
-        if dynamic_shapes is not None and not isinstance(source, nn.Module):
-            raise Error("only an nn.Module takes dynamic_shapes", hint="other sources have theirs")
-        if isinstance(source, ExportedProgram):
-            axes, example = dynamic_axes(source), source.example_inputs
-            source = source.module()
-        if isinstance(source, nn.Module):
-            module = getattr(source, "_orig_mod", source)  # what torch.compile wraps
-            declarations = snapshot.declarations_of(module)
-            opened = ModuleSource(module, self.device, strict, dynamic_shapes, axes)
-            opened.example = example
-            return opened, declarations
-        if isinstance(source, str | os.PathLike):
-            source = Path(source)
-        is_onnx = isinstance(source, Path) and source.suffix.lower() == ".onnx"
-        if is_onnx or type(source).__name__ == "ModelProto":
-            from transroad.frontends.onnx.source import open_model  # importing onnx takes a while
-
-            return open_model(source, self.device)  # type: ignore[arg-type]
-        if isinstance(source, Path):
-            source = ir.read_module(source)
-        if isinstance(source, ModuleOp):
-            return ir.IrSource(source, self.device), ir.declarations_of(source)
-        hint = "give an nn.Module, an ExportedProgram, an ONNX model, a ModuleOp or a path"
-        raise Error(f"cannot make a graph of a {type(source).__name__}", hint=hint)
+            if name is None:
+                self._numbers = number + 1
 
     def remove_graph(self, graph: Graph | str) -> None:
         """Frees its builds, and the derived variables that only it used. Variables stay."""

@@ -1,4 +1,4 @@
-"""A functional graph of a module as a Session's graph: its variables, its guard and its call."""
+"""A functional graph of a module as a Session's graph: its variables and its call."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -10,16 +10,15 @@ from torch import Tensor
 from torch.fx import GraphModule, Node
 
 from transroad.frontends.source import Function, Traced
+from transroad.frontends.torch.guards import Shapes, dynamic_axes_of, guard_of
 from transroad.frontends.torch.importer import import_graph
 from transroad.frontends.torch.internals import pytree
-from transroad.frontends.torch.nodes import VARIABLE, aten, example, gradient
+from transroad.frontends.torch.nodes import VARIABLE, aten, example, gradient, mutated_inputs
 from transroad.frontends.torch.provenance import INPUT_NAME
 from transroad.frontends.torch.snapshot import Originals
 from transroad.support.dtypes import DType
 from transroad.support.errors import Error, IndexOutOfRange, OperatorFailed, OverlappingInputs
 from transroad.support.overlap import first_overlap, repeats_elements
-
-Shapes = Sequence[tuple[int, ...]]
 
 
 @dataclass(frozen=True)
@@ -54,11 +53,12 @@ def as_export(
     strict: bool,
 ) -> Export:
     """`arguments` go with the placeholders of `gm`, and `out_spec` with its results."""
-    mutated = mutated_inputs(gm)
+    mutated = mutated_inputs(gm.graph)
     assigned, sources, tensors = [], [], []
     for argument, node in zip(arguments, gm.graph.find_nodes(op="placeholder"), strict=True):
         if argument.variable is not None:
-            assigned += [argument.variable] * (node in mutated)
+            if node in mutated:
+                assigned.append(argument.variable)
             if _becomes_variable(node, argument.variable):
                 continue
         elif argument.position is not None:
@@ -86,23 +86,10 @@ def as_export(
         tuple(node.meta.get(INPUT_NAME, node.name) for node in tensors),
         tuple(_output_name(path) for path, _ in paths),
         dynamic_axes_of(tensors),
-        _guard([example(node) for node in tensors]),
+        guard_of([example(node) for node in tensors]),
         gm,
         arguments,
     )
-
-
-def mutated_inputs(gm: GraphModule) -> set[Any]:
-    return {x.args[0] for x in gm.graph.find_nodes(op="call_function", target=aten.copy_.default)}
-
-
-def dynamic_axes_of(tensors: Sequence[Node]) -> set[tuple[int, int]]:
-    shapes = enumerate(example(node).shape for node in tensors)
-    return {(i, axis) for i, shape in shapes for axis, n in enumerate(shape) if not _is_known(n)}
-
-
-def _is_known(size: int | torch.SymInt) -> bool:
-    return isinstance(size, int) or bool(size.node.expr.is_number)
 
 
 @contextmanager
@@ -150,27 +137,6 @@ def path_name(path: Sequence[Any]) -> str:
 def _output_name(path: Sequence[Any]) -> str:
     name = path_name(path)
     return name if name and not name[0].isdigit() else f"output{name or 0}"
-
-
-def _guard(fakes: Sequence[Tensor]) -> Callable[[Shapes], bool]:
-    """Whether the trace holds for contiguous tensors of other shapes."""
-    traced = [[n if _is_known(n) else None for n in fake.shape] for fake in fakes]
-    known = [[n if n is None else int(n) for n in shape] for shape in traced]
-    sizes: list[Any] = [size for fake in fakes for size in fake.shape]
-    environment: Any = next((n.node.shape_env for n in sizes if not isinstance(n, int)), None)
-    code = environment and environment.produce_guards_expression(fakes, ignore_static=True)
-
-    def accepts(shapes: Shapes) -> bool:
-        pairs = (
-            pair for both in zip(known, shapes, strict=True) for pair in zip(*both, strict=True)
-        )
-        # Tracing takes a symbolic size to be neither 0 nor 1.
-        if not all(size >= 2 if fixed is None else size == fixed for fixed, size in pairs):
-            return False
-        tensors = [torch.empty(shape, device="meta") for shape in shapes]
-        return not code or bool(environment.evaluate_guards_expression(code, tensors))
-
-    return accepts
 
 
 class _Call:

@@ -10,15 +10,13 @@ from torch.export.graph_signature import InputKind
 from torch.fx import GraphModule, Node
 
 from transroad.frontends.source import Expected
-from transroad.frontends.torch.calling import Argument, Export, as_export, dynamic_axes_of
+from transroad.frontends.torch.calling import Argument, Export, as_export
 from transroad.frontends.torch.capture import functional
+from transroad.frontends.torch.guards import dynamic_axes_of
 from transroad.frontends.torch.nodes import example
 from transroad.frontends.torch.snapshot import Originals
 from transroad.support.dtypes import as_dtype
-from transroad.support.errors import (
-    Error,
-    InputError,
-)
+from transroad.support.errors import Error, InputError
 from transroad.support.index import Size, var
 from transroad.support.layout import TensorSpec
 

@@ -101,8 +101,7 @@ class Partition:
         self.fallbacks: list[Fallback] = []
         self.views: set[Node] = set()
         self.assertions: list[Node] = []
-        copies = graph.find_nodes(op="call_function", target=aten.copy_.default)
-        self.mutated = {node.args[0] for node in copies if node.args[0].op == "placeholder"}
+        self.mutated = nodes.mutated_inputs(graph)
         self.storage_matters = any(map(nodes.reads_storage, graph.nodes))
         self.region = self.new_region(specs, self.views, self.mutated)
         for node in graph.find_nodes(op="placeholder"):

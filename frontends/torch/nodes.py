@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.fx import Graph, Node
 
-from transroad.frontends.torch.internals import OpOverload, pytree, saved_outputs
+from transroad.frontends.torch.internals import OpOverload, pytree, saved_outputs, schema
 
 aten = torch.ops.aten
 
@@ -76,6 +76,21 @@ def reads_storage(node: Node) -> bool:
 def first_operand(node: Node) -> Node:
     assert isinstance(node.args[0], Node)
     return node.args[0]
+
+
+def schema_arguments(node: Node) -> list[tuple[str, Any]]:
+    """The type and value of each of an operator's arguments, given or not."""
+    assert isinstance(node.target, OpOverload)
+    declared = schema(node.target).arguments
+    given = dict(zip((argument.name for argument in declared), node.args, strict=False))
+    given.update(node.kwargs)
+    return [(str(a.type), given.get(a.name, a.default_value)) for a in declared]
+
+
+def mutated_inputs(graph: Graph) -> set[Node]:
+    """A functional graph writes them with `copy_` nodes at its end."""
+    copies = graph.find_nodes(op="call_function", target=aten.copy_.default)
+    return {node.args[0] for node in copies if node.args[0].op == "placeholder"}
 
 
 def producer(node: Node) -> Node:

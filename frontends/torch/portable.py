@@ -1,109 +1,33 @@
 """A trace as one `ge` function that needs no Python around it, so that it can be saved."""
 
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import reduce
 from typing import Any, cast
 
-import sympy
 from torch import SymBool, SymFloat, SymInt, Tensor
 from torch.fx import GraphModule, Node
 from xdsl.dialects.builtin import ModuleOp
 
 from transroad.dialects import ge
+from transroad.dialects.attributes import SizesAttr
 from transroad.dialects.ge.builder import Value
 from transroad.dialects.syntax import number, show_location
 from transroad.frontends.source import Expected, Leaf, Portable
-from transroad.frontends.torch import internals, nodes
+from transroad.frontends.torch import nodes
 from transroad.frontends.torch.calling import Argument, Export, path_name
+from transroad.frontends.torch.guards import GuardedSizes
 from transroad.frontends.torch.importer import Partition, device_of
 from transroad.frontends.torch.internals import pytree
 from transroad.frontends.torch.nodes import Unsupported, example
 from transroad.frontends.torch.provenance import location_of, operator_of
-from transroad.frontends.torch.region import Region
-from transroad.frontends.torch.sizes import Sizes, Symbolic
+from transroad.frontends.torch.region import Region, library_op
+from transroad.frontends.torch.sizes import Symbolic
 from transroad.frontends.torch.specs import Specs
 from transroad.support.dtypes import DType
 from transroad.support.errors import Error
 from transroad.support.index import Size
-
-
-class _GuardedSizes(Sizes):
-    """Keeps to the symbols of the inputs. What those leave open is decided by their examples."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.margins: dict[Size, None] = {}
-
-    def maximum(self, a: Size, b: Size) -> Size:
-        if self.is_nonnegative(b - a) or (self.typical(a - b) < 0):
-            a, b = b, a
-        self._require(a - b)
-        return a
-
-    def constant(self, size: Size) -> int:
-        self._require(size - self.typical(size), self.typical(size) - size)
-        return self.typical(size)
-
-    def assume(self, truth: Symbolic) -> None:
-        """It holds for the examples."""
-        try:
-            match truth := sympy.to_nnf(truth, simplify=False):
-                case sympy.And():
-                    for part in truth.args:
-                        self.assume(part)
-                case sympy.Or():
-                    self.assume(next(x for x in truth.args if x.xreplace(self._examples)))
-                case sympy.Rel():
-                    self._require(*_margins(truth, *map(self._translate, truth.args)))
-                case _:
-                    self.pin(truth)
-        except Unsupported:
-            self.pin(truth)
-
-    def integer(self, expression: Symbolic) -> Size:
-        try:
-            return self._translate(expression)
-        except Unsupported:
-            return int(self.pin(expression))
-
-    def assume_guards(self) -> None:
-        for truth in internals.guards_of(self._environment) if self._environment else ():
-            if truth.free_symbols <= self._examples.keys():
-                self.assume(truth)
-
-    def _require(self, *margins: Size) -> None:
-        self.margins |= dict.fromkeys(x for x in margins if not self.is_nonnegative(x))
-
-    def pin(self, expression: Symbolic) -> Symbolic:
-        if not expression.free_symbols <= self._examples.keys():
-            raise Unsupported("a size depends on data")
-        for symbol in expression.free_symbols:
-            self.constant(self._symbol(symbol))
-        return expression.xreplace(self._examples)
-
-    def _symbol(self, expression: Symbolic) -> Size:
-        return super()._symbol(expression) if expression.is_Symbol else int(self.pin(expression))
-
-    def learn(self, value: object) -> None:
-        """An input's size may be `2 * n`, which gives `n` too."""
-        super().learn(value)
-        for symbol, value in internals.examples_of(self._environment).items():
-            if any(symbol in x.free_symbols for x in self._available):
-                self._available.add(symbol)
-                self._examples[symbol] = value
-
-
-def _margins(relation: Symbolic, a: Size, b: Size) -> list[Size]:
-    return {
-        "==": [a - b, b - a],
-        "!=": [(a - b) * (a - b) - 1],
-        ">=": [a - b],
-        ">": [a - b - 1],
-        "<=": [b - a],
-        "<": [b - a - 1],
-    }[relation.rel_op]
-
+from transroad.support.library_call import ASSERT_OPERATOR, LibraryCall, Reference
 
 _ON_FLOATS = {
     "Add": ge.AddOp,
@@ -121,6 +45,28 @@ _ON_FLOATS = {
 class _ClosedRegion(Region):
     """No glue brings it the numbers that follow from sizes, such as `n ** -0.5`."""
 
+    def check(self, node: Node) -> None:
+        """Express an assertion on a tensor."""
+        message: Any = node.args[1] if node.args[1:] else "the model's assertion failed"
+        truth = self._as_traced(nodes.first_operand(node)).ssa
+        op = library_op(ASSERT_OPERATOR, LibraryCall([Reference("tensor", 0), message]), [truth])
+        with self._building(node):
+            self._builder.insert(op)
+
+    def close(self, outputs: Sequence[Node], margins: Collection[Size]) -> None:
+        """Returns all of a graph's results, for the sizes that make no margin negative."""
+        build, values = self._builder, [*map(self._value, outputs)]
+        if margins:
+            build.insert(ge.RequireOp.of(margins=SizesAttr(tuple(margins))))
+        tensors = [
+            x
+            if isinstance(x, Value)
+            else build.full([], x, DType.float64 if isinstance(x, float) else DType.int64)
+            for x in values
+        ]
+        build.finish(*(x.transdata(None) for x in tensors))
+        build.drop_dead_code()
+
     def _value(self, node: Node) -> Value | Size | float:
         match traced := example(node):
             case SymBool():
@@ -133,8 +79,8 @@ class _ClosedRegion(Region):
         return super()._value(node)
 
     @property
-    def _sizes(self) -> _GuardedSizes:
-        return cast(_GuardedSizes, self._specs.sizes)
+    def _sizes(self) -> GuardedSizes:
+        return cast(GuardedSizes, self._specs.sizes)
 
     def _float(self, expression: Symbolic) -> Value:
         kind, parts = type(expression).__name__, map(self._float, expression.args)
@@ -150,7 +96,10 @@ class _ClosedRegion(Region):
 
 
 class _Whole(Partition):
+    """Puts the whole graph in one region, and refuses a node that would end it."""
+
     new_region = _ClosedRegion
+    region: _ClosedRegion
 
     def _place(self, node: Node) -> None:
         if nodes.is_assertion(node):
@@ -211,7 +160,7 @@ def _as_function(
     gm: GraphModule, arguments: Sequence[Argument]
 ) -> tuple[ModuleOp, list[Tensor], list[int]]:
     """The module, the constants that it takes last, and which of the graph's results it gives."""
-    graph, sizes = gm.graph, _GuardedSizes()
+    graph, sizes = gm.graph, GuardedSizes()
     pairs = [*zip(graph.find_nodes(op="placeholder"), arguments, strict=True)]
     attributes = (x for x in graph.find_nodes(op="get_attr"))
     held: dict[Node, Any] = {node: x.constant for node, x in pairs}

@@ -1,6 +1,6 @@
 """A run of nodes that becomes one ge function."""
 
-from collections.abc import Collection, Container, Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -28,13 +28,7 @@ from transroad.support.dtypes import DType
 from transroad.support.errors import Error
 from transroad.support.index import Expr, Size, variables
 from transroad.support.layout import TensorSpec
-from transroad.support.library_call import (
-    ASSERT_OPERATOR,
-    SEED_OPERATOR,
-    Argument,
-    LibraryCall,
-    Reference,
-)
+from transroad.support.library_call import SEED_OPERATOR, Argument, LibraryCall, Reference
 
 NUMBER_DTYPES = {SymBool: DType.bool, SymInt: DType.int64, SymFloat: DType.float64}
 """A number that is not a size is passed in as a 0-d tensor of this dtype."""
@@ -89,7 +83,7 @@ class Region:
         if (lowering := LOWERINGS.get(operator_of(node))) is None:
             raise Unsupported("it has no lowering")
         expected = self._expected_results(node)
-        arguments = [self._argument(*pair) for pair in _schema_arguments(node)]
+        arguments = [self._argument(*pair) for pair in nodes.schema_arguments(node)]
         with self._building(node):
             made = lowering(Call(node, self._builder, self._specs, self._draw), *arguments)
         values = [made] if isinstance(made, Value) else made
@@ -128,13 +122,8 @@ class Region:
             {name: encode(argument) for name, argument in node.kwargs.items()},
             None if node in expected else positions,
         )
-        op = ge.LibraryOp.of(
-            tensors,
-            [tensor_type(self._specs.compact(example(user))) for user in expected],
-            operator=StringAttr(operator_of(node)),
-            arguments=StringAttr(call.to_json()),
-            sizes=SizesAttr(tuple(sizes)) if sizes else None,
-        )
+        results = [self._specs.compact(example(user)) for user in expected]
+        op = library_op(operator_of(node), call, tensors, results, sizes)
         with self._building(node):
             values = map(self._builder.wrap, self._builder.insert(op).results)
         self._define(node, dict(zip(expected, values, strict=True)))
@@ -168,41 +157,11 @@ class Region:
         self.function.arg_attrs = None
         self.function.update_function_type()
 
-    def check(self, node: Node) -> None:
-        """Express an assertion on a tensor."""
-        message: Any = node.args[1] if node.args[1:] else "the model's assertion failed"
-        op = ge.LibraryOp.of(
-            [self._as_traced(nodes.first_operand(node)).ssa],
-            operator=StringAttr(ASSERT_OPERATOR),
-            arguments=StringAttr(LibraryCall([Reference("tensor", 0), message]).to_json()),
-        )
-        with self._building(node):
-            self._builder.insert(op)
-
-    def close(self, outputs: Sequence[Node], margins: Collection[Size]) -> None:
-        """Returns all of a graph's results, for the sizes that make no margin negative."""
-        build, values = self._builder, [*map(self._value, outputs)]
-        if margins:
-            build.insert(ge.RequireOp.of(margins=SizesAttr(tuple(margins))))
-        tensors = [
-            x
-            if isinstance(x, Value)
-            else build.full([], x, DType.float64 if isinstance(x, float) else DType.int64)
-            for x in values
-        ]
-        build.finish(*(x.transdata(None) for x in tensors))
-        build.drop_dead_code()
-
     def _draw(self) -> Value:
         """One seed serves the function. It is drawn first, where that parts no kernels."""
         if self._seed is None:
-            where = {"device": _constant(self._specs.device)}
-            op = ge.LibraryOp.of(
-                [],
-                [tensor_type(TensorSpec(DType.int64, ()))],
-                operator=StringAttr(SEED_OPERATOR),
-                arguments=StringAttr(LibraryCall([1 << 62, []], where).to_json()),
-            )
+            call = LibraryCall([1 << 62, []], {"device": _constant(self._specs.device)})
+            op = library_op(SEED_OPERATOR, call, results=[TensorSpec(DType.int64, ())])
             Rewriter.insert_op(op, InsertPoint.at_start(self.function.body.block))
             self._seed = self._builder.wrap(op.results[0]).named("seed").ssa
         self._draws += 1
@@ -294,13 +253,21 @@ class Region:
         )
 
 
-def _schema_arguments(node: Node) -> Sequence[tuple[str, Any]]:
-    """The type and value of each of an operator's arguments, given or not."""
-    assert isinstance(node.target, OpOverload)
-    declared = schema(node.target).arguments
-    given = dict(zip((argument.name for argument in declared), node.args, strict=False))
-    given.update(node.kwargs)
-    return [(str(a.type), given.get(a.name, a.default_value)) for a in declared]
+def library_op(
+    operator: str,
+    call: LibraryCall,
+    tensors: Sequence[SSAValue] = (),
+    results: Sequence[TensorSpec] = (),
+    sizes: Sequence[Size] = (),
+) -> ge.LibraryOp:
+    """The references in `call` are positions among `tensors` and `sizes`."""
+    return ge.LibraryOp.of(
+        tensors,
+        [*map(tensor_type, results)],
+        operator=StringAttr(operator),
+        arguments=StringAttr(call.to_json()),
+        sizes=SizesAttr(tuple(sizes)) if sizes else None,
+    )
 
 
 def _constant(value: object) -> Argument:

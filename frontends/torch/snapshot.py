@@ -14,6 +14,11 @@ from transroad.frontends.torch.internals import FakeTensorMode
 from transroad.support.errors import Error, StaleCheckpointWarning
 
 
+def uncompiled(module: nn.Module) -> nn.Module:
+    """What `torch.compile` has wrapped, or else `module` itself."""
+    return getattr(module, "_orig_mod", module)
+
+
 def declarations_of(module: nn.Module) -> list[Declaration]:
     """Every parameter and buffer, under each of its names, in the order of `state_dict()`."""
     declarations = []

@@ -19,8 +19,9 @@ from torch.export import Dim, ShapesCollection
 
 from transroad.dialects import ge
 from transroad.frontends.source import Expected, Portable, Source, Traced, small_subsets
-from transroad.frontends.torch.calling import Export, Shapes
+from transroad.frontends.torch.calling import Export
 from transroad.frontends.torch.export import export
+from transroad.frontends.torch.guards import Shapes
 from transroad.frontends.torch.internals import failing_quietly, pytree
 from transroad.frontends.torch.portable import as_portable, leaves_by_path
 from transroad.frontends.torch.snapshot import Originals, snapshot, unchanged
@@ -50,12 +51,15 @@ class ModuleSource(Source):
         strict: bool,
         dynamic_shapes: Any = None,
         dynamic_axes: set[tuple[int, int]] | None = None,
+        example: tuple[Any, Any] | None = None,
     ):
-        """`dynamic_axes` are those of the exported program that `module` came from, if any."""
+        """`dynamic_axes` are those of the exported program that `module` came from, if any.
+
+        `example` is a call to trace, if the graph is saved before it has had one.
+        """
         self._module, self._place, self._strict = snapshot(module, place), place, strict
         self._dynamic_shapes, self._dynamic_axes = dynamic_shapes, dynamic_axes
-        self.example: tuple[Any, Any] | None = None
-        """A call to trace, if the graph is saved before it has had one."""
+        self._example = example
         self._originals = Originals(module)
         self._signature = inspect.signature(self._module.forward)
         self.inputs, self.outputs = tuple(self._signature.parameters), ()
@@ -81,8 +85,8 @@ class ModuleSource(Source):
         return self._seen.get(key) or self._find(key, args, kwargs), tensors
 
     def portable(self) -> list[Portable]:
-        if not self._exports and self.example is not None:
-            self.bind(*_blank(self.example, self._place))
+        if not self._exports and self._example is not None:
+            self.bind(*_blank(self._example, self._place))
         with self._lock:
             for _, found in self._exports:
                 if found.traced not in self._portables:

@@ -1,7 +1,12 @@
-"""How ONNX's operators become `ge` ops. One that is not here runs as the body of its function."""
+"""How ONNX's operators become `ge` ops. One that is not here runs as the body of its function.
+
+A lowering takes a `Node` and then its inputs, None where one is left out. It returns a result or a
+list of them. An ONNX sequence is a tuple of values.
+"""
 
 from types import MappingProxyType
 
+from transroad.frontends.lowering import lowerings_of
 from transroad.frontends.onnx.lowerings import (
     contractions,
     control,
@@ -17,7 +22,6 @@ from transroad.frontends.onnx.lowerings import (
     softmax,
     windows,
 )
-from transroad.frontends.onnx.lowerings.node import lowerings_of
 
 LOWERINGS = MappingProxyType(
     lowerings_of(

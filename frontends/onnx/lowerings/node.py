@@ -1,24 +1,18 @@
-"""What a lowering knows of its node, and how it is declared."""
+"""What a lowering knows of its node."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from types import ModuleType
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 import onnx
 from numpy.typing import NDArray
 
 from transroad.dialects.ge.builder import Builder, Value
+from transroad.frontends.lowering import Lowering as Lowering
+from transroad.frontends.lowering import lowers as lowers
 from transroad.frontends.onnx.known import Known
 from transroad.frontends.onnx.sizes import Sizes
 from transroad.support.errors import Error
 from transroad.support.index import Size
-
-Function: TypeAlias = Callable[..., Any]
-"""From the node and its inputs, None where one is left out, to a result or a list of them.
-
-An ONNX sequence is a tuple of values.
-"""
 
 
 class Tracing(Protocol):
@@ -97,20 +91,3 @@ def along_axis(node: Node, x: Value, like: Value, axis: int) -> Value:
     after = [1] * (like.rank - 1 - like.axis(axis))
     column = x.reshape([x.spec.numel, *after] if x.spec.numel != 1 else [])
     return node.sizes.fitted(column, like.shape, may_repeat=True).cast(like.dtype)
-
-
-@dataclass(frozen=True)
-class Lowering:
-    operators: Sequence[str]
-    function: Function
-
-
-def lowers(*operators: str) -> Callable[[Function], Lowering]:
-    return lambda function: Lowering(operators, function)
-
-
-def lowerings_of(*modules: ModuleType) -> dict[str, Function]:
-    """The lowerings that Python modules define, alone or in lists, by their operators' names."""
-    members = (member for module in modules for member in vars(module).values())
-    items = (item for x in members for item in (x if isinstance(x, list) else [x]))
-    return {name: x.function for x in items if isinstance(x, Lowering) for name in x.operators}

@@ -1,10 +1,8 @@
-"""What a lowering knows of its node, and how it is declared."""
+"""What a lowering knows of its node."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from types import ModuleType
-from typing import TypeAlias
 
 from torch.fx import Node
 
@@ -15,8 +13,6 @@ from transroad.frontends.torch.specs import Specs
 from transroad.support.dtypes import DType
 from transroad.support.index import Shape, Size, axes, flatten
 from transroad.support.layout import TensorSpec
-
-Function: TypeAlias = Callable[..., Value | Sequence[Value | None]]
 
 
 @dataclass(frozen=True)
@@ -71,27 +67,3 @@ class Call:
         """The leading results, each rounded to its dtype and without the axes it does not keep."""
         specs = map(self.result, range(len(values)))
         return [x.cast(s.dtype).reshape(s.shape) for x, s in zip(values, specs, strict=True)]
-
-
-@dataclass(frozen=True)
-class Lowering:
-    operators: Sequence[str]
-    function: Function
-
-
-def lowers(*operators: str) -> Callable[[Function], Lowering]:
-    """Declares a lowering. The namespace `aten` and the overload `default` go without saying."""
-    return lambda function: Lowering(operators, function)
-
-
-def lowerings_of(*modules: ModuleType) -> dict[str, Function]:
-    """The lowerings that Python modules define, alone or in lists, by their operators' names."""
-    members = (member for module in modules for member in vars(module).values())
-    items = (item for x in members for item in (x if isinstance(x, list) else [x]))
-    lowerings = (item for item in items if isinstance(item, Lowering))
-    return {_full_name(name): x.function for x in lowerings for name in x.operators}
-
-
-def _full_name(name: str) -> str:
-    name = name if name.startswith("prims.") else f"aten.{name}"
-    return name if name.count(".") == 2 else f"{name}.default"

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from transroad.dialects.ge.builder import Value
 from transroad.dialects.ge.compositions import widened
 from transroad.dialects.ge.convolving import Steps, convolve, filter_gradient, turned
-from transroad.frontends.torch.lowerings.call import Call, lowers
+from transroad.frontends.lowering import lowers
+from transroad.frontends.torch.lowerings.call import Call
 from transroad.frontends.torch.lowerings.contractions import allows_tf32
 from transroad.frontends.torch.nodes import is_differentiated
 from transroad.support.index import Size

@@ -1,7 +1,8 @@
 """Operators that make a tensor from numbers, or copy one."""
 
 from transroad.dialects.ge.builder import Operand, Value
-from transroad.frontends.torch.lowerings.call import Call, lowers
+from transroad.frontends.lowering import lowers
+from transroad.frontends.torch.lowerings.call import Call
 from transroad.frontends.torch.nodes import Unsupported
 from transroad.support.dtypes import DType
 from transroad.support.index import Expr, var

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from transroad.dialects.ge import compositions
 from transroad.dialects.ge.builder import Value, broadcast_shape
 from transroad.dialects.ge.compositions import scattered
-from transroad.frontends.torch.lowerings.call import Call, lowers
+from transroad.frontends.lowering import lowers
+from transroad.frontends.torch.lowerings.call import Call
 from transroad.frontends.torch.nodes import Unsupported
 from transroad.support.dtypes import DType
 from transroad.support.index import Shape, Size, axes

@@ -8,8 +8,9 @@ from itertools import accumulate
 from transroad.dialects.ge import compositions
 from transroad.dialects.ge.builder import Operand, Value
 from transroad.dialects.ge.compositions import reshaped
+from transroad.frontends.lowering import lowers
 from transroad.frontends.torch import nodes
-from transroad.frontends.torch.lowerings.call import Call, lowers
+from transroad.frontends.torch.lowerings.call import Call
 from transroad.frontends.torch.nodes import Unsupported, example
 from transroad.support.index import Size, axes, var
 from transroad.support.layout import Strides

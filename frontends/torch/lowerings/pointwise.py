@@ -12,7 +12,8 @@ from transroad.dialects import ge
 from transroad.dialects.ge import compositions, formulas
 from transroad.dialects.ge.builder import Operand, Value
 from transroad.dialects.ge.compositions import widened
-from transroad.frontends.torch.lowerings.call import Call, Lowering, lowers
+from transroad.frontends.lowering import Lowering, lowers
+from transroad.frontends.torch.lowerings.call import Call
 from transroad.frontends.torch.nodes import Unsupported, example
 from transroad.frontends.torch.specs import element_type
 from transroad.support.dtypes import DType

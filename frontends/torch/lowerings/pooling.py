@@ -8,7 +8,8 @@ from transroad.dialects import ge
 from transroad.dialects.ge.builder import Value
 from transroad.dialects.ge.compositions import widened
 from transroad.dialects.ge.pooling import Pool
-from transroad.frontends.torch.lowerings.call import Call, lowers
+from transroad.frontends.lowering import lowers
+from transroad.frontends.torch.lowerings.call import Call
 from transroad.support.dtypes import DType
 from transroad.support.index import Index, Shape, Size, axes, flatten, substitute
 

@@ -10,7 +10,8 @@ from transroad.dialects import ge
 from transroad.dialects.ge import compositions
 from transroad.dialects.ge.builder import Operand, Value
 from transroad.dialects.ge.compositions import reshaped, widened
-from transroad.frontends.torch.lowerings.call import Call, Lowering, lowers
+from transroad.frontends.lowering import Lowering, lowers
+from transroad.frontends.torch.lowerings.call import Call
 from transroad.frontends.torch.nodes import Unsupported
 from transroad.support.dtypes import DType
 from transroad.support.index import Size

@@ -3,7 +3,8 @@
 from transroad.dialects import ge
 from transroad.dialects.ge import compositions
 from transroad.dialects.ge.builder import Value
-from transroad.frontends.torch.lowerings.call import Call, Lowering, lowers
+from transroad.frontends.lowering import Lowering, lowers
+from transroad.frontends.torch.lowerings.call import Call
 from transroad.support.dtypes import DType
 from transroad.support.index import axes
 

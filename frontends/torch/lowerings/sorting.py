@@ -2,7 +2,8 @@
 
 from transroad.dialects.ge import compositions
 from transroad.dialects.ge.builder import Operand, Value
-from transroad.frontends.torch.lowerings.call import Call, lowers
+from transroad.frontends.lowering import lowers
+from transroad.frontends.torch.lowerings.call import Call
 from transroad.frontends.torch.lowerings.pointwise import common_dtype
 from transroad.frontends.torch.nodes import Unsupported
 from transroad.support.dtypes import DType

@@ -13,7 +13,7 @@ from torch import Tensor, fx, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from transroad.frontends.torch import internals, nodes
-from transroad.frontends.torch.calling import Argument, Export, as_export, mutated_inputs
+from transroad.frontends.torch.calling import Argument, Export, as_export
 from transroad.frontends.torch.capture import functional
 from transroad.frontends.torch.internals import pytree
 from transroad.frontends.torch.snapshot import Originals, unchanged
@@ -115,7 +115,7 @@ class Joint:
 
     def _hand_over(self, gm: fx.GraphModule) -> None:
         """Takes the gradients off the graph's results, and gives each to its variable."""
-        graph, mutated = gm.graph, mutated_inputs(gm)
+        graph, mutated = gm.graph, nodes.mutated_inputs(gm.graph)
         variables = dict(zip(self._state, graph.find_nodes(op="placeholder"), strict=False))
         output, count = graph.output_node(), self._out_spec.num_leaves
         results: Any = output.args[0]

@@ -1,0 +1,46 @@
+"""Chooses the front end for what `Session.add_graph` is given."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+from torch.export import ExportedProgram
+from xdsl.dialects.builtin import ModuleOp
+
+from transroad.frontends import ir
+from transroad.frontends.source import Declaration, Source
+from transroad.frontends.torch import snapshot
+from transroad.frontends.torch.export import dynamic_axes
+from transroad.frontends.torch.source import ModuleSource
+from transroad.support.errors import Error
+
+
+def open_source(
+    source: object, place: torch.device, strict: bool, dynamic_shapes: Any
+) -> tuple[Source, list[Declaration]]:
+    """Also gives the variables that it needs."""
+    axes, example = None, None
+    if dynamic_shapes is not None and not isinstance(source, nn.Module):
+        raise Error("only an nn.Module takes dynamic_shapes", hint="other sources have theirs")
+    if isinstance(source, ExportedProgram):
+        axes, example = dynamic_axes(source), source.example_inputs
+        source = source.module()
+    if isinstance(source, nn.Module):
+        module = snapshot.uncompiled(source)
+        declarations = snapshot.declarations_of(module)
+        return ModuleSource(module, place, strict, dynamic_shapes, axes, example), declarations
+    if isinstance(source, str | os.PathLike):
+        source = Path(source)
+    is_onnx = isinstance(source, Path) and source.suffix.lower() == ".onnx"
+    if is_onnx or type(source).__name__ == "ModelProto":
+        from transroad.frontends.onnx.source import open_model  # importing onnx takes a while
+
+        return open_model(source, place)  # type: ignore[arg-type]
+    if isinstance(source, Path):
+        source = ir.read_module(source)
+    if isinstance(source, ModuleOp):
+        return ir.IrSource(source, place), ir.declarations_of(source)
+    hint = "give an nn.Module, an ExportedProgram, an ONNX model, a ModuleOp or a path"
+    raise Error(f"cannot make a graph of a {type(source).__name__}", hint=hint)
