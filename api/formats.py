@@ -36,29 +36,17 @@ def transdata(
     Padding hides the sizes of a tiled source, so that needs `shape`: the shape of the result, or
     if that is tiled too, the shape in the order N, C, (D,) H, W. Padding is filled with zeros.
     """
-    if not isinstance(tensor, Tensor) or tensor.layout != torch.strided:
-        raise Error(f"transdata takes a dense tensor, not {type(tensor).__name__}")
-    for name in (source, destination):
-        if not isinstance(name, str) or name not in FORMATS:
-            raise unknown("format", name, FORMATS)
-    if shape is not None and not (
-        isinstance(shape, Sequence) and all(isinstance(n, int) and n >= 0 for n in shape)
-    ):
-        raise Error(f"a shape is a sequence of sizes, not {shape!r}")
-    if _is_tiled(source) and shape is None:
-        message = f"the padding of {source} hides the tensor's own sizes"
-        raise Error(message, hint="give them, as in shape=(1, 17, 4, 4)")
+    _check_arguments(tensor, source, destination, shape)
     is_matrix = source in MATRIX_FORMATS or destination in MATRIX_FORMATS
     old, new = ("ND" if is_matrix and not _is_tiled(x) else x for x in (source, destination))
-    plain, given = (source, tensor.shape) if not _is_tiled(source) else (destination, shape or ())
+    # The shape that is known without padding, and the format that orders its axes.
+    plain, given = (destination, shape or ()) if _is_tiled(source) else (source, tensor.shape)
     if not _is_tiled(plain):
-        named_tiling(plain, len(given), dtype_of(tensor))
+        named_tiling(plain, len(given), dtype_of(tensor))  # refuses a wrong rank
     logical = _logical_shape("ND" if is_matrix else plain, given)
     padded = (1, *logical) if is_matrix and len(logical) == 1 else logical
-    before, after = (_spec(name, tensor, padded) for name in (old, new))
-    expected, result = (
-        _written_shape(x, name, logical) for x, name in ((before, old), (after, new))
-    )
+    before, after = _spec(old, tensor, padded), _spec(new, tensor, padded)
+    expected, result = _written_shape(before, old, logical), _written_shape(after, new, logical)
     if tuple(tensor.shape) != expected:
         raise Error(
             f"{source} of shape {list(given)} is {list(expected)}, not {list(tensor.shape)}"
@@ -73,6 +61,23 @@ def transdata(
     stored = tensor.detach().contiguous().as_strided(form.shape, form.strides)
     (converted,) = _conversion(before, after, tensor.device, Options(engine=engine))([stored])
     return converted.as_strided([prod(result)], [1]).view(result)
+
+
+def _check_arguments(
+    tensor: Tensor, source: str, destination: str, shape: Sequence[int] | None
+) -> None:
+    if not isinstance(tensor, Tensor) or tensor.layout != torch.strided:
+        raise Error(f"transdata takes a dense tensor, not {type(tensor).__name__}")
+    for name in (source, destination):
+        if not isinstance(name, str) or name not in FORMATS:
+            raise unknown("format", name, FORMATS)
+    if shape is not None and not (
+        isinstance(shape, Sequence) and all(isinstance(n, int) and n >= 0 for n in shape)
+    ):
+        raise Error(f"a shape is a sequence of sizes, not {shape!r}")
+    if _is_tiled(source) and shape is None:
+        message = f"the padding of {source} hides the tensor's own sizes"
+        raise Error(message, hint="give them, as in shape=(1, 17, 4, 4)")
 
 
 def _is_tiled(name: str) -> bool:

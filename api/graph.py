@@ -59,10 +59,10 @@ class Graph:
         while True:
             loaded = self._loaded.get(traced)
             try:
-                return (loaded if loaded and not loaded.is_stale else self._load(traced)).run(
-                    tensors
-                )
-            except StaleBuild:
+                if loaded is None or loaded.is_stale:
+                    loaded = self._load(traced)
+                return loaded.run(tensors)
+            except StaleBuild:  # another thread changed a road before this call got the lock
                 continue
 
     def explain(self) -> Report:
@@ -80,7 +80,9 @@ class Graph:
         for x in derived:
             for source in x.sources:
                 copies[source].append((describe(x.tensor.dtype, x.tensor.shape), x.tensor.nbytes))
-        names = {variable: name for name, variable in reversed([*self._variables.items()])}
+        first_names: dict[Variable, str] = {}
+        for name, variable in self._variables.items():
+            first_names.setdefault(variable, name)
         return tuple(
             Storage(
                 x.name,
@@ -88,9 +90,9 @@ class Graph:
                 ", ".join(map(str, x.road)),
                 x.tensor.nbytes,
                 copies[x],
-                notes.get(names[x], ""),
+                notes.get(name, ""),
             )
-            for x in dict.fromkeys(self._variables.values())
+            for x, name in first_names.items()
         )
 
     def __repr__(self) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -62,28 +62,19 @@ class Report:
     title: str = "graph"
 
     @staticmethod
-    def of(modules: Sequence[ModuleOp], fallbacks: Sequence[Fallback]) -> Report:
-        """Of one build."""
-        return sum(map(Report._of_module, modules), Report((), tuple(fallbacks), builds=1))
-
-    @staticmethod
-    def _of_module(module: ModuleOp) -> Report:
-        typical = ge.typical_sizes(module)
-        arenas = (op.size.data[0] for op in module.walk() if isinstance(op, task.ArenaOp))
-        workspace = sum(evaluate(size, typical) for size in arenas)
-        roads = (
-            (name, ", ".join(map(str, op.steps)) or "as declared", op.note.data if op.note else "")
-            for name, op in ge.declared_variables(module).items()
-            if op.steps or op.note
-        )
-        return Report(tuple(_launches(module)), (), workspace, 0, tuple(roads), (module,))
-
-    @staticmethod
     def of_build(
         generated: Sequence[tuple[ModuleOp, Generator | None]], fallbacks: Sequence[Fallback]
     ) -> Report:
-        report = Report.of([module for module, _ in generated], fallbacks)
-        return replace(report, generators=tuple(generator for _, generator in generated))
+        modules = tuple(module for module, _ in generated)
+        return Report(
+            launches=tuple(launch for module in modules for launch in launches_of(module)),
+            library_calls=tuple(fallbacks),
+            workspace_bytes=sum(map(_workspace_bytes, modules)),
+            builds=1,
+            roads=tuple(road for module in modules for road in _roads(module)),
+            modules=modules,
+            generators=tuple(generator for _, generator in generated),
+        )
 
     def to_html(self, path: str | os.PathLike[str], profile: Profile | None = None) -> None:
         """Writes one page that needs no network.
@@ -142,7 +133,20 @@ class Report:
         return "\n\n".join(filter(None, (summary, *tables)))
 
 
-def _launches(module: ModuleOp) -> Iterator[Launch]:
+def _workspace_bytes(module: ModuleOp) -> int:
+    typical = ge.typical_sizes(module)
+    arenas = (op for op in module.walk() if isinstance(op, task.ArenaOp))
+    return sum(evaluate(op.size.data[0], typical) for op in arenas)
+
+
+def _roads(module: ModuleOp) -> Iterator[tuple[str, str, str]]:
+    for name, op in ge.declared_variables(module).items():
+        if op.steps or op.note:
+            road = ", ".join(map(str, op.steps)) or "as declared"
+            yield name, road, op.note.data if op.note else ""
+
+
+def launches_of(module: ModuleOp) -> Iterator[Launch]:
     kernels = kernel.kernels(module)
     for op in module.walk():
         if isinstance(op, task.LaunchOp):

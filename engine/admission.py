@@ -35,6 +35,12 @@ def _identities(tensor: Tensor) -> list[tuple[object, Hashable]]:
     return [(tensor, form), (tensor.untyped_storage(), view)]
 
 
+def _role_of(declaration: Declaration) -> Role:
+    if declaration.is_optimizers:
+        return Role.OPTIMIZER
+    return Role.TRANSIENT if declaration.is_transient else Role.STATE
+
+
 class Admission:
     """Checks and copies at once. The store sees nothing of it before `commit`."""
 
@@ -65,10 +71,7 @@ class Admission:
             for declaration in self._declarations:
                 name, variable = self._prefix + declaration.name, self.variables[declaration.name]
                 self._store.variables[name] = variable
-                role = Role.TRANSIENT if declaration.is_transient else Role.STATE
-                self._store.roles.setdefault(
-                    name, Role.OPTIMIZER if declaration.is_optimizers else role
-                )
+                self._store.roles.setdefault(name, _role_of(declaration))
                 if declaration.value is not None:
                     self._origins.add(declaration.value, variable)
 

@@ -6,7 +6,7 @@ from importlib.resources import files
 
 from transroad.dialects import ge, kernel
 from transroad.dialects.text import show
-from transroad.report import Launch, Report
+from transroad.report import Launch, Report, launches_of
 from transroad.reporting.arena import arena
 from transroad.reporting.markup import Markup, in_bytes, joined, number, table, tag
 from transroad.runtime.profiling import Profile
@@ -94,13 +94,12 @@ def _kernel_rows(
     report: Report, profile: Profile | None
 ) -> Iterator[tuple[float, Markup, Launch, int]]:
     """For each kernel: its time in a call, its name and code, one launch, and their number."""
-    generators = report.generators or [None] * len(report.modules)
-    for module, generator in zip(report.modules, generators, strict=True):
+    for module, generator in zip(report.modules, report.generators, strict=True):
         timed = profile.rows if profile else generator.rehearse(module) if generator else []
         times, launches = defaultdict(list), defaultdict(list)
         for row in timed:
             times[row.name].append(row.duration)
-        for launch in Report.of([module], ()).launches:
+        for launch in launches_of(module):
             launches[launch.name].append(launch)
         for name, function in kernel.kernels(module).items():
             if count := len(launches[name]):

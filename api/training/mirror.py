@@ -64,7 +64,8 @@ class Mirror:
 
     def attach(self) -> None:
         self._ledger.mirrors.add(self)
-        self._watches = [self._ledger.watch(self._model), self._ledger.watch(self.optimizer)]
+        self._model_watch = self._ledger.watch(self._model)
+        self._optimizer_watch = self._ledger.watch(self.optimizer)
         self._ledger.versions.setdefault(self._model, self._versions())
         self._rules: dict[str, Rule] = {}
         self.rules()
@@ -76,7 +77,7 @@ class Mirror:
         self.variables |= state
         self._ledger.owners |= {self._full(name): ref(self.optimizer) for name in state}
         self.attach()
-        self._watches[1].is_behind = bool(state)
+        self._optimizer_watch.is_behind = bool(state)
 
     def describe(self) -> dict[str, Any]:
         """The model's names and the optimizer's settings, for JSON."""
@@ -107,8 +108,7 @@ class Mirror:
         return self._rules
 
     def mark_trained(self) -> None:
-        for watch in self._watches:
-            watch.is_behind = True
+        self._model_watch.is_behind = self._optimizer_watch.is_behind = True
         if (versions := self._versions()) != self._ledger.versions[self._model]:
             self._ledger.versions[self._model] = versions
             message = "the model was written to, but its step trains the Session's own copy"
@@ -142,8 +142,7 @@ class Mirror:
         for (name, rule), keys in zip(self._stateful.items(), state, strict=True):
             self._give_state(self._tensors[name], rule, {key: values[x] for key, x in keys.items()})
         self._ledger.versions[self._model] = self._versions()
-        for watch in self._watches:
-            watch.is_behind = False
+        self._model_watch.is_behind = self._optimizer_watch.is_behind = False
 
     def _give_state(self, parameter: Tensor, rule: Rule, state: dict[str, Tensor]) -> None:
         if count := float(state.pop(rule.counter)):
@@ -158,7 +157,7 @@ class Mirror:
     def _take_loaded_state(self) -> None:
         self.rules()
         self._store.write([*self._state().values()])
-        self._watches[1].is_behind = False
+        self._optimizer_watch.is_behind = False
 
     def _state(self) -> dict[str, Write]:
         """What the optimizer itself has, and zeros for the rest."""
@@ -178,10 +177,10 @@ class Mirror:
     def _declarations(self, rules: Mapping[str, Rule]) -> list[Declaration]:
         declarations = []
         for name, rule in rules.items():
-            like = self.variables[name]
-            forms = dict.fromkeys(rule.moments, (like.tensor.dtype, like.shape))
-            forms |= {rule.counter: (torch.float64, ())} if forms else {}
-            declarations += [Declaration(state_name(name, key), *x) for key, x in forms.items()]
+            dtype, shape = self.variables[name].tensor.dtype, self.variables[name].shape
+            declarations += [Declaration(state_name(name, x), dtype, shape) for x in rule.moments]
+            if rule.moments:
+                declarations.append(Declaration(state_name(name, rule.counter), torch.float64, ()))
         return declarations
 
     def _new_state(self, state: list[Declaration]) -> set[str]:
@@ -190,7 +189,7 @@ class Mirror:
         }
         for other in self._ledger.mirrors:
             for name, owner in owners.items():
-                if owner is other.optimizer is not self.optimizer:
+                if owner is other.optimizer and owner is not self.optimizer:
                     message = f"{self._full(name)!r} belongs to the optimizer of {other._graph!r}"
                     raise Error(message, hint="share that optimizer, or remove that step first")
         return {name for name, owner in owners.items() if owner is not self.optimizer}

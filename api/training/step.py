@@ -87,9 +87,8 @@ class TrainStep(Graph):
                 warnings.warn(f"a step ignores autocast\n  hint: {hint}", RuntimeWarning, 2)
             updates = self._calls + 1 >= self._recipe.accumulate
             gradients, tensors = self._loss.bind(args, kwargs)
-            variants = self._steps.get(gradients) or self._steps.setdefault(
-                gradients, _Variants(gradients, self._recipe.rules)
-            )
+            if (variants := self._steps.get(gradients)) is None:
+                variants = self._steps[gradients] = _Variants(gradients, self._recipe.rules)
             if self._group and updates:
                 with self._loader.lock:  # no road may change once the ranks have agreed
                     results = self._run(self._agreed(gradients, variants, self._group), tensors)
@@ -110,7 +109,8 @@ class TrainStep(Graph):
         return self._mirror.describe() | limits | place
 
     def _follow_optimizer(self) -> None:
-        rules, self._settings[:] = self._mirror.rules(), settings_of(self.optimizer)
+        rules = self._mirror.rules()
+        self._settings[:] = settings_of(self.optimizer)  # in place, since built steps hold the list
         if rules is not self._recipe.rules or len(self._settings) != self._recipe.groups:
             self._loss.train(list(rules))
             self._mirror.clear({self._sum_of(name) for name in self._waiting - rules.keys()})
@@ -133,7 +133,8 @@ class TrainStep(Graph):
             host: dict[str, Any] = {
                 SETTINGS_FUNCTION: partial(_table, self._settings, self._loader.store.place)
             }
-            host |= {GROUP_FUNCTION: self._group.sum} if self._group else {}
+            if self._group:
+                host[GROUP_FUNCTION] = self._group.sum
             assigned = {*gradients.assigned, *assigned_variables(module)}
             variants.steps[key] = replace(gradients, module=module, assigned=assigned, host=host)
         return variants.steps[key]

@@ -103,14 +103,14 @@ class Body:
         """Evaluates what `ops` need, and gives the lines that then store it."""
         self.report(tile)
         names = self.evaluate(tile, *(value for op in ops for value in op.operands[1:]))
-        return [
-            f"tl.{'atomic_add' if op.accumulate else 'store'}"
-            f"({self._address(op, tile, names)}, {names[op.value]}"
-            f"{_masked(self._conditions(op, tile, names))}"
-            + (', sem="relaxed")' if op.accumulate else ")")
-            for op in ops
-            if not _is_empty(op.buffer)
-        ]
+        return [self._store(op, tile, names) for op in ops if not _is_empty(op.buffer)]
+
+    def _store(self, op: kernel.StoreOp, tile: Tile, names: Mapping[SSAValue, str]) -> str:
+        address = self._address(op, tile, names)
+        arguments = f"{address}, {names[op.value]}{_masked(self._conditions(op, tile, names))}"
+        if op.accumulate:
+            return f'tl.atomic_add({arguments}, sem="relaxed")'
+        return f"tl.store({arguments})"
 
     def report(self, tile: Tile) -> None:
         """Has each check that lies in `tile` write its number to the status word if it fails."""

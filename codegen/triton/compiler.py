@@ -16,7 +16,7 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 from triton.runtime.jit import JITFunction
 
-from transroad.codegen.triton.emitter import Plan, Program
+from transroad.codegen.triton.emitter import Emitted, Plan
 from transroad.codegen.triton.loader import LANGUAGE_LOCK, load
 from transroad.codegen.triton.variants import ALIGNMENT, Variant
 from transroad.dialects import kernel
@@ -71,8 +71,8 @@ def remembered(plan: Plan, variant: Variant, memo: Memo) -> Binary:
         facts = [binary.name, binary.threads, binary.shared_bytes, binary.ptx]
         return json.dumps(facts).encode() + b"\n" + binary.cubin
 
-    program, schedule = plan.emit(variant), plan.schedule
-    key = f"{plan.target} {schedule.warps} {schedule.stages} {program.parameters} {program.source}"
+    emitted, schedule = plan.emit(variant), plan.schedule
+    key = f"{plan.target} {schedule.warps} {schedule.stages} {emitted.parameters} {emitted.source}"
     facts, cubin = memo(key, compile).split(b"\n", 1)
     name, threads, shared_bytes, ptx = json.loads(facts)
     return Binary(name, threads, shared_bytes, ptx, cubin)
@@ -93,21 +93,21 @@ def _writable_cache() -> Iterator[None]:
 
 
 def compile_plan(plan: Plan, variant: Variant | None) -> Binary:
-    program = plan.emit(variant)
+    emitted = plan.emit(variant)
     # Only Triton knows which of a prologue's loads it will buffer, so the depth is found by trial.
     for stages in range(plan.schedule.stages, 0, -1):
-        binary = _compile(plan, program, stages)
+        binary = _compile(plan, emitted, stages)
         if binary.shared_bytes <= plan.target.shared_bytes:
             return binary
     needs = f"needs {binary.shared_bytes} bytes of shared memory, of {plan.target.shared_bytes}"
     raise plan.error(needs, "choose a target with more, or fuse less into its operands")
 
 
-def _compile(plan: Plan, program: Program, stages: int) -> Binary:
-    signature = {parameter.name: parameter.type for parameter in program.parameters}
+def _compile(plan: Plan, emitted: Emitted, stages: int) -> Binary:
+    signature = {parameter.name: parameter.type for parameter in emitted.parameters}
     hints = {
         (position,): [["tt.divisibility", ALIGNMENT]]
-        for position, parameter in enumerate(program.parameters)
+        for position, parameter in enumerate(emitted.parameters)
         if parameter.is_aligned
     }
     options = {
@@ -119,11 +119,11 @@ def _compile(plan: Plan, program: Program, stages: int) -> Binary:
     }
     target = GPUTarget("cuda", plan.target.capability, WARP_THREADS)
     with LANGUAGE_LOCK, _writable_cache():
-        function: JITFunction = load(program)[program.name]
+        function: JITFunction = load(emitted)[emitted.name]
         try:
             compiled = triton.compile(ASTSource(function, signature, {}, hints), target, options)
         except (triton.TritonError, RuntimeError) as error:
-            raise InternalError(f"Triton rejected this kernel:\n{program.source}") from error
+            raise InternalError(f"Triton rejected this kernel:\n{emitted.source}") from error
     facts = compiled.metadata
     threads = facts.num_warps * WARP_THREADS
     return Binary(facts.name, threads, facts.shared, compiled.asm["ptx"], compiled.asm["cubin"])

@@ -35,7 +35,7 @@ class Parameter:
 
 
 @dataclass(frozen=True)
-class Program:
+class Emitted:
     """One variant of a kernel. It takes its buffers, then any status word, then its sizes."""
 
     name: str
@@ -73,14 +73,16 @@ class Plan:
         return count
 
     def wrong_addresses(self, count: int) -> Error:
-        hint = "give one for each buffer" + ", and then the status word's" * self.has_status
+        hint = "give one for each buffer"
+        if self.has_status:
+            hint += ", and then the status word's"
         return self.error(f"takes {self.address_count} addresses, not {count}", hint)
 
     def error(self, message: str, hint: str) -> Error:
         name = self.func.sym_name.data
         return Error(f"the kernel {name!r} {message}", where=where(self.func), hint=hint)
 
-    def emit(self, variant: Variant | None = None, names: Names | None = None) -> Program:
+    def emit(self, variant: Variant | None = None, names: Names | None = None) -> Emitted:
         """By default, the variant for the typical sizes. Its name is not yet one of `names`."""
         func, schedule = self.func, self.schedule
         variant = variant or self.variants.choose(func.typical)
@@ -96,7 +98,8 @@ class Plan:
             Parameter(pointer, _pointer_type(buffer.type), variant.is_fast)
             for buffer, pointer in body.pointers.items()
         ]
-        parameters += [Parameter(STATUS, "*i32", False)] * self.has_status
+        if self.has_status:
+            parameters.append(Parameter(STATUS, "*i32", False))
         index_type = "i32" if variant.is_fast else "i64"
         parameters += [Parameter(n, index_type, n in variant.multiples) for n in self._size_names]
         name = (names or Names(prelude.GLOBALS)).fresh(func.sym_name.data)
@@ -107,14 +110,11 @@ class Plan:
             *code.lines,
         ]
         header = f"@triton.jit\ndef {name}({', '.join(p.name for p in parameters)}):\n"
-        return Program(name, header + indent("\n".join(lines), "    ") + "\n", tuple(parameters))
+        return Emitted(name, header + indent("\n".join(lines), "    ") + "\n", tuple(parameters))
 
 
-def triton_source(
-    kernels: Mapping[str, kernel.FuncOp] | Iterable[kernel.FuncOp], target: GpuTarget
-) -> str:
+def triton_source(funcs: Iterable[kernel.FuncOp], target: GpuTarget) -> str:
     """A Python module that defines each kernel, in the variant for its typical sizes."""
-    funcs = kernels.values() if isinstance(kernels, Mapping) else kernels
     names = Names(prelude.GLOBALS)
     return prelude.module(*(Plan(func, target).emit(names=names).definition for func in funcs))
 

@@ -46,10 +46,10 @@ class InterpretedKernel:
 
     def _load(self, variant: Variant) -> tuple[JITFunction, Sequence[Parameter]]:
         if variant not in self._loaded:
-            program = self._plan.emit(variant)
-            namespace = load(program)
+            emitted = self._plan.emit(variant)
+            namespace = load(emitted)
             namespace["libdevice"] = _libdevice()
-            self._loaded[variant] = namespace[program.name], program.parameters
+            self._loaded[variant] = namespace[emitted.name], emitted.parameters
         return self._loaded[variant]
 
 

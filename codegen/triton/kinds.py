@@ -16,7 +16,12 @@ LOG2_E = math.log2(math.e)
 
 
 def write(body: Body) -> None:
-    kinds = {kind.__name__: kind for kind in (pointwise, reduction, contraction, attention)}
+    kinds = {
+        "pointwise": pointwise,
+        "reduction": reduction,
+        "contraction": contraction,
+        "attention": attention,
+    }
     kinds[body.func.kind.data](body)
 
 

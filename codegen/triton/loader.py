@@ -5,15 +5,15 @@ import linecache
 import threading
 from typing import Any
 
-from transroad.codegen.triton.emitter import Program
+from transroad.codegen.triton.emitter import Emitted
 
 LANGUAGE_LOCK = threading.RLock()
 """Held while using `triton.language`, which the interpreter rewires for as long as it runs."""
 
 
-def load(program: Program) -> dict[str, Any]:
-    """The globals of the program's module."""
-    source = program.source
+def load(emitted: Emitted) -> dict[str, Any]:
+    """The globals of its module."""
+    source = emitted.source
     name = f"transroad_{hashlib.sha256(source.encode()).hexdigest()[:16]}"
     path = f"<{name}>"
     # Triton reads a function's text through `inspect`. An entry with no time is never dropped.
