@@ -236,7 +236,7 @@ def _check_size(spec: TensorSpec) -> None:
     limits.check(spec.rank, limits.RANK, "axes in a tensor", "merge some of them")
     strides = spec.layout.strides if isinstance(spec.layout, Strides) else ()
     if any(isinstance(n, int) and n < 0 for n in (*spec.shape, *strides)):
-        raise VerifyException("a size or a stride is negative")
+        raise VerifyException(f"a size or a stride of {spec} is negative")
     term_count = prod(len(terms(size)) or 1 for size in spec.shape)
     limits.check(term_count, limits.TERMS, "terms in a tensor's size", "use a symbol for each sum")
     stored = spec.physical_shape if spec.is_tiled else spec.shape

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from array import array
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import partial
@@ -65,7 +65,8 @@ class Binding:
             for slot, offset in program.offsets.items():
                 self.table[slot] = start + self.number(offset)
             inputs = range(len(program.signature.parameters))
-            self._expected = [self.form(slot)[:4] for slot in inputs]
+            self._expected = [self.form(slot).outline for slot in inputs]
+            self._stand_ins = self._memory_for_empty(inputs)
             self._fresh = [(slot, self.form(slot).empty) for slot in program.fresh]
             for task in stale:
                 task.init(self)
@@ -73,6 +74,12 @@ class Binding:
         except BaseException:
             self.release()
             raise
+
+    def _memory_for_empty(self, slots: Iterable[int]) -> list[tuple[int, Tensor]]:
+        """An empty tensor has no address, but along a stride of 0 a kernel may load regardless."""
+        specs = {slot: self.program.specs[slot] for slot in slots if 0 in self.form(slot).shape}
+        sizes = {slot: self.number(spec.nbytes) for slot, spec in specs.items()}
+        return [(slot, self.device.allocate(n).zero_()) for slot, n in sizes.items() if n > 0]
 
     def _captured(self) -> Iterator[Callable[[], None]]:
         stream = self.device.current_stream()
@@ -134,7 +141,7 @@ class Binding:
         del self._passing[slot]
 
     def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
-        try:
+        try:  # A tensor that is lazily negated must not fit, so it gives True for its strides.
             fits = self._expected == [
                 (x.dtype, x.shape, x.device, x.is_neg() or x.stride()) for x in inputs
             ]
@@ -150,6 +157,8 @@ class Binding:
         try:
             for slot, tensor in enumerate(inputs):
                 passing[slot], table[slot] = tensor, tensor.data_ptr()
+            for slot, tensor in self._stand_ins:
+                table[slot] = tensor.data_ptr()
             for slot, allocate in self._fresh:
                 passing[slot] = tensor = allocate()
                 table[slot] = tensor.data_ptr()

@@ -84,6 +84,11 @@ class Form(NamedTuple):
         strides = (prod(max(n, 1) for n in shape[axis + 1 :]) for axis in range(len(shape)))
         return Form(dtype, tuple(shape), place, tuple(strides), False)
 
+    @property
+    def outline(self) -> tuple[object, ...]:
+        """What a tensor of this form tells of itself."""
+        return self.dtype, self.shape, self.place, self.strides
+
     def empty(self) -> Tensor:
         try:
             tensor = torch.empty_strided(

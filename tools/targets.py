@@ -35,24 +35,17 @@ class LlvmSource(Target):
     target: str = "avx512"
 
     def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
+        from transroad.codegen.native import jit
         from transroad.codegen.native.emitter import llvm_source
-        from transroad.codegen.native.jit import optimized
 
         target = named_target(self.target, CPU_TARGETS)
-        output.write(optimized(llvm_source(_kernels(module), target), target))
+        finish = jit.assembly if isinstance(self, Assembly) else jit.optimized
+        output.write(finish(llvm_source(_kernels(module), target), target))
 
 
 @dataclass(frozen=True)
-class Assembly(Target):
+class Assembly(LlvmSource):
     name = "asm"
-    target: str = "avx512"
-
-    def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
-        from transroad.codegen.native.emitter import llvm_source
-        from transroad.codegen.native.jit import assembly
-
-        target = named_target(self.target, CPU_TARGETS)
-        output.write(assembly(llvm_source(_kernels(module), target), target))
 
 
 TARGETS = (TritonSource, LlvmSource, Assembly)

@@ -7,7 +7,6 @@ This is the only module that touches Triton's private parts. The interpreter wor
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -48,7 +47,7 @@ class InterpretedKernel:
         if variant not in self._loaded:
             emitted = self._plan.emit(variant)
             namespace = load(emitted)
-            namespace["libdevice"] = _libdevice()
+            namespace["libdevice"] = _Libdevice()
             self._loaded[variant] = namespace[emitted.name], emitted.parameters
         return self._loaded[variant]
 
@@ -135,18 +134,15 @@ def _reduce_by_halves(reduction: Any, inputs: Sequence[Any]) -> Any:
     return reduction.to_tensor(data if reduction.keep_dims else data.squeeze(axis), source.dtype)
 
 
-def _libdevice() -> SimpleNamespace:
-    """NumPy in place of the functions that exist only as GPU code."""
+class _Libdevice:
+    """NumPy's namesakes in place of the functions that exist only as GPU code."""
 
-    def lifted(function: Callable[..., NDArray[Any]]) -> Callable[..., Any]:
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        function = getattr(np, {"pow": "power", "atan2": "arctan2"}.get(name, name))
+
         def call(*operands: Any) -> Any:
             first, *_ = operands = tl.broadcast(*operands) if len(operands) == 2 else operands
             data = function(*(operand.handle.data for operand in operands))
             return tl.tensor(interpreter.TensorHandle(data, first.dtype), first.type)
 
         return call
-
-    same = {name: lifted(getattr(np, name)) for name in ("expm1", "fmod", "log1p", "rint", "tanh")}
-    return SimpleNamespace(
-        **same, pow=lifted(np.power), atan2=lifted(np.arctan2), trunc=lifted(np.trunc)
-    )

@@ -216,7 +216,7 @@ def test_one_weight_serves_a_whole_batch(session):
         (lambda builder, x, w: builder.finish(w), r"read\(\)"),
         (lambda builder, x, w: x * torch.ones(2, 2), "not Tensor"),
         (lambda builder, x, w: w.assign(0), "not int"),
-        (lambda builder, x, w: w[2:1], "reach outside"),
+        (lambda builder, x, w: w[2:1], "is negative"),
         (lambda builder, x, w: (x < 0).select(1.5, 2), "decide no dtype"),
         (lambda builder, x, w: builder.concat([], 0), "nothing to concatenate"),
         (lambda builder, x, w: builder.input("y", torch.float32, 3), "not a shape"),

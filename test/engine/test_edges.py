@@ -1,10 +1,13 @@
 """Where there is nothing to combine, every engine still agrees with the reference."""
 
 import pytest
+import torch
 
 from helpers.engines import ENGINES, Comparison, small_integers
 from helpers.graphs import Graph
+from transroad import GraphBuilder
 from transroad.support.dtypes import DType
+from transroad.support.layout import Strides
 
 engines = pytest.mark.parametrize("engine", ENGINES)
 
@@ -23,3 +26,12 @@ def test_a_query_that_sees_no_key(engine):
     keys = graph.tensor("n", 4)
     results = graph.attention(graph.tensor(2, 4), keys, keys, None, 1.0, causal=False)
     Comparison(graph.finish(*results), *engine).check(n=0)
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_an_empty_axis_with_a_stride_of_zero(engine):
+    build = GraphBuilder()
+    x = build.input("x", torch.float32, (build.symbol("n", 4), 2), Strides((0, 1)))
+    y = build.input("y", torch.float32, x.shape)
+    attended, _ = build.attention(y.sum(0), y, x, None, 1.0, False)
+    Comparison(build.finish((x * y).sum(0), y.T @ x, attended), *engine).check(n=0)

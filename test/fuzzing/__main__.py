@@ -1,6 +1,7 @@
 """Runs many checks, in batches. Each has a process of its own, since a stray access ends it."""
 
 import argparse
+import faulthandler
 import multiprocessing
 import sys
 import warnings
@@ -20,14 +21,16 @@ COUNTS = {
     "saved": 10_000,
     "onnx": 10_000,
 }
-BATCH = 250
+BATCH, LONGEST_SECONDS = 250, 300
 PROCESSES = multiprocessing.get_context("forkserver")
 
 
 def batch(kind, count, seed, current):
     def remember(*case):
         current.value = repr(case).encode()
+        faulthandler.dump_traceback_later(LONGEST_SECONDS, exit=True)
 
+    faulthandler.enable()
     warnings.simplefilter("ignore")
     torch.set_num_threads(1 + seed % 3)
     checks.run(kind, count, seed, remember)

@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from unittest import mock
 
 import onnx
 import torch
@@ -17,6 +18,7 @@ from helpers import onnx_cases
 from helpers.guard_pages import guard_bands
 from helpers.random_graphs import RandomGraph
 from transroad.dialects.text import parse, show
+from transroad.engine.native import NativeEngine
 from transroad.saving import archive
 from transroad.support.formats import FORMATS
 from transroad.support.index import evaluate, product
@@ -75,6 +77,14 @@ def _scratch(name):
         yield Path(folder, name)
 
 
+def _modest(engine, function, compile=NativeEngine.compile_kernel):
+    """A damaged size can make a valid graph that would run for days."""
+    if evaluate(product(function.domain.values()), function.typical) > MOST_ELEMENTS << 8:
+        raise transroad.Error("that is too much work for a test")
+    return compile(engine, function)
+
+
+@mock.patch.object(NativeEngine, "compile_kernel", _modest)
 def _run(path, seed, graph=None):
     """As `transroad-run` does, but between guard pages."""
     with suppress(transroad.Error), guard_bands(seed) as guard:

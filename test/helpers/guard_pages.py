@@ -9,11 +9,12 @@ from unittest import mock
 
 import torch
 
-from transroad.runtime.tensors import Form
+from transroad.runtime.tensors import Form, OutOfMemory
 from transroad.transforms.plan_memory import PlanMemory
 
 PAGE = mmap.PAGESIZE
 _PROT_NONE = 0
+MOST_BYTES = 1 << 28
 
 
 def guarded(tensor, at_end=True):
@@ -42,8 +43,10 @@ def guard_bands(seed, in_arena=False):
         return guarded(flat, ends.random() < 0.6)
 
     def empty(form):
-        if (tensor := stock(form)).nbytes > 1 << 24:
-            return tensor
+        reach = sum(n * step for n, step in zip(form.shape, form.strides, strict=True))
+        if reach * form.dtype.itemsize > MOST_BYTES:
+            raise OutOfMemory("a damaged file asks for too much")
+        tensor = stock(form)
         flat = tensor.new_empty(0).set_(tensor.untyped_storage())
         flat.view(torch.uint8).fill_(0 if form.is_padded or form.dtype is torch.bool else 255)
         return guard(flat).as_strided(form.shape, form.strides)

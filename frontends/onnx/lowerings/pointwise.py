@@ -43,19 +43,40 @@ def softplus(x: Value) -> Value:
     return compositions.relu(x) + (-abs(x)).map(ge.ExpOp).map(ge.Log1pOp)
 
 
-_PRIMITIVES: list[type[ge.ElementwiseOp]] = [
-    *(ge.AddOp, ge.SubOp, ge.MulOp, ge.DivOp, ge.NegOp, ge.AbsOp, ge.AndOp, ge.OrOp, ge.XorOp),
-    *(ge.ExpOp, ge.Expm1Op, ge.Log1pOp, ge.SqrtOp, ge.TanhOp, ge.ErfOp),
-    *(ge.SinOp, ge.CosOp, ge.FloorOp, ge.CeilOp, ge.RoundOp),
-]
-_FUNCTIONS = [
-    *(formulas.tan, formulas.asin, formulas.acos, formulas.atan, formulas.sinh, formulas.cosh),
-    *(formulas.asinh, formulas.acosh, formulas.atanh),
-    *(compositions.relu, compositions.sigmoid, softplus),
-]
+_PRIMITIVES: dict[str, type[ge.ElementwiseOp]] = {
+    "Add": ge.AddOp,
+    "Sub": ge.SubOp,
+    "Mul": ge.MulOp,
+    "Div": ge.DivOp,
+    "Neg": ge.NegOp,
+    "Abs": ge.AbsOp,
+    "And": ge.AndOp,
+    "Or": ge.OrOp,
+    "Xor": ge.XorOp,
+    "Exp": ge.ExpOp,
+    "Sqrt": ge.SqrtOp,
+    "Tanh": ge.TanhOp,
+    "Erf": ge.ErfOp,
+    "Sin": ge.SinOp,
+    "Cos": ge.CosOp,
+    "Floor": ge.FloorOp,
+    "Ceil": ge.CeilOp,
+    "Round": ge.RoundOp,
+}
 FORMULAS = [
-    *(exact(kind.__name__.removesuffix("Op"), _primitive(kind)) for kind in _PRIMITIVES),
-    *(rounded(function.__name__.title(), function) for function in _FUNCTIONS),
+    *(exact(name, _primitive(kind)) for name, kind in _PRIMITIVES.items()),
+    rounded("Tan", formulas.tan),
+    rounded("Asin", formulas.asin),
+    rounded("Acos", formulas.acos),
+    rounded("Atan", formulas.atan),
+    rounded("Sinh", formulas.sinh),
+    rounded("Cosh", formulas.cosh),
+    rounded("Asinh", formulas.asinh),
+    rounded("Acosh", formulas.acosh),
+    rounded("Atanh", formulas.atanh),
+    rounded("Relu", compositions.relu),
+    rounded("Sigmoid", compositions.sigmoid),
+    rounded("Softplus", softplus),
     exact("Equal", Value.eq),
     exact("Less", operator.lt),
     exact("LessOrEqual", operator.le),
