@@ -16,7 +16,7 @@ from transroad.engine.dump import Dumper
 from transroad.engine.options import Options
 from transroad.engine.plan import Plan
 from transroad.engine.registry import find_engine, open_engine
-from transroad.frontends.torch.aliasing import Writes, checked
+from transroad.frontends.torch.aliasing import Writes, checked, is_symbolic, shares_storage
 from transroad.frontends.torch.capture import capture, graph_name
 from transroad.frontends.torch.importer import Imported
 from transroad.frontends.torch.internals import (
@@ -51,7 +51,13 @@ class Backend:
             writes = Writes.of(graph)
             return self._compile(name, graph, self.options.strict)
 
-        compiled = capture(gm, example_inputs, compile)
+        try:
+            compiled = capture(gm, example_inputs, compile)
+        except RuntimeError as error:  # PyTorch cannot guard on written overlaps of symbolic size
+            is_that = writes != Writes() and is_symbolic(gm) and shares_storage(example_inputs)
+            if isinstance(error, Error) or not is_that:
+                raise
+            compiled, writes = gm.forward, Writes(is_merged=True, is_unsound=True)
         return checked(name, writes, example_inputs, compiled, gm.forward)
 
     def report(self) -> Report:

@@ -1,4 +1,15 @@
+import gc
+import os
+
 import pytest
+
+# Workers share the cores, so a thread that has nothing to do must not spin.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+
+
+def pytest_collection_finish():
+    """Each full collection would otherwise walk all that torch and transformers have imported."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -24,6 +24,8 @@ class Writes:
     positions: frozenset[int | None] = frozenset()
     is_merged: bool = False
     """Whether tracing has turned some into views of one base, at the offsets that it saw."""
+    is_unsound: bool = False
+    """With merged inputs of symbolic sizes, PyTorch fails, or rebuilds a returned view wrongly."""
 
     @staticmethod
     def of(forward: GraphModule) -> "Writes":
@@ -31,7 +33,19 @@ class Writes:
         flags = internals.written_inputs()
         origins = [*map(internals.input_position, forward.graph.find_nodes(op="placeholder"))]
         is_merged = None in origins or len(origins) != len(flags)
-        return Writes(frozenset(compress(origins, flags)), is_merged and any(flags))
+        is_merged = is_merged and any(flags)
+        is_unsound = is_merged and is_symbolic(forward) and internals.returns_views_of_inputs()
+        return Writes(frozenset(compress(origins, flags)), is_merged, is_unsound)
+
+
+def is_symbolic(gm: GraphModule) -> bool:
+    values = (x.meta.get("val", x.meta.get("example_value")) for x in gm.graph.nodes)
+    return any(isinstance(value, torch.SymInt) for value in values)
+
+
+def shares_storage(inputs: Sequence[Any]) -> bool:
+    storages = [x.untyped_storage() for x in inputs if _is_dense(x)]
+    return len(set(storages)) < len(storages)
 
 
 def checked(
@@ -50,7 +64,7 @@ def checked(
 
     def holds(tensors: Sequence[Tensor]) -> bool:
         if writes.is_merged:
-            return seen is not None and _placement(tensors) == seen
+            return not writes.is_unsound and seen is not None and _placement(tensors) == seen
         return not first_overlap(tensors, written)
 
     slow_path = SlowPath()

@@ -16,6 +16,7 @@ from transroad.frontends.torch import internals
 from transroad.frontends.torch.nodes import aten
 from transroad.frontends.torch.provenance import INPUT_NAME
 from transroad.frontends.torch.saved_layouts import expect_channels_last, save_channels_last
+from transroad.frontends.torch.unfolding import plain_unfolds
 
 Compile: TypeAlias = Callable[[GraphModule, Sequence[Any], bool], Callable[..., Any]]
 """Takes an ATen graph, its fake inputs, and whether it is a backward pass."""
@@ -67,7 +68,7 @@ def capture(gm: GraphModule, example_inputs: Sequence[Any], compile: Compile) ->
     # CUDA's attention operators save, for their backward passes, what only those can read.
     tensors = [x for x in example_inputs if isinstance(x, Tensor)]
     is_plain = any(x.is_cuda and x.requires_grad for x in tensors) and torch.is_grad_enabled()
-    with sdpa_kernel(SDPBackend.MATH) if is_plain else nullcontext():
+    with sdpa_kernel(SDPBackend.MATH) if is_plain else nullcontext(), plain_unfolds(gm):
         return internals.to_aten(gm, example_inputs, compiler, decompositions())
 
 

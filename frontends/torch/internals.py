@@ -91,6 +91,12 @@ def written_inputs() -> list[bool]:
     return [x.mutates_data for x in metadata.input_info]
 
 
+def returns_views_of_inputs() -> bool:
+    """Whether the forward graph that is being compiled does."""
+    metadata: Any = TracingContext.get().fw_metadata
+    return bool(metadata.num_outputs_aliased)
+
+
 def compile_id() -> str:
     """Dynamo's number for the graph that is being compiled, as in `0/1`."""
     return str(CompileContext.current_compile_id())

@@ -81,6 +81,7 @@ def test_explain_tells_the_same_however_often_it_is_asked():
     assert "contraction" in str(report)
 
 
+@pytest.mark.skipif(torch.__version__ < "2.13", reason="Dynamo cannot keep the counts apart")
 def test_explain_leaves_room_for_later_compiles():
     def double(x):
         return 2 * x

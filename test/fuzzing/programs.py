@@ -79,7 +79,7 @@ WRITES = (
     "{x}[..., 0] = {z}.sum()",
     "{x}[1:] = {x}[:-1].clone()",
     "{x}[torch.tensor([0])] += 2",
-    "{x}[{x} < 0] = {n}",
+    "{x}[None][{x}[None] < 0] = {n}",
     "{x}.index_fill_({d}, torch.tensor([0]), 7)",
     "{x}.index_add_(0, torch.tensor([0, 0]), {x}[:2] + 1)",
 )

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import onnx
 import onnx.parser
-import onnxruntime
+import pytest
 
 
 def parse_model(text, opset=20):
@@ -25,6 +25,7 @@ def parse_model(text, opset=20):
 
 
 def runtime(model):
+    onnxruntime = pytest.importorskip("onnxruntime")
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 3, 1
     session = onnxruntime.InferenceSession(model.SerializeToString(), options)

@@ -287,10 +287,10 @@ class RandomGraph:
         weight = self.converted_read((filters, channels // groups, *taps), x.dtype)
         steps = [[self.pick(choices) for _ in sizes] for choices in ([1, 1, 2], [0, 1], [1, 1, 2])]
         shape = (batch, filters, *(size // 2 + 1 for size in sizes))
-        is_transposed = self.chance(0.25)  # then an infinite weight may or may not meet a zero
-        return convolve(
-            x, _finite(weight) if is_transposed else weight, shape, steps, is_transposed
-        )
+        is_transposed = self.chance(0.25)
+        if is_transposed or 0 in sizes:  # an infinite weight may or may not meet a zero
+            weight = _finite(weight)
+        return convolve(x, weight, shape, steps, is_transposed)
 
     def binary(self, x):
         kinds = BINARY if x.dtype.is_float else (*BINARY, *BITWISE)

@@ -148,6 +148,7 @@ def test_programs_and_onnx_models_need_no_call(session, reopen):
         Function(lambda x: x * x.shape[2] ** -0.5 * (x.shape[2] > 3) + (7 - x.shape[2])),
     ],
 )
+@pytest.mark.skipif(torch.__version__ < "2.13", reason="its guards on pooling are narrower")
 def test_numbers_that_follow_from_sizes_are_saved(session, reopen, tail):
     model, x = nn.Sequential(nn.MaxPool2d(2), tail), torch.randn(1, 2, 19, 6)
     graph = session.add_graph(model)
