@@ -47,7 +47,7 @@ bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks $(BENCH)
 
 $(INSTALLED): pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install --no-compile -c constraints.txt -e '.[dev]'
+	$(BIN)/pip install -c constraints.txt -e '.[dev]'
 	touch $@
 
 $(BIN)/pip:

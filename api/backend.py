@@ -53,9 +53,8 @@ class Backend:
 
         try:
             compiled = capture(gm, example_inputs, compile)
-        except RuntimeError as error:  # PyTorch cannot guard on written overlaps of symbolic size
-            is_that = writes != Writes() and is_symbolic(gm) and shares_storage(example_inputs)
-            if isinstance(error, Error) or not is_that:
+        except RuntimeError as error:  # PyTorch cannot compare overlaps of symbolic size
+            if isinstance(error, Error) or not (is_symbolic(gm) and shares_storage(example_inputs)):
                 raise
             compiled, writes = gm.forward, Writes(is_merged=True, is_unsound=True)
         return checked(name, writes, example_inputs, compiled, gm.forward)

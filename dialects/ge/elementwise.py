@@ -61,6 +61,8 @@ class IndexOp(PureOp):
 
 
 class ElementwiseOp(PureOp):
+    """Elementwise, on operands of one shape and dtype."""
+
     ACCEPTS: ClassVar[frozenset[DType]] = ANY
 
     @property
@@ -88,6 +90,8 @@ class UnaryOp(ElementwiseOp):
 
 
 class MathOp(UnaryOp):
+    """Elementwise, on floats."""
+
     ACCEPTS: ClassVar[frozenset[DType]] = FLOATS
 
 
@@ -97,6 +101,8 @@ class BinaryOp(ElementwiseOp):
 
 
 class BitwiseOp(BinaryOp):
+    """Elementwise, on integers or bools of one shape and dtype."""
+
     ACCEPTS: ClassVar[frozenset[DType]] = INTEGERS
 
 

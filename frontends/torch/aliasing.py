@@ -40,7 +40,8 @@ class Writes:
 
 def is_symbolic(gm: GraphModule) -> bool:
     values = (x.meta.get("val", x.meta.get("example_value")) for x in gm.graph.nodes)
-    return any(isinstance(value, torch.SymInt) for value in values)
+    sizes = (size for x in values if isinstance(x, Tensor) for size in x.shape)
+    return any(isinstance(size, torch.SymInt) for size in sizes)
 
 
 def shares_storage(inputs: Sequence[Any]) -> bool:

@@ -21,14 +21,12 @@ def test_a_write_through_unfold_keeps_what_no_window_covers(session):
 
 @pytest.mark.parametrize("returns_a_view", [False, True])
 def test_written_inputs_that_overlap_at_symbolic_sizes(returns_a_view):
-    state = nn.Parameter(torch.ones(2), requires_grad=False)
-
     def function(x, y):
-        x.add_(state.sum())
-        return y[:-1] if returns_a_view else y * 2
+        x.add_(1)
+        return y[None] if returns_a_view else y * 2
 
     compiled = torch.compile(function, backend="transroad", dynamic=True)
-    for pick in (lambda x: x[-1], lambda x: x.view(x.shape)):
+    for pick in (lambda x: x[-1], lambda x: x.view(x.shape), lambda x: x[0, 0]):
         for shape in ((3, 4), (5, 6)):
             ours, theirs = (x := torch.randn(shape)), x.clone()
             assert_close(compiled(ours, pick(ours)), function(theirs, pick(theirs)))

@@ -30,6 +30,8 @@ class Memory:
         monkeypatch.setattr(torch, "empty_strided", lambda *a, **k: self._next(stock(*a, **k)))
 
     def _next(self, tensor):
+        if tensor.dtype is torch.uint8:  # an arena, which is made once
+            return tensor
         return self._kept.setdefault(next(self._turns), tensor)
 
     def place(self, tensor):

@@ -1,6 +1,7 @@
 """What the driver and the pipeline do for every pattern and pass."""
 
 import pytest
+from xdsl.passes import ModulePass
 
 from transroad.dialects import ge
 from transroad.dialects.ge.graph import GraphBuilder
@@ -37,8 +38,12 @@ def test_patterns_that_never_settle_are_named():
         apply_patterns(parse(SOURCE), [swap])
 
 
-def test_a_pass_that_breaks_dominance_is_caught():
-    class Breaker:
+def test_a_pass_that_breaks_dominance_is_caught(monkeypatch, tmp_path):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+
+    class Breaker(ModulePass):
+        name = "breaker"
+
         def apply(self, ctx, module):
             (add,) = (op for op in module.walk() if isinstance(op, ge.AddOp))
             add.operands[0] = add.result
