@@ -133,6 +133,10 @@ def explained(error: ParseError) -> Error:
         hint = (
             summary(known) if known else str(unknown("op", named[1], ops).hint).split(" known")[0]
         )
+    if not text.strip():
+        return Error("the input is empty", where=f"{error.span.input.name}:1:1", hint=hint)
+    if "\x1b" in line:
+        hint = "it holds a terminal's colour codes: save it again without colours"
     message, _, own_hint = error.msg.partition("\n  hint: ")
     column = error.span.start - start
     if len(line) <= LONGEST_QUOTED:

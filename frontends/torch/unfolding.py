@@ -31,4 +31,5 @@ def _windows(stock: Tensor, x: Tensor, dimension: int, size: int, step: int) -> 
         return stock
     axis = dimension % x.ndim
     count = stock.shape[axis]
-    return x.narrow(axis, 0, count * size).unflatten(axis, (count, size)).movedim(axis + 1, -1)
+    windows: Tensor = x.narrow(axis, 0, count * size).unflatten(axis, (count, size))
+    return windows.movedim(axis + 1, -1)
