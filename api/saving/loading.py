@@ -97,6 +97,8 @@ class _Reader:
             if op.operator.data not in OWN_OPERATORS:
                 hint = "without strict=True, it runs through PyTorch"
                 raise Error(f"it calls {op.operator.data}", hint=hint)
+        if not all(isinstance(x, str | None) for leaf in saved["call"] for x in leaf.values()):
+            raise ValueError("an argument's name is not text")
         return Portable(
             module,
             [Leaf(**leaf) for leaf in saved["call"]],

@@ -40,6 +40,8 @@ class Body:
 
     def along(self, op: Operation) -> frozenset[str]:
         """The axes of the tile along which `op`'s result or effect varies."""
+        if isinstance(op, kernel.StoreOp) and op.accumulate:
+            return self.indexer.blocked  # every point adds, even the same value to the same place
         expressions = self._expressions[op] if isinstance(op, kernel.IndexedOp) else ()
         own = variables(*expressions) & self.indexer.blocked
         return own.union(*(self._along[operand] for operand in op.operands))

@@ -35,3 +35,11 @@ def test_an_empty_axis_with_a_stride_of_zero(engine):
     y = build.input("y", torch.float32, x.shape)
     attended, _ = build.attention(y.sum(0), y, x, None, 1.0, False)
     Comparison(build.finish((x * y).sum(0), y.T @ x, attended), *engine).check(n=0)
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_one_value_is_added_to_one_place_many_times(engine):
+    build = GraphBuilder()
+    x, place = build.input("x", torch.float32, (3,)), build.full((37,), 1, torch.int64)
+    counted = x.scatter(build.full((37,), 2, torch.float32), [place], accumulate=True)
+    Comparison(build.finish(counted), *engine).check()
