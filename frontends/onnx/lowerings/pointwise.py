@@ -54,6 +54,8 @@ _PRIMITIVES: dict[str, type[ge.ElementwiseOp]] = {
     "Or": ge.OrOp,
     "Xor": ge.XorOp,
     "Exp": ge.ExpOp,
+    "Expm1": ge.Expm1Op,
+    "Log1p": ge.Log1pOp,
     "Sqrt": ge.SqrtOp,
     "Tanh": ge.TanhOp,
     "Erf": ge.ErfOp,
