@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import TypeAlias
 
 from transroad.support.dtypes import DType
 from transroad.support.index import Index, Shape, Size, ceil_div, flatten, product
+from transroad.support.lazy import cached_property
 
 
 @dataclass(frozen=True)

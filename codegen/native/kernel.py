@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 
 from transroad.codegen.native.emitter import new_module, schedules
 from transroad.codegen.native.jit import Library
@@ -12,6 +11,7 @@ from transroad.dialects import kernel
 from transroad.dialects.fingerprint import fingerprint
 from transroad.support.index import Size, evaluate
 from transroad.support.jobs import start
+from transroad.support.lazy import cached_property
 from transroad.support.memo import Memo, forget
 from transroad.support.target import CpuTarget
 

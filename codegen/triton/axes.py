@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 
 from transroad.dialects import kernel
 from transroad.support.index import (
@@ -15,6 +14,7 @@ from transroad.support.index import (
     unflatten,
     var,
 )
+from transroad.support.lazy import cached_property
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,6 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 
 import triton
@@ -21,6 +20,7 @@ from transroad.codegen.triton.loader import LANGUAGE_LOCK, load
 from transroad.codegen.triton.variants import ALIGNMENT, Variant
 from transroad.dialects import kernel
 from transroad.support.errors import InternalError
+from transroad.support.lazy import cached_property
 from transroad.support.memo import Memo
 from transroad.support.target import GpuTarget
 

@@ -4,13 +4,14 @@ import struct
 import threading
 from collections.abc import Iterable, Mapping, Sequence
 from ctypes import addressof, byref, c_uint64, c_void_p
-from functools import cache, cached_property
+from functools import cache
 
 from transroad.codegen.triton.compiler import Binary, remembered
 from transroad.codegen.triton.driver import Driver, LaunchConfig
 from transroad.codegen.triton.emitter import Launch, Plan
 from transroad.codegen.triton.variants import GENERAL, Variant, is_aligned
 from transroad.dialects import kernel
+from transroad.support.lazy import cached_property
 from transroad.support.memo import Memo, forget
 from transroad.support.target import GpuTarget
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import zip_longest
 from numbers import Real
 from typing import TypeAlias, TypeVar
@@ -23,6 +22,7 @@ from transroad.support.errors import Error
 from transroad.support.formats import named_tiling
 from transroad.support.index import Expr, Shape, Size, axes
 from transroad.support.layout import Layout, Strides, TensorSpec
+from transroad.support.lazy import cached_property
 from transroad.support.road import Road
 
 Operand: TypeAlias = "Value | float | Expr"
