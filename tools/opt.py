@@ -79,18 +79,15 @@ class Opt(xDSLOptMain):
         name = self.args.input_file or "stdin"
         parser = LocatingParser(self.ctx, chunk.read(), name, start_offset)
         module = parser.parse_module(not self.args.no_implicit_module)
-        with self._as_diagnostic():
-            self._verify(module)
+        if not self.args.disable_verify:
+            with self._as_diagnostic():
+                verify(module)
         return module
 
     def apply_passes(self, prog: ModuleOp) -> None:
-        is_checked = not self.args.disable_verify
-        with self._as_diagnostic(), blaming(prog, list(self.pipeline.passes) * is_checked):
+        suspects = [] if self.args.disable_verify else list(self.pipeline.passes)
+        with self._as_diagnostic(), blaming(prog, suspects):
             super().apply_passes(prog)
-
-    def _verify(self, module: ModuleOp) -> None:
-        if not self.args.disable_verify:
-            verify(module)
 
     @contextmanager
     def _as_diagnostic(self) -> Iterator[None]:
@@ -117,6 +114,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.exit(f"transroad-opt: error: {explained(error)}")
     except (Error, DiagnosticException, ArgSpecParseError, OSError, ValueError) as error:
         sys.exit(f"transroad-opt: error: {str(error).strip()}")
+    except RecursionError:
+        sys.exit("transroad-opt: error: the input is nested too deeply")
     except InternalError as error:
         sys.exit(f"transroad-opt: internal error: {error}")
     except KeyboardInterrupt:

@@ -21,7 +21,7 @@ SUMS, TURNS, ITEMS_PER_THREAD = 12, 200_000, 16
 """Enough independent sums to hide the latency of a multiply-add."""
 MEMORY_BYTES, ITEM_BYTES, STREAMS = 512 << 20, 4 << 20, 4
 ROUNDS = 40
-"""A thread that has slept may take a few tenths of a second to get a core of its own."""
+"""Many, since a shared machine may run at half its speed for a while."""
 
 
 def measure(target: CpuTarget, linker: Linker, threads: int) -> tuple[float, float]:

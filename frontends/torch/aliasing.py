@@ -34,7 +34,7 @@ class Writes:
         origins = [*map(internals.input_position, forward.graph.find_nodes(op="placeholder"))]
         is_merged = None in origins or len(origins) != len(flags)
         is_merged = is_merged and any(flags)
-        is_unsound = is_merged and is_symbolic(forward) and internals.returns_views_of_inputs()
+        is_unsound = is_merged and is_symbolic(forward) and internals.returns_views()
         return Writes(frozenset(compress(origins, flags)), is_merged, is_unsound)
 
 

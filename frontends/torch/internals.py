@@ -91,7 +91,7 @@ def written_inputs() -> list[bool]:
     return [x.mutates_data for x in metadata.input_info]
 
 
-def returns_views_of_inputs() -> bool:
+def returns_views() -> bool:
     """Whether the forward graph that is being compiled does."""
     metadata: Any = TracingContext.get().fw_metadata
     return bool(metadata.num_outputs_aliased)

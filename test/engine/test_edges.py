@@ -6,8 +6,11 @@ import torch
 from helpers.engines import ENGINES, Comparison, small_integers
 from helpers.graphs import Graph
 from transroad import GraphBuilder
+from transroad.codegen.triton.compiler import compile_kernel
+from transroad.dialects import kernel
 from transroad.support.dtypes import DType
 from transroad.support.layout import Strides
+from transroad.support.target import SM90
 
 engines = pytest.mark.parametrize("engine", ENGINES)
 
@@ -42,4 +45,8 @@ def test_one_value_is_added_to_one_place_many_times(engine):
     build = GraphBuilder()
     x, place = build.input("x", torch.float32, (3,)), build.full((37,), 1, torch.int64)
     counted = x.scatter(build.full((37,), 2, torch.float32), [place], accumulate=True)
-    Comparison(build.finish(counted), *engine).check()
+    comparison = Comparison(build.finish(counted), *engine)
+    comparison.check()
+    if engine[0] == "triton":
+        functions = kernel.kernels(comparison.loaded.modules[0]).values()
+        assert functions and all(compile_kernel(x, SM90).cubin for x in functions)

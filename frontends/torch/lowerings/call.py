@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 from torch.fx import Node
 
@@ -13,6 +12,7 @@ from transroad.frontends.torch.specs import Specs
 from transroad.support.dtypes import DType
 from transroad.support.index import Shape, Size, axes, flatten
 from transroad.support.layout import TensorSpec
+from transroad.support.lazy import cached_property
 
 
 @dataclass(frozen=True)
