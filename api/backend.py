@@ -16,7 +16,7 @@ from transroad.engine.dump import Dumper
 from transroad.engine.options import Options
 from transroad.engine.plan import Plan
 from transroad.engine.registry import find_engine, open_engine
-from transroad.frontends.torch.aliasing import Writes, checked, is_symbolic, shares_storage
+from transroad.frontends.torch.aliasing import Writes, checked
 from transroad.frontends.torch.capture import capture, graph_name
 from transroad.frontends.torch.importer import Imported
 from transroad.frontends.torch.internals import (
@@ -27,8 +27,9 @@ from transroad.frontends.torch.internals import (
 from transroad.frontends.torch.variants import compile_variants
 from transroad.report import Report
 from transroad.support.collector import collector_paused
-from transroad.support.errors import Error
+from transroad.support.errors import CaptureFault, Error
 from transroad.support.progress import progress
+from transroad.support.slow_path import SlowPath
 
 
 class Backend:
@@ -53,10 +54,8 @@ class Backend:
 
         try:
             compiled = capture(gm, example_inputs, compile)
-        except RuntimeError as error:  # PyTorch cannot compare overlaps of symbolic size
-            if isinstance(error, Error) or not (is_symbolic(gm) and shares_storage(example_inputs)):
-                raise
-            compiled, writes = gm.forward, Writes(is_merged=True, is_unsound=True)
+        except CaptureFault as fault:
+            return _eager(name, fault, gm.forward)
         return checked(name, writes, example_inputs, compiled, gm.forward)
 
     def report(self) -> Report:
@@ -88,6 +87,17 @@ class Backend:
         run = imported.link(build.functions)
         weakref.finalize(run, engine.remove_graph, name).atexit = False
         return run if dumper is None else partial(_dumping, dumper, run)
+
+
+def _eager(name: str, fault: CaptureFault, forward: Callable[..., Any]) -> Callable[..., Any]:
+    slow_path, cause, hint = SlowPath(), fault.message, str(fault.hint)
+
+    def run(*inputs: Any) -> Any:
+        slow_path.calls += 1
+        slow_path.taken(f"PyTorch runs the graph {name!r}", cause, hint)
+        return forward(*inputs)
+
+    return run
 
 
 def _dumping(dumper: Dumper, run: Callable[..., Any], *inputs: Any) -> Any:

@@ -16,6 +16,12 @@ from transroad.frontends.torch import internals
 from transroad.support.overlap import first_overlap
 from transroad.support.slow_path import SlowPath
 
+WRITTEN_OVERLAP = (
+    "it writes to an input that shares memory with another",
+    "pass a clone of one of them",
+)
+"""A cause, and what to try."""
+
 
 @dataclass(frozen=True)
 class Writes:
@@ -34,19 +40,14 @@ class Writes:
         origins = [*map(internals.input_position, forward.graph.find_nodes(op="placeholder"))]
         is_merged = None in origins or len(origins) != len(flags)
         is_merged = is_merged and any(flags)
-        is_unsound = is_merged and is_symbolic(forward) and internals.returns_views()
+        is_unsound = is_merged and _is_symbolic(forward) and internals.returns_views()
         return Writes(frozenset(compress(origins, flags)), is_merged, is_unsound)
 
 
-def is_symbolic(gm: GraphModule) -> bool:
+def _is_symbolic(gm: GraphModule) -> bool:
     values = (x.meta.get("val", x.meta.get("example_value")) for x in gm.graph.nodes)
     sizes = (size for x in values if isinstance(x, Tensor) for size in x.shape)
     return any(isinstance(size, torch.SymInt) for size in sizes)
-
-
-def shares_storage(inputs: Sequence[Any]) -> bool:
-    storages = [x.untyped_storage() for x in inputs if _is_dense(x)]
-    return len(set(storages)) < len(storages)
 
 
 def checked(
@@ -76,8 +77,7 @@ def checked(
             return compiled(*inputs)
         slow_path.taken(
             f"PyTorch runs the graph {name!r}",
-            "it writes to an input that shares memory with another",
-            "pass a clone of one of them",
+            *WRITTEN_OVERLAP,
         )
         return eager(*inputs)
 

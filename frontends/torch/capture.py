@@ -13,10 +13,12 @@ from torch.fx import GraphModule
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from transroad.frontends.torch import internals
+from transroad.frontends.torch.aliasing import WRITTEN_OVERLAP
 from transroad.frontends.torch.nodes import aten
 from transroad.frontends.torch.provenance import INPUT_NAME
 from transroad.frontends.torch.saved_layouts import expect_channels_last, save_channels_last
 from transroad.frontends.torch.unfolding import plain_unfolds
+from transroad.support.errors import CaptureFault
 
 Compile: TypeAlias = Callable[[GraphModule, Sequence[Any], bool], Callable[..., Any]]
 """Takes an ATen graph, its fake inputs, and whether it is a backward pass."""
@@ -69,7 +71,13 @@ def capture(gm: GraphModule, example_inputs: Sequence[Any], compile: Compile) ->
     tensors = [x for x in example_inputs if isinstance(x, Tensor)]
     is_plain = any(x.is_cuda and x.requires_grad for x in tensors) and torch.is_grad_enabled()
     with sdpa_kernel(SDPBackend.MATH) if is_plain else nullcontext(), plain_unfolds(gm):
-        return internals.to_aten(gm, example_inputs, compiler, decompositions())
+        try:
+            return internals.to_aten(gm, example_inputs, compiler, decompositions())
+        except RuntimeError as error:
+            if not internals.is_from_comparing_overlaps(error):
+                raise
+            cause, hint = WRITTEN_OVERLAP
+            raise CaptureFault(cause, hint=hint) from error
 
 
 def functional(gm: GraphModule, fakes: Sequence[Any]) -> GraphModule:

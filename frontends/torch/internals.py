@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import traceback
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -187,6 +188,12 @@ def has_hooks(owner: torch.Tensor | torch.optim.Optimizer) -> bool:
     """On a tensor's gradient, or on an optimizer's step."""
     names = "_backward", "_post_accumulate_grad", "_optimizer_step_pre", "_optimizer_step_post"
     return any(getattr(owner, f"{name}_hooks", None) for name in names)
+
+
+def is_from_comparing_overlaps(error: RuntimeError) -> bool:
+    """Tracing fails where it compares a 0-d input with a written one of symbolic size."""
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    return frame.f_code.co_name == "compute_overlapping_inputs"
 
 
 def version_of(tensor: torch.Tensor) -> int:
