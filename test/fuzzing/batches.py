@@ -3,12 +3,14 @@
 import argparse
 import faulthandler
 import multiprocessing
+import os
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import torch
 
 from fuzzing import checks
+from transroad.runtime.devices import native
 
 COUNTS = {
     "passes": 2_000,
@@ -31,6 +33,7 @@ def batch(kind, count, seed, current):
 
     faulthandler.enable()
     warnings.simplefilter("ignore")
+    native._FIRST_PROCESS = os.getpid()  # the server that forked this one has started no threads
     torch.set_num_threads(1 + seed % 3)
     checks.run(kind, count, seed, remember)
 
@@ -55,6 +58,7 @@ def main():
     arguments, is_clean = parser.parse_args(), True
     if not set(arguments.kinds) <= set(COUNTS):
         parser.error(f"choose from {', '.join(COUNTS)}")
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")  # batches share the cores
     PROCESSES.set_forkserver_preload(["fuzzing.checks", "torch._dynamo"])
     with ThreadPoolExecutor(arguments.jobs) as pool:
         for kind in arguments.kinds:
