@@ -1,8 +1,7 @@
 """A function of the task dialect, read into what a call needs. It holds for every shape."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 from torch import Tensor
 from xdsl.dialects import func
@@ -107,47 +106,57 @@ class Program:
         return [self._slots[value] for value in values]
 
     def _task(self, op: task.TaskOp | task.EventOp) -> Task:
-        facts: dict[str, Any] = {"number": len(self.tasks) + 1, "stream": stream_of(op)}
-        facts |= {"where": where(op), "ops": source_ops(op)}
-        if isinstance(op, task.EventOp):
-            self.event_count = max(self.event_count, op.number + 1)
-            kind = tasks.RecordTask if isinstance(op, task.RecordOp) else tasks.WaitTask
-            return kind(name=f"event {op.number}", event=op.number, **facts)
-        facts |= {"reads": self._slots_of(*op.reads), "writes": self._slots_of(*op.writes)}
+        made = self._event(op) if isinstance(op, task.EventOp) else self._work(op)
+        made.number, made.stream, made.where = len(self.tasks) + 1, stream_of(op), where(op)
+        made.ops = made.ops or source_ops(op)
+        return made
+
+    def _event(self, op: task.EventOp) -> Task:
+        self.event_count = max(self.event_count, op.number + 1)
+        kind = tasks.RecordTask if isinstance(op, task.RecordOp) else tasks.WaitTask
+        return kind(name=f"event {op.number}", event=op.number)
+
+    def _work(self, op: task.TaskOp) -> Task:
+        reads, writes = self._slots_of(*op.reads), self._slots_of(*op.writes)
         if isinstance(op, task.LaunchOp):
-            return self._launch(op, facts)
+            return self._launch(op, reads, writes)
         if isinstance(op, task.CopyOp):
-            return tasks.CopyTask(name="copy", **facts)
-        self.fresh = [slot for slot in self.fresh if slot not in facts["writes"]]
+            return tasks.CopyTask(name="copy", reads=reads, writes=writes)
+        self.fresh = [slot for slot in self.fresh if slot not in writes]  # a call brings its own
+        return replace(self._call(op), reads=reads, writes=writes)
+
+    def _call(self, op: task.TaskOp) -> tasks.CallTask:
         if isinstance(op, task.HostOp):
-            name = op.function.data
-            return tasks.HostTask(name=name, function=self._host.get(name), **facts)
+            return tasks.HostTask(name=op.function.data, function=self._host.get(op.function.data))
         if isinstance(op, task.AllReduceOp):
-            function = self._host.get(op.group.data)
-            return tasks.CollectiveTask(name="all_reduce", function=function, **facts)
+            return tasks.CollectiveTask(name="all_reduce", function=self._host.get(op.group.data))
         if isinstance(op, task.FenceOp):
-            return tasks.FenceTask(name="fence", **facts)
+            return tasks.FenceTask(name="fence")
         assert isinstance(op, task.LibraryOp)
         name, sizes = op.operator.data, op.sizes.data if op.sizes else ()
-        facts |= {"ops": [name], "function": library_function(name, op.arguments.data)}
-        return (tasks.CustomTask if op.is_custom else tasks.LibraryTask)(
-            name=name, sizes=sizes, **facts
-        )
+        kind = tasks.CustomTask if op.is_custom else tasks.LibraryTask
+        function = library_function(name, op.arguments.data)
+        return kind(name=name, ops=[name], sizes=sizes, function=function)
 
-    def _launch(self, op: task.LaunchOp, facts: dict[str, Any]) -> Task:
-        name, sizes = op.callee.root_reference.data, op.sizes.data if op.sizes else ()
-        if checks := self._definitions[name].find(kernel.CheckOp):
-            facts["writes"].append(len(self.specs) + len(self.checks))
+    def _launch(self, op: task.LaunchOp, reads: list[int], writes: list[int]) -> Task:
+        definition = self._definitions[name := op.callee.root_reference.data]
+        if checks := definition.find(kernel.CheckOp):
+            writes = [*writes, len(self.specs) + len(self.checks)]
             self.checks.append([Check(check.fault.data, where(check)) for check in checks])
-        arity = len(self._definitions[name].buffers) + bool(checks)
-        facts["is_partial"] = op.partial is not None
-        facts["cost"] = Cost(self._definitions[name])
         is_free = 0 < len(self._siblings) < MOST_SIBLINGS
-        facts["is_sibling"] = is_free and not any(conflict(op, x) for x in self._siblings)
-        earlier = self._siblings if facts["is_sibling"] else []
+        is_sibling = is_free and not any(conflict(op, x) for x in self._siblings)
+        earlier = self._siblings if is_sibling else []
         self._siblings = [] if checks else [*earlier, op]
         return tasks.KernelTask(
-            name=name, kernel=self._kernels[name], arity=arity, sizes=sizes, **facts
+            name=name,
+            reads=reads,
+            writes=writes,
+            sizes=op.sizes.data if op.sizes else (),
+            is_partial=op.partial is not None,
+            kernel=self._kernels[name],
+            arity=len(definition.buffers) + bool(checks),
+            is_sibling=is_sibling,
+            cost=Cost(definition),
         )
 
     def _expire_adopted_tensors(self) -> None:

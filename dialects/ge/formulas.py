@@ -1,15 +1,22 @@
-"""Elementwise functions that are no primitives, written once for all front ends."""
+"""Elementwise functions in terms of the primitives, written once for all front ends."""
 
 import math
 import operator
 from collections.abc import Callable
+from typing import TypeAlias
 
 from transroad.dialects import ge
 from transroad.dialects.ge.builder import Value
 from transroad.support.dtypes import DType
 
+Formula: TypeAlias = Callable[..., Value]
+
 _FAR = 2.0**28
 """From here on, `sqrt(x * x + 1)` is `x` even in float64."""
+
+
+def primitive(kind: type[ge.ElementwiseOp]) -> Formula:
+    return lambda x, *others: x.map(kind, *others)
 
 
 def sign(x: Value) -> Value:

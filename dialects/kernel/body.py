@@ -160,6 +160,8 @@ class AccessOp(IndexedOp):
 
 @irdl_op_definition
 class LoadOp(AccessOp):
+    """The element of a buffer at an offset."""
+
     name = "kernel.load"
     FIXED_OPERANDS: ClassVar[int] = 1
     buffer = operand_def(BufferType)

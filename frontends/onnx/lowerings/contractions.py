@@ -7,7 +7,8 @@ from transroad.dialects import ge
 from transroad.dialects.ge import compositions
 from transroad.dialects.ge.builder import Value
 from transroad.dialects.ge.compositions import widened
-from transroad.frontends.onnx.lowerings.node import Node, lowers
+from transroad.frontends.lowering import lowers
+from transroad.frontends.onnx.lowerings.node import Node
 from transroad.support.errors import Error
 from transroad.support.index import axes, product
 

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from transroad.dialects.ge.builder import Value
+from transroad.frontends.lowering import Lowering, lowers
 from transroad.frontends.onnx.lowerings.movement import joined, pieces
-from transroad.frontends.onnx.lowerings.node import Lowering, Node, axis_of, lowers
+from transroad.frontends.onnx.lowerings.node import Node, axis_of
 from transroad.support.dtypes import DType
 from transroad.support.errors import Error
 from transroad.support.index import Size, ceil_div

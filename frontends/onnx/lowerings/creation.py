@@ -7,7 +7,8 @@ import numpy as np
 from transroad.dialects import ge
 from transroad.dialects.ge.builder import Value
 from transroad.dialects.ge.compositions import widened, wrap_negative
-from transroad.frontends.onnx.lowerings.node import Node, axis_of, lowers
+from transroad.frontends.lowering import lowers
+from transroad.frontends.onnx.lowerings.node import Node, axis_of
 from transroad.frontends.onnx.tensors import element_type
 from transroad.support.dtypes import DType
 from transroad.support.errors import Error

@@ -6,8 +6,9 @@ from transroad.dialects import ge
 from transroad.dialects.ge import compositions
 from transroad.dialects.ge.builder import Value
 from transroad.dialects.ge.compositions import scattered, wrap_negative
+from transroad.frontends.lowering import lowers
 from transroad.frontends.onnx.lowerings.creation import extents
-from transroad.frontends.onnx.lowerings.node import Node, along_axis, axis_of, lowers
+from transroad.frontends.onnx.lowerings.node import Node, along_axis, axis_of
 from transroad.support.index import Size, axes
 
 

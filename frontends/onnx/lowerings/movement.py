@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from transroad.dialects import ge
 from transroad.dialects.ge import compositions
 from transroad.dialects.ge.builder import Value
+from transroad.frontends.lowering import lowers
 from transroad.frontends.onnx.lowerings.creation import extents
-from transroad.frontends.onnx.lowerings.node import Node, lowers
+from transroad.frontends.onnx.lowerings.node import Node
 from transroad.support.errors import Error
 from transroad.support.index import Size, axes, ceil_div, product
 

@@ -7,8 +7,6 @@ import onnx
 from numpy.typing import NDArray
 
 from transroad.dialects.ge.builder import Builder, Value
-from transroad.frontends.lowering import Lowering as Lowering
-from transroad.frontends.lowering import lowers as lowers
 from transroad.frontends.onnx.known import Known
 from transroad.frontends.onnx.sizes import Sizes
 from transroad.support.errors import Error

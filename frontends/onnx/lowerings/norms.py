@@ -7,7 +7,8 @@ from transroad.dialects import ge
 from transroad.dialects.ge import compositions, formulas
 from transroad.dialects.ge.builder import Value
 from transroad.dialects.ge.compositions import widened
-from transroad.frontends.onnx.lowerings.node import Node, along_axis, axis_of, lowers
+from transroad.frontends.lowering import lowers
+from transroad.frontends.onnx.lowerings.node import Node, along_axis, axis_of
 from transroad.frontends.onnx.tensors import element_type
 from transroad.support.index import axes
 

@@ -2,19 +2,18 @@
 
 import math
 import operator
-from collections.abc import Callable
 from functools import reduce
 
 from transroad.dialects import ge
 from transroad.dialects.ge import compositions, formulas
 from transroad.dialects.ge.builder import Value
 from transroad.dialects.ge.compositions import widened
-from transroad.frontends.onnx.lowerings.node import Lowering, Node, lowers
+from transroad.dialects.ge.formulas import Formula, primitive
+from transroad.frontends.lowering import Lowering, lowers
+from transroad.frontends.onnx.lowerings.node import Node
 from transroad.frontends.onnx.tensors import element_type
 from transroad.support.dtypes import DType
 from transroad.support.errors import Error
-
-Formula = Callable[..., Value]
 
 
 def exact(name: str, formula: Formula) -> Lowering:
@@ -31,12 +30,8 @@ def rounded(name: str, formula: Formula, *attributes: str) -> Lowering:
     return Lowering([name], lower)
 
 
-def _primitive(kind: type[ge.ElementwiseOp]) -> Formula:
-    return lambda x, *others: x.map(kind, *others)
-
-
 def _over_all(kind: type[ge.ElementwiseOp]) -> Formula:
-    return lambda *xs: reduce(_primitive(kind), map(widened, xs)).cast(xs[0].dtype)
+    return lambda *xs: reduce(primitive(kind), map(widened, xs)).cast(xs[0].dtype)
 
 
 def softplus(x: Value) -> Value:
@@ -66,7 +61,7 @@ _PRIMITIVES: dict[str, type[ge.ElementwiseOp]] = {
     "Round": ge.RoundOp,
 }
 FORMULAS = [
-    *(exact(name, _primitive(kind)) for name, kind in _PRIMITIVES.items()),
+    *(exact(name, primitive(kind)) for name, kind in _PRIMITIVES.items()),
     rounded("Tan", formulas.tan),
     rounded("Asin", formulas.asin),
     rounded("Acos", formulas.acos),

@@ -3,8 +3,9 @@
 from transroad.dialects import ge
 from transroad.dialects.ge.builder import Value
 from transroad.dialects.ge.compositions import widened
+from transroad.frontends.lowering import Lowering, lowers
 from transroad.frontends.onnx.lowerings.contractions import multiplied
-from transroad.frontends.onnx.lowerings.node import Lowering, Node, along_axis, lowers
+from transroad.frontends.onnx.lowerings.node import Node, along_axis
 from transroad.frontends.onnx.lowerings.windows import biased, convolved
 from transroad.frontends.onnx.tensors import element_type
 from transroad.support.dtypes import DType

@@ -6,9 +6,10 @@ from transroad.dialects import ge
 from transroad.dialects.ge import compositions
 from transroad.dialects.ge.builder import Value
 from transroad.dialects.ge.compositions import widened
+from transroad.frontends.lowering import lowers
 from transroad.frontends.onnx.lowerings.contractions import multiplied
 from transroad.frontends.onnx.lowerings.control import slices, stacked
-from transroad.frontends.onnx.lowerings.node import Node, lowers
+from transroad.frontends.onnx.lowerings.node import Node
 from transroad.support.errors import Error
 
 Activation = Callable[[Value], Value]
@@ -71,7 +72,14 @@ class Cell:
         return [gate(1, c) * _ACTIVATIONS[self._names[2]](c), c]
 
 
-@lowers("RNN", "GRU", "LSTM")
+_STEPS: dict[str, Callable[..., list[Value]]] = {
+    "RNN": Cell.rnn,
+    "GRU": Cell.gru,
+    "LSTM": Cell.lstm,
+}
+
+
+@lowers(*_STEPS)
 def layer(node: Node, x: Value, w: Value, r: Value, *optional: Value | None) -> list[Value]:
     bias, lengths, h, c, peepholes = (*optional, *[None] * 5)[:5]
     kind, is_batch_first, dtype = node.proto.op_type, node["layout"], x.dtype
@@ -101,7 +109,7 @@ def layer(node: Node, x: Value, w: Value, r: Value, *optional: Value | None) -> 
         order = -1 if way or direction == "reverse" else 1
         outputs = []
         for time, step in [*enumerate(slices(node, projected, 0))][::order]:
-            new = getattr(cell, kind.lower())(step, *state)
+            new = _STEPS[kind](cell, step, *state)
             if lengths:
                 is_live = node.sizes.fitted(lengths, shape[:1]).reshape([shape[0], 1]) > time
                 new = [is_live.select(*pair) for pair in zip(new, state, strict=True)]

@@ -7,7 +7,8 @@ from transroad.dialects import ge
 from transroad.dialects.ge import compositions
 from transroad.dialects.ge.builder import Value
 from transroad.dialects.ge.compositions import widened
-from transroad.frontends.onnx.lowerings.node import Lowering, Node, axis_of, lowers
+from transroad.frontends.lowering import Lowering, lowers
+from transroad.frontends.onnx.lowerings.node import Node, axis_of
 from transroad.support.dtypes import DType
 from transroad.support.index import axes
 

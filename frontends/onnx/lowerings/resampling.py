@@ -12,8 +12,9 @@ from transroad.dialects import ge
 from transroad.dialects.ge import compositions
 from transroad.dialects.ge.builder import Value
 from transroad.dialects.ge.compositions import widened
+from transroad.frontends.lowering import lowers
 from transroad.frontends.onnx.lowerings.creation import extents
-from transroad.frontends.onnx.lowerings.node import Node, lowers
+from transroad.frontends.onnx.lowerings.node import Node
 from transroad.support.dtypes import DType
 from transroad.support.errors import Error
 from transroad.support.index import Size, axes

@@ -8,8 +8,9 @@ from transroad.dialects.ge.builder import Value
 from transroad.dialects.ge.compositions import widened
 from transroad.dialects.ge.convolving import convolve, turned
 from transroad.dialects.ge.pooling import Pool
+from transroad.frontends.lowering import Lowering, lowers
 from transroad.frontends.onnx.lowerings.creation import extents
-from transroad.frontends.onnx.lowerings.node import Lowering, Node, along_axis, lowers
+from transroad.frontends.onnx.lowerings.node import Node, along_axis
 from transroad.frontends.onnx.lowerings.norms import norm
 from transroad.support.dtypes import DType
 from transroad.support.errors import Error

@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
 from torch.fx.node import map_arg
@@ -12,13 +12,12 @@ from transroad.dialects import ge
 from transroad.dialects.ge import compositions, formulas
 from transroad.dialects.ge.builder import Operand, Value
 from transroad.dialects.ge.compositions import widened
+from transroad.dialects.ge.formulas import Formula, primitive
 from transroad.frontends.lowering import Lowering, lowers
 from transroad.frontends.torch.lowerings.call import Call
 from transroad.frontends.torch.nodes import Unsupported, example
 from transroad.frontends.torch.specs import element_type
 from transroad.support.dtypes import DType
-
-Formula: TypeAlias = Callable[..., Value]
 
 _STAND_INS = {torch.SymBool: True, torch.SymInt: 1, torch.SymFloat: 1.0}
 
@@ -47,10 +46,6 @@ def _overloads(name: str) -> tuple[str, str]:
     return f"{name}.Tensor", f"{name}.Scalar"
 
 
-def _primitive(kind: type[ge.ElementwiseOp]) -> Formula:
-    return lambda x, *others: x.map(kind, *others)
-
-
 def _rounding(kind: type[ge.ElementwiseOp]) -> Formula:
     return lambda x: x.map(kind) if x.dtype.is_float else x
 
@@ -69,24 +64,24 @@ def _logarithm(base: float) -> Formula:
 FORMULAS = [
     arithmetic("abs")(abs),
     arithmetic("neg")(operator.neg),
-    arithmetic("exp")(_primitive(ge.ExpOp)),
-    arithmetic("expm1")(_primitive(ge.Expm1Op)),
+    arithmetic("exp")(primitive(ge.ExpOp)),
+    arithmetic("expm1")(primitive(ge.Expm1Op)),
     arithmetic("exp2")(lambda x: x.builder.apply(ge.PowOp, 2, x)),
-    arithmetic("log")(_primitive(ge.LogOp)),
-    arithmetic("log1p")(_primitive(ge.Log1pOp)),
+    arithmetic("log")(primitive(ge.LogOp)),
+    arithmetic("log1p")(primitive(ge.Log1pOp)),
     arithmetic("log2")(_logarithm(2)),
     arithmetic("log10")(_logarithm(10)),
-    arithmetic("sqrt")(_primitive(ge.SqrtOp)),
-    arithmetic("rsqrt")(_primitive(ge.RsqrtOp)),
+    arithmetic("sqrt")(primitive(ge.SqrtOp)),
+    arithmetic("rsqrt")(primitive(ge.RsqrtOp)),
     arithmetic("reciprocal")(lambda x: 1 / x),
-    arithmetic("sin")(_primitive(ge.SinOp)),
-    arithmetic("cos")(_primitive(ge.CosOp)),
+    arithmetic("sin")(primitive(ge.SinOp)),
+    arithmetic("cos")(primitive(ge.CosOp)),
     arithmetic("tan")(formulas.tan),
     arithmetic("asin")(formulas.asin),
     arithmetic("acos")(formulas.acos),
     arithmetic("atan")(formulas.atan),
-    arithmetic("atan2")(_primitive(ge.Atan2Op)),
-    arithmetic("tanh")(_primitive(ge.TanhOp)),
+    arithmetic("atan2")(primitive(ge.Atan2Op)),
+    arithmetic("tanh")(primitive(ge.TanhOp)),
     arithmetic("sinh")(formulas.sinh),
     arithmetic("cosh")(formulas.cosh),
     arithmetic("asinh")(formulas.asinh),
@@ -94,7 +89,7 @@ FORMULAS = [
     arithmetic("atanh")(formulas.atanh),
     arithmetic("sign")(formulas.sign),
     arithmetic("clamp", "clamp.Tensor", "hardtanh")(formulas.clamp),
-    arithmetic("erf")(_primitive(ge.ErfOp)),
+    arithmetic("erf")(primitive(ge.ErfOp)),
     arithmetic("floor")(_rounding(ge.FloorOp)),
     arithmetic("ceil")(_rounding(ge.CeilOp)),
     arithmetic("trunc")(_rounding(ge.TruncOp)),
@@ -103,8 +98,8 @@ FORMULAS = [
     arithmetic("sigmoid")(compositions.sigmoid),
     arithmetic("gelu")(lambda x, approximate: compositions.gelu(x, approximate == "tanh")),
     arithmetic("leaky_relu")(lambda x, slope: (x > 0).select(x, x * slope)),
-    arithmetic("maximum")(_primitive(ge.MaximumOp)),
-    arithmetic("minimum")(_primitive(ge.MinimumOp)),
+    arithmetic("maximum")(primitive(ge.MaximumOp)),
+    arithmetic("minimum")(primitive(ge.MinimumOp)),
     arithmetic("fmax")(lambda x, y: (y.ne(y) | (x > y)).select(x, y)),
     arithmetic("fmin")(lambda x, y: (y.ne(y) | (x < y)).select(x, y)),
     arithmetic("prims.fma")(lambda x, y, z: x * y + z),
@@ -113,7 +108,7 @@ FORMULAS = [
     arithmetic(*_overloads("bitwise_or"), "bitwise_or.Scalar_Tensor")(operator.or_),
     arithmetic(*_overloads("bitwise_xor"), "bitwise_xor.Scalar_Tensor")(operator.xor),
     arithmetic(*_overloads("div"), *_overloads("true_divide"))(operator.truediv),
-    arithmetic(*_overloads("fmod"))(_primitive(ge.RemOp)),
+    arithmetic(*_overloads("fmod"))(primitive(ge.RemOp)),
     arithmetic(*_overloads("remainder"), "remainder.Scalar_Tensor")(compositions.remainder),
 ]
 
