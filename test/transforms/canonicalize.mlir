@@ -29,6 +29,13 @@ func.func @empty_parts_go(%x: !t, %none: tensor<0x6xf32>) -> !t {
   func.return %0 : !t  // CHECK-NEXT: return %x
 }
 
+// CHECK-LABEL: @the_other_parts_stay
+func.func @the_other_parts_stay(%x: !t, %none: tensor<0x6xf32>, %y: !t) -> tensor<4x6xf32> {
+  // CHECK-NEXT: ge.concat %x, %y axes [0]
+  %0 = ge.concat %x, %none, %y axes [0] : (!t, tensor<0x6xf32>, !t) -> tensor<4x6xf32>
+  func.return %0 : tensor<4x6xf32>
+}
+
 // CHECK-LABEL: @an_exact_cast_cancels
 func.func @an_exact_cast_cancels(%x: !t) -> !t {
   %0 = ge.cast %x : !t to tensor<2x6xf64>

@@ -64,6 +64,19 @@ def test_recovered_attention_keeps_nan_and_blind_queries(fill, odd):
     comparison.check(draw)
 
 
+@pytest.mark.parametrize(
+    ("depth", "keys", "features", "is_recovered"),
+    [(256, 300, 256, True), (257, 4, 8, False), (8, 4, 257, False)],
+)
+def test_attention_is_recovered_if_a_head_fits_in_registers(depth, keys, features, is_recovered):
+    build = GraphBuilder()
+    shapes = {"q": (2, depth), "k": (keys, depth), "v": (keys, features)}
+    q, k, v = (build.input(x, torch.float32, shapes[x]) for x in shapes)
+    module = build.finish(compositions.softmax(q @ k.T, -1) @ v)
+    (after,) = Comparison(module, AfterPasses([Canonicalize(), Recover()])).loaded.modules
+    assert any(isinstance(op, ge.AttentionOp) for op in after.walk()) == is_recovered
+
+
 def test_recovered_norm_and_gelu():
     build = GraphBuilder()
     x = build.input("x", torch.float32, (5, 7))

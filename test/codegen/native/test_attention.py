@@ -45,3 +45,14 @@ def test_masked_rows_and_special_values(check):
         return bias if shape == [7, 200] else torch.randn(shape)
 
     check(attention(7, 200, 8, 8, biased=True), fill=fill, tolerance=1e-5)
+
+
+@pytest.mark.parametrize("seen", [0, 1, 32, 33, 199])
+def test_keys_that_are_hidden_at_the_end(check, seen):
+    def fill(spec, shape):
+        x = torch.randn(shape)
+        if shape == [20, 200]:
+            x[:, seen:] = -torch.inf
+        return x
+
+    check(attention(20, 200, 8, 8, biased=True), fill=fill)

@@ -16,8 +16,10 @@ from transroad.dialects import kernel
 from transroad.dialects.ge import compositions
 from transroad.dialects.ge.convolving import convolve
 from transroad.support.dtypes import DType
+from transroad.support.index import axes
+from transroad.support.layout import TensorSpec
 from transroad.support.target import AVX512_BF16
-from transroad.transforms.assign_layouts import panels
+from transroad.transforms.assign_layouts import paired, panels
 
 SHAPES = (
     (1, 1, 1),
@@ -109,6 +111,17 @@ def test_pairs_of_bfloat16(check, engine, m, n, k):
     (function,) = kernel.kernels(Comparison(module, engine).loaded.modules[0]).values()
     assert isinstance(next(iter(schedules(function, engine.target).values())), Pairs)
     check(module, [{"m": 13}], fill=small_integers, tolerance=0)
+
+
+def test_a_view_that_repeats_rows_is_not_read_as_pairs(check, engine):
+    engine.target = replace(engine.target, has_bf16_dots=True)
+    graph, plain = Graph(), TensorSpec(DType.bfloat16, (8, engine.target.lanes))
+    spec = paired(plain.laid_out(panels(2, engine.target.lanes)))
+    w = graph.tensor(*spec.shape, dtype=spec.dtype, layout=spec.layout)
+    row, column = axes(2)
+    even_rows_twice = w.window(spec.shape, [row // 2 * 2, column])
+    y = graph.tensor(20, 8, dtype=DType.bfloat16).matmul(even_rows_twice, DType.float32)
+    check(graph.finish(y), fill=small_integers, tolerance=0)
 
 
 def test_narrowed_convolutions_take_pairs(engine):

@@ -1,12 +1,14 @@
 """What the code for each target is made of, whether or not this processor can run it."""
 
 import re
+from operator import attrgetter
 
 import pytest
+from llvmlite import binding
 
 from helpers.graphs import Graph
-from transroad.codegen.native.emitter import llvm_source
-from transroad.codegen.native.jit import assembly
+from transroad.codegen.native.emitter import llvm_source, schedules
+from transroad.codegen.native.jit import assembly, host_target
 from transroad.dialects import kernel
 from transroad.dialects.ge import compositions
 from transroad.support.dtypes import DType
@@ -67,3 +69,31 @@ def test_bfloat16_weights_are_multiplied_in_pairs():
     hottest = max(loops, key=lambda loop: loop.count("vdpbf16ps"))
     assert hottest.count("vdpbf16ps") >= 24
     assert not re.search(VECTOR_ON_STACK, hottest)
+
+
+@pytest.mark.parametrize(
+    ("triple", "features", "name"),
+    [
+        ("x86_64", ["avx2"], "avx2"),
+        ("x86_64", ["avx2", "avx512bw"], "avx512"),
+        ("x86_64", ["avx2", "avx512bw", "avx512bf16"], "avx512_bf16"),
+        ("arm64", ["neon"], "neon"),
+    ],
+)
+def test_the_host_is_described_by_its_features(triple, features, name, monkeypatch):
+    found = binding.FeatureMap.fromkeys(features, True)
+    monkeypatch.setattr(binding, "get_host_cpu_features", lambda: found)
+    monkeypatch.setattr(binding, "get_process_triple", lambda: f"{triple}-unknown-linux-gnu")
+    facts = attrgetter("lanes", "registers", "has_bf16_dots")
+    assert facts(host_target()) == facts(CPU_TARGETS[name])
+
+
+@targets
+def test_scratch_matrices_start_on_cache_lines(name):
+    graph = Graph()
+    x = graph.tensor(50, 35)
+    module = graph.finish(*graph.attention(x, x, x, None, 1.0, causal=False))
+    run_passes(module, [Compile(name)])
+    (function,) = kernel.kernels(module).values()
+    (schedule,) = schedules(function, CPU_TARGETS[name]).values()
+    assert {4 * offset % 64 for offset in schedule.scratch_offsets()} == {0}
