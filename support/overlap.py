@@ -1,6 +1,6 @@
 """Whether tensors share elements."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterator, Sequence
 from itertools import pairwise
 from types import SimpleNamespace
 from typing import Any, TypeAlias
@@ -31,18 +31,25 @@ def repeats_elements(tensor: Tensor) -> bool:
 
 def first_overlap(tensors: Sequence[Tensor], written: Container[int]) -> tuple[int, int] | None:
     """The positions of two tensors that share elements, of which one is `written`."""
-    spans = sorted([(x.data_ptr(), _span(x), position) for position, x in enumerate(tensors)])
+    spans = _spans(tensors)
     if all([start + length <= after[0] for (start, length, _), after in pairwise(spans)]):  # noqa: C419
         return None
+    return next(overlaps(tensors, written), None)
+
+
+def overlaps(tensors: Sequence[Tensor], written: Container[int]) -> Iterator[tuple[int, int]]:
     open_spans: list[tuple[int, int]] = []
-    for start, length, position in spans:
+    for start, length, position in _spans(tensors):
         open_spans = [(end, other) for end, other in open_spans if end > start]
         for _, other in open_spans:
             is_written = position in written or other in written
             if is_written and shares_elements(tensors[position], tensors[other]):
-                return min(position, other), max(position, other)
+                yield min(position, other), max(position, other)
         open_spans.append((start + length, position))
-    return None
+
+
+def _spans(tensors: Sequence[Tensor]) -> list[tuple[int, int, int]]:
+    return sorted([(x.data_ptr(), _span(x), position) for position, x in enumerate(tensors)])
 
 
 def _span(tensor: Tensor) -> int:

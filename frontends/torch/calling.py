@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -14,8 +15,9 @@ from transroad.frontends.torch.guards import Shapes, dynamic_axes_of, guard_of
 from transroad.frontends.torch.importer import import_graph
 from transroad.frontends.torch.internals import pytree
 from transroad.frontends.torch.nodes import VARIABLE, aten, example, gradient, mutated_inputs
+from transroad.frontends.torch.originals import Originals
 from transroad.frontends.torch.provenance import INPUT_NAME
-from transroad.frontends.torch.snapshot import Originals
+from transroad.frontends.torch.watching import Watch
 from transroad.support.dtypes import DType
 from transroad.support.errors import Error, IndexOutOfRange, OperatorFailed, OverlappingInputs
 from transroad.support.overlap import first_overlap, repeats_elements
@@ -31,6 +33,8 @@ class Export:
     accepts: Callable[[Shapes], bool]
     graph: GraphModule
     arguments: Sequence["Argument"]
+    depends_on_strides: bool
+    """Whether it holds only for the strides that were traced. Otherwise inputs are made dense."""
 
 
 @dataclass(frozen=True)
@@ -50,10 +54,12 @@ def as_export(
     arguments: Sequence[Argument],
     out_spec: pytree.TreeSpec,
     originals: Originals,
+    watch: Watch,
     strict: bool,
 ) -> Export:
     """`arguments` go with the placeholders of `gm`, and `out_spec` with its results."""
     mutated = mutated_inputs(gm.graph)
+    _refuse_overlaps(gm, arguments, originals)
     assigned, sources, tensors = [], [], []
     for argument, node in zip(arguments, gm.graph.find_nodes(op="placeholder"), strict=True):
         if argument.variable is not None:
@@ -72,13 +78,14 @@ def as_export(
         sources.append(argument)
     imported = import_graph(gm, strict=strict)
     written = [i for i, x in enumerate(tensors) if x in mutated]
+    is_strided = not all(example(node).is_contiguous() for node in tensors)
     calls_pytorch, device = bool(imported.fallbacks), imported.device.type
 
     def link(functions: Mapping[str, Function], storage: Callable[[str], Tensor]) -> Any:
         run = imported.link(functions)
         if calls_pytorch:
             run = _with_pytorch(device)(run)
-        return _Call(run, sources, storage, written, out_spec)
+        return _Call(run, sources, storage, written, out_spec, is_strided)
 
     paths = pytree.tree_flatten_with_path(out_spec.unflatten(range(out_spec.num_leaves)))[0]
     return Export(
@@ -89,7 +96,20 @@ def as_export(
         guard_of([example(node) for node in tensors]),
         gm,
         arguments,
+        watch.depends_on_strides,
     )
+
+
+def _refuse_overlaps(gm: GraphModule, arguments: Sequence[Argument], originals: Originals) -> None:
+    pairs = zip(gm.graph.find_nodes(op="placeholder"), arguments, strict=True)
+    names = {node: x.variable or originals.name_of(x.constant) for node, x in pairs if node.users}
+    for node in gm.graph.find_nodes(op="get_attr"):
+        names[node] = originals.name_of(attrgetter(str(node.target))(gm))
+    trained = {node.args[0] for node in gm.graph.find_nodes(op="call_function", target=gradient)}
+    assigned = mutated_inputs(gm.graph)
+    for node, name in names.items():
+        if node in assigned or node in trained:
+            originals.refuse_write(name, names.values(), is_update=node not in assigned)
 
 
 @contextmanager
@@ -147,8 +167,9 @@ class _Call:
         storage: Callable[[str], Tensor],
         written: Sequence[int],
         out_spec: pytree.TreeSpec,
+        is_strided: bool,
     ):
-        self._run, self._written = run, written
+        self._run, self._written, self._is_strided = run, written, is_strided
         self._out_spec = None if out_spec.is_leaf() else out_spec
         self._bound = [x.constant if x.variable is None else storage(x.variable) for x in sources]
         self._slots = [slot for slot, x in enumerate(sources) if x.position is not None]
@@ -158,13 +179,12 @@ class _Call:
             self._check_written(tensors)
         arguments = self._bound.copy()
         for slot, tensor in zip(self._slots, tensors, strict=True):
-            arguments[slot] = (
-                tensor.detach().contiguous() if tensor.requires_grad else tensor.contiguous()
-            )
+            plain = tensor.detach() if tensor.requires_grad else tensor
+            arguments[slot] = plain if self._is_strided else plain.contiguous()
         results = self._run(*arguments)
         for position in self._written:
             given, used = tensors[position], arguments[self._slots[position]]
-            if not given.is_contiguous():
+            if not self._is_strided and not given.is_contiguous():
                 given.detach().copy_(used)
             torch.autograd.graph.increment_version(given)
             results = [given if result is used else result for result in results]

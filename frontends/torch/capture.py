@@ -83,14 +83,21 @@ def capture(gm: GraphModule, example_inputs: Sequence[Any], compile: Compile) ->
 def functional(gm: GraphModule, fakes: Sequence[Any]) -> GraphModule:
     """Outside Dynamo, the same kind of graph that `torch.compile` leads to."""
     graphs: list[GraphModule] = []
+    left_to_caller: list[bool] = []
 
     def keep(graph: GraphModule, inputs: Sequence[Any], is_backward: bool) -> Callable[..., Any]:
         graphs.append(graph)
+        left_to_caller.append(internals.returns_written_inputs())
         return graph
 
     # An operator with an effect would otherwise add an input and an output, for its token.
     with internals.tracing_alone(fakes):
         capture(gm, fakes, keep)
+    if left_to_caller[0]:
+        raise CaptureFault(
+            "the model changes the shape or the strides of an input or a buffer in place",
+            hint="use a view, such as x = x.unsqueeze(0) for x.unsqueeze_(0)",
+        )
     return graphs[0]
 
 

@@ -14,9 +14,10 @@ from transroad.frontends.torch.calling import Argument, Export, as_export
 from transroad.frontends.torch.capture import functional
 from transroad.frontends.torch.guards import dynamic_axes_of
 from transroad.frontends.torch.nodes import example
-from transroad.frontends.torch.snapshot import Originals
+from transroad.frontends.torch.originals import Originals
+from transroad.frontends.torch.watching import Watch
 from transroad.support.dtypes import as_dtype
-from transroad.support.errors import Error, InputError
+from transroad.support.errors import CaptureFault, Error, InputError
 from transroad.support.index import Size, var
 from transroad.support.layout import TensorSpec
 
@@ -32,10 +33,13 @@ def export(
 ) -> Export:
     with torch.inference_mode(False), torch.no_grad(), torch.autocast(place.type, enabled=False):
         try:
-            program = torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
+            with Watch(is_export=True) as watch:
+                program = torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
             gm = functional(
                 program.graph_module, [*map(example, _placeholders(program.graph_module))]
             )
+        except CaptureFault as error:  # fx may have added its own node to the text
+            raise CaptureFault(error.message, hint=error.hint) from None
         except Exception as error:  # tracing runs the user's code, which may raise anything
             hint = "check that the model takes them, and that torch.export can trace it"
             reason = str(error).strip().split("\n\n")[0]
@@ -47,7 +51,7 @@ def export(
             message = f"cannot trace the model on these inputs: {type(error).__name__}: {reason}"
             raise Error(message, hint=hint) from error
         arguments = list(_arguments(program, gm, originals))
-        return as_export(gm, arguments, program.call_spec.out_spec, originals, strict)
+        return as_export(gm, arguments, program.call_spec.out_spec, originals, watch, strict)
 
 
 def dynamic_axes(program: ExportedProgram) -> set[tuple[int, int]]:

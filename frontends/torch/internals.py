@@ -92,6 +92,12 @@ def written_inputs() -> list[bool]:
     return [x.mutates_data for x in metadata.input_info]
 
 
+def returns_written_inputs() -> bool:
+    """Whether the forward graph that is being compiled leaves a write to its caller."""
+    metadata: Any = TracingContext.get().fw_metadata
+    return bool(metadata.num_mutated_inp_runtime_indices)
+
+
 def returns_views() -> bool:
     """Whether the forward graph that is being compiled does."""
     metadata: Any = TracingContext.get().fw_metadata
@@ -147,7 +153,7 @@ def failing_quietly() -> Iterator[None]:
 
 
 def fakes_of(tensors: Sequence[torch.Tensor], dynamic: Container[tuple[int, int]]) -> list[Any]:
-    """Contiguous and of one mode, with a symbol for each `dynamic` position and axis."""
+    """Of one mode, with a symbol for each `dynamic` position and axis."""
     mode = FakeTensorMode(shape_env=ShapeEnv(), allow_non_fake_inputs=True)
 
     def fake(position: int, tensor: torch.Tensor) -> Any:
@@ -157,7 +163,9 @@ def fakes_of(tensors: Sequence[torch.Tensor], dynamic: Container[tuple[int, int]
         ]
         if DimDynamic.DYNAMIC not in kinds:
             with mode:
-                return torch.empty(tensor.shape, dtype=tensor.dtype, device=tensor.device)
+                return torch.empty_strided(
+                    tensor.shape, tensor.stride(), dtype=tensor.dtype, device=tensor.device
+                )
         context: Any = StatelessSymbolicContext(dynamic_sizes=kinds)
         return mode.from_tensor(
             tensor, source=LocalSource(f"x{position}"), symbolic_context=context
@@ -194,6 +202,13 @@ def is_from_comparing_overlaps(error: RuntimeError) -> bool:
     """Tracing fails where it compares a 0-d input with a written one of symbolic size."""
     *_, (frame, _) = traceback.walk_tb(error.__traceback__)
     return frame.f_code.co_name == "compute_overlapping_inputs"
+
+
+def has_storage(tensor: torch.Tensor) -> bool:
+    """A sparse tensor has none, and neither has one inside `vmap` or `grad`."""
+    return torch._C._has_storage(tensor) and not torch._C._functorch.is_functorch_wrapped_tensor(
+        tensor
+    )
 
 
 def version_of(tensor: torch.Tensor) -> int:

@@ -7,7 +7,6 @@ from contextlib import contextmanager, suppress
 
 import torch
 from torch import Tensor, nn
-from torch.utils.weak import WeakIdKeyDictionary
 
 from transroad.frontends.source import Declaration
 from transroad.frontends.torch.internals import FakeTensorMode
@@ -33,28 +32,6 @@ def declarations_of(module: nn.Module) -> list[Declaration]:
             shape = tuple(tensor.shape)
             declarations.append(Declaration(full_name, tensor.dtype, shape, tensor, is_transient))
     return declarations
-
-
-class Originals:
-    """The parameters and buffers that a snapshot leaves out. It keeps none of them alive."""
-
-    def __init__(self, module: nn.Module):
-        tensors = {x.name: x.value for x in declarations_of(module) if x.value is not None}
-        self.names = set(tensors)
-        self._owners = WeakIdKeyDictionary()
-        for name, tensor in tensors.items():
-            if tensor.layout == torch.strided:
-                self._owners.setdefault(tensor.untyped_storage(), name)
-
-    def refuse(self, constant: Tensor) -> None:
-        """A trace that holds one as a constant would never see the Session's value."""
-        is_dense = constant.layout == torch.strided
-        if is_dense and (name := self._owners.get(constant.untyped_storage())):
-            raise Error(
-                f"the model reaches {name!r} through a closure or a global, "
-                "so it would miss every write to that variable",
-                hint="use it as an attribute of self, in forward or another method",
-            )
 
 
 @contextmanager

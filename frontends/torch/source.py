@@ -23,8 +23,9 @@ from transroad.frontends.torch.calling import Export
 from transroad.frontends.torch.export import export
 from transroad.frontends.torch.guards import Shapes
 from transroad.frontends.torch.internals import failing_quietly, pytree
+from transroad.frontends.torch.originals import Originals
 from transroad.frontends.torch.portable import as_portable, leaves_by_path
-from transroad.frontends.torch.snapshot import Originals, snapshot, unchanged
+from transroad.frontends.torch.snapshot import snapshot, unchanged
 from transroad.support.errors import Error, InputError
 from transroad.support.index import evaluate
 
@@ -60,12 +61,14 @@ class ModuleSource(Source):
         self._module, self._place, self._strict = snapshot(module, place), place, strict
         self._dynamic_shapes, self._dynamic_axes = dynamic_shapes, dynamic_axes
         self._example = example
-        self._originals = Originals(module)
+        self._originals = Originals(module, self._module)
         self._signature = inspect.signature(self._module.forward)
         self.inputs, self.outputs = tuple(self._signature.parameters), ()
         self._exports: deque[tuple[Hashable, Export]] = deque()
         self._families: dict[Hashable, _Family] = {}
-        self._seen: dict[Hashable, Traced] = {}
+        self._seen: dict[Hashable, Export] = {}
+        self._strided: dict[Hashable, Export] = {}
+        """Each for one call's very sizes and strides."""
         self._calls: WeakKeyDictionary[Traced, tuple[Any, Any]] = WeakKeyDictionary()
         """The one that each trace was made for, without its data."""
         self._portables: WeakKeyDictionary[Traced, list[Portable]] = WeakKeyDictionary()
@@ -82,7 +85,10 @@ class ModuleSource(Source):
         else:
             tensors, values = args, None
         key = values, *[(x.dtype, x.shape, x.device, x.layout) for x in tensors]
-        return self._seen.get(key) or self._find(key, args, kwargs), tensors
+        found = self._seen.get(key)
+        if found is None or found.depends_on_strides:
+            found = self._find_for_strides(key, tensors, args, kwargs)
+        return found.traced, tensors
 
     def portable(self) -> list[Portable]:
         if not self._exports and self._example is not None:
@@ -126,7 +132,34 @@ class ModuleSource(Source):
             raise InputError(str(error), hint=f"the model takes {self._signature}") from None
         return (bound.args, bound.kwargs) if self._dynamic_axes is None else (args, kwargs)
 
-    def _find(self, key: Hashable, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Traced:
+    def _find_for_strides(
+        self,
+        key: Hashable,
+        tensors: Sequence[Tensor],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+    ) -> Export:
+        """Contiguous copies stand in for the inputs, unless the model could tell."""
+        if all(x.layout != torch.strided or x.is_contiguous() for x in tensors):
+            return self._seen.get(key) or self._find(key, args, kwargs)
+        exact = key, *(x.layout == torch.strided and x.stride() for x in tensors)
+        if found := self._strided.get(exact):
+            return found
+        try:
+            if not (found := self._find(key, args, kwargs)).depends_on_strides:
+                return found
+        except InputError:
+            raise
+        except Error:
+            pass  # it may take a view that only these strides allow
+        with self._lock:
+            found = self._trace_varying(*_strided_blank(self._in_order(args, kwargs)), set())
+            if len(self._strided) >= TRACES_KEPT:
+                del self._strided[next(iter(self._strided))]
+            self._strided[exact], self.inputs, self.outputs = found, found.inputs, found.outputs
+        return found
+
+    def _find(self, key: Hashable, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Export:
         args, kwargs = self._in_order(args, kwargs)
         leaves, structure = pytree.tree_flatten((args, kwargs))
         tensors = [x for x in leaves if isinstance(x, Tensor)]
@@ -141,8 +174,8 @@ class ModuleSource(Source):
             found = next(known, None) or self._export(kind, shapes, args, kwargs)
             if len(self._seen) >= SHAPES_KEPT:
                 self._seen.clear()
-            self._seen[key], self.inputs, self.outputs = found.traced, found.inputs, found.outputs
-        return found.traced
+            self._seen[key], self.inputs, self.outputs = found, found.inputs, found.outputs
+        return found
 
     def _export(
         self, kind: Hashable, shapes: Shapes, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -210,6 +243,14 @@ class ModuleSource(Source):
 def _blank(call: tuple[Any, Any], place: torch.device | str | None = None) -> tuple[Any, Any]:
     """With new tensors, which tell a trace nothing of strides, shared memory or earlier traces."""
     args, kwargs = pytree.tree_map_only(Tensor, lambda x: x.new_empty(x.shape, device=place), call)
+    return args, kwargs
+
+
+@torch.inference_mode(False)
+def _strided_blank(call: tuple[Any, Any]) -> tuple[Any, Any]:
+    args, kwargs = pytree.tree_map_only(
+        Tensor, lambda x: x.new_empty_strided(x.shape, x.stride()), call
+    )
     return args, kwargs
 
 

@@ -16,8 +16,10 @@ from transroad.frontends.torch import internals, nodes
 from transroad.frontends.torch.calling import Argument, Export, as_export
 from transroad.frontends.torch.capture import functional
 from transroad.frontends.torch.internals import pytree
-from transroad.frontends.torch.snapshot import Originals, unchanged
+from transroad.frontends.torch.originals import Originals
+from transroad.frontends.torch.snapshot import unchanged
 from transroad.frontends.torch.training.sparse import SparseLookups, as_rows
+from transroad.frontends.torch.watching import Watch
 from transroad.support.errors import Error
 
 
@@ -35,6 +37,7 @@ class Joint:
         self._state = {**dict(module.named_parameters()), **dict(module.named_buffers())}
         self._leaves, self._structure = pytree.tree_flatten(call)
         self._out_spec: Any = None
+        self._watch = Watch(is_export=False)
         self._counts: dict[str, int] = {}
         """How many results each gradient takes: two if it is sparse."""
 
@@ -56,7 +59,7 @@ class Joint:
                 if isinstance(constant := getattr(gm, str(node.target)), Tensor):
                     originals.refuse(constant)
             self._hand_over(gm)
-            return as_export(gm, arguments, self._out_spec, originals, strict)
+            return as_export(gm, arguments, self._out_spec, originals, self._watch, strict)
 
     def _trace(self, fakes: Sequence[Tensor], place: torch.device) -> fx.GraphModule:
         def step(*tensors: Tensor) -> list[Any]:
@@ -92,7 +95,7 @@ class Joint:
         batch = [next(given) if isinstance(x, Tensor) else x for x in self._leaves]
         args, kwargs = self._structure.unflatten(batch)
         with internals.swapped_in(self._module, self._under_all_names(state | leaves)):
-            with SparseLookups(leaves) as sparse:
+            with self._watch, SparseLookups(leaves) as sparse:
                 results = self._loss_fn(self._module, *args, **kwargs)
             self._keep_rebound_buffers(state)
             gradients = _gradients(_loss_of(results), leaves, sparse)

@@ -31,6 +31,7 @@ class LossSource(ModuleSource):
                 self._trained = tuple(names)
                 self._exports.clear()
                 self._seen.clear()
+                self._strided.clear()
 
     def _trace_varying(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], axes: set[tuple[int, int]]

@@ -1,0 +1,58 @@
+"""Watches a module while it is traced, for what its graph will not show."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from transroad.frontends.torch.internals import has_storage, pytree, version_of
+from transroad.support.errors import CaptureFault
+
+_DATA: Any = Tensor.data
+_VIEW_OR_COPY = frozenset({"contiguous", "flatten", "ravel", "reshape", "reshape_as", "to"})
+"""The strides of the operand decide which."""
+
+
+class Watch(TorchFunctionMode):
+    def __init__(self, is_export: bool):
+        """`torch.export` cannot follow `.data`, which without gradients is just `detach()`."""
+        self._is_export = is_export
+        self._maybe_shared: set[torch.UntypedStorage] = set()
+        self.depends_on_strides = False
+        """Whether inputs with the same elements and other strides may give other results."""
+
+    def __torch_function__(
+        self, function: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        if function == _DATA.__set__:
+            return _refuse_rebinding(*args)
+        if function == _DATA.__get__ and self._is_export:
+            return args[0].detach()
+        operands = _dense(args, kwargs)
+        exposed = [x for x in operands if x.untyped_storage() in self._maybe_shared]
+        versions = [*map(version_of, exposed)]
+        result = function(*args, **kwargs or {})
+        name = getattr(function, "__name__", "").partition(".")[0]
+        if versions != [*map(version_of, exposed)] or name.startswith("as_strided"):
+            self.depends_on_strides = True
+        if name in _VIEW_OR_COPY and (name != "to" or "memory_format" in (kwargs or ())):
+            self._maybe_shared.update(x.untyped_storage() for x in _dense(operands, result))
+        return result
+
+
+def _dense(*trees: Any) -> list[Tensor]:
+    return [x for x in pytree.tree_leaves(trees) if isinstance(x, Tensor) and has_storage(x)]
+
+
+def _refuse_rebinding(old: Tensor, new: Tensor) -> None:
+    """A trace drops it. `x.data *= 2` ends in one that changes nothing."""
+    forms = [
+        (x.untyped_storage(), x.dtype, x.shape, x.stride(), x.storage_offset()) for x in (old, new)
+    ]
+    if forms[0] != forms[1]:
+        raise CaptureFault(
+            "the model assigns to a tensor's .data, which a trace cannot follow",
+            hint="write into it with x.data.copy_(value), or use the value itself",
+        )
