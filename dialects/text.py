@@ -38,6 +38,14 @@ from transroad.support.errors import Error, unknown
 DIALECTS = (GE, KERNEL, TASK)
 LONGEST_QUOTED = 200
 _BRACKETS = re.compile(r'//.*|"(?:[^"\\\n]|\\.)*"?|(?P<opening>[(\[{])|(?P<closing>[)\]}])')
+_GAP, _NEXT_OP = re.compile(r"(?:\s|//.*)*+"), re.compile(r"%[^=\n]*=|[a-z]+\.|return\b|}|\Z")
+_REWORDED = {
+    " in block definition": "expected an op, or the } that ends this body",
+    "Expected suffix identifier after {first_char}": (
+        "expected a name after this character\n  hint: a comment starts with //"
+    ),
+}
+"""Messages of xDSL's that are broken."""
 
 
 def context() -> Context:
@@ -67,7 +75,9 @@ class LocatingParser(Parser):
         try:
             text = source.decode() if isinstance(source, bytes) else source
         except UnicodeDecodeError as error:
-            raise Error(f"not UTF-8 text: {error}", where=name, hint="save it as UTF-8") from None
+            lines = (error.object[: error.start] + b"?").splitlines()
+            place = f"{name or '<text>'}:{first_line + len(lines)}:{len(lines[-1].decode())}"
+            raise Error(f"not UTF-8 text: {error}", where=place, hint="save it as UTF-8") from None
         text = re.sub("\r\n?", "\n", text.removeprefix("\N{BYTE ORDER MARK}"))
         super().__init__(ctx, text, name or "<text>")
         self.lexer.__class__ = _Lexer
@@ -96,6 +106,8 @@ class LocatingParser(Parser):
             op = super().parse_operation()
         except (DiagnosticException, Error, ValueError, OverflowError) as error:
             self.raise_error(str(error), span)
+        except ParseError as error:
+            self.raise_error(error.msg, _blamed(span, error.span))
         except RecursionError:
             self.raise_error("the input is nested too deeply", span)
         if isinstance(op.location, UnknownLoc) and isinstance(self._file, StringAttr):
@@ -121,6 +133,16 @@ class LocatingParser(Parser):
         return span.input.content[span.start : self.pos]
 
 
+def _blamed(op: Span, failure: Span) -> Span:
+    """The end of the op, if its fault showed only at the first token of the next."""
+    text = op.input.content
+    code = text[op.start : failure.start].partition("\n")[0].partition("//")[0].rstrip()
+    end = op.start + len(code)
+    gap = text[end : failure.start]
+    is_next = "\n" in gap and _GAP.fullmatch(gap) and _NEXT_OP.match(text, failure.start)
+    return Span(end, end, op.input) if is_next and not code.endswith("{") else failure
+
+
 def explained(error: ParseError) -> Error:
     """With what the op on that line is, or else which one may have been meant."""
     text = error.span.input.content
@@ -137,7 +159,7 @@ def explained(error: ParseError) -> Error:
         return Error("the input is empty", where=f"{error.span.input.name}:1:1", hint=hint)
     if "\x1b" in line:
         hint = "it holds a terminal's colour codes: save it again without colours"
-    message, _, own_hint = error.msg.partition("\n  hint: ")
+    message, _, own_hint = _REWORDED.get(error.msg, error.msg).partition("\n  hint: ")
     column = error.span.start - start
     if len(line) <= LONGEST_QUOTED:
         message += f"\n  {line.expandtabs(1)}\n  {' ' * column}^"

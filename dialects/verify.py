@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from xdsl.dialects import func
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.utils.exceptions import DiagnosticException
 
@@ -55,8 +55,14 @@ class _Scope:
         self.variables = ge.declared_variables(module)
         self.kernels = kernel.kernels(module)
         self.functions = {op.sym_name.data: op for op in module.ops if isinstance(op, func.FuncOp)}
+        self._named: dict[tuple[Operation | None, str], Operation] = {}
 
     def check(self, op: Operation) -> None:
+        if isinstance(symbol := op.get_attr_or_prop("sym_name"), StringAttr):
+            first = self._named.setdefault((op.parent_op(), symbol.data), op)
+            if first is not op:
+                hint = f"rename this one, or the one at {where(first) or 'the first place'}"
+                raise Error(f"@{symbol.data} is defined twice", hint=hint)
         if isinstance(op.parent_op(), func.FuncOp) or isinstance(op, func.FuncOp):
             for name in variables(*sizes_of(op)):
                 if name not in self.symbols:

@@ -1,5 +1,6 @@
 """Opens any kind of model file as a graph that takes tensors by name."""
 
+import os
 import zipfile
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -52,10 +53,11 @@ def open_file(path: Path, name: str | None, device: str, **options: Any) -> Open
 
 def _open_program(path: Path, name: str | None, session: Session) -> Opened:
     if not zipfile.is_zipfile(path):
-        problem = "is not an exported program" if path.is_file() else "is no file"
+        problem = "is not an exported program" if os.path.isfile(path) else "is no file"
         raise Error(f"{path} {problem}", hint="write one with torch.export.save")
     try:
-        program = torch.export.load(path)
+        with path.open("rb") as file:  # given a path, it complains of an upper-case suffix
+            program = torch.export.load(file)
     except Exception as error:  # PyTorch's reader raises all kinds
         hint = "export it with this version of PyTorch"
         raise Error(f"cannot read {path}: {str(error).splitlines()[0]}", hint=hint) from None

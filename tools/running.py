@@ -1,10 +1,13 @@
 """What `transroad-run` does with its options."""
 
 import math
+import os
 import statistics
 import time
 from argparse import Namespace
 from collections.abc import Mapping
+from itertools import combinations
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -22,10 +25,10 @@ BENCH_SECONDS = 1.0
 
 def run(options: Namespace) -> bool:
     """Whether the results are right, as far as that was checked. Only then are they written."""
-    for path in (options.output, options.profile, options.report):
-        if path and path.exists() and options.model.exists() and path.samefile(options.model):
-            raise Error(f"{path} is the model itself", hint="write to another file")
+    _check_destinations(options)
     model = _open(options, options.engine)
+    if model.session.device.type == "meta":
+        raise Error("the device 'meta' holds no values", hint='try "cpu"')
     if options.input:
         inputs = tensor_files.read_inputs(options.input, model.expected)
     else:
@@ -46,6 +49,24 @@ def run(options: Namespace) -> bool:
     if agrees and options.output:
         tensor_files.write_outputs(options.output, outputs)
     return agrees
+
+
+def _check_destinations(options: Namespace) -> None:
+    paths = [path for path in (options.output, options.profile, options.report) if path]
+    for path in paths:
+        if _is_same_file(path, options.model):
+            raise Error(f"{path} is the model itself", hint="write to another file")
+    for path, other in combinations(paths, 2):
+        if _is_same_file(path, other):
+            raise Error(f"{path} would be written twice", hint="give each option a file of its own")
+
+
+def _is_same_file(first: Path, second: Path) -> bool:
+    """A device, such as /dev/null, is no file."""
+    try:
+        return first.samefile(second) and first.is_file()
+    except OSError:
+        return os.path.realpath(first) == os.path.realpath(second)
 
 
 def _open(options: Namespace, engine: str | None) -> Opened:

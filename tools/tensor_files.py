@@ -1,5 +1,6 @@
 """The inputs of `transroad-run`, read or made up, and its outputs."""
 
+import os
 import zipfile
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
@@ -32,7 +33,7 @@ def read_inputs(options: Sequence[str], expected: Expected) -> dict[str, Tensor]
     for option in options:
         known = [name for name in expected.specs if option.startswith(f"{name}=")]
         name = max(known, key=len, default=option.partition("=")[0])
-        if not known and ("=" not in option or Path(option).exists()):
+        if not known and ("=" not in option or os.path.exists(option)):
             tensors = _read(Path(option))
             if "" in tensors:
                 if len(expected.specs) != 1:

@@ -45,6 +45,9 @@ class LowerToTasks(ModulePass):
                     raise Error(message, where=where(inner), hint="run the fuse pass first")
                 if isinstance(inner, func.ReturnOp):
                     _own_results(inner)
+                elif inner.dialect_name() not in ("ge", "kernel", "task"):
+                    hint = "write it with the ops of the ge dialect, which docs/reference.md lists"
+                    raise Error(f"{inner.name} is no op of a graph", where=where(inner), hint=hint)
                 elif type(inner) in _TASKS:
                     _lower(inner)
             function.update_function_type()

@@ -17,7 +17,7 @@ COUNTS = {
     "native": 20_000,
     "triton": 1_000,
     "pytorch": 2_000,
-    "ir": 25_000,
+    "ir": 30_000,
     "layouts": 5_000,
     "saved": 10_000,
     "onnx": 10_000,

@@ -105,7 +105,7 @@ class Program:
         self.text = "\n    ".join(["def forward(self, x0, x1):", *body])
 
     def tensors(self, number=0):
-        """The inputs and the buffer. Only `torch.compile` takes them strided or overlapping."""
+        """The inputs and the buffer. Only `torch.compile` takes inputs that overlap."""
         generator = torch.Generator().manual_seed(number)
         x, y, state = (
             torch.randint(-3, 4, shape, generator=generator).to(self.dtype)
@@ -113,7 +113,8 @@ class Program:
         )
         others = [y[..., 1], y[..., 0].mT.contiguous().mT if x.ndim > 1 else x, x[-1]]
         chosen = random.Random(self.seed).choice([y[..., 0].clone(), *others])
-        return x, chosen.clone().contiguous() if self.route == "session" else chosen, state
+        is_shared = chosen.untyped_storage() is x.untyped_storage()
+        return x, chosen.clone() if is_shared and self.route == "session" else chosen, state
 
     def module(self):
         exec(self.text, scope := {"torch": torch})

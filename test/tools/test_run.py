@@ -74,13 +74,23 @@ def test_seeded_inputs_and_all_that_it_can_tell(tmp_path, capsys, monkeypatch):
         ("model.onnx --report nowhere/r.html", "cannot write"),
         ("a.npy", "not a saved Session"),
         ("missing.pt2", "is no file"),
+        ("model.onnx --device meta", "holds no values"),
+        ("model.onnx --report ./out.npz", "would be written twice"),
+        ("model.onnx --report model.onnx", "is the model itself"),
+        ("model.onnx --report LONG", "name too long"),
+        ("model.onnx --input a=LONG", "name too long"),
+        ("model.onnx --input c=LONG", "name too long"),
+        ("LONG.pt2", "is no file"),
+        ("LONG.onnx", "name too long"),
+        ("LONG.mlir", "name too long"),
+        ("LONG", "name too long"),
     ],
 )
 def test_a_failure_leaves_the_output_as_it_was(tmp_path, capsys, arguments, message):
     (tmp_path / "out.npz").write_text("old")
     (tmp_path / "torn.npy").write_bytes((tmp_path / "a.npy").read_bytes().replace(b"}", b"(", 1))
     torch.save(torch.ones(2), "a.pt")
-    assert status(*arguments.split(), "--output", "out.npz") == 2
+    assert status(*arguments.replace("LONG", "x" * 300).split(), "--output", "out.npz") == 2
     assert message in capsys.readouterr().err
     assert (tmp_path / "out.npz").read_text() == "old"
 
@@ -96,14 +106,17 @@ def test_a_difference_sets_the_status(tmp_path, monkeypatch, capsys):
     assert not (tmp_path / "out.npz").exists()
 
 
-def test_programs_and_ir(tmp_path, capsys):
+def test_programs_and_ir(tmp_path, capsys, caplog):
     sizes = ({0: torch.export.Dim("n")},)
     torch.export.save(
         torch.export.export(mlp(), (torch.ones(3, 12),), dynamic_shapes=sizes), "m.pt2"
     )
     assert status("m.pt2", "--shape", "input=7x12", "--check") == 0
     assert "float32[7, 10]" in capsys.readouterr().out
-    assert status("m.pt2", "--graph", "other") == 2
+    (tmp_path / "m.pt2").rename("M.PT2")
+    assert status("M.PT2", "--graph", "other") == 2
+    assert "unknown graph" in capsys.readouterr().err
+    assert "Unable to load" not in caplog.text
     type = "tensor<3x2xf32>"
     body = f"%y = ge.neg %x : {type} func.return %y : {type}"
     (tmp_path / "m.mlir").write_text(f"func.func @main(%x: {type}) -> {type} {{ {body} }}")
