@@ -62,6 +62,9 @@ def as_export(
     _refuse_overlaps(gm, arguments, originals)
     assigned, sources, tensors = [], [], []
     for argument, node in zip(arguments, gm.graph.find_nodes(op="placeholder"), strict=True):
+        if argument.position is None and _is_rebound(node):
+            message = f"the model calls set_ on {argument.variable or argument.attribute!r}"
+            raise Error(message, hint="write into it with copy_")
         if argument.variable is not None:
             if node in mutated:
                 assigned.append(argument.variable)
@@ -96,8 +99,13 @@ def as_export(
         guard_of([example(node) for node in tensors]),
         gm,
         arguments,
-        watch.depends_on_strides,
+        watch.depends_on_strides or any(map(_is_rebound, tensors)),
     )
+
+
+def _is_rebound(node: Node) -> bool:
+    """To other memory, which a copy of the tensor would keep to itself."""
+    return any(x.target is aten.set_.source_Tensor and x.args[0] is node for x in node.users)
 
 
 def _refuse_overlaps(gm: GraphModule, arguments: Sequence[Argument], originals: Originals) -> None:

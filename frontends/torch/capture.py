@@ -96,7 +96,7 @@ def functional(gm: GraphModule, fakes: Sequence[Any]) -> GraphModule:
     if left_to_caller[0]:
         raise CaptureFault(
             "the model changes the shape or the strides of an input or a buffer in place",
-            hint="use a view, such as x = x.unsqueeze(0) for x.unsqueeze_(0)",
+            hint="use a view, such as x = x.t() for x.t_()",
         )
     return graphs[0]
 

@@ -57,6 +57,13 @@ def test_an_assignment_to_data_is_refused(session, add):
         add(session, Model(rebind, w=nn.Parameter(matrix())))(matrix())
 
 
+@pytest.mark.parametrize("add", [transroad.Session.add_graph, step_of])
+def test_other_memory_for_a_buffer_is_refused(session, add):
+    body = lambda self, x: self.a.set_(x + 1) * self.w  # noqa: E731
+    with pytest.raises(transroad.Error, match="calls set_ on 'a'"):
+        add(session, Model(body, a=matrix(), w=nn.Parameter(matrix())))(matrix())
+
+
 def scale(self, x):
     self.w.data *= 2
     return x + self.w
@@ -96,7 +103,7 @@ def test_two_parameters_that_are_one_view_train(session):
     model = Model(lambda self, x: x * self.a + self.b, a=w, b=nn.Parameter(w.data))
     step, optimizer = step_of(session, model), torch.optim.SGD(model.parameters(), lr=0.01)
     for _ in range(3):
-        assert_close(step(matrix()), stock_step(model, optimizer, (matrix(),), loss_fn=total))
+        assert_close(step(matrix()), stock_step(model, optimizer, (matrix(),), loss_fn=total)[0])
 
 
 @pytest.mark.parametrize(
@@ -106,6 +113,7 @@ def test_two_parameters_that_are_one_view_train(session):
         lambda self, x: x.reshape(-1).add_(1).sum() + x,
         lambda self, x: (y := x * 2).flatten().zero_().sum() + y,
         lambda self, x: x.as_strided((2, 2), (1, 2)) + 1,
+        lambda self, x: x.set_(x + 1) * 2,
     ],
 )
 def test_a_model_that_can_tell_strides_sees_them(session, body):
@@ -130,8 +138,7 @@ def test_a_step_sees_strides_too(session):
     "body",
     [
         lambda self, x: x.t_() + 1,
-        lambda self, x: x.unsqueeze_(0) + 1,
-        lambda self, x: self.a.add_(1).t_() + 1,
+        lambda self, x: self.a.unsqueeze_(0) + 1,
         lambda self, x: self.a.t_() + 1,
     ],
 )

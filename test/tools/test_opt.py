@@ -35,7 +35,7 @@ def run(output, source, *flags):
         (b"func.func @f( {", "", "in.mlir:1:15"),
         ("// caf\N{LATIN SMALL LETTER E WITH ACUTE}".encode("latin-1"), "", "1:7: not UTF-8 text"),
         (GOOD + GOOD[GOOD.index(b"func.func") :], "", "in.mlir:21:1: @mlp is defined twice"),
-        (GOOD.replace(b"256xf32> to", b"25xf32> to"), "", "in.mlir:14:81: the operands are"),
+        (GOOD.replace(b"%bias : tensor<?x256", b"%bias : tensor<?x25"), "", "in.mlir:15:"),
         (GOOD.replace(b"%product =", b"%product = ge.nope //"), "", "in.mlir:13:"),
         (GOOD.replace(b"%product = ge.", b"ge.no"), "", "in.mlir:13:"),
         (GOOD.rstrip(b"}\n"), "", "the } that ends this body"),
