@@ -77,7 +77,8 @@ def _attributes(module: nn.Module) -> dict[str, object]:
 
 def _is_plain(x: object) -> TypeGuard[Tensor]:
     return (
-        type(x) in (Tensor, nn.Parameter)
+        isinstance(x, Tensor)
+        and type(x) in (Tensor, nn.Parameter)
         and x.layout is torch.strided
         and not x.is_nested
         and not x.is_meta
