@@ -16,11 +16,12 @@ from transroad.dialects.text import show
 from transroad.engine.base import Build, Engine
 from transroad.engine.dump import Dumper
 from transroad.engine.plan import Plan
+from transroad.frontends.ir import declarations_of
 from transroad.frontends.source import Traced
 from transroad.runtime.store import Store
-from transroad.runtime.variable import Derived, Variable
+from transroad.runtime.variable import Derived, Variable, describe
 from transroad.support.collector import collector_paused
-from transroad.support.errors import InputError
+from transroad.support.errors import Error, InputError
 from transroad.support.jobs import side_by_side
 from transroad.support.road import Road, Step
 from transroad.support.slow_path import SlowPath
@@ -118,6 +119,7 @@ class Loader:
         """`variables` go by the names that `traced` has for them. A failure changes nothing."""
         with self.lock:
             self.store.check_open()
+            _check_types(traced.module, variables)
             module = traced.module.clone()
             named = self._declare(module, variables)
             plan = Plan(self.engine, module, dumper, traced.host)
@@ -204,6 +206,14 @@ class Loader:
 def _road(op: ge.VariableOp) -> Road:
     """An engine that plans no roads leaves the layout that the source declared."""
     return (Step("transdata", op.stored),) if op.stored.layout and not op.steps else op.steps
+
+
+def _check_types(module: ModuleOp, variables: Mapping[str, Variable]) -> None:
+    """Kernels trust the declarations, and a saved file can hold any tensor under a name."""
+    for x in declarations_of(module):
+        if (wanted := describe(x.dtype, x.shape)) != (held := variables[x.name].signature):
+            message = f"the graph takes the variable {x.name!r} for {wanted}, but it is {held}"
+            raise Error(message, hint="if the Session was loaded from a file, save that again")
 
 
 def _tensor_of(variables: Mapping[str, Variable], name: str) -> Tensor:

@@ -129,7 +129,7 @@ class _Reader:
             ranks=len(group.ranks) if group else 0,
         )
         step = TrainStep(name, source, mirror, session._loader, recipe, group)
-        step._calls, step._waiting = int(saved["calls"]), frozenset(saved["waiting"])
+        step._resume(saved["calls"], saved["waiting"])
         return step
 
     def _stand_in(self, variables: Mapping[str, Variable], trained: Any) -> nn.Module:

@@ -108,6 +108,15 @@ class TrainStep(Graph):
         place = {"calls": self._calls, "waiting": sorted(self._waiting), "ranks": recipe.ranks}
         return self._mirror.describe() | limits | place
 
+    def _resume(self, calls: int, waiting: Collection[str]) -> None:
+        """Goes on from where `_progress` was taken."""
+        if calls not in range(self._recipe.accumulate):
+            raise ValueError(f"a step cannot be {calls!r} calls past its last update")
+        for name in waiting:
+            if not {name, self._sum_of(name)} <= self._variables.keys():
+                raise ValueError(f"no gradient of {name!r} waits for an update")
+        self._calls, self._waiting = int(calls), frozenset(waiting)
+
     def _follow_optimizer(self) -> None:
         rules = self._mirror.rules()
         self._settings[:] = settings_of(self.optimizer)  # in place, since built steps hold the list

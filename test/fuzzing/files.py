@@ -154,7 +154,8 @@ def _damaged_json(value, chance):
         else:
             value[key] = _damaged_json(value[key], chance)
         return value
-    return chance.choice([*NUMBERS, None, True, 0.5, "", "x", "ir/0", [], {}, [value], ["x"]])
+    names = "", "x", "weight", "bias", "ir/0", "variable/bias"
+    return chance.choice([*NUMBERS, *names, None, True, 0.5, [], {}, [value], ["x"], ["weight"]])
 
 
 def _damaged_bytes(data, chance):
@@ -163,14 +164,18 @@ def _damaged_bytes(data, chance):
 
 
 @cache
-def _saved():
+def _saved(is_sparse, accumulate):
     """A Session with a graph and a training step: its bytes, manifest and tensors."""
     torch.manual_seed(0)
     model, x = torch.nn.Linear(3, 2), torch.ones(4, 3)
+    if is_sparse:
+        model, x = torch.nn.Embedding(9, 2, sparse=True), torch.arange(4)
     with transroad.Session() as session, _scratch("saved") as path:
         session.add_graph(model, "graph", example=((x,), {}))
         optimizer = torch.optim.Adam(model.parameters())
-        session.add_train_step(model, lambda model, x: model(x).sum(), optimizer, "step")(x)
+        session.add_train_step(
+            model, lambda model, x: model(x).sum(), optimizer, "step", accumulate=accumulate
+        )(x)
         session.save(path)
         manifest, tensors = archive.read(path)
         return path.read_bytes(), json.dumps(manifest), {k: x.clone() for k, x in tensors.items()}
@@ -178,8 +183,9 @@ def _saved():
 
 def check_saved(seed, steps):
     """Most changes come with new checksums, as they would from another writer."""
-    data, text, tensors = _saved()
-    manifest, tensors, chance = json.loads(text), dict(tensors), random.Random(seed)
+    chance = random.Random(seed)
+    data, text, tensors = _saved(*chance.choice([(False, 1), (False, 2), (True, 1)]))
+    manifest, tensors = json.loads(text), dict(tensors)
     del manifest["checksums"]
     with _scratch("saved") as path, showing(lambda: json.dumps(manifest)):
         for each in _choices(seed, steps):

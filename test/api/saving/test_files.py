@@ -83,6 +83,36 @@ def test_it_may_name_only_harmless_operators(saved, operator):
         transroad.load(saved)
 
 
+def saved_step(session, path, accumulate):
+    model = nn.Embedding(9, 2, sparse=True)
+    optimizer = torch.optim.SGD(model.parameters())
+    session.add_train_step(
+        model, lambda model, x: model(x).sum(), optimizer, "step", accumulate=accumulate
+    )(torch.arange(4))
+    session.save(path)
+    manifest, tensors = archive.read(path)
+    return manifest, {name: x.clone() for name, x in tensors.items()}
+
+
+@pytest.mark.parametrize(("accumulate", "state"), [(1, "slot"), (2, "grad.step")])
+def test_state_of_another_shape_is_never_run(session, tmp_path, accumulate, state):
+    manifest, tensors = saved_step(session, path := tmp_path / "saved", accumulate)
+    key = f"variable/optimizer.weight.{state}"
+    archive.write(path, manifest, tensors | {key: tensors[key][:1].clone()})
+    with transroad.load(path) as loaded, pytest.raises(transroad.Error, match=rf"{state}' for"):
+        loaded.graphs["step"](torch.arange(4))
+
+
+def test_a_step_resumes_only_where_one_can_be(session, tmp_path):
+    manifest, tensors = saved_step(session, path := tmp_path / "saved", accumulate=2)
+    step = manifest["graphs"][0]["step"]
+    for change in ({"calls": 2}, {"calls": -1}, {"calls": 0.5}, {"waiting": ["bias"]}):
+        manifest["graphs"][0]["step"] = step | change
+        archive.write(path, manifest, tensors)
+        with pytest.raises(transroad.Error, match="has been altered"):
+            transroad.load(path)
+
+
 def test_a_save_keeps_a_link_and_permissions(session, saved):
     saved.chmod(0o640)
     (link := saved.with_name("link")).symlink_to(saved)
