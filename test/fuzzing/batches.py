@@ -4,12 +4,14 @@ import argparse
 import faulthandler
 import multiprocessing
 import os
+import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import torch
 
 from fuzzing import checks
+from transroad.codegen.native import workers
 from transroad.runtime.devices import native
 
 COUNTS = {
@@ -34,6 +36,7 @@ def batch(kind, count, seed, current):
     faulthandler.enable()
     warnings.simplefilter("ignore")
     native._FIRST_PROCESS = os.getpid()  # the server that forked this one has started no threads
+    workers.WORTH_A_PROCESS = sys.maxsize  # the batches fill the cores already
     torch.set_num_threads(1 + seed % 3)
     checks.run(kind, count, seed, remember)
 
