@@ -54,6 +54,10 @@ class Model:
         self.path, self.label = path, label_of(path.name) if path else "the model"
         if not proto.HasField("graph") or not proto.graph.output:
             raise Error(f"{self.label} has no graph with outputs", hint="is it an ONNX file?")
+        for name in _public_names(proto):
+            if isinstance(name, bytes):  # protobuf's way with a string that it cannot decode
+                message = f"{self.label} has the name {name!r}, which is not UTF-8"
+                raise Error(message, hint="copy it again, or export it again")
         self.opsets = operators.opsets_of(proto.opset_import)
         self.graph = _without_weights(proto)
         operators.check(self.label, [*nodes_in(self.graph)], self.opsets)
@@ -93,6 +97,20 @@ def nodes_in(graph: GraphProto) -> Iterator[NodeProto]:
         for attribute in node.attribute:
             yield from nodes_in(attribute.g)
         yield node
+
+
+def _public_names(proto: ModelProto) -> Iterator[str | bytes]:
+    """The names that users see, or that are looked up."""
+    graph = proto.graph
+    yield from (x.domain for x in proto.opset_import)
+    for value in (*graph.input, *graph.output):
+        yield value.name
+        yield from (x.dim_param for x in value.type.tensor_type.shape.dim)
+    for tensor in graph.initializer:
+        yield tensor.name
+        yield from (text for x in tensor.external_data for text in (x.key, x.value))
+    for node in nodes_in(graph):
+        yield from (node.domain, node.op_type)
 
 
 def _without_weights(proto: ModelProto) -> GraphProto:

@@ -228,6 +228,14 @@ def _damage_message(message, chance):
             value.__setitem__(at, new) if is_list else setattr(message, field.name, new)
 
 
+def _with_latin_name(data, chance):
+    """A name that is not UTF-8, wherever it stands. Its length comes before it."""
+    found = re.findall(rb"([\x01-\x1f])(\w+)", data)
+    names = [size + text[: size[0]] for size, text in found if len(text) >= size[0]]
+    name = chance.choice(names or [b"\x01x"])
+    return data.replace(name, name[:-1] + b"\xe9")
+
+
 @cache
 def _onnx_cases():
     cases = onnx_cases.cases().values()
@@ -248,6 +256,8 @@ def check_onnx(seed, steps):
     for each in _choices(seed, steps):
         _damage_message(model if each.random() < 0.1 else model.graph, each)
     data = model.SerializeToString()
+    if chance.random() < 0.1:
+        data = _with_latin_name(data, chance)
     with _scratch("model.onnx") as path, showing(lambda: f"{case.name}:\n{str(model)[:3000]}"):
         path.write_bytes(_damaged_bytes(data, chance) if chance.random() < 0.1 else data)
         _run(path, seed)

@@ -160,6 +160,22 @@ def test_external_data_loads_from_the_models_folder_only(session, tmp_path):
             session.add_graph(path, prefix="other.")
 
 
+@pytest.mark.parametrize("name", ["rows", "given", "result", "weight", "inner", "label"])
+def test_only_inner_names_may_be_in_another_encoding(session, tmp_path, name):
+    model = parse_model(
+        "g (float[rows, 2] given) => (result) <float[2] weight = {1, 2}>"
+        "{[label] inner = Neg(given) result = Mul(inner, weight)}"
+    )
+    old, path = name.encode(), tmp_path / "latin.onnx"
+    assert old in (data := model.SerializeToString())
+    path.write_bytes(data.replace(old, old[:-1] + b"\xe9"))
+    if name in ("inner", "label"):
+        assert session.add_graph(path)(torch.ones(1, 2))[0].tolist() == [[-1, -2]]
+    else:
+        with pytest.raises(transroad.Error, match="is not UTF-8"):
+            session.add_graph(path)
+
+
 def test_unsupported_operators_are_refused_together(session):
     model = parse_model(
         "g (float[n] x) => (y) {[first] a = NonZero(x) [second] b = own.Odd(a) y = Det(b)}"
