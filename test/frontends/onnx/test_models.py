@@ -167,7 +167,8 @@ def test_only_inner_names_may_be_in_another_encoding(session, tmp_path, name):
         "{[label] inner = Neg(given) result = Mul(inner, weight)}"
     )
     old, path = name.encode(), tmp_path / "latin.onnx"
-    assert old in (data := model.SerializeToString())
+    data = model.SerializeToString()
+    assert old in data
     path.write_bytes(data.replace(old, old[:-1] + b"\xe9"))
     if name in ("inner", "label"):
         assert session.add_graph(path)(torch.ones(1, 2))[0].tolist() == [[-1, -2]]
