@@ -13,6 +13,7 @@ from transroad.support.library_call import ASSERT_OPERATOR, LibraryCall, Referen
 
 LibraryFunction: TypeAlias = Callable[[Sequence[Tensor], Sequence[int]], list[Tensor]]
 
+_RAISED_BY = "raised by "
 _UNCHECKED = re.compile(r"unsafe|as_strided|reshape_alias|reinterpret|sparse|nested|resize|\.set\b")
 
 
@@ -30,13 +31,25 @@ def library_function(operator: str, arguments: str) -> LibraryFunction:
                 return tensors[key] if reference.kind == "tensor" else sizes[key]
             return torch.device(key) if reference.kind == "device" else _torch_constant(key)
 
-        args, kwargs = call.bind(resolve)
-        results = _flatten(function(*args, **kwargs))
+        try:
+            args, kwargs = call.bind(resolve)
+            results = _flatten(function(*args, **kwargs))
+        except Exception as error:  # it keeps its type, since callers catch what eager raises
+            error.add_note(f"{_RAISED_BY}{operator}")
+            raise
         if call.results is None:
             return [result for result in results if result is not None]
+        if not all(-len(results) <= position < len(results) for position in call.results):
+            message = f"{operator} has {len(results)} results, so it cannot give {call.results}"
+            raise Error(message, hint='correct "results" in its arguments')
         return [results[position] for position in call.results]
 
     return run
+
+
+def operator_that_raised(error: Exception) -> str | None:
+    notes = (x for x in getattr(error, "__notes__", ()) if x.startswith(_RAISED_BY))
+    return next((note.removeprefix(_RAISED_BY) for note in notes), None)
 
 
 def check_harmless(operator: str, arguments: str) -> None:

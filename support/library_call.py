@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from operator import index
 from typing import Any, TypeAlias
 
 from transroad.support.errors import Error
@@ -51,8 +52,9 @@ class LibraryCall:
         try:
             call = LibraryCall(**json.loads(text))
             kwargs = {name: _decode(value) for name, value in call.kwargs.items()}
-            return LibraryCall([*map(_decode, call.args)], kwargs, call.results)
-        except (AttributeError, TypeError, ValueError) as error:
+            results = None if call.results is None else [*map(index, call.results)]
+            return LibraryCall([*map(_decode, call.args)], kwargs, results)
+        except (AttributeError, RecursionError, TypeError, ValueError) as error:
             hint = 'write them as {"args": [{"tensor": 0}, 1], "kwargs": {}}'
             raise Error(f"cannot read the arguments {text}: {error}", hint=hint) from None
 

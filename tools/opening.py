@@ -14,6 +14,7 @@ from transroad.frontends.source import Expected
 from transroad.frontends.torch.export import expected_inputs
 from transroad.frontends.torch.internals import pytree
 from transroad.graph import Graph
+from transroad.runtime.library import operator_that_raised
 from transroad.saving.loading import load
 from transroad.session import Session
 from transroad.support.errors import Error, InputError
@@ -24,7 +25,17 @@ class Opened:
     session: Session
     graph: Graph
     expected: Expected
-    run: Callable[[Mapping[str, Tensor]], dict[str, Tensor]]
+    call: Callable[[Mapping[str, Tensor]], dict[str, Tensor]]
+
+    def run(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """What a PyTorch operator raises is a fault of the file or of the inputs."""
+        try:
+            return self.call(inputs)
+        except Exception as error:
+            if (operator := operator_that_raised(error)) is None:
+                raise
+            hint = "check the inputs, and the arguments that the graph gives it"
+            raise Error(f"{operator} failed: {error}", hint=hint) from error
 
 
 def open_file(path: Path, name: str | None, device: str, **options: Any) -> Opened:

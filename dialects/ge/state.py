@@ -1,6 +1,7 @@
 """What a graph shares with the world: size symbols, and calls into PyTorch."""
 
 import re
+from contextlib import suppress
 from typing import ClassVar
 
 from xdsl.dialects.builtin import IntegerAttr, ModuleOp, StringAttr, TensorType
@@ -16,6 +17,8 @@ from xdsl.traits import MemoryWriteEffect
 
 from transroad.dialects.attributes import SizesAttr, spec_of
 from transroad.dialects.syntax import CompactOp, TypedOp, require
+from transroad.support.errors import Error
+from transroad.support.library_call import LibraryCall, Reference
 
 
 @irdl_op_definition
@@ -71,6 +74,15 @@ class LibraryOp(TypedOp):
     def verify_(self) -> None:
         is_tiled = any(spec_of(value).is_tiled for value in (*self.inputs, *self.outputs))
         require(not is_tiled, "PyTorch cannot take a tiled tensor")
+        with suppress(Error):  # passes never read the arguments, so only a build refuses bad JSON
+            LibraryCall.from_json(self.arguments.data).bind(self._verify_reference)
+
+    def _verify_reference(self, reference: Reference) -> None:
+        if isinstance(position := reference.key, int):
+            sizes = self.sizes.data if self.sizes else ()
+            count = len(self.inputs if reference.kind == "tensor" else sizes)
+            message = f"the arguments name {reference.kind} {position}, but it has {count}"
+            require(-count <= position < count, message)
 
 
 @irdl_op_definition

@@ -166,3 +166,15 @@ func.func @f(%x: tensor<2x3xf32>) {
   %0 = ge.mix %x axes [1] weights [1, 2, 3, 4] : tensor<2x3xf32> to tensor<2x1xf32>
   func.return
 }
+// -----
+// CHECK: ge.library: the arguments name tensor 1, but it has 1
+func.func @f(%x: tensor<2xf32>) {
+  %0 = ge.library "aten.clone.default" %x arguments "{\"args\": [{\"tensor\": 1}]}" : tensor<2xf32>
+  func.return
+}
+// -----
+// CHECK: ge.library: the arguments name size 0, but it has 0
+func.func @f() {
+  %0 = ge.library "aten.zeros.default" arguments "{\"args\": [[{\"size\": 0}]]}" : tensor<2xf32>
+  func.return
+}

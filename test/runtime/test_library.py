@@ -34,6 +34,14 @@ def test_results_are_picked_by_position(results, expected):
     assert [result.tolist() for result in sort([torch.tensor([5, 1])], [])] == expected
 
 
+@pytest.mark.parametrize(("results", "message"), [([2], "has 2 results"), (["x"], "cannot read")])
+def test_a_result_that_is_not_there_is_an_error(results, message):
+    with pytest.raises(Error, match=message):
+        library_function("aten.sort.default", LibraryCall([FIRST], results=results).to_json())(
+            [torch.ones(2)], []
+        )
+
+
 @pytest.mark.parametrize("operator", ["aten.nothing.default", "aten.sort.nothing", "aten"])
 def test_an_unknown_operator_is_an_error(operator):
     with pytest.raises(Error, match="PyTorch has no operator"):

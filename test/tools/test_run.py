@@ -14,7 +14,7 @@ import transroad
 from helpers.onnx_models import parse_model
 from helpers.training import mlp
 from transroad.engine.reference import ReferenceEngine
-from transroad.tools.run import main
+from transroad.tools.run import FAILED, main
 
 A, B = np.arange(6, dtype="f").reshape(3, 2), np.ones((3, 2), "f")
 
@@ -162,3 +162,15 @@ def test_a_saved_session_runs_without_its_source(capsys):
     options = ["saved", "--graph", "mlp", "--input", "x.npy", "--output", "y.npz"]
     subprocess.run([sys.executable, "-c", script, *options], check=True)
     np.testing.assert_allclose(np.load("y.npz")["output0"], model(x).detach(), atol=1e-5)
+
+
+@pytest.mark.parametrize("engine", ["native", "reference"])
+def test_what_an_operator_raises_is_an_error(tmp_path, capsys, engine):
+    (tmp_path / "clone.mlir").write_text(
+        r"""func.func @main(%x: tensor<2xf32>) -> tensor<2xf32> {
+          %0 = ge.library "aten.clone.default" %x arguments "{\"args\": []}" : tensor<2xf32>
+          func.return %0 : tensor<2xf32>
+        }"""
+    )
+    assert status("clone.mlir", "--engine", engine) == FAILED
+    assert "error: aten.clone.default failed: aten::clone() is missing" in capsys.readouterr().err
