@@ -71,7 +71,8 @@ class _Reader:
         ordered = [declarations[name] for name in order]
         Admission(self._store, Origins(), self._label, ordered, "", False).commit()
         for saved in variables:
-            variable = self._store.variables[name := next(iter(saved["names"]))]
+            name, *_ = saved["names"]
+            variable = self._store.variables[name]
             variable.has_value, variable.first_value = bool(saved["has_value"]), None
             if (key := saved["first_value"]) is not None:
                 variable.first_value = variable.accept(

@@ -83,6 +83,14 @@ def test_it_may_name_only_harmless_operators(saved, operator):
         transroad.load(saved)
 
 
+def test_a_variable_without_a_name(saved):
+    manifest, tensors = archive.read(saved)
+    manifest["variables"].append(manifest["variables"][0] | {"names": {}})
+    archive.write(saved, manifest, {name: x.clone() for name, x in tensors.items()})
+    with pytest.raises(transroad.Error, match="has been altered"):
+        transroad.load(saved)
+
+
 def saved_step(session, path, accumulate):
     model = nn.Embedding(9, 2, sparse=True)
     optimizer = torch.optim.SGD(model.parameters())
