@@ -119,7 +119,7 @@ class Loader:
         """`variables` go by the names that `traced` has for them. A failure changes nothing."""
         with self.lock:
             self.store.check_open()
-            _check_types(traced.module, variables)
+            check_types(traced.module, variables)
             module = traced.module.clone()
             named = self._declare(module, variables)
             plan = Plan(self.engine, module, dumper, traced.host)
@@ -208,7 +208,7 @@ def _road(op: ge.VariableOp) -> Road:
     return (Step("transdata", op.stored),) if op.stored.layout and not op.steps else op.steps
 
 
-def _check_types(module: ModuleOp, variables: Mapping[str, Variable]) -> None:
+def check_types(module: ModuleOp, variables: Mapping[str, Variable]) -> None:
     """Kernels trust the declarations, and a saved file can hold any tensor under a name."""
     for x in declarations_of(module):
         if (wanted := describe(x.dtype, x.shape)) != (held := variables[x.name].signature):

@@ -10,12 +10,12 @@ from torch import Tensor, distributed, nn, optim
 from transroad.dialects import ge
 from transroad.dialects.text import parse
 from transroad.engine.admission import Admission, Origins
-from transroad.frontends import ir
+from transroad.engine.loader import check_types
 from transroad.frontends.source import Declaration, Leaf, Portable
 from transroad.frontends.torch.training.optimizers import KINDS
 from transroad.graph import Graph
 from transroad.runtime.collectives import Group
-from transroad.runtime.variable import Variable, describe
+from transroad.runtime.variable import Variable
 from transroad.saving import archive
 from transroad.saving.source import SavedSource
 from transroad.session import Session
@@ -90,9 +90,7 @@ class _Reader:
 
     def _portable(self, saved: Any, variables: Mapping[str, Variable]) -> Portable:
         module = parse(self._tensors[saved["ir"]].numpy().tobytes(), self._label)
-        for x in ir.declarations_of(module):
-            if describe(x.dtype, x.shape) != variables[x.name].signature:
-                raise ValueError(f"a graph takes {x.name!r} for another tensor")
+        check_types(module, variables)
         fallbacks = (op for op in module.walk() if isinstance(op, ge.LibraryOp))
         for op in fallbacks if self._session.options.strict else ():
             if op.operator.data not in OWN_OPERATORS:

@@ -91,6 +91,14 @@ def test_a_variable_without_a_name(saved):
         transroad.load(saved)
 
 
+def test_a_weight_of_another_shape(saved):
+    manifest, tensors = archive.read(saved)
+    tensors = {name: x.clone() for name, x in tensors.items()}
+    archive.write(saved, manifest, tensors | {"variable/bias": torch.ones(1)})
+    with pytest.raises(transroad.Error, match=r"cannot load .* takes the variable 'bias' for"):
+        transroad.load(saved)
+
+
 def saved_step(session, path, accumulate):
     model = nn.Embedding(9, 2, sparse=True)
     optimizer = torch.optim.SGD(model.parameters())
