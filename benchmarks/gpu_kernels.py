@@ -28,6 +28,8 @@ from transroad.engine.triton import TritonEngine
 from transroad.support.errors import Error
 from transroad.support.index import Size, terms, var, variables
 from transroad.support.target import SM80, SM90, GpuTarget
+from transroad.transforms.pipeline import lowering_passes
+from transroad.transforms.running import run_passes
 
 LAYERS = 3
 """A first, a middle and a last: more would repeat their kernels."""
@@ -47,7 +49,8 @@ class _Lowering(TritonEngine):
         self, module: ModuleOp, variables: Mapping[str, Tensor], host: Mapping[str, Function]
     ) -> Build:
         if ge.declared_variables(module):
-            raise _Lowered(self._lowered(module))
+            run_passes(module, lowering_passes(self.target.streams))
+            raise _Lowered(module)
         return super().build_graph(module, variables, host)  # it refreshes a derived variable
 
 

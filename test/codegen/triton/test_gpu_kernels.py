@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import pytest
+import torch
 
 from helpers.kernel_text import add_bias, linear
 from transroad.codegen.triton.compiler import compile_plan
@@ -11,12 +12,21 @@ from transroad.support.target import SM90
 
 pytest.importorskip("transformers")
 from benchmarks import gpu_kernels
+from benchmarks.workloads import WORKLOADS
 
 
 def faults(func, **schedule):
     plan = Plan(func, SM90)
     plan.schedule = replace(plan.schedule, **schedule)
     return "; ".join(gpu_kernels.faults(plan, compile_plan(plan, None)))
+
+
+def test_a_workload_gives_its_kernels():
+    def tiny():
+        return torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(3 * 32 * 32, 10))
+
+    kernels = gpu_kernels.kernels_of(replace(WORKLOADS["cnn-train"], model=tiny))
+    assert "contraction" in {func.kind.data for func in kernels}
 
 
 def test_narrow_loads_fail():
