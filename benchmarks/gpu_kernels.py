@@ -147,13 +147,19 @@ def _load_widths(binary: Binary, source: str) -> dict[str, int]:
     lines, line = source.splitlines(), ""
     widths: dict[str, int] = {}
     pattern = r"\.loc\s+1 (\d+)|ld\.global\S*?(?:\.v(\d))?\.[bfsu](\d+)\s"
-    for number, count, bits in re.findall(pattern, binary.ptx):
+    # Newer versions of Triton count on through the lines of inline assembly.
+    ptx = re.sub(r"(?s)begin inline asm.*?end inline asm", _without_locations, binary.ptx)
+    for number, count, bits in re.findall(pattern, ptx):
         if number:
             line = lines[int(number) - 1]
         elif pointer := re.search(r"tl\.load\((?:tl\.broadcast_to\()?(\w+)", line):
             width = int(count or 1) * int(bits) // 8
             widths[pointer[1]] = min(width, widths.get(pointer[1], width))
     return widths
+
+
+def _without_locations(assembly: re.Match[str]) -> str:
+    return re.sub(r"\.loc\s.*", "", assembly[0])
 
 
 def _tensor_cores(binary: Binary) -> str:

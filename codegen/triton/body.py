@@ -92,11 +92,13 @@ class Body:
         self.report(tile)
         text, along = self.evaluate(tile, value)[value], self._along[value]
         is_filled = fill == 0 and axis in along and _is_loaded(value)
-        if not is_filled and (masks := self.indexer.masks(tile, {axis})):
-            fill = float(fill) if dtype_of(value.type).is_float else fill
-            other = self.code.let("padding", scalars.constant(fill, value.type))
-            along |= {axis}
-            text = self.code.let("padded", f"tl.where({masks[0]}, {text}, {other})", along)
+        fill = float(fill) if dtype_of(value.type).is_float else fill
+        # A mask also spreads a lone row: Triton 3.9 cannot pipeline its broadcast for sm_80.
+        for edge in [x for x in tile if x not in along or (x == axis and not is_filled)]:
+            if masks := self.indexer.masks(tile, {edge}):
+                other = self.code.let("padding", scalars.constant(fill, value.type))
+                along |= {edge}
+                text = self.code.let("padded", f"tl.where({masks[0]}, {text}, {other})", along)
         if along != set(tile):
             text = self.code.let("spread", f"tl.broadcast_to({text}, {shape(tile)})", along)
         return text

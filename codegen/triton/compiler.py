@@ -96,7 +96,10 @@ def compile_plan(plan: Plan, variant: Variant | None) -> Binary:
     emitted = plan.emit(variant)
     # Only Triton knows which of a prologue's loads it will buffer, so the depth is found by trial.
     for stages in range(plan.schedule.stages, 0, -1):
-        binary = _compile(plan, emitted, stages)
+        try:
+            binary = _compile(plan, emitted, stages)
+        except InternalError:  # Triton's passes that pipeline a loop fail on some valid kernels
+            binary = _compile(plan, emitted, stages=1)
         if binary.shared_bytes <= plan.target.shared_bytes:
             return binary
     needs = f"needs {binary.shared_bytes} bytes of shared memory, of {plan.target.shared_bytes}"

@@ -4,6 +4,7 @@ import re
 from dataclasses import replace
 
 import pytest
+import triton
 
 from helpers.kernel_text import add_bias, attention, layer_norm, linear, parse_kernel
 from transroad.codegen.triton.compiler import compile_kernel
@@ -87,6 +88,23 @@ def test_float32_takes_three_products_unless_tf32_is_allowed():
 def test_the_pipeline_shrinks_to_fit_shared_memory():
     ptx = fitting_ptx(linear(1024, 384, 1536, "bf16"), replace(SM80, shared_bytes=48 << 10))
     assert ".target sm_80" in ptx
+
+
+def test_a_lone_row_is_pipelined_on_the_older_gpu():
+    assert "cp.async" in fitting_ptx(linear(1, 64, 512, "bf16"), SM80)
+
+
+def test_a_kernel_that_triton_cannot_pipeline_takes_one_stage(monkeypatch):
+    stock = triton.compile
+
+    def only_unpipelined(source, target, options):
+        if options["num_stages"] > 1:
+            raise RuntimeError("PassManager::run failed")
+        return stock(source, target, options)
+
+    monkeypatch.setattr(triton, "compile", only_unpipelined)
+    ptx = fitting_ptx(linear(1, 64, 512, "bf16"), SM80)
+    assert "mma.sync" in ptx and "cp.async" not in ptx
 
 
 def test_a_kernel_that_cannot_fit_is_an_error():
