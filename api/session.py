@@ -21,7 +21,7 @@ from transroad.engine.registry import open_engine
 from transroad.frontends.torch import snapshot
 from transroad.frontends.torch.training.source import LossSource
 from transroad.graph import Graph
-from transroad.runtime.collectives import Group
+from transroad.runtime.collectives import Group, group_or_default
 from transroad.runtime.store import Store
 from transroad.runtime.tensors import place_of
 from transroad.runtime.variable import Role
@@ -50,6 +50,7 @@ class Session:
         self._loader, self._origins = Loader(self._engine, self._store), Origins()
         self._ledger = Ledger(self._store)
         self._graphs: dict[str, Graph] = {}
+        self._groups: dict[object, Group] = {}
         self._numbers = 0
         self.graphs: Mapping[str, Graph] = Names("graph", self._graphs)
         wrap = partial(_variable, self._store)
@@ -98,7 +99,7 @@ class Session:
         """
         check_step(model, loss_fn, optimizer, max_grad_norm, accumulate)
         model = snapshot.uncompiled(model)
-        ranks = None if group is None else Group(group, self.device)
+        ranks = None if group is None else self._group(group)
         with self._adding(name, prefix) as label:
             declarations = snapshot.declarations_of(model)
             source = LossSource(model, loss_fn, self.device, self.options.strict)
@@ -178,7 +179,14 @@ class Session:
             variables = state.variables_under(self._store, prefix, Role.STATE)
         except Error as error:
             variables = error
-        broadcast(self._store, variables, src, Group(group, self.device))
+        broadcast(self._store, variables, src, self._group(group))
+
+    def _group(self, group: Any) -> Group:
+        """Kept, since on GPUs each has a communicator of its own."""
+        key = group_or_default(group)
+        if key not in self._groups:
+            self._groups[key] = Group(key, self.device)
+        return self._groups[key]
 
     @property
     def variable_bytes(self) -> int:

@@ -53,6 +53,7 @@ class Admission:
         prefix: str,
         share: bool,
     ):
+        store.check_not_capturing("add a graph")
         self._store, self._origins, self._graph = store, origins, graph
         self._declarations, self._prefix, self._share = declarations, prefix, share
         self._own_origins = Origins()
@@ -132,4 +133,5 @@ class Admission:
         with torch.inference_mode(False), torch.no_grad():
             tensor = Form.dense(declaration.dtype, declaration.shape, self._store.place).empty()
             tensor = tensor.zero_() if value is None else tensor.copy_(value)
+        self._store.order.share(tensor)
         return Variable(name, self._graph, declaration.shape, tensor, value is not None)

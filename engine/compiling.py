@@ -69,10 +69,11 @@ class CompilingEngine(Engine, ABC):
     ) -> dict[str, Model]:
         with side_by_side():
             kernels = {name: self._kernel(op) for name, op in kernel.kernels(module).items()}
-        return {
-            op.sym_name.data: Model(Program(op, module, kernels, variables, host), self.device)
+        programs = {
+            op.sym_name.data: Program(op, module, kernels, variables, host, self.device.place)
             for op in functions(module)
         }
+        return {x: Model(programs[x], self.device, self.options.cuda_graphs) for x in programs}
 
     def rehearse(self, module: ModuleOp) -> list[Row]:
         """Times the kernels of a build at its typical sizes, on memory of their own."""

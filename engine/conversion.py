@@ -33,8 +33,10 @@ class Converter:
         function, tensors = self._functions[key], [source[1], destination[1]]
         sizes = {} if rows is None else {"start": rows.start, "count": len(rows)}
         if isinstance(function, Model):
-            function.prepare(tensors, sizes)
-        return partial(function, tensors, sizes)
+            return function.prepare(tensors, sizes)
+        # Another engine may allocate as it goes, so it converts now, and what is left is a copy.
+        function([source[1], converted := destination[1].clone()], sizes)
+        return partial(destination[1].copy_, converted)
 
     def clear(self) -> None:
         self._functions.clear()

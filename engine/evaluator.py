@@ -150,7 +150,7 @@ class _Evaluator:
                 self.require(op, op.margins.data)
                 return []
             case ge.LibraryOp():
-                function = library_function(op.operator.data, op.arguments.data)
+                function = library_function(op.operator.data, op.arguments.data, self.device)
                 tensors = [*map(self.laid_out, op.operands, operands)]
                 return function(tensors, self.numbers(op.sizes.data if op.sizes else ()))
             case ge.HostOp(function=name) | ge.AllReduceOp(group=name):

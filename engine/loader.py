@@ -61,11 +61,16 @@ class Loaded:
     def run(self, inputs: Sequence[Tensor]) -> Any:
         store = self._store
         self._slow_path.calls += 1
+        if store.order.is_capturing():
+            with store.lock.exclusive:
+                return self._capture(inputs)
         if not self._written:
             with store.lock.shared:
                 if not self._derived or self._epoch == store.epoch:
+                    store.order.before_read()
                     return self._call(inputs)
         with store.lock.exclusive:
+            store.order.before_write()
             for derived in self._derived:
                 if derived.refresh():
                     self._slow_path.taken(
@@ -73,8 +78,23 @@ class Loaded:
                         "the variables that they come from are written between calls",
                         "write them less often, or open the Session with variable_fusion=False",
                     )
-            self._epoch = store.epoch
+            self._epoch = -1 if any(x.is_volatile for x in self._derived) else store.epoch
             return self._write(inputs) if self._written else self._call(inputs)
+
+    def _capture(self, inputs: Sequence[Tensor]) -> Any:
+        """A call inside the caller's CUDA graph, whose replays the store never hears of."""
+        store = self._store
+        for variable in self.uses:
+            variable.is_captured = True
+        store.captured.update(self._derived)
+        store.refresh_captured()
+        results = self._call(inputs)
+        if self._written:
+            for variable in self._written:
+                variable.is_volatile = True
+            store.mark_written(self._written)
+            store.refresh_captured()
+        return results
 
     def _write(self, inputs: Sequence[Tensor]) -> Any:
         try:
@@ -88,6 +108,7 @@ class Loaded:
         for derived, is_kept_fresh in self._derived.items():
             if is_kept_fresh:
                 derived.mark_fresh()
+        self._store.refresh_captured()
         return results
 
     def expire(self) -> None:
@@ -119,6 +140,7 @@ class Loader:
         """`variables` go by the names that `traced` has for them. A failure changes nothing."""
         with self.lock:
             self.store.check_open()
+            self.store.check_not_capturing("build a graph")
             check_types(traced.module, variables)
             module = traced.module.clone()
             named = self._declare(module, variables)
@@ -173,7 +195,11 @@ class Loader:
                 module.body.block.erase_op(op)
                 continue
             op.held = RoadAttr(variable.road) if variable.road else None
-            if variable in wanted or not self.engine.options.variable_fusion:
+            if (
+                variable in wanted
+                or variable.is_captured
+                or not self.engine.options.variable_fusion
+            ):
                 op.fixed = UnitAttr()
         for ref in module.walk():
             if isinstance(ref, ge.RefOp):

@@ -26,6 +26,8 @@ class Options:
     """With "bf16", float32 matmuls and convolutions multiply in bfloat16."""
     tune: bool = False
     """Whether to choose tiles by measuring."""
+    cuda_graphs: bool = True
+    """Whether a GPU gets a run of kernels as one CUDA graph, or one by one."""
 
     @staticmethod
     def of(given: Mapping[str, Any]) -> "Options":
@@ -39,9 +41,8 @@ class Options:
         is_class = isinstance(self.engine, type) and issubclass(self.engine, Engine)
         is_engine = is_class or isinstance(self.engine, str | None)
         self._expect("engine", is_engine, "an engine's name, or a subclass of Engine")
-        self._expect("strict", isinstance(self.strict, bool), "True or False")
-        self._expect("variable_fusion", isinstance(self.variable_fusion, bool), "True or False")
-        self._expect("tune", isinstance(self.tune, bool), "True or False")
+        for name in (field.name for field in fields(self) if field.type is bool):
+            self._expect(name, isinstance(getattr(self, name), bool), "True or False")
         self._expect("precision", self.precision in (None, "bf16"), 'None or "bf16"')
         is_count = type(self.streams) is int and self.streams >= 1
         self._expect("streams", is_count or self.streams is None, "a number from 1 up")

@@ -1,11 +1,11 @@
 """Triton kernels: compiled on a GPU, and interpreted on the simulated device for CPU tensors."""
 
+from importlib.util import find_spec
 from typing import Any
 
 import torch
 from xdsl.dialects.builtin import ModuleOp
 
-from transroad.codegen.triton.cuda import CudaKernel
 from transroad.codegen.triton.emitter import triton_source
 from transroad.codegen.triton.interpreter import InterpretedKernel
 from transroad.codegen.triton.tiles import CHOICES
@@ -18,7 +18,7 @@ from transroad.runtime.devices.cuda import CudaDevice
 from transroad.runtime.devices.simulated import SimulatedDevice
 from transroad.support.errors import Error
 from transroad.support.jobs import start
-from transroad.support.target import SM90, GpuTarget
+from transroad.support.target import SM80, SM90, GpuTarget
 
 
 class TritonEngine(CompilingEngine):
@@ -28,7 +28,10 @@ class TritonEngine(CompilingEngine):
     def initialize(self, place: torch.device, options: Options) -> None:
         super().initialize(place, options)
         if place.type == "cuda":
-            self.target, self.device = _gpu_at(place), CudaDevice(place)
+            self.target = _gpu_at(place)
+            from transroad.codegen.triton.graph import CudaGraph  # only a GPU has the bindings
+
+            self.device = CudaDevice(place, CudaGraph)
         elif place.type == "cpu":
             self.target, self.device = SM90, SimulatedDevice()
         else:
@@ -36,6 +39,8 @@ class TritonEngine(CompilingEngine):
 
     def compile_kernel(self, function: kernel.FuncOp) -> Kernel:
         if self.place.type == "cuda":
+            from transroad.codegen.triton.cuda import CudaKernel
+
             compiled = CudaKernel(function, self.target, self.cache.remember)
             start(compiled.precompile)
             return compiled
@@ -57,4 +62,9 @@ class TritonEngine(CompilingEngine):
 def _gpu_at(place: torch.device) -> GpuTarget:
     gpu: Any = torch.cuda.get_device_properties(place)
     capability = 10 * gpu.major + gpu.minor
+    if torch.version.hip or capability < SM80.capability:
+        hint = 'use an NVIDIA GPU from Ampere (sm_80) on, the CPU, or engine="reference"'
+        raise Error(f"the triton engine does not support {gpu.name}, at {place}", hint=hint)
+    if not (find_spec("cuda") and find_spec("cuda.bindings")):
+        raise Error("a GPU needs NVIDIA's Python bindings", hint="pip install cuda-bindings")
     return GpuTarget(capability, gpu.shared_memory_per_block_optin, gpu.multi_processor_count)

@@ -21,9 +21,12 @@ from transroad.runtime.tasks import EventTask, KernelTask, SegmentTask, Task
 from transroad.runtime.tensors import Form
 from transroad.support.index import Size, evaluate
 from transroad.support.overlap import first_overlap
+from transroad.support.target import ALIGNMENT
 
 if TYPE_CHECKING:
     from transroad.runtime.frame import Frame
+
+_FAULT_IN_A_GRAPH = "an index is out of range, or an integer was divided by zero"
 
 
 class Binding:
@@ -32,6 +35,7 @@ class Binding:
     def __init__(self, frame: Frame, sizes: dict[str, int]):
         program, self.device = frame.program, frame.device
         self.program, self._frame, self._arena = program, frame, frame.arena
+        self.uses_graphs = frame.uses_graphs
         self._forms: dict[int, Form] = {}
         self._passing: dict[int, Tensor] = {}
         """The tensors of the call that is running."""
@@ -129,11 +133,6 @@ class Binding:
                 self._lasting[slot] = DenseTensor(self._arena.untyped_storage(), meta).to_torch()
         return self._lasting[slot]
 
-    def spare(self, slot: int) -> Tensor:
-        """Lasting memory like that of `slot`."""
-        with torch.inference_mode(False):
-            return self.form(slot).empty()
-
     def adopt(self, slot: int, tensor: Tensor) -> None:
         self._passing[slot], self.table[slot] = tensor, tensor.data_ptr()
 
@@ -151,6 +150,17 @@ class Binding:
         if fits and not (mutated and first_overlap(inputs, mutated)):
             return self._run(inputs)
         return self._run_on_copies(inputs)
+
+    def fitted(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        """What `run` takes with no copy and no other variant of a kernel."""
+        pairs = zip(self.program.signature.parameters, inputs, strict=True)
+        fitted = []
+        for slot, (parameter, tensor) in enumerate(pairs):
+            form = self.form(slot)
+            if not parameter.is_mutated:
+                tensor = form.copy_of(tensor) if tensor.data_ptr() % ALIGNMENT else form.of(tensor)
+            fitted.append(tensor.as_strided(form.shape, form.strides))
+        return fitted
 
     def _run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         table, passing = self.table, self._passing
@@ -190,7 +200,7 @@ class Binding:
     def rehearse(self, rounds: int) -> list[Row]:
         """The kernels' best times, with ones for all that a caller or PyTorch would give."""
         for slot in self.program.passing:
-            self.adopt(slot, self.spare(slot).fill_(1))
+            self.adopt(slot, self.form(slot).empty().fill_(1))
         self._arena.zero_()
         kernels = [task for task in self._tasks if isinstance(task, KernelTask)]
         runs = [[*map(self._timed, kernels)] for _ in range(rounds)]
@@ -214,6 +224,9 @@ class Binding:
 
     def raise_faults(self) -> None:
         if not self.program.checks:
+            return
+        if self.device.is_capturing():  # the host cannot look, so the GPU does, as eager's would
+            torch.ops.aten._assert_async.msg(~self._status.any(), _FAULT_IN_A_GRAPH)
             return
         for checks, word in zip(self.program.checks, self._status.tolist(), strict=True):
             if word:

@@ -1,9 +1,13 @@
 """Exchanges between processes, on `torch.distributed`."""
 
+from __future__ import annotations
+
 import hashlib
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
+from unittest.mock import patch
 
 import torch
 from torch import Tensor
@@ -14,24 +18,31 @@ from transroad.support.errors import CollectiveFailed, Error
 T = TypeVar("T")
 
 
-class Group:
-    """A process group, or the default one, for tensors at `place`."""
+def group_or_default(group: object) -> dist.ProcessGroup:
+    if not (dist.is_available() and dist.is_initialized()):
+        hint = "call torch.distributed.init_process_group() first"
+        raise Error("this process is in no group", hint=hint)
+    if not isinstance(found := dist.group.WORLD if group is None else group, dist.ProcessGroup):
+        hint = "pass one that this process is in, such as torch.distributed.group.WORLD"
+        raise Error(f"{group!r} is not a process group", hint=hint)
+    return found
 
-    def __init__(self, group: Any, place: torch.device):
-        if not (dist.is_available() and dist.is_initialized()):
-            hint = "call torch.distributed.init_process_group() first"
-            raise Error("this process is in no group", hint=hint)
-        self._group, self._place = dist.group.WORLD if group is None else group, place
-        if not isinstance(self._group, dist.ProcessGroup):
-            hint = "pass one that this process is in, such as torch.distributed.group.WORLD"
-            raise Error(f"{group!r} is not a process group", hint=hint)
+
+class Group:
+    """A process group, for tensors at `place`."""
+
+    def __init__(self, group: dist.ProcessGroup, place: torch.device):
+        self._group, self._place = group, place
         self.rank, self.ranks = dist.get_rank(), dist.get_process_group_ranks(self._group)
         """As the default group numbers them."""
+        if place.type == "cuda" and "nccl" in dist.get_backend(self._group):
+            self._group = _blocking_twin(self._group, place)
 
     def gather(self, item: T) -> dict[int, T]:
         """What each rank gives."""
         items: list[Any] = [None] * len(self.ranks)
-        with _exchanging():
+        # NCCL sends objects through the current GPU, whichever the tensors are on.
+        with _exchanging(), torch.cuda.device(self._place if self._place.type == "cuda" else -1):
             dist.all_gather_object(items, item, self._group)
         return dict(zip(self.ranks, items, strict=True))
 
@@ -58,6 +69,22 @@ class Group:
         return [
             x.as_strided(like.shape, like.stride()) for x, like in zip(parts, tensors, strict=True)
         ]
+
+
+def _blocking_twin(group: dist.ProcessGroup, place: torch.device) -> Any:
+    """A group of the same ranks whose exchanges finish or raise before they return.
+
+    NCCL's otherwise only queue, and a failure ends the process. It reads this setting just once,
+    when a group is made.
+    """
+    backend: Any = group._get_backend(place)
+    with _exchanging(), patch.dict(os.environ, TORCH_NCCL_BLOCKING_WAIT="1"):
+        return dist.new_group(
+            dist.get_process_group_ranks(group),
+            backend.options._timeout,
+            backend="nccl",
+            use_local_synchronization=group is not dist.group.WORLD,
+        )
 
 
 def _memory(tensor: Tensor) -> Tensor:

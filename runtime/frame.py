@@ -19,8 +19,8 @@ LAUNCHES_KEPT = 1024
 
 
 class Frame:
-    def __init__(self, program: Program, device: Device):
-        self.program, self.device = program, device
+    def __init__(self, program: Program, device: Device, uses_graphs: bool = False):
+        self.program, self.device, self.uses_graphs = program, device, uses_graphs
         self.arena = self.scratch = self._nothing = device.allocate(0)
         self.bindings: dict[tuple[int, ...], Binding] = {}
         self._recent: deque[tuple[int, ...]] = deque(maxlen=SHAPES_KEPT)

@@ -17,7 +17,7 @@ _RAISED_BY = "raised by "
 _UNCHECKED = re.compile(r"unsafe|as_strided|reshape_alias|reinterpret|sparse|nested|resize|\.set\b")
 
 
-def library_function(operator: str, arguments: str) -> LibraryFunction:
+def library_function(operator: str, arguments: str, place: torch.device) -> LibraryFunction:
     """A library op as a function of its operands and of the values of its size expressions.
 
     `operator` is a name such as `aten.cumsum.default`, and `arguments` a `LibraryCall` as JSON.
@@ -29,7 +29,7 @@ def library_function(operator: str, arguments: str) -> LibraryFunction:
         def resolve(reference: Reference) -> object:
             if isinstance(key := reference.key, int):
                 return tensors[key] if reference.kind == "tensor" else sizes[key]
-            return torch.device(key) if reference.kind == "device" else _torch_constant(key)
+            return place if reference.kind == "device" else _torch_constant(key)
 
         try:
             args, kwargs = call.bind(resolve)

@@ -1,8 +1,9 @@
 """A built function, which any number of threads may call at once."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from copy import copy
+from functools import partial
 from types import MappingProxyType
 
 from torch import Tensor
@@ -21,33 +22,45 @@ NO_SIZES: Mapping[str, int] = MappingProxyType({})
 class Model:
     """Each call borrows a frame from a pool. Results belong to the caller."""
 
-    def __init__(self, program: Program, device: Device):
+    def __init__(self, program: Program, device: Device, uses_graphs: bool = False):
         self._idle: dict[Hashable, list[Frame]] = defaultdict(list)
-        self.program, self.device = program, device
+        self.program, self.device, self.uses_graphs = program, device, uses_graphs
 
     def __call__(
         self, inputs: Sequence[Tensor], sizes: Mapping[str, int] = NO_SIZES
     ) -> list[Tensor]:
         """`sizes` may give symbols their values. The inputs' shapes decide the others."""
-        return self._in_a_frame(inputs, sizes, runs=True)
+        return self._in_a_frame(Binding.run, inputs, sizes)
 
-    def prepare(self, inputs: Sequence[Tensor], sizes: Mapping[str, int] = NO_SIZES) -> None:
-        """Does all that can fail in a call, so that the same call next only runs kernels."""
-        self._in_a_frame(inputs, sizes, runs=False)
+    def prepare(
+        self, inputs: Sequence[Tensor], sizes: Mapping[str, int] = NO_SIZES
+    ) -> Callable[[], object]:
+        """Allocates and compiles for a call, and gives one that only launches kernels."""
+        self.uses_graphs = False
+        return partial(self, self._in_a_frame(Binding.fitted, inputs, sizes), sizes)
 
     def _in_a_frame(
-        self, inputs: Sequence[Tensor], sizes: Mapping[str, int], runs: bool
+        self,
+        work: Callable[[Binding, Sequence[Tensor]], list[Tensor]],
+        inputs: Sequence[Tensor],
+        sizes: Mapping[str, int],
     ) -> list[Tensor]:
         signature = self.program.signature
         values = signature.solve(inputs, sizes) if signature.limits else ()
+        if self.device.is_capturing():
+            # The caller's graph keeps the arena's address, so that must come from its own pool.
+            frame = Frame(self.program, self.device)
+            try:
+                return work(frame.bind(values, inputs), inputs)
+            finally:
+                frame.release()
         idle = self._idle[self.device.context()]
         try:
             frame = idle.pop()
         except IndexError:
-            frame = Frame(self.program, self.device)
+            frame = Frame(self.program, self.device, self.uses_graphs)
         try:
-            binding = frame.bindings.get(values) or frame.bind(values, inputs)
-            return binding.run(inputs) if runs else []
+            return work(frame.bindings.get(values) or frame.bind(values, inputs), inputs)
         finally:
             idle.append(frame)
 

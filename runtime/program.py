@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+import torch
 from torch import Tensor
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
@@ -49,11 +50,13 @@ class Program:
         kernels: Mapping[str, Kernel],
         variables: Mapping[str, Tensor],
         host: Mapping[str, HostFunction],
+        place: torch.device,
     ):
         block = function.body.block
         values = [*block.args, *(result for op in block.ops for result in op.results)]
         self._slots = {value: slot for slot, value in enumerate(values)}
         self._kernels, self._host, self._definitions = kernels, host, kernel.kernels(module)
+        self._place = place
         self.signature = Signature(function, module)
         self.specs: list[TensorSpec] = [spec_of(value) for value in values]
         first: dict[TensorSpec, int] = {}
@@ -135,7 +138,7 @@ class Program:
         assert isinstance(op, task.LibraryOp)
         name, sizes = op.operator.data, op.sizes.data if op.sizes else ()
         kind = tasks.CustomTask if op.is_custom else tasks.LibraryTask
-        function = library_function(name, op.arguments.data)
+        function = library_function(name, op.arguments.data, self._place)
         return kind(name=name, ops=[name], sizes=sizes, function=function)
 
     def _launch(self, op: task.LaunchOp, reads: list[int], writes: list[int]) -> Task:

@@ -1,82 +1,116 @@
-"""Replays a segment on a device whose recordings hold addresses.
+"""Runs a segment as one CUDA graph, from its second call on.
 
-A recording cannot be patched, and a caller's tensors move. Most of them, such as weights, stay
-where they are, so there is a recording for each set of addresses that comes up twice. When the sets
-keep changing, the tensors that move most get a fixed place, and are copied to and from it.
+A caller's tensors move, so before each launch the nodes whose addresses have changed are patched.
 """
 
 from __future__ import annotations
 
+import warnings
+from collections import defaultdict
 from collections.abc import Callable, Sequence
-from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
-from torch import Tensor
+from transroad.runtime.devices.base import Event, Graph, Launch, Stream, StreamDevice
+from transroad.support.errors import Error, InternalError
 
 if TYPE_CHECKING:
     from transroad.runtime.binding import Binding
-    from transroad.runtime.devices.base import Stream, StreamDevice
     from transroad.runtime.tasks import SegmentTask
-
-RECORDINGS_KEPT = 4
 
 
 class Replay:
     def __init__(self, device: StreamDevice, tasks: Sequence[SegmentTask], binding: Binding):
-        self._device, self._tasks, self._binding = device, tasks, binding
-        self._main = device.current_stream()
-        others = (device.stream() for _ in range(max(task.stream for task in tasks)))
-        self._streams = [self._main, *others]
-        self._written: set[int] = set()
-        self._needed: set[int] = set()
-        """The slots whose earlier contents the segment uses."""
-        for task in tasks:
-            self._needed |= {*task.reads, *(task.writes if task.is_partial else ())} - self._written
-            self._written.update(task.writes)
-        self._moving = sorted((self._needed | self._written) & binding.program.passing)
-        self._fixed: dict[int, Tensor] = {}
-        self._recordings: dict[tuple[int, ...], Callable[[], None] | None] = {}
+        self._device, self._tasks, self._table = device, tasks, binding.table
+        self._passing, self._main = binding.program.passing, device.current_stream()
+        # A caller's capture would swallow what other threads queue on a stream that joins it.
+        other = device.current_stream if device.is_capturing() else device.stream
+        self._streams = [self._main, *(other() for _ in range(max(x.stream for x in tasks)))]
+        self._wants_graph, self._has_run = binding.uses_graphs and len(tasks) > 1, False
+        self._graph: _PatchedGraph | None = None
 
     def __call__(self) -> None:
-        binding, table = self._binding, self._binding.table
-        key = tuple([table[slot] for slot in self._moving])
-        if key not in self._recordings and len(self._recordings) >= RECORDINGS_KEPT:
-            self._fix_the_most_restless([*self._recordings, key])
-            key = tuple([table[slot] for slot in self._moving])
-        for slot, fixed in self._fixed.items():
-            table[slot] = fixed.data_ptr()
-            if slot in self._needed:
-                self._main.submit(partial(binding.form(slot).fill, fixed, binding.tensor(slot)))
-        self._run(key)
-        for slot, fixed in self._fixed.items():
-            table[slot] = (tensor := binding.tensor(slot)).data_ptr()
-            if slot in self._written:
-                self._main.submit(partial(binding.form(slot).fill, tensor, fixed))
-
-    def _run(self, key: tuple[int, ...]) -> None:
-        device = self._device
-        # The first run is never recorded, since it may have to compile and load kernels.
-        if key in self._recordings and not device.is_recording():
-            recording = self._recordings[key] or device.record(self._distribute, len(self._streams))
-            self._recordings[key] = recording
-            recording()
-            return
+        # Many shapes come only once, and a graph for them would never repay its cost.
+        if self._wants_graph and self._has_run:
+            try:
+                self._graph = self._graph or self._build()
+                self._graph.launch(self._main)
+                return
+            except Error as error:  # nothing has been queued
+                self._wants_graph, self._graph = False, None
+                message = f"kernels are launched one by one, since {error.message}"
+                warnings.warn(message, RuntimeWarning, stacklevel=1)
         try:
             self._distribute(self._streams)
         except BaseException:  # the streams have not joined, and the call's memory is about to go
-            for stream in self._streams:
+            for stream in self._streams[1:] if not self._device.is_capturing() else ():
                 stream.synchronize()
             raise
-        self._recordings.setdefault(key, None)
+        self._has_run = True
 
     def _distribute(self, streams: Sequence[Stream]) -> None:
         for task in self._tasks:
             task.distribute(streams[task.stream])
 
-    def _fix_the_most_restless(self, keys: Sequence[tuple[int, ...]]) -> None:
-        places = [len(set(addresses)) for addresses in zip(*keys, strict=True)]
-        most = max(places)
-        chosen = [slot for slot, n in zip(self._moving, places, strict=True) if n == most]
-        self._fixed |= {slot: self._binding.spare(slot) for slot in chosen}
-        self._moving = [slot for slot in self._moving if slot not in self._fixed]
-        self._recordings.clear()
+    def _build(self) -> _PatchedGraph:
+        nodes: list[_Node] = []
+        events: dict[int, frozenset[int]] = {}
+        self._distribute([_Recorder(nodes, events) for _ in self._streams])
+        return _PatchedGraph(self._device, nodes, self._table, self._passing)
+
+
+class _Node(NamedTuple):
+    launch: Launch
+    slots: Sequence[int]
+    follows: frozenset[int]
+
+
+class _PatchedGraph:
+    """A graph that keeps up with a table of addresses, of which the `passing` slots change."""
+
+    def __init__(
+        self, device: StreamDevice, nodes: Sequence[_Node], table: Sequence[int], passing: set[int]
+    ):
+        self._nodes, self._table = nodes, table
+        self._users: dict[int, list[int]] = defaultdict(list)
+        for number, node in enumerate(nodes):
+            for slot in passing.intersection(node.slots):
+                self._users[slot].append(number)
+        self._held = {slot: table[slot] for slot in self._users}
+        self._graph: Graph = device.graph(
+            [(node.launch, self._addresses(node), node.follows) for node in nodes]
+        )
+
+    def launch(self, stream: Stream) -> None:
+        table = self._table
+        if moved := [slot for slot, address in self._held.items() if table[slot] != address]:
+            self._held |= dict.fromkeys(moved, -1)  # an interrupt leaves them unknown
+            stale = sorted({number for slot in moved for number in self._users[slot]})
+            self._graph.patch([(number, self._addresses(self._nodes[number])) for number in stale])
+            self._held |= {slot: table[slot] for slot in moved}
+        stream.launch(self._graph, table, ())
+
+    def _addresses(self, node: _Node) -> list[int]:
+        return [self._table[slot] for slot in node.slots]
+
+
+class _Recorder(Stream):
+    """Runs nothing. It turns launches into nodes, and events into the edges between them."""
+
+    def __init__(self, nodes: list[_Node], events: dict[int, frozenset[int]]):
+        self._nodes, self._events, self._last = nodes, events, frozenset[int]()
+
+    def launch(self, launch: Launch, table: Sequence[int], slots: Sequence[int]) -> None:
+        self._nodes.append(_Node(launch, slots, self._last))
+        self._last = frozenset({len(self._nodes) - 1})
+
+    def record(self, event: Event) -> None:
+        self._events[id(event)] = self._last
+
+    def wait(self, event: Event) -> None:
+        self._last |= self._events.get(id(event), frozenset())
+
+    def submit(self, work: Callable[[], object]) -> None:
+        raise InternalError("a segment holds only kernels and events")
+
+    def synchronize(self) -> None:
+        pass

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from transroad.runtime.lock import FairLock
+from transroad.runtime.ordering import order_at
 from transroad.runtime.pages import Pages
 from transroad.runtime.tensors import Form
 from transroad.runtime.variable import Derived, Role, Variable
@@ -46,11 +47,13 @@ class Write:
 class Store:
     def __init__(self, place: torch.device, convert: Convert):
         self.place, self._convert = place, convert
-        self.lock = FairLock()
+        self.lock, self.order = FairLock(), order_at(place)
         self.variables: dict[str, Variable] = {}
         """A tied variable is here under each of its names."""
         self.roles: dict[str, Role] = {}
         self.derived: WeakValueDictionary[Hashable, Derived] = WeakValueDictionary()
+        self.captured: set[Derived] = set()
+        """Those that a caller's CUDA graph reads. No call comes to refresh them, so writes do."""
         self.epoch = 0
         """Rises with every write, so one comparison tells that no derived variable is stale."""
         self._is_open, self._pages = True, Pages()
@@ -59,6 +62,11 @@ class Store:
         if not self._is_open:
             raise Error("the Session is closed", hint="make a new one")
 
+    def check_not_capturing(self, what: str) -> None:
+        if self.order.is_capturing():
+            hint = "do it before the capture, where a warm-up call builds the graph"
+            raise Error(f"cannot {what} while a CUDA graph is being captured", hint=hint)
+
     def close(self) -> None:
         """The caller holds the lock."""
         for variable in self.variables.values():
@@ -66,6 +74,7 @@ class Store:
         self._is_open = False
         self.variables.clear()
         self.roles.clear()
+        self.captured.clear()
 
     @property
     def nbytes(self) -> int:
@@ -79,13 +88,16 @@ class Store:
             is_host = self.place.type == "cpu"
             memory = self._pages.zeros(evaluate(spec.nbytes, {})) if is_host else None
             if memory is None:
-                return form.empty()
+                self.order.share(tensor := form.empty())
+                return tensor
             return memory.view(form.dtype).as_strided(form.shape, form.strides)
 
     def read(self, variables: Iterable[Variable], rows: range | None = None) -> list[Tensor]:
         """Copies in the declared form, all from one instant."""
         with self.lock.shared:
             self.check_open()
+            self.check_not_capturing("read a variable")
+            self.order.before_read()
             return [self._read(variable, rows) for variable in variables]
 
     def _read(self, variable: Variable, rows: range | None) -> Tensor:
@@ -104,6 +116,8 @@ class Store:
     def commit(self, writes: Sequence[Write]) -> None:
         """As `write`, for a caller that holds the lock."""
         self.check_open()
+        self.check_not_capturing("write a variable")
+        self.order.before_write()
         moves = [self._move(write) for write in writes]
         self.mark_written(write.variable for write in writes)
         done = 0
@@ -115,6 +129,13 @@ class Store:
             for move in moves[done:]:
                 move()
             raise
+        finally:
+            self.refresh_captured()
+
+    def refresh_captured(self) -> None:
+        for derived in self.captured:
+            if derived.refresh() and self.order.is_capturing():
+                derived.mark_stale()  # the refresh is in the caller's graph, and has not run
 
     def _move(self, write: Write) -> Move:
         variable = write.variable
@@ -136,6 +157,7 @@ class Store:
 
         `expire` drops the builds for the old ones. In this order, an interrupt anywhere is safe.
         """
+        self.order.before_write()
         for variable, new in changes.items():
             self._convert(variable.declared, (variable.road, variable.tensor), new)()
         expire()

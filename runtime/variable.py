@@ -37,6 +37,10 @@ class Variable:
     version: int = 0
     first_value: Tensor | None = None
     """For `reset()`. None stands for zeros."""
+    is_captured: bool = False
+    """Whether a caller's CUDA graph holds its address, so that its road must stay."""
+    is_volatile: bool = False
+    """Whether such a graph writes it, which no version tells."""
 
     @property
     def declared(self) -> TensorSpec:
@@ -72,14 +76,21 @@ class Derived:
     compute: Callable[[Sequence[Tensor]], object]
     _versions: list[int] | None = field(default=None, init=False)
 
+    @property
+    def is_volatile(self) -> bool:
+        return any(source.is_volatile for source in self.sources)
+
     def refresh(self) -> bool:
         """In place, and only if a source has been written since the last time. Says whether."""
         versions = [source.version for source in self.sources]
-        if is_stale := versions != self._versions:
+        if is_stale := versions != self._versions or self.is_volatile:
             self._versions = None
             self.compute([*(source.tensor for source in self.sources), self.tensor])
             self._versions = versions
         return is_stale
+
+    def mark_stale(self) -> None:
+        self._versions = None
 
     def mark_fresh(self) -> None:
         """A graph has written it along with its sources."""

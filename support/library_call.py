@@ -24,12 +24,15 @@ class Reference:
     """An argument that JSON has no word for, written as `{"kind": key}`.
 
     A `tensor` or a `size` is a position among the op's operands or size expressions. A `device`
-    is its name, and `torch` names a dtype, layout or memory format in that module.
+    is the one that the graph runs on, whatever its key, and `torch` names a dtype, layout or memory
+    format in that module.
     """
 
     kind: str
     key: int | str
 
+
+OWN_DEVICE = Reference("device", "own")
 
 Argument: TypeAlias = "bool | int | float | str | Reference | list[Argument] | None"
 

@@ -6,6 +6,9 @@ from typing import ClassVar, TypeVar
 
 from transroad.support.errors import unknown
 
+ALIGNMENT = 16
+"""The bytes of a GPU's widest access. A kernel's fast variant needs buffers aligned to it."""
+
 
 @dataclass(frozen=True)
 class CpuTarget:

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects import func
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import ModuleOp, UnitAttr
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from transroad.dialects import ge, kernel, task
 from transroad.dialects.attributes import RefType, spec_of
-from transroad.support.index import is_nonnegative, substitute, var
+from transroad.support.index import is_nonnegative, substitute, var, variables
 from transroad.transforms.driver import functions, users
 
 
@@ -34,6 +34,9 @@ class ResolveAliases(ModulePass):
             # Reads first, since only then does a kernel show that it reads where it is to write.
             for copy in sorted(copies, key=lambda copy: _is_temporary(copy.reads[0])):
                 resolver.resolve(copy)
+            for launch in (x for x in block.ops if isinstance(x, task.LaunchOp)):
+                if not set(launch.reads).isdisjoint(launch.writes):
+                    resolver.kernels[launch.callee.root_reference.data].in_place = UnitAttr()
 
 
 def _share_refs(block: Block) -> None:
@@ -130,7 +133,9 @@ def _is_harmless(function: kernel.FuncOp, load: kernel.LoadOp, store: kernel.Sto
     if load.indices or store.indices or store.accumulate:
         return False
     if load.offset == store.offset:
-        return True
+        # Along an axis that it omits, other programs store what this one may still have to load.
+        parallel = (x for x, extent in function.domain.items() if x[0] in "dmn" and extent != 1)
+        return variables(store.offset).issuperset(parallel)
     twins = {axis: f"other_{axis}" for axis in function.domain}
     extents = function.domain | {twins[axis]: size for axis, size in function.domain.items()}
     gap = load.offset - substitute(store.offset, {axis: var(x) for axis, x in twins.items()})

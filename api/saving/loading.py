@@ -156,7 +156,7 @@ class _Reader:
 
     def _group(self, name: str, ranks: int) -> Group | None:
         if ranks and distributed.is_initialized():
-            return Group(distributed.group.WORLD, self._session.device)
+            return self._session._group(None)
         if ranks > 1:
             message = f"the step {name!r} was saved on {ranks} ranks, and now trains alone"
             hint = "to train together, call torch.distributed.init_process_group first"

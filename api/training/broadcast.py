@@ -32,6 +32,7 @@ def broadcast(
         variables = Error(f"the source {src!r} is not one of the group's ranks {group.ranks}")
     first = {x: name for name, x in sorted(_named(variables).items(), reverse=True)}
     with store.lock.shared:
+        store.order.before_read()
         own = {name: _Entry(x.signature, first[x], x.road) for name, x in _named(variables).items()}
         told = group.gather((src, variables.message if isinstance(variables, Error) else own))
         if isinstance(variables, Error):

@@ -81,6 +81,7 @@ class TrainStep(Graph):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         with self.lock:
             self._open()
+            self._loader.store.check_not_capturing("take a training step")
             self._follow_optimizer()
             if torch.is_autocast_enabled(self._loader.store.place.type):
                 hint = 'put it inside loss_fn, or open the Session with precision="bf16"'

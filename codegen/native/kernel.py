@@ -31,6 +31,7 @@ class NativeLaunch:
 class NativeKernel:
     def __init__(self, function: kernel.FuncOp, target: CpuTarget, memo: Memo = forget):
         self._domain, self._sizes = function.domain, list(function.typical)
+        self.may_collide = bool(function.colliding_stores())
         found = list(schedules(function, target).values())
 
         def compile() -> bytes:

@@ -50,7 +50,7 @@ class Pointwise(Schedule):
         assert isinstance(total, int)
         vectors = -(-prod(extents.values()) // (max(total, 1) * self.lanes))
         blocks = share(total, vectors * len(self.function.body.block.ops), threads)
-        if any(store.accumulate for store in self.stores):
+        if threads == 1 or any(store.accumulate for store in self.stores):
             blocks = max(total, 1)
         return Work(-(-total // blocks), {"blocks": blocks})
 

@@ -107,7 +107,9 @@ class Body:
         """Evaluates what `ops` need, and gives the lines that then store it."""
         self.report(tile)
         names = self.evaluate(tile, *(value for op in ops for value in op.operands[1:]))
-        return [self._store(op, tile, names) for op in ops if not _is_empty(op.buffer)]
+        lines = [self._store(op, tile, names) for op in ops if not _is_empty(op.buffer)]
+        # Several warps may load an element that only one of them stores.
+        return ["tl.debug_barrier()", *lines] if lines and self.func.in_place else lines
 
     def _store(self, op: kernel.StoreOp, tile: Tile, names: Mapping[SSAValue, str]) -> str:
         address = self._address(op, tile, names)

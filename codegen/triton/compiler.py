@@ -17,14 +17,14 @@ from triton.runtime.jit import JITFunction
 
 from transroad.codegen.triton.emitter import Emitted, Plan
 from transroad.codegen.triton.loader import LANGUAGE_LOCK, load
-from transroad.codegen.triton.variants import ALIGNMENT, Variant
+from transroad.codegen.triton.tiles import WARP_THREADS
+from transroad.codegen.triton.variants import Variant
 from transroad.dialects import kernel
 from transroad.support.errors import InternalError
 from transroad.support.lazy import cached_property
 from transroad.support.memo import Memo
-from transroad.support.target import GpuTarget
+from transroad.support.target import ALIGNMENT, GpuTarget
 
-WARP_THREADS = 32
 STACK_ALIGNMENT = 8
 
 
@@ -33,6 +33,8 @@ class Binary:
     name: str
     threads: int
     shared_bytes: int
+    ttgir: str = field(repr=False)
+    """The GPU IR after Triton's last pass above LLVM."""
     ptx: str = field(repr=False)
     cubin: bytes = field(repr=False)
 
@@ -68,14 +70,14 @@ def compile_kernel(
 def remembered(plan: Plan, variant: Variant, memo: Memo) -> Binary:
     def compile() -> bytes:
         binary = compile_plan(plan, variant)
-        facts = [binary.name, binary.threads, binary.shared_bytes, binary.ptx]
+        facts = [binary.name, binary.threads, binary.shared_bytes, binary.ttgir, binary.ptx]
         return json.dumps(facts).encode() + b"\n" + binary.cubin
 
     emitted, schedule = plan.emit(variant), plan.schedule
     key = f"{plan.target} {schedule.warps} {schedule.stages} {emitted.parameters} {emitted.source}"
     facts, cubin = memo(key, compile).split(b"\n", 1)
-    name, threads, shared_bytes, ptx = json.loads(facts)
-    return Binary(name, threads, shared_bytes, ptx, cubin)
+    name, threads, shared_bytes, ttgir, ptx = json.loads(facts)
+    return Binary(name, threads, shared_bytes, ttgir, ptx, cubin)
 
 
 @contextmanager
@@ -116,7 +118,8 @@ def _compile(plan: Plan, emitted: Emitted, stages: int) -> Binary:
     options = {
         "num_warps": plan.schedule.warps,
         "num_stages": stages,
-        "enable_fp_fusion": True,
+        # In a softmax, fma(x, scale, -peak) is not 0 at the peak, which was rounded.
+        "enable_fp_fusion": False,
         # PyTorch keeps subnormals. Softmax weights need none, which makes exp2 one instruction.
         "enable_reflect_ftz": plan.func.kind.data == "attention",
     }
@@ -129,4 +132,5 @@ def _compile(plan: Plan, emitted: Emitted, stages: int) -> Binary:
             raise InternalError(f"Triton rejected this kernel:\n{emitted.source}") from error
     facts = compiled.metadata
     threads = facts.num_warps * WARP_THREADS
-    return Binary(facts.name, threads, facts.shared, compiled.asm["ptx"], compiled.asm["cubin"])
+    code = compiled.asm
+    return Binary(facts.name, threads, facts.shared, code["ttgir"], code["ptx"], code["cubin"])

@@ -3,15 +3,16 @@
 import struct
 import threading
 from collections.abc import Iterable, Mapping, Sequence
-from ctypes import addressof, byref, c_uint64, c_void_p
-from functools import cache
+from ctypes import addressof, c_uint64, c_void_p
+from typing import Any
 
+from cuda.bindings import driver as cu
+
+from transroad.codegen.triton import driver
 from transroad.codegen.triton.compiler import Binary, remembered
-from transroad.codegen.triton.driver import Driver, LaunchConfig
-from transroad.codegen.triton.emitter import Launch, Plan
+from transroad.codegen.triton.emitter import Plan
 from transroad.codegen.triton.variants import GENERAL, Variant, is_aligned
 from transroad.dialects import kernel
-from transroad.support.lazy import cached_property
 from transroad.support.memo import Memo, forget
 from transroad.support.target import GpuTarget
 
@@ -20,69 +21,75 @@ SCRATCH_PARAMETERS = 2
 
 
 class CudaKernel:
-    """A kernel whose variants are each compiled and loaded when first needed."""
+    """A kernel whose variants are each compiled when first needed."""
 
     def __init__(self, func: kernel.FuncOp, target: GpuTarget, memo: Memo = forget):
         self._plan, self._memo = Plan(func, target), memo
-        self._binaries: dict[Variant, Binary] = {}
-        self._functions: dict[tuple[Variant, int], c_void_p] = {}
+        self._binaries: dict[tuple[Plan, Variant], Binary] = {}
 
     def precompile(self) -> None:
         """The variant for the typical sizes."""
-        variant = self._plan.variants.choose(self._plan.func.typical)
-        self._binaries[variant] = remembered(self._plan, variant, self._memo)
+        self.binary(self._plan, self._plan.variants.choose(self._plan.func.typical))
 
-    def bind(self, sizes: Mapping[str, int] | Iterable[int]) -> Launch:
+    def binary(self, plan: Plan, variant: Variant) -> Binary:
+        if (plan, variant) not in self._binaries:
+            self._binaries[plan, variant] = remembered(plan, variant, self._memo)
+        return self._binaries[plan, variant]
+
+    def bind(
+        self, sizes: Mapping[str, int] | Iterable[int], is_deterministic: bool = False
+    ) -> "CudaLaunch":
         """A launch on the device that is current now, which any thread may call."""
-        plan = self._plan
-        named = plan.named_sizes(sizes)
-        if not (programs := plan.programs(named)):
-            return lambda stream, addresses: None
-        context, buffers = self._driver.current_context(), len(plan.func.buffers)
+        plan = self._plan.deterministic if is_deterministic else self._plan
+        return CudaLaunch(self, plan, plan.named_sizes(sizes))
 
-        @cache
-        def prepared(variant: Variant) -> Launch:
-            return self._prepare(variant, context, programs, [*named.values()])
 
-        best = prepared(plan.variants.choose(named))
+class CudaLaunch:
+    """A kernel for one set of sizes. A call takes a stream's handle, and the addresses."""
 
-        def launch(stream: int, addresses: Sequence[int]) -> None:
-            (best if is_aligned(addresses[:buffers]) else prepared(GENERAL))(stream, addresses)
-
-        return launch
-
-    @cached_property
-    def _driver(self) -> Driver:
-        return Driver()
-
-    def _load(self, variant: Variant, context: int) -> tuple[Binary, c_void_p]:
-        if variant not in self._binaries:
-            self._binaries[variant] = remembered(self._plan, variant, self._memo)
-        if (variant, context) not in self._functions:
-            with self._driver.using(context):
-                self._functions[variant, context] = self._driver.load(self._binaries[variant])
-        return self._binaries[variant], self._functions[variant, context]
-
-    def _prepare(self, variant: Variant, context: int, programs: int, sizes: list[int]) -> Launch:
-        plan, driver = self._plan, self._driver
-        binary, function = self._load(variant, context)
-        config = LaunchConfig((programs, 1, 1), (binary.threads, 1, 1), binary.shared_bytes)
+    def __init__(self, kernel: CudaKernel, plan: Plan, sizes: Mapping[str, int]):
+        self._kernel, self._plan = kernel, plan
+        self.programs, self.context = plan.programs(sizes), driver.current_context()
+        self._buffers, self._doing = len(plan.func.buffers), f"launching {plan.func.sym_name.data}"
         # The driver reads each parameter through a pointer, so an i32 is the low half of its slot.
-        values = [*[0] * plan.address_count, *sizes, *[0] * SCRATCH_PARAMETERS]
-        slots = (c_uint64 * len(values))(*values)
-        pointers = (c_void_p * len(values))(*(addressof(slots) + 8 * n for n in range(len(values))))
-        arguments = byref(config), function, pointers, None
-        fill, call = struct.Struct(f"{plan.address_count}Q").pack_into, driver.launch
-        lock, count = threading.Lock(), plan.address_count
+        values = [*[0] * plan.address_count, *sizes.values(), *[0] * SCRATCH_PARAMETERS]
+        self._slots = (c_uint64 * len(values))(*values)
+        starts = range(addressof(self._slots), addressof(self._slots) + 8 * len(values), 8)
+        self._pointers = (c_void_p * len(values))(*starts)
+        self._addresses, self._lock = struct.Struct(f"{plan.address_count}Q"), threading.Lock()
+        self._best = self._load(plan.variants.choose(sizes)) if self.programs else None
 
-        def launch(stream: int, addresses: Sequence[int]) -> None:
-            if len(addresses) != count:
-                raise plan.wrong_addresses(len(addresses))
-            with lock:
-                fill(slots, 0, *addresses)
-                config.stream = stream
-                if call(*arguments):  # most often, a thread that has not used this device yet
-                    with driver.using(context):
-                        driver.check(call(*arguments), f"launching {binary.name}")
+    def __call__(self, stream: int, addresses: Sequence[int]) -> None:
+        if not self.programs:
+            return
+        with self._lock:
+            function, threads, shared_bytes = self._fill(addresses)
+            sides = self.programs, 1, 1, threads, 1, 1
+            where = driver.stream_of(stream), addressof(self._pointers), 0
+            driver.queue(
+                self.context, self._doing, cu.cuLaunchKernel, function, *sides, shared_bytes, *where
+            )
 
-        return launch
+    def call_with_node(self, addresses: Sequence[int], function: Any, *arguments: object) -> Any:
+        """Calls a function of the driver whose last argument describes a graph's kernel node."""
+        node = cu.CUDA_KERNEL_NODE_PARAMS()
+        with self._lock:
+            node.func, node.blockDimX, node.sharedMemBytes = self._fill(addresses)
+            node.gridDimX, node.kernelParams = self.programs, addressof(self._pointers)
+            node.gridDimY = node.gridDimZ = node.blockDimY = node.blockDimZ = 1
+            return driver.call(function, *arguments, node)
+
+    def _fill(self, addresses: Sequence[int]) -> tuple[Any, int, int]:
+        """Sets the parameters, and gives the variant that can take them."""
+        if len(addresses) != self._plan.address_count:
+            raise self._plan.wrong_addresses(len(addresses))
+        self._addresses.pack_into(self._slots, 0, *addresses)
+        if self._best and is_aligned(addresses[: self._buffers]):
+            return self._best
+        return self._load(GENERAL)
+
+    def _load(self, variant: Variant) -> tuple[Any, int, int]:
+        """A function, with its threads and its bytes of shared memory."""
+        binary = self._kernel.binary(self._plan, variant)
+        function = driver.load(self.context, binary.cubin, binary.name, binary.shared_bytes)
+        return function, binary.threads, binary.shared_bytes

@@ -8,6 +8,7 @@ from typing import TypeAlias
 from xdsl.ir import Attribute
 
 from transroad.codegen.triton import kinds, prelude, tiles
+from transroad.codegen.triton.axes import Schedule
 from transroad.codegen.triton.body import STATUS, Body
 from transroad.codegen.triton.indexer import Indexer, block
 from transroad.codegen.triton.variants import Variant, Variants
@@ -18,6 +19,7 @@ from transroad.dialects.syntax import where
 from transroad.support.dtypes import DType
 from transroad.support.errors import Error
 from transroad.support.index import evaluate
+from transroad.support.lazy import cached_property
 from transroad.support.target import GpuTarget
 
 MOST_PROGRAMS = (1 << 31) - 1
@@ -50,13 +52,20 @@ class Emitted:
 class Plan:
     """A kernel with its schedule for a target: what all its variants and launches share."""
 
-    def __init__(self, func: kernel.FuncOp, target: GpuTarget):
+    def __init__(self, func: kernel.FuncOp, target: GpuTarget, schedule: Schedule | None = None):
         self.func, self.target = func, target
-        self.schedule = tiles.schedule(func, target)
+        self.schedule = schedule or tiles.schedule(func, target)
         self.variants = Variants(func, self.schedule)
         self.has_status = bool(func.find(kernel.CheckOp))
         self.address_count = len(func.buffers) + self.has_status
         self._size_names, self._programs = tuple(func.typical), self.schedule.programs
+
+    @cached_property
+    def deterministic(self) -> "Plan":
+        """One that gives the same bits on every run."""
+        if self.func.kind.data != "pointwise" or not self.func.colliding_stores():
+            return self
+        return Plan(self.func, self.target, tiles.deterministic(self.func))
 
     def named_sizes(self, sizes: Mapping[str, int] | Iterable[int]) -> dict[str, int]:
         """The kernel's sizes in order, from their values by name or by position."""

@@ -27,29 +27,33 @@ class InterpretedKernel:
 
     def __init__(self, func: kernel.FuncOp, target: GpuTarget):
         self._plan = Plan(func, target)
-        self._loaded: dict[Variant, tuple[JITFunction, Sequence[Parameter]]] = {}
+        self._loaded: dict[tuple[Plan, Variant], tuple[JITFunction, Sequence[Parameter]]] = {}
 
-    def bind(self, sizes: Mapping[str, int] | Iterable[int]) -> Launch:
-        plan = self._plan
+    def bind(
+        self, sizes: Mapping[str, int] | Iterable[int], is_deterministic: bool = False
+    ) -> Launch:
+        plan = self._plan.deterministic if is_deterministic else self._plan
         named = plan.named_sizes(sizes)
-        programs, best = plan.programs(named), plan.variants.choose(named)
+        programs = plan.programs(named)
+        best = self._load(plan, plan.variants.choose(named)) if programs else None
 
         def launch(stream: int, addresses: Sequence[int]) -> None:
             if len(addresses) != plan.address_count:
                 raise plan.wrong_addresses(len(addresses))
-            variant = best if is_aligned(addresses[: len(plan.func.buffers)]) else GENERAL
-            if programs:
-                _run(*self._load(variant), programs, [*addresses, *named.values()])
+            if best:
+                is_best = is_aligned(addresses[: len(plan.func.buffers)])
+                variant = best if is_best else self._load(plan, GENERAL)
+                _run(*variant, programs, [*addresses, *named.values()])
 
         return launch
 
-    def _load(self, variant: Variant) -> tuple[JITFunction, Sequence[Parameter]]:
-        if variant not in self._loaded:
-            emitted = self._plan.emit(variant)
+    def _load(self, plan: Plan, variant: Variant) -> tuple[JITFunction, Sequence[Parameter]]:
+        if (plan, variant) not in self._loaded:
+            emitted = plan.emit(variant)
             namespace = load(emitted)
             namespace["libdevice"] = _Libdevice()
-            self._loaded[variant] = namespace[emitted.name], emitted.parameters
-        return self._loaded[variant]
+            self._loaded[plan, variant] = namespace[emitted.name], emitted.parameters
+        return self._loaded[plan, variant]
 
 
 def _run(

@@ -26,7 +26,9 @@ def write(body: Body) -> None:
 
 
 def pointwise(body: Body) -> None:
-    _store_all(body, tuple(axis.name for axis in body.indexer.schedule.axes))
+    axes = body.indexer.schedule.axes
+    with body.indexer.sweep(axes[0].name):  # only a deterministic schedule has a loop
+        _store_all(body, tuple(axis.name for axis in axes))
 
 
 def reduction(body: Body) -> None:
@@ -145,6 +147,8 @@ def _scores(body: Body, op: kernel.AttendOp, unit: float) -> str:
 
 def _dot(lhs: str, rhs: str, total: str | None, type: Attribute, tf32: bool = False) -> str:
     """Full float32 is three TF32 products, of each operand's high and low halves."""
+    if tf32 and type == f32:
+        lhs, rhs = f"round_to_tf32({lhs})", f"round_to_tf32({rhs})"
     arguments = [lhs, rhs, total] if total else [lhs, rhs]
     if type == f32:
         arguments.append(f'input_precision="{"tf32" if tf32 else "tf32x3"}"')

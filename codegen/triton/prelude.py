@@ -9,6 +9,17 @@ import triton.language as tl
 from triton.language.extra import libdevice
 """
 
+_HINTED = """\
+def {name}(a, b):
+    # Triton's axis analysis can be wrong about {operator}, so these hints make it claim nothing.
+    x = a {operator} b
+    if len(x.shape) == 1:
+        x = tl.max_constancy(tl.max_contiguous(tl.multiple_of(x, 1), 1), 1)
+    if len(x.shape) == 2:
+        x = tl.max_constancy(tl.max_contiguous(tl.multiple_of(x, [1, 1]), [1, 1]), [1, 1])
+    return x
+"""
+
 FUNCTIONS = MappingProxyType(
     {
         "floor_div": """\
@@ -20,6 +31,14 @@ def floor_div(a, b):
         "floor_mod": """\
 def floor_mod(a, b):
     return a - floor_div(a, b) * b
+""",
+        "trunc_div": _HINTED.format(name="trunc_div", operator="//"),
+        "trunc_mod": _HINTED.format(name="trunc_mod", operator="%"),
+        "round_to_tf32": """\
+def round_to_tf32(x):
+    # Tensor cores drop the low 13 bits, which alone would bias every product towards zero.
+    rounded = (x.to(tl.int32, bitcast=True) + 0x1000).to(tl.float32, bitcast=True)
+    return tl.where(x == x, rounded, x)
 """,
         "maximum": """\
 def maximum(a, b):

@@ -23,8 +23,6 @@ _OPERATORS = MappingProxyType(
         "arith.addi": "+",
         "arith.subi": "-",
         "arith.muli": "*",
-        "arith.divsi": "//",
-        "arith.remsi": "%",
         "arith.shrsi": ">>",
         "arith.andi": "&",
         "arith.ori": "|",
@@ -39,6 +37,8 @@ _FUNCTIONS = MappingProxyType(
     {
         "arith.maximumf": "maximum",
         "arith.minimumf": "minimum",
+        "arith.divsi": "trunc_div",
+        "arith.remsi": "trunc_mod",
         "arith.maxsi": "tl.maximum",
         "arith.minsi": "tl.minimum",
         "arith.select": "tl.where",

@@ -11,9 +11,10 @@ from typing import NamedTuple
 from transroad.codegen.triton.axes import Axis, Schedule, contiguous_axes
 from transroad.dialects import kernel
 from transroad.dialects.attributes import dtype_of
-from transroad.support.index import Size, evaluate, product, variables
+from transroad.support.index import Size, divide, evaluate, product, substitute, var, variables
 from transroad.support.target import GpuTarget
 
+WARP_THREADS = 32
 WARP_ELEMENTS = 256
 """Eight elements a thread: one 128-bit access of a 16-bit type."""
 LONGEST_RESIDENT_ROW = 8192
@@ -67,6 +68,31 @@ def schedule(func: kernel.FuncOp, target: GpuTarget) -> Schedule:
         "attention": _attention,
     }
     return choose[func.kind.data](func, target)
+
+
+def deterministic(func: kernel.FuncOp) -> Schedule:
+    """For a scatter. Points that may meet at one place take turns in one thread, in order."""
+    stores = func.colliding_stores()
+    apart = [axis for axis in func.domain if all(_separates(func, axis, op) for op in stores)]
+    steps = Axis("step", _parts(func, [x for x in func.domain if x not in apart]), 1, True)
+    return Schedule((steps, Axis("i", _parts(func, apart), WARP_THREADS)), warps=1)
+
+
+def _separates(func: kernel.FuncOp, axis: str, store: kernel.StoreOp) -> bool:
+    """Whether the place that a point stores to tells its position along `axis`."""
+    extents, offset = dict(func.domain), store.offset
+    for check in func.find(kernel.CheckOp):  # a store is masked unless its indices pass
+        index, end = check.expressions
+        for name, value in store.indices.items():
+            if any(value is x and index == var(own) for own, x in check.indices.items()):
+                extents[name] = end
+    if not variables(offset) <= {*extents, *func.typical}:
+        return False
+    stride = substitute(offset, {axis: var(axis) + 1}) - offset
+    if stride == 0 or not variables(stride) <= func.typical.keys() or 0 in extents.values():
+        return False
+    position, _ = divide(offset, stride, extents)
+    return divide(position, extents[axis], extents)[1] == var(axis)
 
 
 def _pointwise(func: kernel.FuncOp, target: GpuTarget) -> Schedule:

@@ -16,8 +16,8 @@ from transroad.support.index import (
     var,
     variables,
 )
+from transroad.support.target import ALIGNMENT
 
-ALIGNMENT = 16
 NARROW_LIMIT = (1 << 31) - (1 << 16)
 """What fits in 32 bits, less room for the lanes past the end of an axis."""
 

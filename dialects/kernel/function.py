@@ -74,7 +74,10 @@ _OWN_OPS: dict[str, type[Operation]] = {
 
 @irdl_op_definition
 class FuncOp(IRDLOperation):
-    """A kernel. Its sizes `s0, s1, ...` are arguments, each declared with a typical value."""
+    """A kernel. Its sizes `s0, s1, ...` are arguments, each declared with a typical value.
+
+    One that is `in_place` may be given the same memory for an input and an output.
+    """
 
     name = "kernel.func"
     sym_name = prop_def(StringAttr)
@@ -84,6 +87,7 @@ class FuncOp(IRDLOperation):
     sizes = prop_def(SizesAttr)
     read_count = prop_def(IntegerAttr)
     tuned = opt_prop_def(IntegerAttr)
+    in_place = opt_prop_def(UnitAttr)
     body = region_def("single_block")
     traits = traits_def(SymbolOpInterface(), IsolatedFromAbove(), NoTerminator())
 
@@ -138,6 +142,10 @@ class FuncOp(IRDLOperation):
     def find(self, kind: type[OpT]) -> list[OpT]:
         return [op for op in self.body.block.ops if isinstance(op, kind)]
 
+    def colliding_stores(self) -> list[StoreOp]:
+        """Those by which several points may write one place, in an order that then matters."""
+        return [op for op in self.find(StoreOp) if op.accumulate or op.indices]
+
     def dependence(self) -> dict[SSAValue, frozenset[str]]:
         """The axes along which each value of the body varies."""
         domain = frozenset(self.domain)
@@ -167,6 +175,7 @@ class FuncOp(IRDLOperation):
                 f"sizes {bracketed(f'{s} = {n}' for s, n in self.typical.items())} "
             )
         printer.print_string(f"tuned {self.choice} " if self.tuned else "")
+        printer.print_string("in_place " if self.in_place else "")
         printer.print_region(self.body, print_entry_block_args=False, print_empty_block=False)
 
     @classmethod
@@ -195,11 +204,12 @@ class FuncOp(IRDLOperation):
         if list(sizes) != list(by_axis(typical, "s").items()) or len(dict(domain)) < len(domain):
             parser.raise_error("sizes are named s0, s1, ... in order, and each axis appears once")
         choice = parser.parse_integer() if parser.parse_optional_keyword("tuned") else 0
+        in_place = UnitAttr() if parser.parse_optional_keyword("in_place") else None
         body = parser.parse_region([*inputs, *outputs])
         if not body.blocks:
             body.add_block(Block())
         function = cls.of(name.data, kind, dict(domain), typical, len(inputs), body)
-        function.choice = choice
+        function.choice, function.in_place = choice, in_place
         return function
 
     def verify_(self) -> None:

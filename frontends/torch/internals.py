@@ -182,14 +182,16 @@ def swapped_in(module: torch.nn.Module, tensors: Mapping[str, torch.Tensor]) -> 
 
 
 @contextmanager
-def without_onednn() -> Iterator[None]:
-    """`torch.backends.mkldnn.flags` would reset oneDNN's other settings too."""
-    was_enabled = torch._C._get_mkldnn_enabled()
-    torch._C._set_mkldnn_enabled(False)
+def without_dnn_libraries() -> Iterator[None]:
+    """oneDNN and cuDNN. The `flags` of `torch.backends` would reset their other settings too."""
+    onednn, cudnn = torch._C._get_mkldnn_enabled(), torch._C._get_cudnn_enabled()
     try:
+        torch._C._set_mkldnn_enabled(False)
+        torch._C._set_cudnn_enabled(False)
         yield
     finally:
-        torch._C._set_mkldnn_enabled(was_enabled)
+        torch._C._set_mkldnn_enabled(onednn)
+        torch._C._set_cudnn_enabled(cudnn)
 
 
 def has_hooks(owner: torch.Tensor | torch.optim.Optimizer) -> bool:

@@ -28,7 +28,13 @@ from transroad.support.dtypes import DType
 from transroad.support.errors import Error
 from transroad.support.index import Expr, Size, variables
 from transroad.support.layout import TensorSpec
-from transroad.support.library_call import SEED_OPERATOR, Argument, LibraryCall, Reference
+from transroad.support.library_call import (
+    OWN_DEVICE,
+    SEED_OPERATOR,
+    Argument,
+    LibraryCall,
+    Reference,
+)
 
 NUMBER_DTYPES = {SymBool: DType.bool, SymInt: DType.int64, SymFloat: DType.float64}
 """A number that is not a size is passed in as a 0-d tensor of this dtype."""
@@ -114,6 +120,10 @@ class Region:
             if isinstance(value, Expr):
                 sizes.append(value)
                 return Reference("size", len(sizes) - 1)
+            if isinstance(value, torch.device):
+                if value not in (self._specs.device, torch.device(self._specs.device.type)):
+                    raise Unsupported(f"it names another device, {value}")
+                return OWN_DEVICE
             return _constant(value)
 
         positions = [position for position, _ in expected.values()]
@@ -160,7 +170,7 @@ class Region:
     def _draw(self) -> Value:
         """One seed serves the function. It is drawn first, where that parts no kernels."""
         if self._seed is None:
-            call = LibraryCall([1 << 62, []], {"device": _constant(self._specs.device)})
+            call = LibraryCall([1 << 62, []], {"device": OWN_DEVICE})
             op = library_op(SEED_OPERATOR, call, results=[TensorSpec(DType.int64, ())])
             Rewriter.insert_op(op, InsertPoint.at_start(self.function.body.block))
             self._seed = self._builder.wrap(op.results[0]).named("seed").ssa
@@ -273,8 +283,6 @@ def library_op(
 def _constant(value: object) -> Argument:
     if value is None or isinstance(value, int | float | str):
         return value
-    if isinstance(value, torch.device):
-        return Reference("device", str(value))
     if isinstance(value, torch.dtype | torch.layout | torch.memory_format):
         return Reference("torch", str(value).removeprefix("torch."))
     raise Unsupported("an argument is neither a tensor, a size nor a constant")

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from time import perf_counter
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import torch
 
-from transroad.runtime.replay import Replay
 from transroad.runtime.roofline import Limits
 from transroad.runtime.tensors import Form
 
@@ -48,7 +47,15 @@ class Stream(ABC):
     def synchronize(self) -> None: ...
 
 
-Distribute = Callable[[Sequence[Stream]], None]
+Nodes: TypeAlias = Sequence[tuple[Launch, Sequence[int], Collection[int]]]
+"""Each is a launch, its addresses, and the earlier nodes that it follows."""
+
+
+class Graph(Protocol):
+    """Launches that a stream takes as one, with no addresses."""
+
+    def patch(self, changes: Sequence[tuple[int, Sequence[int]]]) -> None:
+        """Gives some nodes other addresses."""
 
 
 class Device(ABC):
@@ -60,10 +67,14 @@ class Device(ABC):
 
     def context(self) -> Hashable:
         """What a caller has set, and prepared launches depend on."""
-        return None
+        return torch.are_deterministic_algorithms_enabled()
 
     def bind(self, kernel: Kernel, sizes: Mapping[str, int]) -> Launch:
-        return kernel.bind(sizes)
+        return kernel.bind(sizes, torch.are_deterministic_algorithms_enabled())
+
+    def is_capturing(self) -> bool:
+        """Whether the caller is capturing a CUDA graph of its own."""
+        return False
 
     @abstractmethod
     def current_stream(self) -> Stream:
@@ -94,15 +105,4 @@ class StreamDevice(Device):
     def stream(self) -> Stream: ...
 
     @abstractmethod
-    def record(self, distribute: Distribute, streams: int) -> Callable[[], None]:
-        """Runs nothing. The result queues all that `distribute` did with so many streams.
-
-        The first of them stands for the stream that is current then.
-        """
-
-    def is_recording(self) -> bool:
-        """Whether the caller is recording the current stream."""
-        return False
-
-    def capture(self, tasks: Sequence[SegmentTask], binding: Binding) -> Callable[[], None]:
-        return Replay(self, tasks, binding)
+    def graph(self, nodes: Nodes) -> Graph: ...

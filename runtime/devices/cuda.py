@@ -1,16 +1,20 @@
 """A GPU, as a thin layer over `torch.cuda`."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
-from threading import Lock
+from typing import TYPE_CHECKING
 
 import torch
 
-from transroad.runtime.devices.base import Distribute, Event, Kernel, Launch, Stream, StreamDevice
+from transroad.runtime.devices.base import Event, Graph, Kernel, Launch, Nodes, Stream, StreamDevice
+from transroad.runtime.replay import Replay
 from transroad.runtime.roofline import Limits
 
-_CAPTURING = Lock()
-"""All devices and threads draw their streams from the same small pools."""
+if TYPE_CHECKING:
+    from transroad.runtime.binding import Binding
+    from transroad.runtime.tasks import SegmentTask
 
 LIMIT_SIZE = 8192
 
@@ -37,16 +41,16 @@ class CudaStream(Stream):
 
 
 class CudaDevice(StreamDevice):
-    def __init__(self, place: torch.device):
-        self.place = place
+    def __init__(self, place: torch.device, new_graph: Callable[[Nodes], Graph]):
+        self.place, self._new_graph = place, new_graph
 
     def context(self) -> Hashable:
         """A call returns before its kernels end, so its memory is reused only on its stream."""
-        return torch.cuda.current_stream(self.place).cuda_stream
+        return torch.cuda.current_stream(self.place).cuda_stream, super().context()
 
     def bind(self, kernel: Kernel, sizes: Mapping[str, int]) -> Launch:
         with torch.cuda.device(self.place):
-            return kernel.bind(sizes)
+            return super().bind(kernel, sizes)
 
     def current_stream(self) -> Stream:
         return CudaStream(torch.cuda.current_stream(self.place))
@@ -57,22 +61,13 @@ class CudaDevice(StreamDevice):
     def event(self) -> Event:
         return torch.cuda.Event()
 
-    def record(self, distribute: Distribute, streams: int) -> Callable[[], None]:
-        # A capture swallows what any thread queues on its streams, so they come from the pool of
-        # another priority than those that do the work.
-        own = [torch.cuda.Stream(self.place, priority=-1) for _ in range(streams)]
-        graph = torch.cuda.CUDAGraph()
-        # A capture allocates state for the random generator, which later ones write in any mode.
-        with _CAPTURING, torch.inference_mode(False), torch.cuda.stream(own[0]):
-            # In a stricter mode, a garbage collection that frees another graph would spoil it.
-            graph.capture_begin(capture_error_mode="relaxed")
-            try:
-                distribute([*map(CudaStream, own)])
-            finally:
-                graph.capture_end()
-        return graph.replay
+    def graph(self, nodes: Nodes) -> Graph:
+        return self._new_graph(nodes)
 
-    def is_recording(self) -> bool:
+    def capture(self, tasks: Sequence[SegmentTask], binding: Binding) -> Callable[[], None]:
+        return Replay(self, tasks, binding)
+
+    def is_capturing(self) -> bool:
         return torch.cuda.is_current_stream_capturing()
 
     def seconds(self, work: Callable[[], object]) -> float:

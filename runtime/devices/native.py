@@ -80,10 +80,11 @@ class NativeDevice(Device):
         self._link, self._measure = link, measure
 
     def context(self) -> Hashable:
-        return _threads()
+        return _threads(), torch.are_deterministic_algorithms_enabled()
 
     def bind(self, kernel: Kernel, sizes: Mapping[str, int]) -> Launch:
-        return kernel.bind(sizes, _threads())
+        is_serial = kernel.may_collide and torch.are_deterministic_algorithms_enabled()
+        return kernel.bind(sizes, 1 if is_serial else _threads())
 
     def current_stream(self) -> Stream:
         return _HostStream()

@@ -16,7 +16,8 @@ from typing import TYPE_CHECKING
 
 import torch
 
-from transroad.runtime.devices.base import Distribute, Event, Launch, Stream, StreamDevice
+from transroad.runtime.devices.base import Event, Graph, Launch, Nodes, Stream, StreamDevice
+from transroad.runtime.replay import Replay
 from transroad.support.errors import InternalError
 
 if TYPE_CHECKING:
@@ -44,20 +45,35 @@ class SimulatedStream(Stream):
         self.submit(partial(launch, 0, [table[slot] for slot in slots]))
 
     def submit(self, work: Callable[[], object]) -> None:
-        self._device.issue(lambda: self._device.enqueue(self, _Work(work)))
+        self._device.enqueue(self, _Work(work))
 
     def record(self, event: Event) -> None:
-        def command() -> None:
-            event.latest = _Work()
-            self._device.enqueue(self, event.latest)
-
-        self._device.issue(command)
+        event.latest = _Work()
+        self._device.enqueue(self, event.latest)
 
     def wait(self, event: Event) -> None:
-        self._device.issue(lambda: self._device.enqueue(self, _Work(after=event.latest)))
+        self._device.enqueue(self, _Work(after=event.latest))
 
     def synchronize(self) -> None:
         self._device.drain(self)
+
+
+class SimulatedGraph:
+    """Runs its nodes in any order that their edges allow."""
+
+    def __init__(self, nodes: Nodes, chance: random.Random):
+        self._nodes, self._random = nodes, chance
+        self._addresses = {number: addresses for number, (_, addresses, _) in enumerate(nodes)}
+
+    def patch(self, changes: Sequence[tuple[int, Sequence[int]]]) -> None:
+        self._addresses.update(changes)
+
+    def __call__(self, stream: int, addresses: Sequence[int]) -> None:
+        waiting = dict(enumerate(follows for _, _, follows in self._nodes))
+        while waiting:
+            ready = [number for number, x in waiting.items() if waiting.keys().isdisjoint(x)]
+            del waiting[number := self._random.choice(ready)]
+            self._nodes[number][0](stream, self._addresses[number])
 
 
 class SimulatedDevice(StreamDevice):
@@ -66,8 +82,6 @@ class SimulatedDevice(StreamDevice):
     def __init__(self, seed: int = 0):
         self.lock = RLock()
         self._random = random.Random(seed)
-        self._recorded: list[Callable[[], None]] | None = None
-        self.replays = 0
         self._queues: dict[Stream, deque[_Work]] = {}
         self._main = SimulatedStream(self)
 
@@ -80,24 +94,11 @@ class SimulatedDevice(StreamDevice):
     def event(self) -> Event:
         return SimulatedEvent()
 
-    def record(self, distribute: Distribute, streams: int) -> Callable[[], None]:
-        commands: list[Callable[[], None]] = []
-        with self.lock:
-            self._recorded = commands
-            try:
-                distribute([self._main, *(self.stream() for _ in range(streams - 1))])
-            finally:
-                self._recorded = None
-
-        def replay() -> None:
-            self.replays += 1
-            for command in commands:
-                command()
-
-        return replay
+    def graph(self, nodes: Nodes) -> Graph:
+        return SimulatedGraph(nodes, self._random)
 
     def capture(self, tasks: Sequence[SegmentTask], binding: Binding) -> Callable[[], None]:
-        replay = super().capture(tasks, binding)
+        replay = Replay(self, tasks, binding)
 
         def run() -> None:
             with self.lock:
@@ -105,13 +106,6 @@ class SimulatedDevice(StreamDevice):
                 self._main.synchronize()  # PyTorch reads host memory without asking a stream
 
         return run
-
-    def issue(self, command: Callable[[], None]) -> None:
-        with self.lock:
-            if self._recorded is None:
-                command()
-            else:
-                self._recorded.append(command)
 
     def enqueue(self, stream: Stream, work: _Work) -> None:
         with self.lock:

@@ -2,6 +2,7 @@
 
 import os
 import signal
+from contextlib import nullcontext
 
 import pytest
 import torch
@@ -11,6 +12,7 @@ from torch import nn
 import transroad
 from helpers.training import assert_close, loss_fn, mlp, over_all, points, stock_step
 from transroad.dialects import task
+from transroad.runtime.collectives import Group
 
 
 def _step(session, seed=0, **settings):
@@ -85,3 +87,18 @@ def loses_a_rank(rank):
         step(*points())
     assert_close({name: variable.read() for name, variable in session.variables.items()}, before, 0)
     return rank
+
+
+def stands_in_for_nccl(rank):
+    """How the group that exchanges is made, and which GPU is current when objects are sent."""
+    seen, new_group = [], dist.new_group
+
+    def on_gloo(ranks, timeout, backend, **options):
+        seen.append((backend, timeout.seconds, os.environ.get("TORCH_NCCL_BLOCKING_WAIT")))
+        return new_group(ranks, timeout, backend="gloo", **options)
+
+    dist.get_backend, dist.new_group = lambda group: "nccl", on_gloo
+    torch.cuda.device = lambda place: nullcontext(seen.append(place.index))
+    group = Group(dist.group.WORLD, torch.device("cuda", rank))
+    assert group.gather(rank) == {0: 0, 1: 1} and "TORCH_NCCL_BLOCKING_WAIT" not in os.environ
+    return seen

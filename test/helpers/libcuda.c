@@ -3,16 +3,34 @@
 
 #include <cuda.h>
 #include <stdint.h>
+#include <string.h>
 
 uintptr_t (*on_load)(const void *image);
-CUresult (*on_launch)(CUfunction, const unsigned dimensions[7], CUstream, void **parameters);
 CUresult (*on_function)(CUmodule, const char *name);
 CUresult (*on_shared_limit)(CUfunction, int bytes);
+CUresult (*on_launch)(CUfunction, const unsigned dimensions[7], CUstream, void **parameters);
+uintptr_t (*on_graph)(void);
+uintptr_t (*on_node)(CUgraph, const CUgraphNode *follows, size_t count);
+CUresult (*on_kernel)(CUgraphNode, CUfunction, const unsigned dimensions[7], void **parameters);
+CUresult (*on_instantiate)(CUgraph);
+CUresult (*on_graph_launch)(CUgraphExec, CUstream);
+CUresult (*on_destroy)(CUgraphExec);
 
 static _Thread_local CUcontext contexts[8];
 static _Thread_local int depth;
+static _Thread_local CUstreamCaptureMode capture_mode;
+
+// Another thread may be capturing, so what a capture forbids must be done in the relaxed mode.
+#define UNSAFE_IN_A_CAPTURE                                \
+  if (!contexts[depth]) return CUDA_ERROR_INVALID_CONTEXT; \
+  if (capture_mode != CU_STREAM_CAPTURE_MODE_RELAXED) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED
 
 CUresult cuInit(unsigned flags) { return CUDA_SUCCESS; }
+
+CUresult cuDriverGetVersion(int *version) {
+  *version = CUDA_VERSION;
+  return CUDA_SUCCESS;
+}
 
 CUresult cuGetErrorString(CUresult error, const char **text) {
   *text = "refused by the stub";
@@ -49,8 +67,15 @@ CUresult cuCtxPopCurrent(CUcontext *context) {
   return CUDA_SUCCESS;
 }
 
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode) {
+  CUstreamCaptureMode old = capture_mode;
+  capture_mode = *mode;
+  *mode = old;
+  return CUDA_SUCCESS;
+}
+
 CUresult cuModuleLoadData(CUmodule *module, const void *image) {
-  if (!contexts[depth]) return CUDA_ERROR_INVALID_CONTEXT;
+  UNSAFE_IN_A_CAPTURE;
   *module = (CUmodule)on_load(image);
   return CUDA_SUCCESS;
 }
@@ -65,11 +90,73 @@ CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute,
   return on_shared_limit(function, value);
 }
 
-CUresult cuLaunchKernelEx(const CUlaunchConfig *c, CUfunction function, void **parameters,
-                          void **extra) {
+CUresult cuLaunchKernel(CUfunction function, unsigned gx, unsigned gy, unsigned gz, unsigned bx,
+                        unsigned by, unsigned bz, unsigned shared, CUstream stream,
+                        void **parameters, void **extra) {
   if (!contexts[depth]) return CUDA_ERROR_INVALID_CONTEXT;
-  if (c->numAttrs || extra) return CUDA_ERROR_INVALID_VALUE;
-  unsigned dimensions[] = {c->gridDimX,  c->gridDimY,  c->gridDimZ,      c->blockDimX,
-                           c->blockDimY, c->blockDimZ, c->sharedMemBytes};
-  return on_launch(function, dimensions, c->hStream, parameters);
+  if (extra) return CUDA_ERROR_INVALID_VALUE;
+  return on_launch(function, (unsigned[]){gx, gy, gz, bx, by, bz, shared}, stream, parameters);
+}
+
+CUresult cuGraphCreate(CUgraph *graph, unsigned flags) {
+  *graph = (CUgraph)on_graph();
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGraphAddEmptyNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *follows,
+                             size_t count) {
+  *node = (CUgraphNode)on_node(graph, follows, count);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGraphExecKernelNodeSetParams(CUgraphExec graph, CUgraphNode node,
+                                        const CUDA_KERNEL_NODE_PARAMS *p) {
+  UNSAFE_IN_A_CAPTURE;
+  if (p->extra || p->kern || p->ctx) return CUDA_ERROR_INVALID_VALUE;
+  unsigned dimensions[] = {p->gridDimX,  p->gridDimY,  p->gridDimZ,      p->blockDimX,
+                           p->blockDimY, p->blockDimZ, p->sharedMemBytes};
+  return on_kernel(node, p->func, dimensions, p->kernelParams);
+}
+
+CUresult cuGraphAddKernelNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *follows,
+                              size_t count, const CUDA_KERNEL_NODE_PARAMS *p) {
+  cuGraphAddEmptyNode(node, graph, follows, count);
+  return cuGraphExecKernelNodeSetParams(0, *node, p);
+}
+
+CUresult cuGraphInstantiateWithFlags(CUgraphExec *executable, CUgraph graph,
+                                     unsigned long long flags) {
+  UNSAFE_IN_A_CAPTURE;
+  *executable = (CUgraphExec)graph;
+  return on_instantiate(graph);
+}
+
+CUresult cuGraphLaunch(CUgraphExec graph, CUstream stream) {
+  if (!contexts[depth]) return CUDA_ERROR_INVALID_CONTEXT;
+  return on_graph_launch(graph, stream);
+}
+
+CUresult cuGraphDestroy(CUgraph graph) { return CUDA_SUCCESS; }
+
+CUresult cuGraphExecDestroy(CUgraphExec graph) {
+  UNSAFE_IN_A_CAPTURE;
+  return on_destroy(graph);
+}
+
+// The bindings ask for each function by its plain name, which cuda.h maps to its latest version.
+#define OFFER(name) \
+  if (!strcmp(symbol, #name)) *function = (void *)name
+
+CUresult cuGetProcAddress(const char *symbol, void **function, int version, cuuint64_t flags,
+                          CUdriverProcAddressQueryResult *status) {
+  *function = 0;
+  OFFER(cuInit); OFFER(cuDriverGetVersion); OFFER(cuGetErrorString); OFFER(cuDeviceGet);
+  OFFER(cuDevicePrimaryCtxRetain); OFFER(cuCtxGetCurrent); OFFER(cuCtxSetCurrent);
+  OFFER(cuCtxPushCurrent); OFFER(cuCtxPopCurrent); OFFER(cuThreadExchangeStreamCaptureMode);
+  OFFER(cuModuleLoadData); OFFER(cuModuleGetFunction); OFFER(cuFuncSetAttribute);
+  OFFER(cuLaunchKernel); OFFER(cuGraphCreate); OFFER(cuGraphAddEmptyNode);
+  OFFER(cuGraphAddKernelNode); OFFER(cuGraphExecKernelNodeSetParams);
+  OFFER(cuGraphInstantiateWithFlags); OFFER(cuGraphLaunch); OFFER(cuGraphDestroy);
+  OFFER(cuGraphExecDestroy);
+  return CUDA_SUCCESS;
 }

@@ -1,26 +1,37 @@
 """A CUDA driver that records launches and runs nothing.
 
-`stub = StubDriver.install(monkeypatch, tmp_path)` sends every `CudaKernel` bound afterwards to it.
+After `stub = StubDriver.install()`, NVIDIA's own bindings send every call to it.
 """
 
 import ctypes
+import gc
 import re
 import struct
 import subprocess
+import tempfile
 from ctypes import CFUNCTYPE, POINTER, c_char_p, c_int, c_size_t, c_uint, c_void_p
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 
+import pytest
+import torch
 import triton
 
 from transroad.codegen.triton import driver
 
-INVALID_VALUE, NOT_FOUND = 1, 500
+INVALID_VALUE, OUT_OF_MEMORY, NOT_FOUND = 1, 2, 500
 HOOKS = {
     "on_load": CFUNCTYPE(c_size_t, c_void_p),
     "on_function": CFUNCTYPE(c_int, c_size_t, c_char_p),
     "on_shared_limit": CFUNCTYPE(c_int, c_size_t, c_int),
     "on_launch": CFUNCTYPE(c_int, c_size_t, POINTER(c_uint), c_size_t, POINTER(c_void_p)),
+    "on_graph": CFUNCTYPE(c_size_t),
+    "on_node": CFUNCTYPE(c_size_t, c_size_t, POINTER(c_size_t), c_size_t),
+    "on_kernel": CFUNCTYPE(c_int, c_size_t, c_size_t, POINTER(c_uint), POINTER(c_void_p)),
+    "on_instantiate": CFUNCTYPE(c_int, c_size_t),
+    "on_graph_launch": CFUNCTYPE(c_int, c_size_t, c_size_t),
+    "on_destroy": CFUNCTYPE(c_int, c_size_t),
 }
 
 
@@ -44,56 +55,113 @@ class Launch:
     grid: tuple
     block: tuple
     shared_bytes: int
-    stream: int
     arguments: list
     """The addresses, the sizes, and Triton's two null pointers to scratch memory."""
+    stream: int = 0
+    is_in_a_graph: bool = False
+
+
+@dataclass(eq=False)
+class Node:
+    follows: list
+    launch: Launch | None = None
+
+
+@dataclass(eq=False)
+class Graph:
+    nodes: list = field(default_factory=list)
+    is_destroyed: bool = False
 
 
 class StubDriver:
-    def __init__(self, folder):
-        self.functions, self.launches = [], []
-        self.error = 0
-        """What launches return."""
-        self.path = str(folder / "libcuda-stub.so")
+    """A process loads a driver only once, so there is one stub, which each test finds emptied."""
+
+    def __init__(self):
         headers = Path(triton.__file__).parent / "backends/nvidia/include"
-        source = Path(__file__).with_suffix(".c")
-        subprocess.run(
-            ["cc", "-shared", "-fPIC", "-I", headers, source, "-o", self.path], check=True
-        )
-        library = ctypes.CDLL(self.path)
+        with tempfile.TemporaryDirectory() as folder:
+            path, source = f"{folder}/libcuda.so.1", Path(__file__).with_suffix(".c")
+            options = "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1"
+            subprocess.run(["cc", *options, "-I", headers, source, "-o", path], check=True)
+            library = ctypes.CDLL(path)
+        self._objects = [None]
+        """A handle is a position in this."""
         self._hooks = {name: type(getattr(self, f"_{name}")) for name, type in HOOKS.items()}
         for name, hook in self._hooks.items():
             c_void_p.in_dll(library, name).value = ctypes.cast(hook, c_void_p).value
 
     @classmethod
-    def install(cls, monkeypatch, folder):
-        stub = cls(folder)
-        monkeypatch.setattr(driver, "LIBRARY", stub.path)
-        monkeypatch.setattr(driver, "stub", stub, raising=False)  # keeps the hooks alive
+    def install(cls):
+        if torch.cuda.is_available():
+            pytest.skip("the real driver is loaded")
+        stub = _the_stub()
+        driver.load.cache_clear()
+        stub.functions, stub.launches, stub.graphs, stub.settings = [], [], [], 0
+        stub.error = stub.graph_error = 0  # what launches and instantiations return
         return stub
+
+    def live_graphs(self):
+        gc.collect()
+        return [graph for graph in self.graphs if not graph.is_destroyed]
+
+    def _handle(self, new, *lists):
+        for each in (self._objects, *lists):
+            each.append(new)
+        return len(self._objects) - 1
 
     def _on_load(self, image):
         (sections,) = struct.unpack_from("<Q", ctypes.string_at(image, 64), 40)
-        self.functions.append(Function(ctypes.string_at(image, sections)))
-        return len(self.functions)
+        return self._handle(Function(ctypes.string_at(image, sections)), self.functions)
 
     def _on_function(self, handle, name):
-        function = self.functions[handle - 1]
+        function = self._objects[handle]
         function.name = name.decode()
         return 0 if b".text.%s\0" % name in function.cubin else NOT_FOUND
 
     def _on_shared_limit(self, handle, limit):
-        self.functions[handle - 1].shared_limit = limit
+        self._objects[handle].shared_limit = limit
         return 0
 
-    def _on_launch(self, handle, dimensions, stream, parameters):
-        function = self.functions[handle - 1]
+    def _launch(self, handle, dimensions, parameters):
+        function = self._objects[handle]
         grid, block, shared_bytes = tuple(dimensions[:3]), tuple(dimensions[3:6]), dimensions[6]
-        if self.error or 0 in grid or shared_bytes > function.shared_limit:
-            return self.error or INVALID_VALUE
+        if 0 in (*grid, *block) or shared_bytes > function.shared_limit:
+            return None
         arguments = [
             int.from_bytes(ctypes.string_at(parameters[position], size), "little")
             for position, size in enumerate(function.parameter_sizes)
         ]
-        self.launches.append(Launch(function, grid, block, shared_bytes, stream, arguments))
+        return Launch(function, grid, block, shared_bytes, arguments)
+
+    def _on_launch(self, handle, dimensions, stream, parameters):
+        if self.error or not (launch := self._launch(handle, dimensions, parameters)):
+            return self.error or INVALID_VALUE
+        self.launches.append(replace(launch, stream=stream))
         return 0
+
+    def _on_graph(self):
+        return self._handle(Graph(), self.graphs)
+
+    def _on_node(self, graph, follows, count):
+        node = Node([self._objects[handle] for handle in follows[:count]])
+        return self._handle(node, self._objects[graph].nodes)
+
+    def _on_kernel(self, node, handle, dimensions, parameters):
+        self._objects[node].launch = launch = self._launch(handle, dimensions, parameters)
+        self.settings += 1
+        return 0 if launch else INVALID_VALUE
+
+    def _on_instantiate(self, graph):
+        return self.graph_error
+
+    def _on_graph_launch(self, graph, stream):
+        launches = [node.launch for node in self._objects[graph].nodes if node.launch]
+        if not self.error:
+            self.launches += [replace(x, stream=stream, is_in_a_graph=True) for x in launches]
+        return self.error
+
+    def _on_destroy(self, graph):
+        self._objects[graph].is_destroyed = True
+        return 0
+
+
+_the_stub = cache(StubDriver)

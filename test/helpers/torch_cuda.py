@@ -1,4 +1,4 @@
-"""A stand-in for `torch.cuda` that logs what is asked of it, and holds captures to CUDA's rules.
+"""A stand-in for `torch.cuda` that logs what is asked of it, and holds a capture to CUDA's rules.
 
 Launches go to the stub driver, which runs nothing, and tensors lie in host memory.
 """
@@ -10,9 +10,15 @@ from types import SimpleNamespace
 import torch
 
 from transroad.engine.triton import TritonEngine
+from transroad.runtime import store
+from transroad.runtime.ordering import CudaStreamOrder
 
 H100 = SimpleNamespace(
-    major=9, minor=0, shared_memory_per_block_optin=227 << 10, multi_processor_count=132
+    name="H100",
+    major=9,
+    minor=0,
+    shared_memory_per_block_optin=227 << 10,
+    multi_processor_count=132,
 )
 
 
@@ -23,39 +29,53 @@ class HostMemoryEngine(TritonEngine):
 
 
 class FakeCuda:
-    """`log` has what would run, as `(what, stream)`. What is captured goes to its graph instead."""
+    """`take()` gives what has been queued, as `(what, stream)`."""
 
-    def __init__(self, monkeypatch, stub):
-        self.log, self.graphs, self.capture = [], [], None
-        self._stub, self._seen = stub, 0
-        cuda, handles = self, count(1)
+    def __init__(self, monkeypatch, stub=None):
+        self.is_capturing, self.recorded = False, set()
+        """`recorded` has the address and the stream of each `record_stream`."""
+        self._log, self._launches, self._seen = [], stub.launches if stub else [], 0
+        cuda, handles, tolist = self, count(1), torch.Tensor.tolist
 
         class Stream:
-            def __init__(self, place=None, priority=0):
-                self.cuda_stream, self.priority = next(handles), priority
+            def __init__(self, place=None):
+                self.cuda_stream = next(handles)
 
             def record_event(self, event):
-                cuda.note("record", self.cuda_stream, event)
+                cuda.note("record", self.cuda_stream)
 
             def wait_event(self, event):
-                cuda.note("wait", self.cuda_stream, event)
+                cuda.note("wait", self.cuda_stream)
+
+            def wait_stream(self, other):
+                cuda.note(f"wait for {other.cuda_stream}", self.cuda_stream)
 
             def synchronize(self):
+                assert not cuda.is_capturing, "a capturing stream is synchronised"
                 cuda.note("synchronize", self.cuda_stream)
+
+        def read(tensor):
+            assert not self.is_capturing, "the host reads a tensor during a capture"
+            return tolist(tensor)
+
+        def record_stream(tensor, stream):
+            self.recorded.add((tensor.data_ptr(), stream.cuda_stream))
 
         self.current = Stream()
         stand_ins = {
             "Stream": Stream,
             "Event": SimpleNamespace,
-            "CUDAGraph": lambda: _Graph(self),
             "stream": self.using,
             "current_stream": lambda place: self.current,
-            "is_current_stream_capturing": lambda: self.capture is not None,
+            "is_current_stream_capturing": lambda: self.is_capturing,
             "device": lambda place: nullcontext(),
             "get_device_properties": lambda place: H100,
         }
         for name, stand_in in stand_ins.items():
             monkeypatch.setattr(torch.cuda, name, stand_in)
+        monkeypatch.setattr(torch.Tensor, "tolist", read)
+        monkeypatch.setattr(torch.Tensor, "record_stream", record_stream)
+        monkeypatch.setattr(store, "order_at", CudaStreamOrder)
 
     @contextmanager
     def using(self, stream):
@@ -65,57 +85,29 @@ class FakeCuda:
         finally:
             self.current = outer
 
-    def note(self, what, stream, event=None):
-        self.collect_launches()
-        self._add(what, stream, event)
+    @contextmanager
+    def capturing(self):
+        """As `torch.cuda.graph`. Gives the launches that the caller's graph then holds."""
+        self.is_capturing, first, launches = True, len(self._launches), []
+        try:
+            with self.using(torch.cuda.Stream()):
+                yield launches
+                launches += self._launches[first:]
+                assert {x.stream for x in launches} <= {self.current.cuda_stream}
+                assert not any(x.is_in_a_graph for x in launches)
+        finally:
+            self.is_capturing = False
 
-    def collect_launches(self):
-        launches, self._seen = self._stub.launches[self._seen :], len(self._stub.launches)
-        for launch in launches:
-            self._add(launch.function.name, launch.stream, None)
+    def note(self, what, stream):
+        self._collect_launches()
+        self._log.append((what, stream))
 
     def take(self):
         """What has been logged since the last time."""
-        self.collect_launches()
-        log, self.log = self.log, []
+        self._collect_launches()
+        log, self._log = self._log, []
         return log
 
-    def _add(self, what, stream, event):
-        if self.capture:
-            self.capture.add(what, stream, event)
-        else:
-            self.log.append((what, stream))
-
-
-class _Graph:
-    def __init__(self, cuda):
-        self._cuda, self.log = cuda, []
-
-    def capture_begin(self, capture_error_mode="global"):
-        assert self._cuda.capture is None and not torch.is_inference_mode_enabled()
-        self._cuda.collect_launches()
-        self._cuda.capture, self._origin = self, self._cuda.current.cuda_stream
-        self._follows = {self._origin: set()}
-        """For each stream in the capture, the launches that its next one would follow."""
-        self._launches = set()
-
-    def add(self, what, stream, event):
-        assert what != "synchronize"
-        if what == "wait":
-            assert event.graph is self
-            self._follows[stream] = self._follows.get(stream, set()) | event.follows
-        elif what == "record":
-            event.graph, event.follows = self, self._follows[stream]
-        else:
-            self._follows[stream] = self._follows[stream] | {len(self.log)}
-            self._launches.add(len(self.log))
-        self.log.append((what, stream))
-
-    def capture_end(self):
-        self._cuda.collect_launches()
-        assert self._follows[self._origin] == self._launches, "a stream has not joined"
-        self._cuda.capture = None
-        self._cuda.graphs.append(self)
-
-    def replay(self):
-        self._cuda.note("graph", self._cuda.current.cuda_stream)
+    def _collect_launches(self):
+        launches, self._seen = self._launches[self._seen :], len(self._launches)
+        self._log += [(launch.function.name, launch.stream) for launch in launches]

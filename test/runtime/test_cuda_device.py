@@ -5,17 +5,19 @@ import torch
 
 from helpers.engines import main
 from helpers.graphs import Graph
-from helpers.libcuda import StubDriver
+from helpers.libcuda import OUT_OF_MEMORY, StubDriver
 from helpers.random_graphs import library_call
-from helpers.torch_cuda import FakeCuda, HostMemoryEngine
+from helpers.torch_cuda import H100, FakeCuda, HostMemoryEngine
 from transroad.codegen.triton import compiler
+from transroad.engine.options import Options
+from transroad.runtime.tensors import Form
 from transroad.support.dtypes import DType
 from transroad.support.errors import Error
 
 
 @pytest.fixture
-def stub(monkeypatch, tmp_path):
-    return StubDriver.install(monkeypatch, tmp_path)
+def stub():
+    return StubDriver.install()
 
 
 @pytest.fixture(autouse=True)
@@ -29,7 +31,7 @@ def chain():
     return main(graph.finish(totals.max(0).named("highest")), HostMemoryEngine())
 
 
-def fork():
+def fork(**options):
     """Its tensors are all the caller's, so a test decides their addresses."""
     graph = Graph()
     for name in "ab":
@@ -37,7 +39,9 @@ def fork():
         with graph.on_stream(name):
             new = (-ref.read()).named("x")
         ref.assign(new)
-    return main(graph.finish(), HostMemoryEngine())
+    engine = HostMemoryEngine()
+    engine.initialize(torch.device("cpu"), Options(**options))
+    return engine.build_graph(graph.finish(), {}, {}).functions["main"]
 
 
 def test_kernels_get_the_addresses_and_sizes_of_each_call(stub):
@@ -78,58 +82,92 @@ def test_a_refused_launch_spoils_no_later_call(stub):
     assert len(stub.launches) == 2
 
 
-def test_streams_fork_and_join_and_then_replay_as_one_graph(cuda):
+FORKED = [("record", 1), ("neg_x", 1), ("wait", 2), ("neg_x", 2), ("record", 2), ("wait", 1)]
+
+
+def test_streams_fork_and_join_and_then_replay_as_one_graph(stub, cuda):
     function, tensors = fork(), [torch.ones(64), torch.ones(64)]
     function(tensors)
-    first = cuda.take()
-    assert first == [
-        ("record", 1),
-        ("neg_x", 1),
-        ("wait", 2),
-        ("neg_x", 2),
-        ("record", 2),
-        ("wait", 1),
-    ]
+    assert cuda.take() == FORKED
     for _ in range(3):
-        with torch.inference_mode():
-            function(tensors)
-        assert cuda.take() == [("graph", 1)]
-    (graph,) = cuda.graphs
-    assert [what for what, _ in graph.log] == [what for what, _ in first]
-    assert len({stream for _, stream in graph.log} - {1, 2}) == 2
+        function(tensors)
+        assert cuda.take() == [("neg_x", 1), ("neg_x", 1)] and stub.launches[-1].is_in_a_graph
+    (graph,) = stub.graphs
+    assert [node.follows for node in graph.nodes] == [[], []] and stub.settings == 2
+    function.release()
+    assert not stub.live_graphs()
 
 
-def test_each_segment_is_one_launch_even_if_tensors_keep_moving(cuda, monkeypatch):
-    def never_freed(*form, stock=torch.empty_strided, **options):
-        kept.append(stock(*form, **options))
-        return kept[-1]
+def test_a_tensor_that_keeps_moving_is_patched_in_and_never_copied(stub, monkeypatch):
+    function, weights, x = fork(), torch.ones(12, 64), torch.ones(64)
+    monkeypatch.delattr(Form, "fill")
+    for weight in weights:
+        function([weight, x])
+        assert [x.arguments[0] for x in stub.launches[-2:]] == [weight.data_ptr(), x.data_ptr()]
+    assert len(stub.graphs) == 1 and stub.settings == 2 + 10
 
-    monkeypatch.setattr(torch, "empty_strided", never_freed)
-    graph = Graph()
-    y = library_call(-graph.tensor(64), "aten.alias.default")
-    function, kept = main(graph.finish(-y), HostMemoryEngine()), []
-    for x in torch.ones(12, 64):
-        cuda.take()
-        function([x])
-    assert cuda.take() == [("graph", 1), ("graph", 1)]
+
+def test_a_graph_that_cannot_be_built_leaves_plain_launches(stub, cuda):
+    function, tensors, stub.graph_error = fork(), [torch.ones(64), torch.ones(64)], OUT_OF_MEMORY
+    function(tensors)
+    with pytest.warns(RuntimeWarning, match="one by one, since cuGraphInstantiate failed"):
+        function(tensors)
+    function(tensors)
+    assert cuda.take() == 3 * FORKED and len(stub.graphs) == 1
+
+
+def test_graphs_can_be_turned_off(stub, cuda):
+    function, tensors = fork(cuda_graphs=False), [torch.ones(64), torch.ones(64)]
+    for _ in range(3):
+        function(tensors)
+    assert cuda.take() == 3 * FORKED and not stub.graphs
 
 
 def test_a_call_joins_a_capture_of_the_caller(cuda):
     function, tensors = fork(), [torch.ones(64), torch.ones(64)]
     for _ in range(2):
         function(tensors)
-    outer = torch.cuda.CUDAGraph()
-    outer.capture_begin()
-    function(tensors)
-    outer.capture_end()
-    assert [what for what, _ in outer.log].count("neg_x") == 2
+    with cuda.capturing() as launches:
+        function(tensors)
+    assert [x.arguments[0] for x in launches] == [x.data_ptr() for x in tensors]
+
+
+def test_a_captured_call_works_in_memory_that_no_other_call_has(stub, cuda):
+    function, x = chain(), torch.ones(5, 32)
+    with cuda.capturing() as launches:
+        cuda.is_capturing = False
+        function([x])  # a warm-up on the same stream
+        cuda.is_capturing = True
+        function([x])
+    assert launches[0].arguments[1] != launches[2].arguments[1]
+
+
+def test_a_captured_lookup_is_checked_on_the_gpu(stub, cuda, monkeypatch):
+    graph = Graph()
+    ids = graph.input("ids", DType.int64, (4,))
+    function = main(graph.finish(graph.tensor(8).gather((4,), [ids])), HostMemoryEngine())
+    inputs = [torch.zeros(4, dtype=torch.int64), torch.ones(8)]
+    with cuda.capturing() as launches:
+        function(inputs)
+    assert len(launches) == 1
+    monkeypatch.setattr(torch, "zeros", torch.ones)  # as if the kernel had set its status word
+    with cuda.capturing(), pytest.raises(RuntimeError, match="an index is out of range"):
+        function(inputs)
+
+
+@pytest.mark.parametrize(("major", "hip"), [(7, None), (9, "7.0")])
+def test_an_unsupported_gpu_is_refused(major, hip, monkeypatch):
+    monkeypatch.setattr(H100, "major", major)
+    monkeypatch.setattr(torch.version, "hip", hip)
+    with pytest.raises(Error, match=r"does not support H100, at cuda:0\n.*Ampere"):
+        chain()
 
 
 def test_a_failed_call_waits_for_its_streams(stub, cuda):
     function, stub.error = fork(), 700
     with pytest.raises(Error, match="CUDA error 700"):
         function([torch.ones(64), torch.ones(64)])
-    assert cuda.take()[-2:] == [("synchronize", 1), ("synchronize", 2)]
+    assert cuda.take()[-1] == ("synchronize", 2)
 
 
 def test_a_second_build_compiles_and_loads_nothing(stub, monkeypatch):

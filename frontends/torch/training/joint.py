@@ -65,9 +65,9 @@ class Joint:
         def step(*tensors: Tensor) -> list[Any]:
             # CUDA's attention operators save, for their backward passes, what only those can read.
             plain = sdpa_kernel(SDPBackend.MATH) if place.type == "cuda" else nullcontext()
-            # So does oneDNN's LSTM, and only while gradients are on, as they never are in a graph.
-            has_lstm = any(isinstance(x, nn.LSTM) for x in self._module.modules())
-            unrolled = internals.without_onednn() if has_lstm else nullcontext()
+            # So do the recurrent layers of oneDNN and cuDNN, which also takes weights' addresses.
+            is_recurrent = any(isinstance(x, nn.RNNBase) for x in self._module.modules())
+            unrolled = internals.without_dnn_libraries() if is_recurrent else nullcontext()
             with unchanged(self._module), torch.enable_grad(), plain, unrolled:
                 return self._run(tensors)
 

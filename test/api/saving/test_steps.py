@@ -1,6 +1,7 @@
 """A saved step resumes exactly."""
 
 import pytest
+import torch
 from torch import optim
 from torch.testing import assert_close
 
@@ -57,3 +58,17 @@ def test_frozen_parameters_stay_so_and_others_can_be_frozen(session, tmp_path):
     bias.requires_grad_(True)
     with pytest.raises(transroad.Error, match=r"no gradient for '0\.bias'"):
         step(*points())
+
+
+def test_a_saved_step_names_no_device(tmp_path):
+    def loss_fn(model, x):
+        return (model(x) * torch.rand(4, device=x.device)).sum()
+
+    model, session = (
+        torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Dropout()),
+        transroad.Session(),
+    )
+    session.add_train_step(model, loss_fn, torch.optim.SGD(model.parameters()))(torch.ones(3, 4))
+    session.save(tmp_path / "step")
+    saved = (tmp_path / "step").read_bytes()
+    assert saved.count(b"device") >= 2 and b"cpu" not in saved

@@ -25,3 +25,8 @@ def test_every_rank_hears_that_variables_differ(tmp_path):
 
 def test_a_killed_rank_leaves_the_others_a_whole_step(tmp_path):
     assert on_ranks(distributed.loses_a_rank, 3, tmp_path, seconds=60) == [0, 2]
+
+
+def test_nccl_is_made_to_wait_and_raise_and_uses_the_sessions_gpu(tmp_path):
+    seen = on_ranks(distributed.stands_in_for_nccl, 2, tmp_path, seconds=77)
+    assert seen == [[("nccl", 77, "1"), rank] for rank in range(2)]

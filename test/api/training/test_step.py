@@ -210,3 +210,18 @@ def test_a_checkpoint_keeps_its_dropout_mask(session):
     step = session.add_train_step(model, loss, optim.SGD(model.parameters(), lr=1))
     _, mask = step(torch.ones(64))
     assert_close(session.state_dict()["weight"], 1 - mask)
+
+
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU, nn.RNN])
+def test_cudnn_does_not_take_the_addresses_of_traced_weights(kind, session, monkeypatch):
+    def as_on_a_gpu(layer):
+        if torch.backends.cudnn.enabled:
+            [weight.data_ptr() for weight in layer._flat_weights]
+
+    monkeypatch.setattr(nn.RNNBase, "flatten_parameters", as_on_a_gpu)
+    model, x = kind(4, 4), torch.randn(2, 3, 4)
+    expected = model(x)[0].sum().detach()
+    optimizer = torch.optim.SGD(model.parameters())
+    step = session.add_train_step(model, lambda model, x: model(x)[0].sum(), optimizer)
+    torch.testing.assert_close(step(x), expected)
+    assert torch.backends.cudnn.enabled

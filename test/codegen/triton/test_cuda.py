@@ -6,8 +6,8 @@ import pytest
 
 from helpers.kernel_text import add_bias, linear, parse_kernel
 from helpers.libcuda import StubDriver
-from transroad.codegen.triton import driver
 from transroad.codegen.triton.cuda import CudaKernel
+from transroad.codegen.triton.graph import CudaGraph
 from transroad.support.errors import Error
 from transroad.support.target import SM90
 
@@ -17,8 +17,8 @@ SCRATCH = [0, 0]
 
 
 @pytest.fixture
-def stub(monkeypatch, tmp_path):
-    return StubDriver.install(monkeypatch, tmp_path)
+def stub():
+    return StubDriver.install()
 
 
 @pytest.fixture
@@ -86,9 +86,9 @@ def test_large_shared_memory_is_asked_for(stub):
 def test_threads_without_a_context_share_a_launch(stub, kernel):
     launch = kernel.bind([8, 128])
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda n: launch(n, [16 * n] * 3), range(200)))
+        list(pool.map(lambda n: launch(n, [16 * n] * 3), range(1, 200)))
     found = sorted((launch.stream, launch.arguments[:3]) for launch in stub.launches)
-    assert found == [(n, [16 * n] * 3) for n in range(200)]
+    assert found == [(n, [16 * n] * 3) for n in range(1, 200)]
 
 
 def test_errors(stub, kernel):
@@ -102,7 +102,18 @@ def test_errors(stub, kernel):
         launch(STREAM, ADDRESSES[:3])
 
 
-def test_a_missing_driver(monkeypatch, tmp_path, kernel):
-    monkeypatch.setattr(driver, "LIBRARY", str(tmp_path / "missing.so"))
-    with pytest.raises(Error, match="cannot load the CUDA driver"):
-        kernel.bind([8, 128])
+def test_a_graph_orders_its_nodes_through_an_empty_one_and_is_patched(stub, kernel):
+    full, empty, addresses = kernel.bind([8, 128]), kernel.bind([0, 128]), ADDRESSES[:3]
+    graph = CudaGraph([(full, addresses, ()), (empty, [0, 0, 0], {0}), (full, addresses, {1})])
+    first, second, third = stub.graphs[0].nodes
+    assert [x.follows for x in (first, second, third)] == [[], [first], [second]]
+    graph.patch([(1, [0, 0, 0]), (2, misaligned := [x + 2 for x in addresses])])
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(graph, STREAM, ()).result()
+    fast, general = stub.functions
+    assert [(x.function, x.arguments, x.grid, x.block, x.stream) for x in stub.launches] == [
+        (fast, [*addresses, 8, 128, *SCRATCH], (384, 1, 1), (128, 1, 1), STREAM),
+        (general, [*misaligned, 8, 128, *SCRATCH], (384, 1, 1), (128, 1, 1), STREAM),
+    ]
+    del graph, pool
+    assert not stub.live_graphs()

@@ -1,0 +1,56 @@
+"""CUDA graphs, built node by node.
+
+No stream is captured, so no other thread is restricted, and a node's addresses can be patched.
+"""
+
+import weakref
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from typing import Any
+
+from cuda.bindings import driver as cu
+
+from transroad.codegen.triton import driver
+from transroad.codegen.triton.cuda import CudaLaunch
+
+
+class CudaGraph:
+    def __init__(self, nodes: Sequence[tuple[CudaLaunch, Sequence[int], Collection[int]]]):
+        """A node is a launch, its addresses, and the earlier nodes that it follows."""
+        self._launches = [launch for launch, _, _ in nodes]
+        self._context = self._launches[0].context
+        self._handles: list[Any] = []
+        with driver.using(self._context):
+            graph = driver.call(cu.cuGraphCreate, 0)
+            self._own(cu.cuGraphDestroy, graph)  # a patch names a node of this graph
+            for launch, addresses, follows in nodes:
+                after = [self._handles[number] for number in sorted(follows)]
+                place = graph, after or None, len(after)
+                self._handles.append(
+                    launch.call_with_node(addresses, cu.cuGraphAddKernelNode, *place)
+                    if launch.programs
+                    else driver.call(cu.cuGraphAddEmptyNode, *place)
+                )
+            self._executable = driver.call(cu.cuGraphInstantiate, graph, 0)
+            self._own(cu.cuGraphExecDestroy, self._executable)
+
+    def patch(self, changes: Sequence[tuple[int, Sequence[int]]]) -> None:
+        """Gives nodes other addresses. What has been queued keeps the old ones."""
+        with driver.using(self._context):
+            for number, addresses in changes:
+                if (launch := self._launches[number]).programs:
+                    node = self._executable, self._handles[number]
+                    launch.call_with_node(addresses, cu.cuGraphExecKernelNodeSetParams, *node)
+
+    def __call__(self, stream: int, addresses: Sequence[int]) -> None:
+        arguments = self._executable, driver.stream_of(stream)
+        driver.queue(self._context, "launching a graph", cu.cuGraphLaunch, *arguments)
+
+    def _own(self, destroy: Any, handle: Any) -> None:
+        weakref.finalize(self, _destroy, self._context, destroy, handle).atexit = False
+
+
+def _destroy(context: int, destroy: Any, handle: Any) -> None:
+    """The driver lets a launch that is under way finish first."""
+    with suppress(driver.DriverError), driver.using(context):
+        destroy(handle)
