@@ -16,6 +16,7 @@ from torch import Tensor
 
 from transroad.runtime.dense import DenseTensor, TensorMeta
 from transroad.runtime.devices.base import Kernel, Launch
+from transroad.runtime.library import assert_on_device
 from transroad.runtime.profiling import ACTIVE, Row
 from transroad.runtime.tasks import EventTask, KernelTask, SegmentTask, Task
 from transroad.runtime.tensors import Form
@@ -226,7 +227,7 @@ class Binding:
         if not self.program.checks:
             return
         if self.device.is_capturing():  # the host cannot look, so the GPU does, as eager's would
-            torch.ops.aten._assert_async.msg(~self._status.any(), _FAULT_IN_A_GRAPH)
+            assert_on_device(~self._status.any(), _FAULT_IN_A_GRAPH)
             return
         for checks, word in zip(self.program.checks, self._status.tolist(), strict=True):
             if word:

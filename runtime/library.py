@@ -47,6 +47,10 @@ def library_function(operator: str, arguments: str, place: torch.device) -> Libr
     return run
 
 
+def assert_on_device(truth: Tensor, message: str) -> None:
+    _find(ASSERT_OPERATOR)(truth, message)
+
+
 def operator_that_raised(error: Exception) -> str | None:
     notes = (x for x in getattr(error, "__notes__", ()) if x.startswith(_RAISED_BY))
     return next((note.removeprefix(_RAISED_BY) for note in notes), None)
