@@ -1,5 +1,5 @@
 PYTHON ?= python3
-# The arguments of `python -m benchmarks`, for `bench` and `gpu-check`.
+# The arguments of `python -m benchmarks`, for `bench`.
 BENCH ?= minilm-8 minilm-1
 # The arguments of `opinfo`, such as --all, --restart, --engine triton or the names of operators.
 OPINFO ?=
@@ -7,12 +7,17 @@ OPINFO ?=
 ONNX ?=
 # The arguments of `fuzz`, such as the kinds of check and --count.
 FUZZ ?=
+# The arguments of `gpu-test`, `gpu-sanitize`, `gpu-bench` and `gpu-check`: --seconds and --out.
+GPU ?=
+# With DRY_RUN=1 those four need no GPU, and run a tiny sample on the simulated device.
+DRY_RUN ?=
 
 BIN := .venv/bin
 INSTALLED := .venv/installed.stamp
 SUBPACKAGES := support dialects transforms codegen runtime engine frontends tools
 
-.PHONY: demo test lint fuzz opinfo onnx-tests operators-page reference-page bench wheels gpu-visible gpu-env gpu-check
+.PHONY: demo test lint fuzz opinfo onnx-tests operators-page reference-page bench
+.PHONY: wheels gpu-env gpu-test gpu-sanitize gpu-bench gpu-check
 
 demo: $(INSTALLED)
 	$(BIN)/python -m examples.demo
@@ -54,25 +59,26 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 # For a GPU machine with no network: run `make wheels` elsewhere, copy wheels/ along with the
-# sources, and run `make gpu-check` there. Its $(PYTHON) must have pip, torch, triton, numpy,
-# transformers, pytest, pytest-xdist and hypothesis. The wheels hold the rest, all pure Python.
+# sources, and run `make gpu-check` there. Its $(PYTHON) must have pip, torch, triton, numpy, onnx,
+# llvmlite, transformers, pytest, pytest-xdist and hypothesis. The wheels hold the rest.
 GPU_ENV := build/gpu-env
 GPU_PYTHON := $(GPU_ENV)/bin/python
 GPU_PIP := $(GPU_PYTHON) -m pip install --quiet --no-index --find-links wheels
 GPU_PACKAGES := '$(shell grep -o 'xdsl==[^"]*' pyproject.toml)' filecheck lit
+GPU_READY := $(if $(DRY_RUN),$(INSTALLED),gpu-env)
+GPU_CHECK := PYTHONPATH=test $(if $(DRY_RUN),$(BIN)/python,$(GPU_PYTHON)) -m helpers.gpu_check \
+	$(if $(DRY_RUN),--dry-run) $(GPU)
 
 wheels:
 	rm -rf wheels
 	$(PYTHON) -m pip download --only-binary :all: --platform any --dest wheels \
 		$(GPU_PACKAGES) setuptools
 
-gpu-check: gpu-visible gpu-env
-	$(GPU_PYTHON) -m pytest -n 4
-	$(GPU_PYTHON) -m benchmarks $(BENCH) --device cuda --random-weights
+gpu-test gpu-sanitize gpu-bench: gpu-%: $(GPU_READY)
+	$(GPU_CHECK) $*
 
-gpu-visible:
-	@$(PYTHON) -c 'import sys, torch; torch.cuda.is_available() or sys.exit(1)' || \
-		{ echo "gpu-check needs a GPU, and $(PYTHON) has no torch that sees one" >&2; exit 1; }
+gpu-check: $(GPU_READY)
+	$(GPU_CHECK) test sanitize bench
 
 # A layer over the machine's own packages, which stay untouched. --system-site-packages would
 # miss them when $(PYTHON) is itself in a virtual environment.

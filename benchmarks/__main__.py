@@ -8,6 +8,7 @@ import logging
 import random
 import sys
 import warnings
+from pathlib import Path
 
 import torch
 
@@ -15,6 +16,8 @@ from benchmarks import machine
 from benchmarks.architectures import ARCHITECTURES
 from benchmarks.compare import compare, roofline, table
 from benchmarks.contenders import OURS, PEERS, VARIANTS
+from benchmarks.sharing import SharedMachine
+from benchmarks.tiny import TINY
 from benchmarks.workloads import WORKLOADS
 
 ALL = WORKLOADS | ARCHITECTURES
@@ -34,11 +37,18 @@ def parse_arguments() -> argparse.Namespace:
         "--device", choices=["cpu", "cuda"], default="cpu", help="cuda: bf16 and larger batches"
     )
     parser.add_argument("--random-weights", action="store_true", help="download nothing")
+    parser.add_argument(
+        "--lock", type=Path, metavar="FILE", help="runs that share it build together and time alone"
+    )
+    parser.add_argument(
+        "--simulate", action="store_true", help="tiny models in bf16, on the simulated device"
+    )
     arguments = parser.parse_args()
     if arguments.draw is not None:
         arguments.workloads += random.Random(arguments.draw).sample(sorted(ARCHITECTURES), 3)
-    if not arguments.workloads or not set(arguments.workloads) <= set(ALL):
-        parser.error(f"choose workloads from {', '.join(ALL)}")
+    known = TINY if arguments.simulate else ALL
+    if not arguments.workloads or not set(arguments.workloads) <= set(known):
+        parser.error(f"choose workloads from {', '.join(known)}")
     if arguments.rounds < 1:
         parser.error("--rounds must be at least 1")
     if arguments.device == "cuda" and not torch.cuda.is_available():
@@ -52,18 +62,23 @@ def main() -> None:
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     warnings.filterwarnings("ignore", message=".*LeafSpec", category=FutureWarning)
     print(machine.describe(arguments.device))
-    wrong = []
+    known, options = (TINY, {"engine": "triton"}) if arguments.simulate else (ALL, {})
+    dtype = torch.bfloat16 if arguments.device == "cuda" or arguments.simulate else torch.float32
+    shared, wrong = SharedMachine(arguments.lock), []
     for workload in arguments.workloads:
         print(f"\n{workload}{', random weights' if arguments.random_weights else ''}", flush=True)
-        model, inputs = ALL[workload].load(arguments.device, arguments.random_weights)
+        shared.start_building()
+        model, inputs = known[workload].load(arguments.device, arguments.random_weights, dtype)
         results = compare(
             model,
             inputs,
             arguments.peers,
             arguments.rounds,
             arguments.device,
-            ALL[workload].trains,
+            known[workload].trains,
             arguments.also,
+            shared.start_timing,
+            **options,
         )
         print(table(results), flush=True)
         for name in (name for name in arguments.roofline if name in results):

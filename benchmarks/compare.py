@@ -1,7 +1,8 @@
 """Runs one workload on every contender, and tabulates the results."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
@@ -30,12 +31,14 @@ def compare(
     device: str,
     trains: bool = False,
     variants: Iterable[str] = (),
+    before_timing: Callable[[], None] = lambda: None,
+    **options: Any,
 ) -> dict[str, Result]:
     # Dynamo would take an earlier workload's shapes as a reason to make this one's dynamic.
     torch.compiler.reset()
     ours, theirs = (training.OURS, training.PEERS) if trains else (OURS, PEERS)
     ours = ours | {name: VARIANTS[name] for name in variants if not trains}
-    runs = {name: build(model, inputs, device) for name, build in ours.items()}
+    runs = {name: build(model, inputs, device, **options) for name, build in ours.items()}
     for name in (name for name in peers if name in theirs):
         try:
             runs[name] = theirs[name](model, inputs, device)
@@ -45,6 +48,7 @@ def compare(
     eager = theirs["eager"](model, inputs, device)
     if trains:  # The first steps are checked, since contenders go on to take different numbers.
         expected, *found = ([run() for _ in range(4)] for run in (eager, *runs.values()))
+    before_timing()
     times = median_ms(runs, rounds, device)
     # Last, so that the path that was timed is the one checked, graph replay included.
     if not trains:

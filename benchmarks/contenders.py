@@ -12,7 +12,8 @@ import transroad
 from benchmarks.workloads import Inputs
 
 Run = Callable[[], object]
-Contender = Callable[[torch.nn.Module, Inputs, str], Run]
+Contender = Callable[..., Run]
+"""Takes a model, its inputs and a device. Ours take transroad's options too."""
 
 
 def eager(model: torch.nn.Module, inputs: Inputs, device: str) -> Run:
@@ -25,15 +26,19 @@ def compiled(model: torch.nn.Module, inputs: Inputs, device: str, **settings: An
     return run
 
 
+def with_backend(model: torch.nn.Module, inputs: Inputs, device: str, **options: Any) -> Run:
+    return compiled(model, inputs, device, backend="transroad", options=options)
+
+
 def in_session(model: torch.nn.Module, inputs: Inputs, device: str, **options: Any) -> Run:
     graph = transroad.Session(device, **options).add_graph(model, example=((), inputs))
     return partial(graph, **inputs)
 
 
-def with_symbols(model: torch.nn.Module, inputs: Inputs, device: str) -> Run:
+def with_symbols(model: torch.nn.Module, inputs: Inputs, device: str, **options: Any) -> Run:
     """A Session in which every size that can be a symbol is one."""
     free = {name: [torch.export.Dim.AUTO] * tensor.ndim for name, tensor in inputs.items()}
-    session = transroad.Session(device)
+    session = transroad.Session(device, **options)
     return partial(session.add_graph(model, example=((), inputs), dynamic_shapes=free), **inputs)
 
 
@@ -78,10 +83,7 @@ def onnx_runtime(model: torch.nn.Module, inputs: Inputs, device: str) -> Run:
     return run
 
 
-OURS: dict[str, Contender] = {
-    "compile": partial(compiled, backend="transroad"),
-    "session": in_session,
-}
+OURS: dict[str, Contender] = {"compile": with_backend, "session": in_session}
 VARIANTS: dict[str, Contender] = {
     "bf16": partial(in_session, precision="bf16"),
     "tuned": partial(in_session, tune=True),

@@ -1,8 +1,9 @@
 """Workloads that train: one step of SGD with momentum, on each contender's own copy of a model."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -14,16 +15,17 @@ Run = Callable[[], torch.Tensor]
 Batch = dict[str, torch.Tensor]
 
 
-def small_cnn() -> nn.Module:
+def small_cnn(widths: Sequence[int] = (32, 64, 128), side: int = 32) -> nn.Module:
     layers: list[nn.Module] = []
-    for inputs, outputs in ((3, 32), (32, 64), (64, 128)):
+    for inputs, outputs in pairwise((3, *widths)):
         convolution = nn.Conv2d(inputs, outputs, 3, padding=1)
         layers += [convolution, nn.BatchNorm2d(outputs), nn.ReLU(), nn.MaxPool2d(2)]
-    return nn.Sequential(*layers, nn.Flatten(), nn.Linear(128 * 4 * 4, 10))
+        side //= 2
+    return nn.Sequential(*layers, nn.Flatten(), nn.Linear(widths[-1] * side * side, 10))
 
 
-def labelled_images(batch: int) -> Batch:
-    return {"x": torch.randn(batch, 3, 32, 32), "y": torch.randint(10, (batch,))}
+def labelled_images(batch: int, side: int = 32) -> Batch:
+    return {"x": torch.randn(batch, 3, side, side), "y": torch.randint(10, (batch,))}
 
 
 def loss_fn(model: nn.Module, x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
@@ -51,11 +53,15 @@ def stock_loop(model: nn.Module, batch: Batch, device: str, **settings: Any) -> 
     return step
 
 
+def with_backend(model: nn.Module, batch: Batch, device: str, **options: Any) -> Run:
+    return stock_loop(model, batch, device, backend="transroad", options=options)
+
+
 def in_session(model: nn.Module, batch: Batch, device: str, **options: Any) -> Run:
     model, optimizer = _with_optimizer(model)
     step = transroad.Session(device, **options).add_train_step(model, loss_fn, optimizer)
     return partial(step, **batch)
 
 
-OURS = {"compile": partial(stock_loop, backend="transroad"), "session": in_session}
+OURS = {"compile": with_backend, "session": in_session}
 PEERS = {"eager": stock_loop, "inductor": partial(stock_loop, backend="inductor")}

@@ -13,28 +13,33 @@ from benchmarks.training import labelled_images, small_cnn
 Inputs = dict[str, torch.Tensor]
 
 POSITION, CACHE_LENGTH = 64, 128
+WORDS = range(1000, 30000)
 
 
-def tokens(batch: int, length: int, padded_from: int | None = None) -> Inputs:
+def _draw(words: range, *shape: int) -> torch.Tensor:
+    return torch.randint(words.start, words.stop, shape)
+
+
+def tokens(batch: int, length: int, padded_from: int | None = None, words: range = WORDS) -> Inputs:
     """Random word pieces. Every second row is padding from position `padded_from` on."""
     mask = torch.ones(batch, length, dtype=torch.int64)
     if padded_from is not None:
         mask[1::2, padded_from:] = 0
-    return {"input_ids": torch.randint(1000, 30000, mask.shape) * mask, "attention_mask": mask}
+    return {"input_ids": _draw(words, *mask.shape) * mask, "attention_mask": mask}
 
 
-def images(batch: int) -> Inputs:
-    return {"pixel_values": torch.randn(batch, 3, 224, 224)}
+def images(batch: int, side: int = 224) -> Inputs:
+    return {"pixel_values": torch.randn(batch, 3, side, side)}
 
 
-def next_token(batch: int) -> Inputs:
-    return {"input_ids": torch.randint(1000, 30000, (batch, 1)), "position": torch.tensor(POSITION)}
+def next_token(batch: int, words: range = WORDS) -> Inputs:
+    return {"input_ids": _draw(words, batch, 1), "position": torch.tensor(POSITION)}
 
 
-def after_a_prompt(model: torch.nn.Module) -> torch.nn.Module:
+def after_a_prompt(model: torch.nn.Module, words: range = WORDS) -> torch.nn.Module:
     decoder = Decoder(model, CACHE_LENGTH).eval()
     with torch.no_grad():
-        decoder(torch.randint(1000, 30000, (1, POSITION)), torch.tensor(0))
+        decoder(_draw(words, 1, POSITION), torch.tensor(0))
     return decoder
 
 
@@ -51,19 +56,20 @@ class Workload:
     def trains(self) -> bool:
         return not isinstance(self.model, Model)
 
-    def load(self, device: str, random_weights: bool = False) -> tuple[torch.nn.Module, Inputs]:
-        """The model and its keyword arguments: float32 on a CPU, bfloat16 on a GPU."""
+    def load(
+        self, device: str, random_weights: bool = False, dtype: torch.dtype = torch.float32
+    ) -> tuple[torch.nn.Module, Inputs]:
+        """The model and its keyword arguments."""
         torch.manual_seed(0)
         model = self.model.load(random_weights) if isinstance(self.model, Model) else self.model()
         torch.manual_seed(0)
         model = self.prepare(model)
-        if device == "cpu":
-            return model, self.inputs(self.cpu_batch)
+        batch = self.cpu_batch if device == "cpu" else self.gpu_batch
         inputs = {
-            name: tensor.to(device, torch.bfloat16 if tensor.is_floating_point() else None)
-            for name, tensor in self.inputs(self.gpu_batch).items()
+            name: tensor.to(device, dtype if tensor.is_floating_point() else None)
+            for name, tensor in self.inputs(batch).items()
         }
-        return model.to(device, torch.bfloat16), inputs
+        return model.to(device, dtype), inputs
 
 
 WORKLOADS = {

@@ -22,7 +22,7 @@ from transroad.transforms.driver import functions
 from transroad.transforms.running import run_passes
 from transroad.transforms.variables.analysis import assigned_variables
 
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+needs_gpu = pytest.mark.gpu
 
 ENGINES = [
     pytest.param(("native", "cpu"), id="native"),

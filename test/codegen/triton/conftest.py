@@ -15,7 +15,6 @@ from transroad.support.index import evaluate
 from transroad.support.target import SM90
 
 GUARD, POISON = 256, 0x7F
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
 class Runner:
@@ -65,7 +64,7 @@ class Runner:
         return block, block[GUARD + misaligned * dtype.itemsize :][:size].view(dtype)
 
 
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_gpu)])
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def run(request, monkeypatch):
     torch.manual_seed(0)
     runner, load = Runner(request.param), interpreter.InterpreterBuilder.create_masked_load
