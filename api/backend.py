@@ -21,6 +21,7 @@ from transroad.frontends.torch.capture import capture, graph_name
 from transroad.frontends.torch.importer import Imported
 from transroad.frontends.torch.internals import (
     BackendCompilerFailed,
+    may_have_tangents,
     unlimited_recompiles,
     unset_fake_temporarily,
 )
@@ -44,6 +45,9 @@ class Backend:
 
     def __call__(self, gm: GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
         name, writes = graph_name(), Writes()
+        if may_have_tangents():  # Dynamo guards on this
+            cause = "forward-mode differentiation is on, and a kernel would drop the tangents"
+            return _eager(name, CaptureFault(cause, hint="use backward where you can"), gm.forward)
 
         def compile(graph: GraphModule, _: Sequence[Any], is_backward: bool) -> Callable[..., Any]:
             nonlocal writes

@@ -3,16 +3,21 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, TypeAlias
 from weakref import WeakKeyDictionary
 
 from torch import Tensor
 
 from transroad.engine.loader import Loaded, Loader, StaleBuild
 from transroad.frontends.source import Source, Traced
+from transroad.frontends.torch.internals import may_have_tangents
+from transroad.gradients import cut_off, refuse_tangents
 from transroad.report import Report, Storage
+from transroad.runtime.memory import with_memory
 from transroad.runtime.variable import Derived, Variable, describe
 from transroad.support.errors import Error
+from transroad.support.interrupts import uninterrupted
 from transroad.support.progress import progress
 from transroad.support.slow_path import SlowPath
 
@@ -20,7 +25,10 @@ _NEW_CALL = (
     "each has a new Python value, or a new size that the model needs as a constant",
     "pass numbers that change as tensors, and pad the inputs to a few sizes",
 )
+_AS_A_TENSOR = "keep it in a tensor, or draw it outside the model and pass it in as one"
 _NEW_ROAD = "other graphs change how its variables are stored", "add all graphs before calling any"
+
+Call: TypeAlias = tuple[tuple[Any, ...], dict[str, Any]]
 
 
 class Graph:
@@ -49,9 +57,25 @@ class Graph:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         traced, tensors = (self._source or self._open()).bind(args, kwargs)
-        return self._run(traced, tensors)
+        return self._run(traced, tensors, (args, kwargs))
 
-    def _run(self, traced: Traced, tensors: Sequence[Tensor]) -> Any:
+    def _run(self, traced: Traced, tensors: Sequence[Tensor], call: Call) -> Any:
+        if may_have_tangents():
+            refuse_tangents(tensors)
+        for x in tensors:
+            if type(x) is not Tensor or x.requires_grad or not x.is_contiguous():
+                return self._run_on_others(traced, tensors, call)
+        return self._run_on_plain(traced, call, tensors)
+
+    def _run_on_others(self, traced: Traced, tensors: Sequence[Any], call: Call) -> Any:
+        """What is no tensor at all is left to the signature, which knows its name."""
+        if all(isinstance(x, Tensor) for x in tensors):
+            tensors = [with_memory(x, f"input {at}") for at, x in enumerate(tensors)]
+            if any(x.requires_grad for x in tensors):
+                return cut_off(self.name, partial(self._run_on_plain, traced, call), tensors)
+        return self._run_on_plain(traced, call, tensors)
+
+    def _run_on_plain(self, traced: Traced, call: Call, tensors: Sequence[Tensor]) -> Any:
         self._latest = traced
         self._slow_path.calls += 1
         if self._dumper:
@@ -61,9 +85,16 @@ class Graph:
             try:
                 if loaded is None or loaded.is_stale:
                     loaded = self._load(traced)
+                if traced.assigned or traced.writes_inputs or traced.finish:
+                    return uninterrupted(self._whole, loaded, traced, call, tensors)
                 return loaded.run(tensors)
             except StaleBuild:  # another thread changed a road before this call got the lock
                 continue
+
+    def _whole(self, loaded: Loaded, traced: Traced, call: Call, tensors: Sequence[Tensor]) -> Any:
+        """A call that changes something, with all that belongs to it."""
+        results = loaded.run(tensors)
+        return traced.finish(results, *call) if traced.finish else results
 
     def explain(self) -> Report:
         """The build that ran last, and how many there have been."""
@@ -116,6 +147,8 @@ class Graph:
             loaded = self._loaded.get(traced)
             if loaded is None or loaded.is_stale:
                 why = _NEW_CALL if loaded is None else _NEW_ROAD
+                if loaded is None and traced.cause:
+                    why = f"it reads {traced.cause!r}, which keeps changing", _AS_A_TENSOR
                 self._slow_path.taken(f"the graph {self.name!r} is built", *why)
                 with progress(f"building {self.name}"):
                     loaded = self._loader.load(traced, self._variables, self._dumper)

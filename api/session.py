@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from functools import partial
 from itertools import count
 from typing import TYPE_CHECKING, Any, Self
+from weakref import WeakSet
 
 import torch
 from torch import Tensor, nn, optim
@@ -19,8 +20,10 @@ from transroad.engine.loader import Loader
 from transroad.engine.options import Options
 from transroad.engine.registry import open_engine
 from transroad.frontends.torch import snapshot
+from transroad.frontends.torch.modes import GraphModes
 from transroad.frontends.torch.training.source import LossSource
 from transroad.graph import Graph
+from transroad.live.copies import Copies
 from transroad.runtime.collectives import Group, group_or_default
 from transroad.runtime.store import Store
 from transroad.runtime.tensors import place_of
@@ -29,10 +32,10 @@ from transroad.runtime.variable import Variable as Stored
 from transroad.saving.saving import save
 from transroad.sources import open_source
 from transroad.support.errors import Error, unknown
+from transroad.support.interrupts import uninterrupted
 from transroad.training.broadcast import broadcast
-from transroad.training.mirror import Ledger, Mirror
+from transroad.training.state import TrainingState
 from transroad.training.step import TrainStep, check_step
-from transroad.transforms.training.expand_updates import Recipe
 from transroad.variables import Names, Variable
 
 if TYPE_CHECKING:
@@ -48,7 +51,7 @@ class Session:
         self._converter = Converter(self._engine)
         self._store = Store(self.device, self._converter)
         self._loader, self._origins = Loader(self._engine, self._store), Origins()
-        self._ledger = Ledger(self._store)
+        self._copies, self._modes = Copies(self._store), WeakSet[GraphModes]()
         self._graphs: dict[str, Graph] = {}
         self._groups: dict[object, Group] = {}
         self._numbers = 0
@@ -72,13 +75,12 @@ class Session:
         """
         with self._adding(name, prefix) as label:
             opened, declarations = open_source(
-                source, self.device, self.options.strict, dynamic_shapes
+                source, self.device, self.options.strict, self._modes, dynamic_shapes
             )
             admission = Admission(self._store, self._origins, label, declarations, prefix, share)
             graph = Graph(label, opened, admission.variables, self._loader)
             graph._prepare(_checked_example(example))
-            admission.commit()
-            self._graphs[label] = graph
+            uninterrupted(self._admit, admission, graph)
         return graph
 
     def add_train_step(
@@ -96,6 +98,8 @@ class Session:
 
         An update takes the mean gradient of `accumulate` calls and of the ranks of `group`, and
         clips that to `max_grad_norm`. All ranks start from the weights of the group's first.
+        From now on, reading `model` and `optimizer` gives the Session's values, and what is written
+        to them reaches the next call.
         """
         check_step(model, loss_fn, optimizer, max_grad_norm, accumulate)
         model = snapshot.uncompiled(model)
@@ -104,20 +108,26 @@ class Session:
             declarations = snapshot.declarations_of(model)
             source = LossSource(model, loss_fn, self.device, self.options.strict)
             admission = Admission(self._store, self._origins, label, declarations, prefix, False)
-            mirror = Mirror(self._ledger, label, model, optimizer, prefix, admission.variables)
+            training = TrainingState(
+                self._copies, label, model, optimizer, prefix, admission.variables
+            )
             if ranks:
                 sent = {
                     x.name: admission.variables[x.name] for x in declarations if not x.is_transient
                 }
                 broadcast(self._store, sent, ranks.ranks[0], ranks)
-            admission.commit()
-            mirror.attach()
-            size = len(ranks.ranks) if ranks else 0
-            recipe = Recipe({}, 0, max_grad_norm, accumulate, sum_key=f"grad.{label}", ranks=size)
-            self._graphs[label] = step = TrainStep(
-                label, source, mirror, self._loader, recipe, ranks
+            step = TrainStep(
+                label, source, training, self._loader, (max_grad_norm, accumulate), ranks
             )
+            uninterrupted(self._admit, admission, step, training.attach)
         return step
+
+    def _admit(
+        self, admission: Admission, graph: Graph, then: Callable[[], None] = lambda: None
+    ) -> None:
+        admission.commit()
+        then()
+        self._graphs[graph.name] = graph
 
     @contextmanager
     def _adding(self, name: str | None, prefix: str) -> Iterator[str]:
@@ -148,10 +158,11 @@ class Session:
                 raise Error(f"{graph!r} is not in this Session")
             if name not in self._graphs:
                 raise unknown("graph", name, self._graphs)
-            self._remove(name)
+            uninterrupted(self._remove, name)
 
     def _remove(self, name: str) -> None:
-        self._graphs.pop(name)._retire()
+        self._graphs[name]._retire()
+        del self._graphs[name]
         self._engine.remove_graph(name)
 
     def state_dict(self, prefix: str = "") -> dict[str, Tensor]:
@@ -194,15 +205,17 @@ class Session:
         return self._store.nbytes
 
     def close(self) -> None:
-        """Waits for running calls, and frees all memory and code."""
+        """Waits for running calls, gives trained modules their values, and frees all else."""
         with self._loader.lock, self._store.lock.exclusive:
-            for name in list(self._graphs):
-                self._remove(name)
-            self._store.close()
-            self._ledger.close()
-            self._converter.clear()
-            self._origins = Origins()
-            self._engine.finalize()
+            uninterrupted(self._close)
+
+    def _close(self) -> None:
+        for name in list(self._graphs):
+            self._remove(name)
+        self._store.close()
+        self._converter.clear()
+        self._origins = Origins()
+        self._engine.finalize()
 
     def __enter__(self) -> Self:
         return self

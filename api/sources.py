@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 from typing import Any
+from weakref import WeakSet
 
 import torch
 from torch import nn
@@ -12,25 +13,26 @@ from xdsl.dialects.builtin import ModuleOp
 from transroad.frontends import ir
 from transroad.frontends.source import Declaration, Source
 from transroad.frontends.torch import snapshot
-from transroad.frontends.torch.export import dynamic_axes
-from transroad.frontends.torch.source import ModuleSource
+from transroad.frontends.torch.modes import GraphModes
+from transroad.frontends.torch.module import ModuleSource
 from transroad.support.errors import Error
 
 
 def open_source(
-    source: object, place: torch.device, strict: bool, dynamic_shapes: Any
+    source: object,
+    place: torch.device,
+    strict: bool,
+    peers: WeakSet[GraphModes],
+    dynamic_shapes: Any,
 ) -> tuple[Source, list[Declaration]]:
     """Also gives the variables that it needs."""
-    axes, example = None, None
     if dynamic_shapes is not None and not isinstance(source, nn.Module):
         raise Error("only an nn.Module takes dynamic_shapes", hint="other sources have theirs")
-    if isinstance(source, ExportedProgram):
-        axes, example = dynamic_axes(source), source.example_inputs
-        source = source.module()
-    if isinstance(source, nn.Module):
-        module = snapshot.uncompiled(source)
+    if isinstance(source, nn.Module | ExportedProgram):
+        program = source if isinstance(source, ExportedProgram) else None
+        module = snapshot.uncompiled(source if isinstance(source, nn.Module) else source.module())
         declarations = snapshot.declarations_of(module)
-        return ModuleSource(module, place, strict, dynamic_shapes, axes, example), declarations
+        return ModuleSource(module, place, strict, peers, dynamic_shapes, program), declarations
     if isinstance(source, str | os.PathLike):
         source = Path(source)
     is_onnx = isinstance(source, Path) and source.suffix.lower() == ".onnx"

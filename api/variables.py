@@ -68,6 +68,7 @@ class Variable:
     @property
     def version(self) -> int:
         """Rises on every write, a graph's included."""
+        self._store.collect(is_for_a_read=True)
         return self._stored.version
 
     def read(self) -> Tensor:

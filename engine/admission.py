@@ -1,5 +1,6 @@
 """Decides which variable each of a new graph's declarations means."""
 
+import zlib
 from collections.abc import Hashable, Sequence
 
 import torch
@@ -7,6 +8,7 @@ from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
 from transroad.frontends.source import Declaration
+from transroad.runtime.memory import with_memory
 from transroad.runtime.store import Store, Write
 from transroad.runtime.tensors import Form
 from transroad.runtime.variable import Role, Variable, bits_of, describe
@@ -19,13 +21,20 @@ class Origins:
     def __init__(self) -> None:
         self._owners = WeakIdKeyDictionary()
 
-    def find(self, tensor: Tensor) -> Variable | None:
+    def find(self, tensor: Tensor) -> tuple[Variable, int] | None:
+        """Also gives the checksum that the tensor had."""
         found = (self._owners.get(owner, {}).get(key) for owner, key in _identities(tensor))
         return next(filter(None, found), None)
 
-    def add(self, tensor: Tensor, variable: Variable) -> None:
+    def add(self, tensor: Tensor, variable: Variable, checksum: int) -> None:
         for owner, key in _identities(tensor):
-            self._owners.setdefault(owner, {}).setdefault(key, variable)
+            self._owners.setdefault(owner, {})[key] = variable, checksum
+
+
+def _checksum(tensor: Tensor) -> int:
+    """PyTorch's own count of writes misses those through `.data`, NumPy and fused optimizers."""
+    plain = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous()
+    return zlib.crc32(bits_of(plain).numpy(force=True).data)
 
 
 def _identities(tensor: Tensor) -> list[tuple[object, Hashable]]:
@@ -57,6 +66,7 @@ class Admission:
         self._store, self._origins, self._graph = store, origins, graph
         self._declarations, self._prefix, self._share = declarations, prefix, share
         self._own_origins = Origins()
+        store.collect(is_for_a_read=True)
         self._first_writes: list[Write] = []
         self._first_values: dict[Variable, Tensor] = {}
         # Taken names first, so that a tensor tied to one means that variable under all its names.
@@ -66,6 +76,7 @@ class Admission:
 
     def commit(self) -> None:
         with self._store.lock.exclusive:
+            self._store.collect(is_for_a_read=True)
             self._store.commit([x for x in self._first_writes if not x.variable.has_value])
             for variable, value in self._first_values.items():
                 variable.first_value = value
@@ -73,8 +84,10 @@ class Admission:
                 name, variable = self._prefix + declaration.name, self.variables[declaration.name]
                 self._store.variables[name] = variable
                 self._store.roles.setdefault(name, _role_of(declaration))
-                if declaration.value is not None:
-                    self._origins.add(declaration.value, variable)
+                if (value := declaration.value) is not None and (
+                    own := self._own_origins.find(value)
+                ):
+                    self._origins.add(value, *own)
 
     def _admit(self, declaration: Declaration) -> Variable:
         name, value = self._prefix + declaration.name, declaration.value
@@ -84,8 +97,9 @@ class Admission:
                 raise Error(
                     f"{name!r} has no plain data", hint="give it a dense tensor on a device"
                 )
-            tied = self._own_origins.find(value)
-            known = tied or self._origins.find(value)
+            with_memory(value, repr(name))
+            tied, checksum = self._own_origins.find(value) or (None, _checksum(value))
+            known = tied or self._unchanged(name, value, checksum)
             if tied and named and tied is not named:
                 raise Error(
                     f"graph {self._graph!r} ties {name!r} to {tied.name!r}, "
@@ -96,7 +110,7 @@ class Admission:
             self._check_sharing(name, declaration, named, is_same_tensor=known is named)
         variable = named or known or self._create(name, declaration)
         if value is not None:
-            self._own_origins.add(value, variable)
+            self._own_origins.add(value, variable, checksum)
             if not variable.has_value:
                 self._first_writes.append(
                     Write(variable, variable.accept(name, value, value.shape))
@@ -106,6 +120,15 @@ class Admission:
                 if bits_of(first).any():
                     self._first_values[variable] = first.clone()
         return variable
+
+    def _unchanged(self, name: str, value: Tensor, checksum: int) -> Variable | None:
+        """Its variable, if it is as it was taken, or as the variable is now."""
+        variable, taken = self._origins.find(value) or (None, None)
+        if variable is None or taken == checksum:
+            return variable
+        (stored,) = self._store.read([variable])
+        own = variable.accept(name, value, value.shape)
+        return variable if torch.equal(bits_of(stored), bits_of(own)) else None
 
     def _check_sharing(
         self, name: str, declaration: Declaration, taken: Variable, is_same_tensor: bool
@@ -123,7 +146,7 @@ class Admission:
             and not (is_same_tensor or self._share)
         ):
             raise Error(
-                f"graph {self._graph!r} brings another tensor for the variable {name!r} "
+                f"graph {self._graph!r} brings another tensor, or one that has changed, for the variable {name!r} "
                 f"of graph {taken.graph!r}",
                 hint='keep them apart with prefix="...", or use the stored value with share=True',
             )

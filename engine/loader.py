@@ -7,6 +7,7 @@ from typing import Any
 from weakref import WeakSet
 
 from torch import Tensor
+from xdsl.context import Context
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp, StringAttr, SymbolRefAttr, UnitAttr
 
@@ -22,11 +23,13 @@ from transroad.runtime.store import Store
 from transroad.runtime.variable import Derived, Variable, describe
 from transroad.support.collector import collector_paused
 from transroad.support.errors import Error, InputError
+from transroad.support.interrupts import uninterrupted
 from transroad.support.jobs import side_by_side
 from transroad.support.road import Road, Step
 from transroad.support.slow_path import SlowPath
 from transroad.transforms.driver import functions
 from transroad.transforms.variables.analysis import assigned_variables
+from transroad.transforms.variables.fence_writes import FenceWrites
 
 
 class StaleBuild(Exception):
@@ -64,6 +67,7 @@ class Loaded:
         if store.order.is_capturing():
             with store.lock.exclusive:
                 return self._capture(inputs)
+        store.collect()
         if not self._written:
             with store.lock.shared:
                 if not self._derived or self._epoch == store.epoch:
@@ -103,12 +107,13 @@ class Loaded:
             raise
         except BaseException:
             self._store.mark_written(self._written)
+            self._store.after_write()
             raise
         self._store.mark_written(self._written)
         for derived, is_kept_fresh in self._derived.items():
             if is_kept_fresh:
                 derived.mark_fresh()
-        self._store.refresh_captured()
+        self._store.after_write()
         return results
 
     def expire(self) -> None:
@@ -144,6 +149,7 @@ class Loader:
             check_types(traced.module, variables)
             module = traced.module.clone()
             named = self._declare(module, variables)
+            FenceWrites().apply(Context(), module)
             plan = Plan(self.engine, module, dumper, traced.host)
             declared = ge.declared_variables(module)
             # The passes have chosen roads, and declared derived variables with a `refresh`.
@@ -176,7 +182,7 @@ class Loader:
 
         if changes:
             with self.store.lock.exclusive:
-                self.store.reroute(changes, expire)
+                uninterrupted(self.store.reroute, changes, expire)
 
     def _declare(self, module: ModuleOp, variables: Mapping[str, Variable]) -> dict[str, Variable]:
         """Leaves one declaration for each variable, which says where its data is now.

@@ -70,7 +70,9 @@ class IrSource(NamedSource):
             for op in calls
             if op.operator.data not in OWN_OPERATORS
         ]
-        self.only_trace = self._traced = Traced(module, self._link, assigned, fallbacks)
+        self.only_trace = self._traced = Traced(
+            module, self._link, assigned, fallbacks, writes_inputs=bool(self._mutated)
+        )
 
     def bind(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]

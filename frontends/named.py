@@ -63,7 +63,7 @@ class NamedSource(Source):
         if kwargs or len(args) != len(self.inputs):
             args = self._in_order(args, kwargs)
         for value in args:
-            if type(value) is not Tensor or value.requires_grad:
+            if type(value) is not Tensor:
                 return [*map(self._tensor, args, self.inputs)]
         return args
 
@@ -86,9 +86,7 @@ class NamedSource(Source):
         return (*args, *(kwargs[name] for name in named))
 
     def _tensor(self, value: Any, name: str) -> Any:
-        if isinstance(value, Tensor):
-            return value.detach()
-        if not hasattr(value, "__array_interface__"):
+        if isinstance(value, Tensor) or not hasattr(value, "__array_interface__"):
             return value
         tensor = tensor_of(value, f"input {name!r}").to(self.place)
         is_shared = tensor.data_ptr() == value.__array_interface__["data"][0]

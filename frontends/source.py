@@ -61,6 +61,11 @@ class Traced:
     fallbacks: Sequence[Fallback] = ()
     host: Mapping[str, Function] = field(default_factory=dict)
     """The functions that it calls by name."""
+    writes_inputs: bool = False
+    finish: Callable[[Any, tuple[Any, ...], dict[str, Any]], Any] | None = None
+    """Does what the call does to Python's state, given its results and arguments."""
+    cause: str | None = None
+    """What in Python's state had changed, so that it was traced."""
 
 
 @dataclass(frozen=True)
@@ -76,6 +81,20 @@ class Leaf:
 
 
 @dataclass(frozen=True)
+class Rules:
+    """What a call must keep to, for a saved trace to answer as its source would."""
+
+    named: Sequence[str] = ()
+    """The paths of the values that it must give, since to leave one out means another."""
+    optional: Sequence[str | None] = ()
+    """For each position, the source's parameter there if that has a default."""
+    is_contiguous: bool = False
+    """Whether its tensors must be, since the source could tell."""
+    is_flat: bool = False
+    """Whether it must have no lists or dicts, since the source would write to them."""
+
+
+@dataclass(frozen=True)
 class Portable:
     """A graph for one kind of call that needs nothing of its source, and so can be saved."""
 
@@ -86,6 +105,7 @@ class Portable:
     constants: Sequence[Tensor] = ()
     fixed: Mapping[str, Tensor] = field(default_factory=dict)
     """The inputs on whose elements it is specialised."""
+    rules: Rules = Rules()
 
     @property
     def inputs(self) -> list[str]:

@@ -17,6 +17,7 @@ from torch import Tensor
 from transroad.runtime.dense import DenseTensor, TensorMeta
 from transroad.runtime.devices.base import Kernel, Launch
 from transroad.runtime.library import assert_on_device
+from transroad.runtime.memory import has_memory
 from transroad.runtime.profiling import ACTIVE, Row
 from transroad.runtime.tasks import EventTask, KernelTask, SegmentTask, Task
 from transroad.runtime.tensors import Form
@@ -71,6 +72,7 @@ class Binding:
                 self.table[slot] = start + self.number(offset)
             inputs = range(len(program.signature.parameters))
             self._expected = [self.form(slot).outline for slot in inputs]
+            self._spans = [self.form(slot).span_bytes for slot in inputs]
             self._stand_ins = self._memory_for_empty(inputs)
             self._fresh = [(slot, self.form(slot).empty) for slot in program.fresh]
             for task in stale:
@@ -144,7 +146,7 @@ class Binding:
         try:  # A tensor that is lazily negated must not fit, so it gives True for its strides.
             fits = self._expected == [
                 (x.dtype, x.shape, x.device, x.is_neg() or x.stride()) for x in inputs
-            ]
+            ] and all(map(has_memory, inputs, self._spans))
         except (AttributeError, RuntimeError):
             fits = False
         mutated = self.program.signature.mutated

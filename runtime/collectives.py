@@ -60,6 +60,15 @@ class Group:
             with _exchanging():
                 dist.broadcast(_memory(tensor).view(torch.uint8), source, self._group)
 
+    def of_first(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        """The values that the first rank has for these contiguous tensors, in one exchange."""
+        if not tensors:
+            return []
+        bucket = torch.cat([_memory(tensor).view(torch.uint8) for tensor in tensors])
+        self.broadcast(bucket, self.ranks[0])
+        parts = zip(bucket.split([tensor.nbytes for tensor in tensors]), tensors, strict=True)
+        return [x.clone().view(like.dtype).view(like.shape) for x, like in parts]
+
     def sum(self, tensors: Sequence[Tensor], sizes: Mapping[str, int]) -> list[Tensor]:
         """A host function. Each tensor is summed as it lies, and all in one exchange."""
         bucket = torch.cat([_memory(tensor) for tensor in tensors])

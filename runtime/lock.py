@@ -1,60 +1,52 @@
 """A reader-writer lock that serves in order of arrival, so that neither side starves."""
 
-from collections import deque
-from threading import Lock
+from threading import RLock, get_ident
+from typing import Any
 
 
 class FairLock:
-    """Use `with lock.shared:` or `with lock.exclusive:`. It is not reentrant."""
+    """Use `with lock.shared:` or `with lock.exclusive:`. A thread that holds it does not wait."""
 
     def __init__(self) -> None:
-        self._mutex = Lock()
-        self._holders = 0
-        """How many readers hold it, or -1 for a writer."""
-        self._waiting: deque[tuple[bool, Lock]] = deque()
-        self.shared, self.exclusive = _Side(self, False), _Side(self, True)
+        self.mutex = RLock()  # a finalizer may want a turn while its thread is joining the queue
+        self.turns: dict[int, _Turn] = {}
+        """The latest of each thread, which may have ended."""
 
-    def acquire(self, is_exclusive: bool) -> None:
-        with self._mutex:
-            if not self._waiting and self._try_to_enter(is_exclusive):
-                return
-            gate = Lock()
-            gate.acquire()
-            self._waiting.append(ticket := (is_exclusive, gate))
-        try:
-            gate.acquire()
-        except BaseException:  # an interrupt, before or after this thread's turn came
-            with self._mutex:
-                if ticket in self._waiting:
-                    self._waiting.remove(ticket)
-                else:
-                    self._holders = max(self._holders - 1, 0)
-                self._admit()
-            raise
+    @property
+    def shared(self) -> Any:
+        return _Turn(self, False)
 
-    def release(self) -> None:
-        with self._mutex:
-            self._holders = self._holders - 1 if self._holders > 0 else 0
-            if self._waiting:
-                self._admit()
-
-    def _try_to_enter(self, is_exclusive: bool) -> bool:
-        if self._holders < 0 or (is_exclusive and self._holders):
-            return False
-        self._holders += -1 if is_exclusive else 1
-        return True
-
-    def _admit(self) -> None:
-        while self._waiting and self._try_to_enter(self._waiting[0][0]):
-            self._waiting.popleft()[1].release()
+    @property
+    def exclusive(self) -> Any:
+        return _Turn(self, True)
 
 
-class _Side:
+class _Turn:
+    """It starts when the earlier ones that conflict have ended, and ends when its gate opens.
+
+    Its `__exit__` is the gate's own. That runs no Python, so no interrupt can leave it shut.
+    """
+
+    __slots__ = ("__exit__", "_lock", "gate", "is_exclusive")
+
     def __init__(self, lock: FairLock, is_exclusive: bool):
-        self._lock, self._is_exclusive = lock, is_exclusive
+        self._lock, self.is_exclusive = lock, is_exclusive
+        self.gate: Any = RLock()
+        self.gate.acquire()
+        self.__exit__ = self.gate.__exit__
 
     def __enter__(self) -> None:
-        self._lock.acquire(self._is_exclusive)
-
-    def __exit__(self, *exception: object) -> None:
-        self._lock.release()
+        lock, thread = self._lock, get_ident()
+        if thread in lock.turns and lock.turns[thread].gate._is_owned():
+            return
+        try:
+            with lock.mutex:
+                ahead = lock.turns
+                lock.turns = {**ahead, thread: self}
+            for other, turn in ahead.items():
+                if other != thread and (turn.is_exclusive or self.is_exclusive):
+                    with turn.gate, lock.mutex:
+                        lock.turns = {x: y for x, y in lock.turns.items() if y is not turn}
+        except BaseException:
+            self.gate.release()
+            raise

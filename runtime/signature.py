@@ -12,6 +12,7 @@ from transroad.dialects import ge
 from transroad.dialects.attributes import RefType, spec_of
 from transroad.dialects.syntax import where
 from transroad.dialects.verify import sizes_of
+from transroad.runtime.memory import with_memory
 from transroad.runtime.tensors import TORCH_DTYPES
 from transroad.support.errors import InputError, OverlappingInputs
 from transroad.support.index import Size, evaluate, substitute, var, variables
@@ -126,6 +127,8 @@ class Signature:
 
     def separated(self, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         """The passes take each mutated input to be memory of its own, so copy what overlaps one."""
+        pairs = zip(inputs, self.parameters, strict=True)
+        inputs = [with_memory(tensor, f"input {x.name!r}") for tensor, x in pairs]
         for position in self.mutated:
             if repeats_elements(inputs[position]):
                 name = self.parameters[position].name

@@ -16,6 +16,7 @@ from transroad.runtime.tensors import Form
 from transroad.runtime.variable import Derived, Role, Variable
 from transroad.support.errors import Error
 from transroad.support.index import evaluate
+from transroad.support.interrupts import uninterrupted
 from transroad.support.layout import TensorSpec
 from transroad.support.road import Road, stored_form
 
@@ -32,6 +33,16 @@ class Convert(Protocol):
         rows: range | None = None,
     ) -> Move:
         """With `rows`, the side that has no road holds only those."""
+
+
+class Copies(Protocol):
+    """Tensors outside the store that stand for some of its variables."""
+
+    def take(self, is_for_a_read: bool) -> None:
+        """Writes to the store what has been written to them."""
+
+    def update(self) -> None:
+        """The store has been written."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +65,7 @@ class Store:
         self.derived: WeakValueDictionary[Hashable, Derived] = WeakValueDictionary()
         self.captured: set[Derived] = set()
         """Those that a caller's CUDA graph reads. No call comes to refresh them, so writes do."""
+        self.copies: Copies | None = None
         self.epoch = 0
         """Rises with every write, so one comparison tells that no derived variable is stale."""
         self._is_open, self._pages = True, Pages()
@@ -94,6 +106,13 @@ class Store:
 
     def read(self, variables: Iterable[Variable], rows: range | None = None) -> list[Tensor]:
         """Copies in the declared form, all from one instant."""
+        self.collect(is_for_a_read=True)
+        return self.read_as_stored(variables, rows)
+
+    def read_as_stored(
+        self, variables: Iterable[Variable], rows: range | None = None
+    ) -> list[Tensor]:
+        """As `read`, but without what users have written to their copies."""
         with self.lock.shared:
             self.check_open()
             self.check_not_capturing("read a variable")
@@ -111,26 +130,40 @@ class Store:
     def write(self, writes: Sequence[Write]) -> None:
         """All of them, or none."""
         with self.lock.exclusive:
+            self.collect()
             self.commit(writes)
 
     def commit(self, writes: Sequence[Write]) -> None:
-        """As `write`, for a caller that holds the lock."""
+        """As `write`, for a caller that holds the lock and has collected."""
         self.check_open()
         self.check_not_capturing("write a variable")
         self.order.before_write()
         moves = [self._move(write) for write in writes]
-        self.mark_written(write.variable for write in writes)
+        uninterrupted(self._commit, moves, [write.variable for write in writes])
+
+    def _commit(self, moves: Sequence[Move], variables: Sequence[Variable]) -> None:
+        self.mark_written(variables)
         done = 0
         try:
             for move in moves:
                 move()
                 done += 1
-        except KeyboardInterrupt:  # it has to wait, or the state would be a mix of old and new
+        except KeyboardInterrupt:  # one that is no signal, as a debugger's, has to wait too
             for move in moves[done:]:
                 move()
             raise
         finally:
-            self.refresh_captured()
+            self.after_write()
+
+    def collect(self, is_for_a_read: bool = False) -> None:
+        """Takes what has been written to copies that users hold. It comes before each access."""
+        if self.copies is not None:
+            self.copies.take(is_for_a_read)
+
+    def after_write(self) -> None:
+        self.refresh_captured()
+        if self.copies is not None:
+            self.copies.update()
 
     def refresh_captured(self) -> None:
         for derived in self.captured:
@@ -155,7 +188,7 @@ class Store:
     ) -> None:
         """Moves variables to new roads and storage. The caller holds the lock.
 
-        `expire` drops the builds for the old ones. In this order, an interrupt anywhere is safe.
+        `expire` drops the builds for the old ones. In this order, a failure anywhere is safe.
         """
         self.order.before_write()
         for variable, new in changes.items():

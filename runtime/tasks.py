@@ -12,6 +12,7 @@ from torch import Tensor
 from transroad.runtime.copying import copy
 from transroad.runtime.devices.base import Event, Kernel, Launch, Stream
 from transroad.runtime.library import LibraryFunction
+from transroad.runtime.memory import with_memory
 from transroad.runtime.roofline import Cost
 from transroad.support.errors import Error
 from transroad.support.index import Size
@@ -179,6 +180,7 @@ class CallTask(Task):
             if (result.dtype, result.shape, result.device) != form[:3]:
                 problem = f"gave {result.dtype}{list(result.shape)} on {result.device}"
                 raise self._error(problem, f"it promised {form.dtype}{list(form.shape)}")
+            result = with_memory(result, f"a result of {self.name}")
             # An operator may hand back its operand, whose memory will be used again.
             start, end = _memory(result)
             is_shared = any(start < last and first < end for first, last in taken)

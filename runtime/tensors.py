@@ -89,6 +89,12 @@ class Form(NamedTuple):
         """What a tensor of this form tells of itself."""
         return self.dtype, self.shape, self.place, self.strides
 
+    @property
+    def span_bytes(self) -> int:
+        """From its first element to the end of its last."""
+        last = sum((size - 1) * step for size, step in zip(self.shape, self.strides, strict=True))
+        return 0 if 0 in self.shape else (last + 1) * self.dtype.itemsize
+
     def empty(self) -> Tensor:
         try:
             tensor = torch.empty_strided(

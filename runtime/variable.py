@@ -7,6 +7,7 @@ from enum import Enum, auto
 import torch
 from torch import Tensor
 
+from transroad.runtime.memory import with_memory
 from transroad.runtime.tensors import dtype_of
 from transroad.support.arrays import plain_array
 from transroad.support.errors import Error, StateError
@@ -63,6 +64,7 @@ class Variable:
             found, wanted = describe(value.dtype, value.shape), describe(dtype, shape)
             hint = "give it in the declared form" if converts else f"convert it with .to({dtype})"
             raise StateError(f"variable {name!r} takes {wanted}, not {found}", hint=hint)
+        value = with_memory(value, f"the value for variable {name!r}")
         converted = value.detach().to(self.tensor.device, dtype)
         return converted.resolve_conj().resolve_neg().contiguous()
 

@@ -42,15 +42,11 @@ class OperatorFailed(Error, RuntimeError):
 
 
 class CollectiveFailed(Error, RuntimeError):
-    """Another rank did not answer. PyTorch raises a RuntimeError for this too."""
+    """Another rank has failed, or did not answer. PyTorch raises a RuntimeError for this too."""
 
 
 class CaptureFault(Error):
     """PyTorch would trace a graph wrongly, or cannot trace it, though it can run it."""
-
-
-class StaleCheckpointWarning(UserWarning):
-    """A module or optimizer and the Session that trains it have come apart."""
 
 
 class InternalError(Exception):

@@ -27,6 +27,7 @@ from transroad.transforms.training.expand_updates import ExpandUpdates
 from transroad.transforms.training.partition_data import PartitionData
 from transroad.transforms.variables.derive_variables import DeriveVariables
 from transroad.transforms.variables.expand_rows import ExpandRows
+from transroad.transforms.variables.fence_writes import FenceWrites
 from transroad.transforms.variables.fuse_variables import FuseVariables
 from transroad.transforms.winograd import Winograd
 
@@ -84,6 +85,7 @@ PASSES = (
     ExpandUpdates,
     PartitionData,
     ExpandRows,
+    FenceWrites,
     Winograd,
     ExpandConvolutions,
     Canonicalize,

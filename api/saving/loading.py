@@ -11,7 +11,7 @@ from transroad.dialects import ge
 from transroad.dialects.text import parse
 from transroad.engine.admission import Admission, Origins
 from transroad.engine.loader import check_types
-from transroad.frontends.source import Declaration, Leaf, Portable
+from transroad.frontends.source import Declaration, Leaf, Portable, Rules
 from transroad.frontends.torch.training.optimizers import KINDS
 from transroad.graph import Graph
 from transroad.runtime.collectives import Group
@@ -22,9 +22,8 @@ from transroad.session import Session
 from transroad.support.errors import Error
 from transroad.support.files import PathLike, path_of
 from transroad.support.library_call import OWN_OPERATORS
-from transroad.training.mirror import Mirror
+from transroad.training.state import TrainingState
 from transroad.training.step import TrainStep, check_limits
-from transroad.transforms.training.expand_updates import Recipe
 
 
 def load(path: PathLike, device: str | torch.device = "cpu", **options: Any) -> Session:
@@ -104,6 +103,7 @@ class _Reader:
             [*map(str, saved["outputs"])],
             [self._tensors[key].clone() for key in saved["constants"]],
             {name: self._tensors[key].clone() for name, key in saved["fixed"].items()},
+            Rules(**saved.get("rules", {})),
         )
 
     def _step(
@@ -114,25 +114,18 @@ class _Reader:
         model = self._stand_in(own, saved["trained"])
         if (number := saved["optimizer"]) not in self._optimizers:
             self._optimizers[number] = self._optimizer(saved, own)
-        mirror = Mirror(
-            session._ledger, name, model, self._optimizers[number], saved["prefix"], own
-        )
-        mirror.resume({x: variable for x, variable in variables.items() if x not in own})
+        if saved["calls"] not in range(saved["accumulate"]):
+            raise ValueError(f"a step cannot be {saved['calls']!r} calls past its last update")
+        optimizer, limits = self._optimizers[number], (saved["max_grad_norm"], saved["accumulate"])
+        state = TrainingState(session._copies, name, model, optimizer, saved["prefix"], own)
         group = self._group(name, saved["ranks"])
-        recipe = Recipe(
-            {},
-            0,
-            saved["max_grad_norm"],
-            saved["accumulate"],
-            sum_key=f"grad.{name}",
-            ranks=len(group.ranks) if group else 0,
-        )
-        step = TrainStep(name, source, mirror, session._loader, recipe, group)
-        step._resume(saved["calls"], saved["waiting"])
+        step = TrainStep(name, source, state, session._loader, limits, group)
+        others = {x: variable for x, variable in variables.items() if x not in own}
+        state.resume(others, int(saved["calls"]), saved["waiting"])
         return step
 
     def _stand_in(self, variables: Mapping[str, Variable], trained: Any) -> nn.Module:
-        """For the model. Its memory is touched only by `write_back`."""
+        """For the model. Its memory is touched only if somebody looks."""
         model, learning = nn.Module(), {variables[name] for name in trained}
         for name, variable in variables.items():
             if variable not in self._parameters:

@@ -12,12 +12,14 @@ from transroad.dialects.text import show
 from transroad.frontends.source import Portable
 from transroad.graph import Graph
 from transroad.runtime.store import Store
-from transroad.runtime.variable import Variable
+from transroad.runtime.variable import Role, Variable
 from transroad.saving import archive
+from transroad.saving.locations import without_folders
 from transroad.saving.source import check_portable
 from transroad.support.errors import Error
 from transroad.support.files import PathLike
 from transroad.training.step import TrainStep
+from transroad.transforms.variables.analysis import assigned_variables
 
 
 def save(path: PathLike, store: Store, graphs: Mapping[str, Graph]) -> None:
@@ -27,18 +29,22 @@ def save(path: PathLike, store: Store, graphs: Mapping[str, Graph]) -> None:
         for graph in graphs.values():
             if isinstance(graph, TrainStep):  # its progress belongs to the variables' instant
                 stack.enter_context(graph.lock)
+                graph._follow()
         described = [writer.graph(graph) for graph in graphs.values()]
         with store.lock.shared:
             roles, named = dict(store.roles), dict(store.variables)
         variables = [*dict.fromkeys(named.values())]
-        values = dict(zip(variables, store.read(variables), strict=True))
+        # What callers have left in a cache is theirs, and no part of the model.
+        lasting = {named[x] for x, role in roles.items() if role is not Role.TRANSIENT}
+        read = [*lasting | writer.trained]
+        values = dict(zip(read, store.read(read), strict=True))
     names: dict[Variable, dict[str, str]] = {variable: {} for variable in variables}
     for name, variable in named.items():
         names[variable][name] = roles[name].name.lower()
     for entry in described:
         entry["variables"] = {own: next(iter(names[x])) for own, x in entry["variables"].items()}
     manifest = {
-        "variables": [writer.variable(x, names[x], values.pop(x)) for x in variables],
+        "variables": [writer.variable(x, names[x], values.pop(x, None)) for x in variables],
         "order": [*named],
         "graphs": described,
     }
@@ -48,12 +54,17 @@ def save(path: PathLike, store: Store, graphs: Mapping[str, Graph]) -> None:
 class _Writer:
     def __init__(self) -> None:
         self.tensors: dict[str, Tensor] = {}
+        self.trained: set[Variable] = set()
+        """The buffers that a training step writes."""
         self._optimizers: dict[object, int] = {}
 
-    def variable(self, variable: Variable, names: Mapping[str, str], value: Tensor) -> Any:
+    def variable(self, variable: Variable, names: Mapping[str, str], value: Tensor | None) -> Any:
+        """Without a `value`, it is saved at its first."""
         key = f"variable/{next(iter(names))}"
-        self.tensors[key] = value.cpu().contiguous()
         first = variable.first_value
+        if value is None:
+            value = variable.tensor.new_zeros(variable.shape) if first is None else first.clone()
+        self.tensors[key] = value.cpu().contiguous()
         return {
             "names": names,
             "tensor": key,
@@ -74,18 +85,21 @@ class _Writer:
             raise Error(message, where=error.where, hint=error.hint) from None
         described: dict[str, Any] = {"name": graph.name, "traces": [*map(self._trace, portables)]}
         if isinstance(graph, TrainStep):
+            written = {name for x in portables for name in assigned_variables(x.module)}
+            self.trained.update(graph._variables[name] for name in written)
             number = self._optimizers.setdefault(graph.optimizer, len(self._optimizers))
             described["step"] = {**graph._progress(), "optimizer": number}
         return described | {"variables": dict(graph._variables)}
 
     def _trace(self, portable: Portable) -> Any:
-        text = bytearray(show(portable.module, locations=True).encode())
+        text = bytearray(show(without_folders(portable.module), locations=True).encode())
         return {
             "ir": self._tensor("ir", torch.frombuffer(text, dtype=torch.uint8)),
             "call": [*map(asdict, portable.call)],
             "outputs": [*portable.outputs],
             "constants": [self._tensor("constant", x) for x in portable.constants],
             "fixed": {name: self._tensor("fixed", x) for name, x in portable.fixed.items()},
+            "rules": asdict(portable.rules),
         }
 
     def _tensor(self, kind: str, tensor: Tensor) -> str:

@@ -1,6 +1,6 @@
 """Saved traces as the source of a Session's graph."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -10,7 +10,7 @@ from xdsl.dialects import func
 from transroad.dialects import ge
 from transroad.frontends.ir import IrSource
 from transroad.frontends.source import Expected, Portable, Source, Traced
-from transroad.frontends.torch.portable import leaves_by_path
+from transroad.frontends.torch.arguments import leaves_by_path
 from transroad.runtime.library import check_harmless
 from transroad.runtime.signature import Signature
 from transroad.support.errors import Error, InputError
@@ -33,6 +33,7 @@ class _Trace:
         self.portable, self.source = portable, IrSource(portable.module, place, portable)
         (function,) = (op for op in portable.module.ops if isinstance(op, func.FuncOp))
         self._signature = Signature(function, portable.module)
+        self.needs_values = True
         self._constants = [x.to(place) for x in portable.constants]
         counts = len(portable.inputs) + len(self._constants), len(portable.outputs)
         if counts != (len(function.function_type.inputs), len(function.function_type.outputs)):
@@ -40,16 +41,35 @@ class _Trace:
 
     def tensors(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Sequence[Tensor]:
         """In order, if the call is of this kind."""
-        call = self.portable.call
-        if all(map(_is_array, (*args, *kwargs.values()))):
-            return self.source.arguments(args, kwargs)
-        parameters = [*dict.fromkeys(leaf.path.partition(".")[0] for leaf in call)]
+        call, rules = self.portable.call, self.portable.rules
+        values = (*args, *kwargs.values())
+        is_plain = all(map(_is_array, values))
+        paths = (
+            (x.path for x in call if x.name)
+            if is_plain
+            else (x.path.partition(".")[0] for x in call)
+        )
+        parameters = [*dict.fromkeys(paths)]
         if len(args) > len(parameters):
             raise InputError(f"expected {len(parameters)} arguments, not {len(args)}")
+        for _, ours, theirs in zip(args, parameters, rules.optional, strict=False):
+            if theirs not in (None, ours.partition(".")[0]):
+                raise InputError(
+                    f"it was saved with no tensor for {theirs}, so give {ours} by name"
+                )
+        if rules.is_flat and any(isinstance(x, list | Mapping) for x in values):
+            raise InputError(
+                "the model writes to a list or dict that it is given, and a file cannot"
+            )
         given = leaves_by_path(dict(zip(parameters, args, strict=False)) | kwargs)
-        for leaf in (leaf for leaf in call if leaf.name is None and leaf.path in given):
-            if (value := repr(given.pop(leaf.path))) != leaf.value:
-                raise InputError(f"{leaf.path} was {leaf.value} when it was saved, not {value}")
+        for leaf in (leaf for leaf in call if leaf.name is None):
+            if leaf.path in given:
+                if (value := repr(given.pop(leaf.path))) != leaf.value:
+                    raise InputError(f"{leaf.path} was {leaf.value} when it was saved, not {value}")
+            elif leaf.path in rules.named and self.needs_values:
+                raise InputError(f"{leaf.path} was {leaf.value} when it was saved, not its default")
+        if is_plain:
+            return self.source.arguments(args, kwargs)
         names = {leaf.path: leaf.name for leaf in call if leaf.name}
         return self.source.arguments((), {names.get(x, x): value for x, value in given.items()})
 
@@ -64,6 +84,8 @@ class _Trace:
                 f"{x}: {list(t.shape)}" for x, t in zip(self.source.inputs, tensors, strict=True)
             )
             raise InputError(f"the sizes of {', '.join(shapes)} are out of range") from None
+        if self.portable.rules.is_contiguous and not all(x.is_contiguous() for x in tensors):
+            raise InputError("the model can tell strides, and was saved for contiguous inputs")
         for name, value in self.portable.fixed.items():
             if not torch.equal(tensors[self.source.inputs.index(name)].cpu(), value.cpu()):
                 raise InputError(f"input {name!r} decides a shape, and has another value")
@@ -104,7 +126,7 @@ class SavedSource(Source):
         assert trace.source.only_trace is not None
         if len(self._seen) >= SHAPES_KEPT:
             self._seen.clear()
-        if key is not None and not trace.portable.fixed:
+        if key is not None and not (trace.portable.fixed or trace.portable.rules.is_contiguous):
             self._seen[key] = trace.source.only_trace
         return trace.source.only_trace, tensors
 
@@ -125,6 +147,11 @@ class SavedSource(Source):
         kinds = "".join(f"\n    {text}" for text in dict.fromkeys(map(str, self._traces)))
         advice = "name the Python values too" if found else "for others, call it so before saving"
         raise InputError(message, hint=f"{advice}; the saved graph takes{kinds}")
+
+    def assume_values(self) -> None:
+        """For a caller that can give only tensors: a Python value is then as it was saved."""
+        for trace in self._traces:
+            trace.needs_values = False
 
     def train(self, names: Sequence[str]) -> None:
         """As a step's source, it has the gradients that it was saved with."""

@@ -31,6 +31,7 @@ def broadcast(
     if src not in group.ranks:
         variables = Error(f"the source {src!r} is not one of the group's ranks {group.ranks}")
     first = {x: name for name, x in sorted(_named(variables).items(), reverse=True)}
+    store.collect(is_for_a_read=True)
     with store.lock.shared:
         store.order.before_read()
         own = {name: _Entry(x.signature, first[x], x.road) for name, x in _named(variables).items()}

@@ -1,6 +1,7 @@
 """A whole step of training as a Session's graph."""
 
 import warnings
+import weakref
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -20,15 +21,16 @@ from transroad.frontends.source import Traced
 from transroad.frontends.torch.internals import mark_stepped
 from transroad.frontends.torch.training.optimizers import check_kind, settings_of
 from transroad.frontends.torch.training.source import LossSource
-from transroad.graph import Graph
+from transroad.graph import Call, Graph
 from transroad.runtime.collectives import Group
 from transroad.saving.source import SavedSource
-from transroad.support.errors import Error, StateError
-from transroad.support.optimizers import state_name
-from transroad.training.mirror import Mirror
+from transroad.support.errors import Error
+from transroad.training.state import TrainingState
+from transroad.training.vote import OtherLayouts, Vote
 from transroad.transforms.training.expand_updates import (
     GROUP_FUNCTION,
     SETTINGS_FUNCTION,
+    VOTE_FUNCTION,
     Recipe,
     expand_updates,
 )
@@ -51,118 +53,126 @@ class TrainStep(Graph):
         self,
         name: str,
         source: LossSource | SavedSource,
-        mirror: Mirror,
+        state: TrainingState,
         loader: Loader,
-        recipe: Recipe,
+        limits: tuple[float | None, int],
         group: Group | None,
     ):
-        super().__init__(name, source, mirror.variables, loader)
-        self._loss, self._mirror, self._recipe, self._group = source, mirror, recipe, group
+        """`limits` are `max_grad_norm` and `accumulate`."""
+        super().__init__(name, source, state.variables, loader)
+        self._loss, self._state, self._vote = source, state, group and Vote(group)
+        ranks = len(group.ranks) if group else 0
+        self._recipe = Recipe({}, 0, *limits, sum_key=state.sum_key, ranks=ranks)
         self.lock = RLock()
-        self._calls = 0
-        """Since the last update."""
-        self._waiting: frozenset[str] = frozenset()
-        """The variables for which those calls have left gradients."""
         self._settings: list[list[float]] = []
+        self._trained: frozenset[str] = frozenset()
+        """The parameters that the running call has gradients for."""
         self._known_forms: WeakKeyDictionary[Loaded, str] = WeakKeyDictionary()
         self._steps: WeakKeyDictionary[Traced, _Variants] = WeakKeyDictionary()
+        weakref.finalize(self, state.copies.release, state.keys).atexit = False
 
     @property
     def optimizer(self) -> optim.Optimizer:
-        """Its `param_groups` are read on each step. The Session keeps its state."""
-        return self._mirror.optimizer
+        """Its `param_groups` are read on each step, and its `state` is the Session's."""
+        return self._state.optimizer
 
     def write_back(self) -> None:
-        """Copies the variables into the model, and their state into the optimizer."""
+        """Gives the model and the optimizer the Session's values now, and not on their next use."""
         with self.lock:
             self._open()
-            self._mirror.write_back()
+            self._state.write_back()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         with self.lock:
             self._open()
             self._loader.store.check_not_capturing("take a training step")
-            self._follow_optimizer()
             if torch.is_autocast_enabled(self._loader.store.place.type):
                 hint = 'put it inside loss_fn, or open the Session with precision="bf16"'
                 warnings.warn(f"a step ignores autocast\n  hint: {hint}", RuntimeWarning, 2)
-            updates = self._calls + 1 >= self._recipe.accumulate
-            gradients, tensors = self._loss.bind(args, kwargs)
-            if (variants := self._steps.get(gradients)) is None:
-                variants = self._steps[gradients] = _Variants(gradients, self._recipe.rules)
-            if self._group and updates:
-                with self._loader.lock:  # no road may change once the ranks have agreed
-                    results = self._run(self._agreed(gradients, variants, self._group), tensors)
-            else:
-                results = self._run(self._step(gradients, variants, updates), tensors)
-            self._calls = 0 if updates else self._calls + 1
-            self._waiting = frozenset() if updates else self._waiting | variants.trained
-            if updates:
-                mark_stepped(self.optimizer)
-            self._mirror.mark_trained()
+            results = (
+                self._with_ranks(self._vote, args, kwargs)
+                if self._vote
+                else self._take(args, kwargs)
+            )
             return Loss(results, results.names) if isinstance(results, Outputs) else results
+
+    def _with_ranks(self, vote: Vote, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Gradients travel in their stored layouts, unless those differ from rank to rank."""
+        try:
+            vote.begin()
+            return self._take(args, kwargs)
+        except OtherLayouts:
+            if self._recipe.travels_as_declared:
+                raise
+            self._recipe = replace(self._recipe, travels_as_declared=True)
+        except BaseException as error:
+            vote.fail(error)
+            raise
+        return self._with_ranks(vote, args, kwargs)
+
+    def _take(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        self._follow()
+        gradients, tensors = self._loss.bind(args, kwargs)
+        if (variants := self._steps.get(gradients)) is None:
+            variants = self._steps[gradients] = _Variants(gradients, self._recipe.rules)
+        self._trained = variants.trained
+        return self._run(self._step(gradients, variants), tensors, (args, kwargs))
+
+    @property
+    def _updates(self) -> bool:
+        return self._state.gradients.calls + 1 >= self._recipe.accumulate
+
+    def _whole(self, loaded: Loaded, traced: Traced, call: Call, tensors: Sequence[Tensor]) -> Any:
+        updates = self._updates
+        if self._vote:
+            names = [
+                x
+                for x in self._recipe.rules
+                if x in {*self._trained, *self._state.gradients.waiting}
+            ]
+            self._vote.work = str((names, updates, sorted(traced.assigned)))
+            self._vote.forms = self._forms(loaded, names) if updates else ""
+        with self._loader.store.lock.exclusive:  # no reader finds the state half counted
+            results = loaded.run(tensors)
+            self._state.count(self._trained, updates)
+        if updates:
+            mark_stepped(self.optimizer)
+        return traced.finish(results, *call) if traced.finish else results
 
     def _progress(self) -> dict[str, Any]:
         """What a saved step needs beside its graphs and variables."""
         recipe = self._recipe
         limits = {"max_grad_norm": recipe.max_grad_norm, "accumulate": recipe.accumulate}
-        place = {"calls": self._calls, "waiting": sorted(self._waiting), "ranks": recipe.ranks}
-        return self._mirror.describe() | limits | place
+        return self._state.describe() | limits | {"ranks": recipe.ranks}
 
-    def _resume(self, calls: int, waiting: Collection[str]) -> None:
-        """Goes on from where `_progress` was taken."""
-        if calls not in range(self._recipe.accumulate):
-            raise ValueError(f"a step cannot be {calls!r} calls past its last update")
-        for name in waiting:
-            if not {name, self._sum_of(name)} <= self._variables.keys():
-                raise ValueError(f"no gradient of {name!r} waits for an update")
-        self._calls, self._waiting = int(calls), frozenset(waiting)
-
-    def _follow_optimizer(self) -> None:
-        rules = self._mirror.rules()
+    def _follow(self) -> None:
+        """Catches up with what the user has done to the model and the optimizer."""
+        self._state.follow()
+        rules = self._state.rules
         self._settings[:] = settings_of(self.optimizer)  # in place, since built steps hold the list
         if rules is not self._recipe.rules or len(self._settings) != self._recipe.groups:
             self._loss.train(list(rules))
-            self._mirror.clear({self._sum_of(name) for name in self._waiting - rules.keys()})
-            self._recipe = replace(self._recipe, rules=rules, groups=len(self._settings))
-            self._waiting &= frozenset(rules)
             self._steps.clear()
+            self._recipe = replace(self._recipe, rules=rules, groups=len(self._settings))
 
-    def _sum_of(self, name: str) -> str:
-        return state_name(name, self._recipe.sum_key)
-
-    def _step(self, gradients: Traced, variants: "_Variants", updates: bool) -> Traced:
+    def _step(self, gradients: Traced, variants: "_Variants") -> Traced:
         """The graph with the optimizer's work in it."""
-        waiting = self._waiting - variants.trained if updates else frozenset()
+        updates = self._updates
+        waiting = frozenset(self._state.gradients.waiting if updates else ()) - variants.trained
         if (key := (updates, waiting, self._recipe.travels_as_declared)) not in variants.steps:
             module = gradients.module.clone()
             specs = {name: self._variables[name].declared for name in sorted(waiting)}
             expand_updates(module, replace(self._recipe, updates=updates, waiting=specs))
             state = [x for x in ir.declarations_of(module) if x.name not in self._variables]
-            self._mirror.clear(self._mirror.declare(state))
+            self._state.declare_zeros(state)
             host: dict[str, Any] = {
                 SETTINGS_FUNCTION: partial(_table, self._settings, self._loader.store.place)
             }
-            if self._group:
-                host[GROUP_FUNCTION] = self._group.sum
+            if self._vote:
+                host |= {GROUP_FUNCTION: self._vote.group.sum, VOTE_FUNCTION: self._vote}
             assigned = {*gradients.assigned, *assigned_variables(module)}
             variants.steps[key] = replace(gradients, module=module, assigned=assigned, host=host)
         return variants.steps[key]
-
-    def _agreed(self, gradients: Traced, variants: "_Variants", group: Group) -> Traced:
-        """Gradients travel in their stored layouts, unless those differ from rank to rank."""
-        while True:
-            step = self._step(gradients, variants, updates=True)
-            names = [x for x in self._recipe.rules if x in variants.trained | self._waiting]
-            is_same_work, is_same_form = group.agree(
-                str(names), self._forms(self._load(step), names)
-            )
-            if is_same_work and is_same_form:
-                return step
-            if not is_same_work or self._recipe.travels_as_declared:
-                hint = "train the same parameters on every rank, and use each in every loss"
-                raise StateError("the ranks have gradients for different parameters", hint=hint)
-            self._recipe = replace(self._recipe, travels_as_declared=True)
 
     def _forms(self, loaded: Loaded, names: Sequence[str]) -> str:
         if loaded not in self._known_forms:
@@ -175,8 +185,8 @@ class TrainStep(Graph):
         return self._known_forms[loaded]
 
     def _retire(self) -> None:
+        self._state.copies.release(self._state.keys)
         super()._retire()
-        self._mirror.detach()
         self._steps.clear()
 
 

@@ -91,7 +91,11 @@ class AllReduceOp(TypedOp):
 
 @irdl_op_definition
 class FenceOp(CompactOp):
-    """A ref that is assigned after it is written only once all before it is done, with no fault."""
+    """A ref that is assigned after it is written only once all before it is done, with no fault.
+
+    Its operands are values that are computed only for the checks that this takes.
+    """
 
     name = "ge.fence"
+    checked = var_operand_def(TensorType)
     traits = traits_def(MemoryWriteEffect())

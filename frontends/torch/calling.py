@@ -1,6 +1,6 @@
 """A functional graph of a module as a Session's graph: its variables and its call."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from operator import attrgetter
@@ -11,13 +11,15 @@ from torch import Tensor
 from torch.fx import GraphModule, Node
 
 from transroad.frontends.source import Function, Traced
+from transroad.frontends.torch.arguments import path_name
 from transroad.frontends.torch.guards import Shapes, dynamic_axes_of, guard_of
 from transroad.frontends.torch.importer import import_graph
 from transroad.frontends.torch.internals import pytree
 from transroad.frontends.torch.nodes import VARIABLE, aten, example, gradient, mutated_inputs
 from transroad.frontends.torch.originals import Originals
 from transroad.frontends.torch.provenance import INPUT_NAME
-from transroad.frontends.torch.watching import Watch
+from transroad.frontends.torch.python.state import PythonState
+from transroad.frontends.torch.tracing import Tracing
 from transroad.support.dtypes import DType
 from transroad.support.errors import Error, IndexOutOfRange, OperatorFailed, OverlappingInputs
 from transroad.support.overlap import first_overlap, repeats_elements
@@ -33,6 +35,9 @@ class Export:
     accepts: Callable[[Shapes], bool]
     graph: GraphModule
     arguments: Sequence["Argument"]
+    python: PythonState
+    written: Collection[int]
+    """The positions of the tensors that it writes."""
     depends_on_strides: bool
     """Whether it holds only for the strides that were traced. Otherwise inputs are made dense."""
 
@@ -42,45 +47,60 @@ class Argument:
     """Where an input of the functional graph comes from."""
 
     position: int | None = None
-    """Among the call's tensors."""
+    """Among the call's tensors, after which come those that are lifted from Python's state."""
     variable: str | None = None
     constant: Any = None
     attribute: str | None = None
-    """The constant's name in the module."""
+    """The name of a constant or a lifted tensor."""
+
+
+def arguments_of(tracing: Tracing) -> list[Argument]:
+    """For the inputs that `tracing` takes. A lifted tensor that nothing has used gets none."""
+    count = len(tracing.batch)
+    positions = {id(tensor): count + at for at, tensor in enumerate(tracing.used)}
+    names = (tracing.originals.name_of(tensor) or "a tensor" for tensor in tracing.lifted)
+    pairs = zip(tracing.lifted, names, strict=True)
+    return [
+        *(Argument(variable=name) for name in tracing.variables),
+        *(Argument(positions.get(id(tensor)), attribute=name) for tensor, name in pairs),
+        *map(Argument, range(count)),
+    ]
 
 
 def as_export(
-    gm: GraphModule,
-    arguments: Sequence[Argument],
-    out_spec: pytree.TreeSpec,
-    originals: Originals,
-    watch: Watch,
-    strict: bool,
+    gm: GraphModule, arguments: Sequence[Argument], tracing: Tracing, strict: bool
 ) -> Export:
-    """`arguments` go with the placeholders of `gm`, and `out_spec` with its results."""
-    mutated = mutated_inputs(gm.graph)
-    _refuse_overlaps(gm, arguments, originals)
+    """`arguments` go with the placeholders of `gm`."""
+    mutated, python, out_spec = mutated_inputs(gm.graph), tracing.python, tracing.out_spec
+    pairs = [*zip(arguments, gm.graph.find_nodes(op="placeholder"), strict=True)]
+    held = (attrgetter(str(node.target))(gm) for node in gm.graph.find_nodes(op="get_attr"))
+    for constant in (*held, *(x.constant for x in arguments)):
+        tracing.originals.refuse(constant)
+        python.pin(constant)
+    for tensor in tracing.used:
+        tracing.originals.refuse(tensor)
+    _refuse_overlaps(gm, arguments, tracing.originals)
     assigned, sources, tensors = [], [], []
-    for argument, node in zip(arguments, gm.graph.find_nodes(op="placeholder"), strict=True):
-        if argument.position is None and _is_rebound(node):
-            message = f"the model calls set_ on {argument.variable or argument.attribute!r}"
-            raise Error(message, hint="write into it with copy_")
+    for argument, node in pairs:
+        name = argument.variable or argument.attribute
+        if name and _is_rebound(node):
+            raise Error(f"the model calls set_ on {name!r}", hint="write into it with copy_")
         if argument.variable is not None:
             if node in mutated:
                 assigned.append(argument.variable)
             if _becomes_variable(node, argument.variable):
                 continue
-        elif argument.position is not None:
+        elif name is None:
+            node.meta[INPUT_NAME] = tracing.names[len(tensors)]
             tensors.append(node)
-        elif node in mutated:
-            message = f"the model writes to its attribute {argument.attribute!r}"
+        elif node in mutated and argument.position is None:
+            message = "the model writes to a tensor that a trace cannot follow"
             raise Error(message, hint="make that a buffer, with register_buffer")
-        elif isinstance(argument.constant, Tensor):
-            originals.refuse(argument.constant)
-            _copy_for_readers(node, str(argument.attribute))
+        elif isinstance(example(node), Tensor):
+            _copy_for_readers(node, name)
         sources.append(argument)
     imported = import_graph(gm, strict=strict)
-    written = [i for i, x in enumerate(tensors) if x in mutated]
+    written = [x.position for x, node in pairs if x.position is not None and node in mutated]
     is_strided = not all(example(node).is_contiguous() for node in tensors)
     calls_pytorch, device = bool(imported.fallbacks), imported.device.type
 
@@ -88,18 +108,21 @@ def as_export(
         run = imported.link(functions)
         if calls_pytorch:
             run = _with_pytorch(device)(run)
-        return _Call(run, sources, storage, written, out_spec, is_strided)
+        kept = len(tensors) if is_strided else 0
+        return _Call(run, sources, storage, written, out_spec, kept, python.has_effects)
 
     paths = pytree.tree_flatten_with_path(out_spec.unflatten(range(out_spec.num_leaves)))[0]
     return Export(
-        Traced(imported.module, link, assigned, imported.fallbacks),
-        tuple(node.meta.get(INPUT_NAME, node.name) for node in tensors),
+        Traced(imported.module, link, assigned, imported.fallbacks, writes_inputs=bool(written)),
+        tuple(tracing.names),
         tuple(_output_name(path) for path, _ in paths),
         dynamic_axes_of(tensors),
         guard_of([example(node) for node in tensors]),
         gm,
         arguments,
-        watch.depends_on_strides or any(map(_is_rebound, tensors)),
+        python,
+        written,
+        tracing.watch.depends_on_strides or any(map(_is_rebound, tensors)),
     )
 
 
@@ -110,9 +133,7 @@ def _is_rebound(node: Node) -> bool:
 
 def _refuse_overlaps(gm: GraphModule, arguments: Sequence[Argument], originals: Originals) -> None:
     pairs = zip(gm.graph.find_nodes(op="placeholder"), arguments, strict=True)
-    names = {node: x.variable or originals.name_of(x.constant) for node, x in pairs if node.users}
-    for node in gm.graph.find_nodes(op="get_attr"):
-        names[node] = originals.name_of(attrgetter(str(node.target))(gm))
+    names = {node: x.variable or x.attribute for node, x in pairs if node.users}
     trained = {node.args[0] for node in gm.graph.find_nodes(op="call_function", target=gradient)}
     assigned = mutated_inputs(gm.graph)
     for node, name in names.items():
@@ -144,6 +165,8 @@ def _becomes_variable(node: Node, name: str) -> bool:
 def _copy_for_readers(node: Node, name: str) -> None:
     """So that none can keep the tensor itself. A copy costs nothing where it is fused."""
     graph, tensor = node.graph, example(node)
+    writes = graph.find_nodes(op="call_function", target=aten.copy_.default)
+    first_write = min(writes, default=graph.output_node())
     for user in list(node.users):
         is_write = user.target is aten.copy_.default and user.args[0] is node
         if is_write:
@@ -151,15 +174,11 @@ def _copy_for_readers(node: Node, name: str) -> None:
             continue
         if user.target is gradient and user.args[0] is node:
             continue
-        with graph.inserting_before(user):
+        with graph.inserting_before(min(user, first_write)):  # it reads the old contents
             read = graph.call_function(aten.clone.default, (node,))
         with tensor.fake_mode:
             read.meta = {"val": tensor.clone(), INPUT_NAME: name.rpartition(".")[2]}
         user.replace_input_with(node, read)
-
-
-def path_name(path: Sequence[Any]) -> str:
-    return ".".join(str(getattr(x, "key", getattr(x, "name", getattr(x, "idx", x)))) for x in path)
 
 
 def _output_name(path: Sequence[Any]) -> str:
@@ -175,28 +194,37 @@ class _Call:
         storage: Callable[[str], Tensor],
         written: Sequence[int],
         out_spec: pytree.TreeSpec,
-        is_strided: bool,
+        strided: int,
+        has_effects: bool,
     ):
-        self._run, self._written, self._is_strided = run, written, is_strided
-        self._out_spec = None if out_spec.is_leaf() else out_spec
+        """The first `strided` tensors keep their strides."""
+        self._run, self._written, self._strided = run, written, strided
+        self._out_spec, self._has_effects = out_spec, has_effects
+        self._is_single = out_spec.is_leaf() and not has_effects
         self._bound = [x.constant if x.variable is None else storage(x.variable) for x in sources]
-        self._slots = [slot for slot, x in enumerate(sources) if x.position is not None]
+        slots = {x.position: slot for slot, x in enumerate(sources) if x.position is not None}
+        self._slots = [slots[position] for position in sorted(slots)]
 
     def __call__(self, tensors: Sequence[Tensor]) -> Any:
         if self._written:
             self._check_written(tensors)
         arguments = self._bound.copy()
         for slot, tensor in zip(self._slots, tensors, strict=True):
-            plain = tensor.detach() if tensor.requires_grad else tensor
-            arguments[slot] = plain if self._is_strided else plain.contiguous()
+            arguments[slot] = tensor.contiguous() if not self._strided else tensor
+        for slot in self._slots[self._strided :] if self._strided else ():
+            arguments[slot] = arguments[slot].contiguous()
         results = self._run(*arguments)
         for position in self._written:
             given, used = tensors[position], arguments[self._slots[position]]
-            if not self._is_strided and not given.is_contiguous():
-                given.detach().copy_(used)
+            if used is not given:
+                given.copy_(used)
             torch.autograd.graph.increment_version(given)
             results = [given if result is used else result for result in results]
-        return results[0] if self._out_spec is None else self._out_spec.unflatten(results)
+        if self._is_single:
+            return results[0]
+        count = self._out_spec.num_leaves
+        own = self._out_spec.unflatten(results[:count])
+        return (own, results[count:]) if self._has_effects else own
 
     def _check_written(self, tensors: Sequence[Tensor]) -> None:
         if first_overlap(tensors, self._written):

@@ -1,57 +1,99 @@
 """Traces a module for one kind of call, with its parameters and buffers as variables."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import partial
+from inspect import signature
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, fx, nn
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
 from torch.fx import GraphModule, Node
 
 from transroad.frontends.source import Expected
-from transroad.frontends.torch.calling import Argument, Export, as_export
+from transroad.frontends.torch.calling import Argument, Export, arguments_of, as_export
 from transroad.frontends.torch.capture import functional
 from transroad.frontends.torch.guards import dynamic_axes_of
 from transroad.frontends.torch.nodes import example
-from transroad.frontends.torch.originals import Originals
-from transroad.frontends.torch.watching import Watch
+from transroad.frontends.torch.tracing import MoreInputs, Tracing
 from transroad.support.dtypes import as_dtype
-from transroad.support.errors import CaptureFault, Error, InputError
+from transroad.support.errors import Error, InputError
 from transroad.support.index import Size, var
 from transroad.support.layout import TensorSpec
 
 
+class _Flat(nn.Module):
+    """What `torch.export` sees. Tensors go in and out, and all that is Python's stays outside."""
+
+    def __init__(self, tracing: Tracing, is_program: bool):
+        super().__init__()
+        self._is_program = is_program
+        self._tracing, self._examples = tracing, len(examples := tracing.examples())
+        variables = [*tracing.variables.values()]
+        for number, tensor in enumerate(examples):
+            if number < len(variables) and isinstance(variables[number], nn.Parameter):
+                self.register_parameter(f"state{number}", nn.Parameter(tensor, False))
+            else:
+                self.register_buffer(f"state{number}", tensor)
+
+    def run(self, batch: list[Tensor]) -> list[Any]:
+        module = self._tracing.module
+        state = [getattr(self, f"state{number}") for number in range(self._examples)]
+        function = partial(_interpret, module) if self._is_program else module
+        return self._tracing.run([*state, *batch], function, is_export=True)
+
+    forward = run  # under that name, its line would count as the model's
+
+
+def _interpret(module: GraphModule, /, *args: Any, **kwargs: Any) -> Any:
+    """Node by node, an exported program keeps the lines of the model that it was made from."""
+    for hook in module._forward_pre_hooks.values():  # they check the inputs
+        hook(module, args, kwargs)
+    with fx.traceback.preserve_node_meta():
+        return fx.Interpreter(module).run(*signature(module.forward).bind(*args, **kwargs).args)
+
+
 def export(
-    module: nn.Module,
-    originals: Originals,
-    args: tuple[Any, ...],
-    kwargs: dict[str, Any],
-    dynamic_shapes: Any,
-    place: torch.device,
-    strict: bool,
+    tracing: Tracing, dynamic_shapes: Sequence[Any] | None, is_program: bool, strict: bool
 ) -> Export:
-    with torch.inference_mode(False), torch.no_grad(), torch.autocast(place.type, enabled=False):
-        try:
-            with Watch(is_export=True) as watch:
-                program = torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
-            gm = functional(
-                program.graph_module, [*map(example, _placeholders(program.graph_module))]
-            )
-        except CaptureFault as error:  # fx may have added its own node to the text
-            raise CaptureFault(error.message, hint=error.hint) from None
-        except Exception as error:  # tracing runs the user's code, which may raise anything
-            hint = "check that the model takes them, and that torch.export can trace it"
-            reason = str(error).strip().split("\n\n")[0]
-            if reason.startswith("Guard failed"):
-                hint = "export it again, with dynamic_shapes for the sizes that vary"
-                raise InputError(
-                    f"the program does not take these inputs. {reason}", hint=hint
-                ) from None
-            message = f"cannot trace the model on these inputs: {type(error).__name__}: {reason}"
-            raise Error(message, hint=hint) from error
-        arguments = list(_arguments(program, gm, originals))
-        return as_export(gm, arguments, program.call_spec.out_spec, originals, watch, strict)
+    """`dynamic_shapes` has an entry for each of the call's tensors."""
+    try:
+        shapes = dynamic_shapes and ([*dynamic_shapes],)
+        program = torch.export.export(
+            _Flat(tracing, is_program), (tracing.batch,), dynamic_shapes=shapes or None
+        )
+        gm = functional(program.graph_module, [*map(example, _placeholders(program.graph_module))])
+    except MoreInputs:
+        raise
+    except Error as error:  # fx may have added its own node to the text
+        raise type(error)(error.message, where=error.where, hint=error.hint) from None
+    except Exception as error:  # tracing runs the user's code, which may raise anything
+        hint = "check that the model takes them, and that torch.export can trace it"
+        reason = str(error).strip().split("\n\n")[0]
+        if reason.startswith("Guard failed"):
+            hint = "export it again, with dynamic_shapes for the sizes that vary"
+            raise InputError(
+                f"the program does not take these inputs. {reason}", hint=hint
+            ) from None
+        message = f"cannot trace the model on these inputs: {type(error).__name__}: {reason}"
+        raise Error(message, hint=hint) from error
+    return as_export(gm, [*_arguments(program, tracing)], tracing, strict)
+
+
+def _arguments(program: ExportedProgram, tracing: Tracing) -> Iterator[Argument]:
+    arguments, constants = arguments_of(tracing), {**program.state_dict, **program.constants}
+    count = len(arguments) - len(tracing.batch)
+    state, batch = (
+        {f"state{i}": x for i, x in enumerate(arguments[:count])},
+        iter(arguments[count:]),
+    )
+    for spec in program.graph_signature.input_specs:
+        if spec.kind is InputKind.USER_INPUT:
+            yield next(batch)
+        else:
+            name = str(spec.target)
+            yield state.get(name) or Argument(constant=constants.get(name), attribute=name)
 
 
 def dynamic_axes(program: ExportedProgram) -> set[tuple[int, int]]:
@@ -91,16 +133,3 @@ def _user_tensors(program: ExportedProgram, gm: GraphModule) -> list[Node]:
 
 def _placeholders(gm: GraphModule) -> list[Node]:
     return list(gm.graph.find_nodes(op="placeholder"))
-
-
-def _arguments(
-    program: ExportedProgram, gm: GraphModule, originals: Originals
-) -> Iterator[Argument]:
-    tensors, constants = _user_tensors(program, gm), {**program.state_dict, **program.constants}
-    for spec, node in zip(program.graph_signature.input_specs, _placeholders(gm), strict=True):
-        if spec.target in originals.names:
-            yield Argument(variable=spec.target)
-        elif node in tensors:
-            yield Argument(position=tensors.index(node))
-        else:
-            yield Argument(constant=constants.get(str(spec.target)), attribute=spec.target)

@@ -13,6 +13,7 @@ from unittest.mock import patch
 import torch
 from torch._decomp import core_aten_decompositions, get_decompositions
 from torch._dynamo.backends.common import aot_autograd
+from torch._dynamo.convert_frame import compile_lock
 from torch._dynamo.exc import BackendCompilerFailed
 from torch._dynamo.source import LocalSource
 from torch._export.utils import _compiling_state_context
@@ -23,12 +24,13 @@ from torch._functorch.aot_autograd import make_boxed_func  # type: ignore[attr-d
 from torch._guards import CompileContext, TracingContext, detect_fake_mode, tracing
 from torch._ops import OpOverload
 from torch._subclasses import FakeTensorMode
-from torch._subclasses.fake_tensor import unset_fake_temporarily
+from torch._subclasses.fake_tensor import FakeTensor, unset_fake_temporarily
+from torch.autograd import forward_ad
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv, StatelessSymbolicContext
 from torch.fx.passes._tensorify_python_scalars import tensorify_python_scalars
-from torch.nn.utils.stateless import _reparametrize_module
 from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._sympy import functions as sympy_functions
 from torch.utils._sympy.printers import PythonPrinter
 
@@ -41,6 +43,10 @@ __all__ = [
     "sympy_functions",
     "unset_fake_temporarily",
 ]
+
+TRACING_LOCK = compile_lock
+"""A trace sets flags of the whole process. This is Dynamo's lock, so it keeps out its traces too."""
+without_subclasses = torch._C.DisableTorchFunctionSubclass
 
 Decompositions = dict[Any, Callable[..., Any]]
 
@@ -175,10 +181,42 @@ def fakes_of(tensors: Sequence[torch.Tensor], dynamic: Container[tuple[int, int]
 
 
 @contextmanager
-def swapped_in(module: torch.nn.Module, tensors: Mapping[str, torch.Tensor]) -> Iterator[None]:
-    """These stand for the parameters and buffers, and the model is told that this is a trace."""
-    with _reparametrize_module(module, dict(tensors)), _compiling_state_context():
+def as_a_trace() -> Iterator[None]:
+    """Tells the model that it is being traced."""
+    with _compiling_state_context():
         yield
+
+
+@contextmanager
+def untraced() -> Iterator[None]:
+    """For work on real tensors that may be asked for in the midst of anything."""
+    with (
+        _disable_current_modes(),
+        torch._C.DisableTorchFunction(),
+        torch._C._DisableFuncTorch(),
+        torch.inference_mode(False),
+        torch.no_grad(),
+    ):
+        yield
+
+
+def is_fake(value: object) -> bool:
+    return isinstance(value, FakeTensor)
+
+
+def is_traced(tensor: torch.Tensor) -> bool:
+    """Whether Python handles its operators, as it does those of fake and functional tensors."""
+    return type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+
+
+def may_have_tangents() -> bool:
+    """Whether forward-mode differentiation is on."""
+    return bool(forward_ad._current_level >= 0)
+
+
+def users_of(storage: torch.UntypedStorage) -> int:
+    """How many tensors lie in it."""
+    return int(torch._C._storage_Use_Count(storage._cdata)) - 1
 
 
 @contextmanager

@@ -1,55 +1,126 @@
-"""The tensors of a user's module, which a Session has copied and so has parted."""
+"""How the tensors that a trace meets are related to the variables, and a snapshot to its module."""
 
+import weakref
 from collections import defaultdict
-from collections.abc import Collection, Hashable
-from typing import TypeGuard
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeGuard
 
 import torch
 from torch import Tensor, nn
 from torch.utils.weak import WeakIdKeyDictionary
 
-from transroad.frontends.torch.snapshot import declarations_of
+from transroad.frontends.torch.internals import has_storage, is_traced
+from transroad.frontends.torch.python.slots import walk
 from transroad.support.errors import Error
 from transroad.support.overlap import overlaps
 
 
-class Originals:
-    """It keeps none of them alive."""
+@dataclass(frozen=True)
+class View:
+    """Of the variable `name`. Without strides, it is all of it."""
 
-    def __init__(self, module: nn.Module, snapshot: nn.Module):
-        tensors = {x.name: x.value for x in declarations_of(module) if x.value is not None}
-        self.names = set(tensors)
-        """Of the parameters and buffers."""
-        self._owners, self._copies = WeakIdKeyDictionary(), WeakIdKeyDictionary()
-        for name, tensor in tensors.items():
-            if tensor.layout == torch.strided:
-                self._owners.setdefault(tensor.untyped_storage(), name)
-        for name, copy in _attributes(snapshot).items():
-            if _is_plain(copy):
-                self._copies.setdefault(copy.untyped_storage(), name)
-        held = [(name, x) for name, x in (_attributes(module) | tensors).items() if _is_plain(x)]
+    name: str
+    shape: tuple[int, ...] = ()
+    strides: tuple[int, ...] | None = None
+    offset: int = 0
+
+    def of(self, whole: Tensor) -> Tensor:
+        if self.strides is None:
+            return whole
+        order = sorted(range(len(self.shape)), key=lambda axis: -self.strides[axis])  # type: ignore[index]
+        dense = torch.empty([self.shape[axis] for axis in order], device="meta")
+        back = [order.index(axis) for axis in range(len(order))]
+        if dense.permute(back).stride() != self.strides:
+            return whole.as_strided(self.shape, self.strides, self.offset)
+        return whole.flatten().narrow(0, self.offset, dense.numel()).view(dense.shape).permute(back)
+
+
+class Originals:
+    """It keeps none of the user's tensors and modules alive."""
+
+    def __init__(
+        self,
+        module: nn.Module,
+        variables: Mapping[str, Tensor],
+        copies: Iterable[tuple[Any, Any]] = (),
+    ):
+        """`copies` has each part of any snapshot, after its original."""
+        self.names = set(variables)
+        self._variables, self._labels = WeakIdKeyDictionary(), WeakIdKeyDictionary()
+        for name, tensor in variables.items():
+            if is_plain(tensor):
+                entry = name, _geometry(tensor), tensor.is_contiguous()
+                self._variables.setdefault(tensor.untyped_storage(), []).append(entry)
+        self._views: dict[int, tuple[Tensor, View]] = {}
+        self._copies: dict[int, tuple[object, Callable[[], Any]]] = {}
+        others = {x: y for x, y in _attributes(module).items() if not self.view_of(y)}
+        for name, tensor in others.items():
+            self._labels.setdefault(tensor, name)
+        for original, copy in copies:
+            self._add_copy(original, copy)
+        held = [(name, x) for name, x in (others | dict(variables)).items() if is_plain(x)]
         self._overlaps: dict[str | None, dict[str, bool]] = defaultdict(dict)
         """For each tensor, those that share elements with it, and whether both are one variable."""
         for pair in overlaps([x for _, x in held], range(len(held))):
             (first, a), (second, b) = (held[position] for position in pair)
-            are_variables = {first, second} <= self.names
-            if a is not b or not are_variables:
-                is_one = are_variables and _view(a) == _view(b)
+            if a is not b:
+                is_one = {first, second} <= self.names and _is_same_view(a, b)
                 self._overlaps[first][second] = self._overlaps[second][first] = is_one
 
-    def name_of(self, constant: object) -> str | None:
-        """The attribute of which the snapshot has this copy."""
-        return self._copies.get(constant.untyped_storage()) if _is_plain(constant) else None
-
-    def refuse(self, constant: Tensor) -> None:
-        """A trace that holds one as a constant would never see the Session's value."""
-        is_dense = constant.layout == torch.strided
-        if is_dense and (name := self._owners.get(constant.untyped_storage())):
-            raise Error(
-                f"the model reaches {name!r} through a closure or a global, "
-                "so it would miss every write to that variable",
-                hint="use it as an attribute of self, in forward or another method",
+    def _add_copy(self, original: Any, copy: Any) -> None:
+        if isinstance(original, Tensor):
+            if view := self.view_of(original):
+                self._views[id(copy)] = copy, view
+            elif original in self._labels:
+                self._labels[copy] = self._labels[original]
+        elif copy is not original and hasattr(copy, "__dict__"):
+            can_be_weak = type(original).__weakrefoffset__  # type: ignore[attr-defined]
+            self._copies[id(copy)] = (
+                copy,
+                weakref.ref(original) if can_be_weak else lambda: original,
             )
+
+    def is_copy(self, part: object) -> bool:
+        return id(part) in self._copies
+
+    def original_of(self, part: object) -> Callable[[], Any]:
+        return self._copies[id(part)][1]
+
+    def name_of(self, tensor: object) -> str | None:
+        """The attribute that is this tensor, or of which the snapshot has this copy."""
+        return self._labels.get(tensor) if isinstance(tensor, Tensor) else None
+
+    def view_of(self, tensor: object) -> View | None:
+        """If it lies in the memory that a variable was taken from, or is the copy of such a one."""
+        if id(tensor) in self._views:
+            return self._views[id(tensor)][1]
+        if not is_plain(tensor) or not tensor.numel():
+            return None
+        dtype, shape, strides, start = own = _geometry(tensor)
+        last = start + sum((n - 1) * step for n, step in zip(shape, strides, strict=True))
+        entries = self._variables.get(tensor.untyped_storage(), ())
+        for name, whole, is_contiguous in sorted(entries, key=lambda entry: entry[1] != own):
+            if whole == own:
+                return View(name)
+            is_inside = whole[3] <= start and last < whole[3] + whole[1].numel()
+            if is_contiguous and whole[0] == dtype and is_inside:
+                return View(name, tuple(shape), strides, start - whole[3])
+        return None
+
+    def refuse(self, constant: object) -> None:
+        """A trace that holds one as a constant would never see the Session's value."""
+        if not is_plain(constant):
+            return
+        for name, whole, _ in self._variables.get(constant.untyped_storage(), ()):
+            empty = constant.new_empty(0, dtype=whole[0])
+            variable = empty.set_(constant.untyped_storage(), whole[3], whole[1], whole[2])
+            if next(overlaps([variable, constant], [0]), None):
+                raise Error(
+                    f"the model reaches {name!r} in a way that a trace cannot follow, "
+                    "so it would miss every write to that variable",
+                    hint="use it as an attribute of self, in forward or another method",
+                )
 
     def refuse_write(self, name: str | None, used: Collection[str | None], is_update: bool) -> None:
         """A trace takes each tensor for separate. An optimizer's update comes after all reads."""
@@ -61,29 +132,28 @@ class Originals:
                 )
 
 
-def _attributes(module: nn.Module) -> dict[str, object]:
-    """With the elements of lists, tuples and dicts, but without parameters and buffers."""
-    found: dict[str, object] = {}
-    for path, owner in module.named_modules():
+def _attributes(module: nn.Module) -> dict[str, Tensor]:
+    """The tensors in its attributes and their containers, but for parameters and buffers."""
+    found = {}
+    for owner_name, owner in module.named_modules():
         for name, value in vars(owner).items():
-            full_name = f"{path}.{name}" if path else name
-            if isinstance(value, Tensor):
-                found[full_name] = value
-            elif isinstance(value, list | tuple | dict) and name not in ("_parameters", "_buffers"):
-                items = value.items() if isinstance(value, dict) else enumerate(value)
-                found |= {f"{full_name}[{key!r}]": x for key, x in items if isinstance(x, Tensor)}
+            for path, part in () if name in ("_parameters", "_buffers") else walk(value):
+                if isinstance(part, Tensor):
+                    keys = "".join(f"[{key!r}]" for key in path)
+                    found[f"{owner_name}.{name}{keys}".removeprefix(".")] = part
     return found
 
 
-def _is_plain(x: object) -> TypeGuard[Tensor]:
-    return (
-        isinstance(x, Tensor)
-        and type(x) in (Tensor, nn.Parameter)
-        and x.layout is torch.strided
-        and not x.is_nested
-        and not x.is_meta
-    )
+def is_plain(x: object) -> TypeGuard[Tensor]:
+    """Whether it is a real, dense tensor."""
+    if not isinstance(x, Tensor) or is_traced(x) or x.layout is not torch.strided:
+        return False
+    return not (x.is_nested or x.is_meta or x.is_quantized) and has_storage(x)
 
 
-def _view(x: Tensor) -> Hashable:
-    return x.untyped_storage(), x.dtype, x.shape, x.stride(), x.storage_offset()
+def _geometry(x: Tensor) -> tuple[torch.dtype, torch.Size, tuple[int, ...], int]:
+    return x.dtype, x.shape, x.stride(), int(x.storage_offset())
+
+
+def _is_same_view(a: Tensor, b: Tensor) -> Hashable:
+    return a.untyped_storage() is b.untyped_storage() and _geometry(a) == _geometry(b)

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import reduce
 from typing import Any, cast
 
@@ -13,12 +14,11 @@ from transroad.dialects import ge
 from transroad.dialects.attributes import SizesAttr
 from transroad.dialects.ge.builder import Value
 from transroad.dialects.syntax import number, show_location
-from transroad.frontends.source import Expected, Leaf, Portable
+from transroad.frontends.source import Expected, Leaf, Portable, Rules
 from transroad.frontends.torch import nodes
-from transroad.frontends.torch.calling import Argument, Export, path_name
+from transroad.frontends.torch.calling import Argument, Export
 from transroad.frontends.torch.guards import GuardedSizes
 from transroad.frontends.torch.importer import Partition, device_of
-from transroad.frontends.torch.internals import pytree
 from transroad.frontends.torch.nodes import Unsupported, example
 from transroad.frontends.torch.provenance import location_of, operator_of
 from transroad.frontends.torch.region import Region, library_op
@@ -123,15 +123,11 @@ class _Whole(Partition):
         pass
 
 
-def leaves_by_path(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    return {path_name(path): x for path, x in pytree.tree_flatten_with_path(arguments)[0]}
-
-
 def as_portable(
-    export: Export, leaves: Mapping[str, Any], within: Portable | None = None
+    export: Export, leaves: Mapping[str, Any], rules: Rules, within: Portable | None = None
 ) -> Portable:
     """`leaves` are those of its call. It keeps to the ranges of a trace that it is `within`."""
-    module, constants, kept = _as_function(export.graph, export.arguments)
+    module, constants, kept = _as_function(export.graph, _closed(export), len(export.outputs))
     names = iter(export.inputs)
     call = [
         Leaf(path, next(names)) if isinstance(x, Tensor) else Leaf(path, value=repr(x))
@@ -139,7 +135,26 @@ def as_portable(
     ]
     if within is not None:
         _limit(module, within)
-    return Portable(module, call, [export.outputs[i] for i in kept], constants)
+    return Portable(module, call, [export.outputs[i] for i in kept], constants, rules=rules)
+
+
+def _closed(export: Export) -> list[Argument]:
+    """Its arguments, with the present tensors of Python's state as constants."""
+    count, lifted = len(export.inputs), export.python.guard.lifted
+    written = (x.attribute for x in export.arguments if x.position in export.written)
+    name, where = export.python.carried or (next(filter(None, written), None), None)
+    if name:
+        raise Error(
+            f"each call changes {name!r} for the next, and a file holds no Python state",
+            where=where,
+            hint="make that a buffer; or if it is a cache, call the graph before saving it",
+        )
+    return [
+        replace(x, position=None, constant=lifted[x.position - count].get())
+        if x.position is not None and x.position >= count
+        else x
+        for x in export.arguments
+    ]
 
 
 def _limit(module: ModuleOp, within: Portable) -> None:
@@ -157,7 +172,7 @@ def _limit(module: ModuleOp, within: Portable) -> None:
 
 
 def _as_function(
-    gm: GraphModule, arguments: Sequence[Argument]
+    gm: GraphModule, arguments: Sequence[Argument], count: int
 ) -> tuple[ModuleOp, list[Tensor], list[int]]:
     """The module, the constants that it takes last, and which of the graph's results it gives."""
     graph, sizes = gm.graph, GuardedSizes()
@@ -167,7 +182,7 @@ def _as_function(
     held |= {node: operator.attrgetter(str(node.target))(gm) for node in attributes}
     constants = {node: x for node, x in held.items() if isinstance(x, Tensor) and node.users}
     inputs = [node for node, x in pairs if x.position is not None]
-    results: Any = graph.output_node().args[0]
+    results: Any = graph.output_node().args[0][:count]  # type: ignore[index]
     kept = [i for i, x in enumerate(results) if isinstance(x, Node) and example(x) is not None]
     try:
         for node, argument in pairs:

@@ -25,12 +25,17 @@ def location_of(node: Node) -> LocationAttr:
     frames = _FRAME.findall(node.meta.get("stack_trace") or "")
     if not frames:
         return UnknownLoc()
-    users = [frame for frame in frames if _LIBRARY_FOLDERS.isdisjoint(PurePath(frame[0]).parts)]
+    users = [frame for frame in frames if not is_installed(frame[0])]
     callee, caller = (
         FileLineColLoc(StringAttr(file), IntAttr(int(line)), IntAttr(0))
         for file, line in (frames[-1], users[-1] if users else frames[0])
     )
     return callee if callee == caller else CallSiteLoc(callee, caller)
+
+
+def is_installed(file: str | None) -> bool:
+    """Whether it belongs to a library, and not to the user."""
+    return not _LIBRARY_FOLDERS.isdisjoint(PurePath(file or "").parts)
 
 
 def name_of(node: Node) -> str:

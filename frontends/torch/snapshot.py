@@ -3,14 +3,18 @@
 import copy
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
+from functools import partial
+from types import CellType, FunctionType, MethodType
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from transroad.frontends.source import Declaration
 from transroad.frontends.torch.internals import FakeTensorMode
-from transroad.support.errors import Error, StaleCheckpointWarning
+from transroad.frontends.torch.python.slots import CONTAINERS, Cell, walk
+from transroad.support.errors import Error
 
 
 def uncompiled(module: nn.Module) -> nn.Module:
@@ -18,8 +22,19 @@ def uncompiled(module: nn.Module) -> nn.Module:
     return getattr(module, "_orig_mod", module)
 
 
+def own_tensors(module: nn.Module) -> dict[str, Tensor]:
+    """Its parameters and buffers, under each of their names."""
+    both = (
+        module.named_parameters(remove_duplicate=False),
+        module.named_buffers(remove_duplicate=False),
+    )
+    return {name: tensor for named in both for name, tensor in named}
+
+
 def declarations_of(module: nn.Module) -> list[Declaration]:
     """Every parameter and buffer, under each of its names, in the order of `state_dict()`."""
+    if any(isinstance(owner, torch.jit.ScriptModule) for owner in module.modules()):
+        raise Error("TorchScript cannot be traced", hint="give the module that it was made from")
     declarations = []
     for path, owner in module.named_modules(remove_duplicate=False):
         for name, tensor in (*owner._parameters.items(), *owner._buffers.items()):
@@ -34,40 +49,80 @@ def declarations_of(module: nn.Module) -> list[Declaration]:
     return declarations
 
 
-@contextmanager
-def unchanged(module: nn.Module) -> Iterator[None]:
-    """Undoes assignments to attributes, so that each trace starts from the same ones."""
-    before = [(vars(owner), dict(vars(owner))) for owner in module.modules()]
-    try:
-        yield
-    finally:
-        for attributes, values in before:
-            attributes.clear()
-            attributes.update(values)
-
-
 @torch.inference_mode(False)
-def snapshot(module: nn.Module, place: torch.device) -> nn.Module:
-    """A copy whose parameters and buffers are fake, contiguous and at `place`."""
-    if any(isinstance(owner, torch.jit.ScriptModule) for owner in module.modules()):
-        raise Error("TorchScript cannot be traced", hint="give the module that it was made from")
-    copies: dict[int, object] = {}
-    with FakeTensorMode():
-        for tensor in (*module.parameters(), *module.buffers()):
-            fake = torch.empty(tensor.shape, dtype=tensor.dtype, device=place)
-            is_parameter = isinstance(tensor, nn.Parameter)
-            copies[id(tensor)] = nn.Parameter(fake, requires_grad=False) if is_parameter else fake
+def snapshot(module: nn.Module, place: torch.device) -> tuple[nn.Module, list[tuple[Any, Any]]]:
+    """A copy whose parameters and buffers are fake, and each of its parts after its original."""
     attributes = [value for owner in module.modules() for value in vars(owner).values()]
-    for value in attributes:
-        if isinstance(value, Tensor) and id(value) not in copies:
-            copies[id(value)] = value.detach().to(place, copy=True)
-    with suppress(Exception), warnings.catch_warnings():  # an attribute may refuse in any way
+    parts = {id(x): x for value in attributes for _, x in walk(value)}
+    own = {id(x) for x in parts.values() if isinstance(x, CONTAINERS)}
+    own |= {*map(id, module.modules())}
+    pairs = [*_tensors(module, parts, place), *_closures(parts, own)]
+    memo: dict[int, Any] = {id(original): new for original, new in pairs}
+    for bound in (x for x in parts.values() if isinstance(x, partial)):
+        # A hook that collects into a list of the user's goes on doing so.
+        given = (*bound.args, *bound.keywords.values())
+        memo |= {id(x): x for x in given if isinstance(x, CONTAINERS) and id(x) not in own}
+    with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)  # PyTorch warns of its own pytree classes
-        warnings.simplefilter("ignore", StaleCheckpointWarning)
-        return copy.deepcopy(module, dict(copies))
+        twin, memo = _copy(module, attributes, memo)
+        for original, new in pairs:
+            if isinstance(original, FunctionType):
+                _rebind(original, new, own, memo)
+    return twin, [*pairs, *((x, memo[id(x)]) for x in memo.get(id(memo), ()))]
+
+
+def _copy(
+    module: nn.Module, attributes: list[Any], memo: dict[int, Any]
+) -> tuple[nn.Module, dict[int, Any]]:
+    with suppress(Exception):  # an attribute may refuse in any way
+        return copy.deepcopy(module, attempt := dict(memo)), attempt
     for value in attributes:
         try:
-            copy.deepcopy(value, dict(copies) | {id(x): x for x in module.modules()})
+            copy.deepcopy(value, memo | {id(x): x for x in module.modules()})
         except Exception:
-            copies[id(value)] = value  # such as a lock or an open file, which is then shared
-    return copy.deepcopy(module, copies)
+            memo[id(value)] = value  # such as a lock or an open file, which is then shared
+    return copy.deepcopy(module, memo), memo
+
+
+def _tensors(
+    module: nn.Module, parts: dict[int, Any], place: torch.device
+) -> Iterator[tuple[Tensor, Tensor]]:
+    variables = {id(x): x for x in own_tensors(module).values()}
+    for key, tensor in parts.items():
+        if key in variables:
+            shape, dtype = tensor.shape, tensor.dtype
+            with FakeTensorMode():
+                fake = torch.empty(shape, dtype=dtype, device=place)
+                fake = nn.Parameter(fake, False) if isinstance(tensor, nn.Parameter) else fake
+            yield tensor, fake
+        elif isinstance(tensor, Tensor):
+            yield tensor, tensor.detach().to(place, copy=True)
+
+
+def _closures(parts: dict[int, Any], own: set[int]) -> Iterator[tuple[Any, Any]]:
+    """`deepcopy` shares functions. But one that holds a part of the module must hold the copy's."""
+    functions = (x.func if isinstance(x, partial) else x for x in parts.values())
+    for function in {x for x in functions if isinstance(x, FunctionType)}:
+        cells = function.__closure__ or ()
+        fresh = [CellType() if _is_own(Cell(x, "").get(), own) else x for x in cells]
+        defaults = (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())
+        if any(a is not b for a, b in zip(cells, fresh, strict=True)) or any(
+            _is_own(x, own) for x in defaults
+        ):
+            yield function, FunctionType(function.__code__, function.__globals__, closure=(*fresh,))
+
+
+def _is_own(value: object, own: set[int]) -> bool:
+    return id(value.__self__ if isinstance(value, MethodType) else value) in own
+
+
+def _rebind(original: FunctionType, new: FunctionType, own: set[int], memo: dict[int, Any]) -> None:
+    def copied(value: Any) -> Any:
+        return copy.deepcopy(value, memo) if _is_own(value, own) else value
+
+    for old, cell in zip(original.__closure__ or (), new.__closure__ or (), strict=True):
+        if cell is not old:
+            cell.cell_contents = copied(old.cell_contents)
+    new.__defaults__ = tuple(map(copied, original.__defaults__ or ()))
+    new.__kwdefaults__ = {x: copied(y) for x, y in (original.__kwdefaults__ or {}).items()}
+    vars(new).update(vars(original))

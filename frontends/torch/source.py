@@ -1,39 +1,46 @@
-"""A module, or an exported program, as the source of a Session's graph.
+"""Chooses the trace of a module that holds for a call, and makes one if there is none.
 
 The first shape of a call is traced as it is. A size that then varies becomes a symbol.
 """
 
 import inspect
+import warnings
+from abc import abstractmethod
 from collections import deque
 from collections.abc import Hashable, Iterator, Sequence
-from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from enum import Enum
+from functools import partial
 from threading import Lock
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
-from torch.export import Dim, ShapesCollection
 
 from transroad.dialects import ge
-from transroad.frontends.source import Expected, Portable, Source, Traced, small_subsets
+from transroad.frontends.source import Expected, Portable, Rules, Source, Traced, small_subsets
+from transroad.frontends.torch import arguments
 from transroad.frontends.torch.calling import Export
-from transroad.frontends.torch.export import export
 from transroad.frontends.torch.guards import Shapes
-from transroad.frontends.torch.internals import failing_quietly, pytree
+from transroad.frontends.torch.internals import TRACING_LOCK, failing_quietly
+from transroad.frontends.torch.modes import Flags, GraphModes, StepModes
 from transroad.frontends.torch.originals import Originals
-from transroad.frontends.torch.portable import as_portable, leaves_by_path
-from transroad.frontends.torch.snapshot import snapshot, unchanged
+from transroad.frontends.torch.portable import as_portable
+from transroad.frontends.torch.python.state import PythonState
+from transroad.frontends.torch.tracing import MoreInputs, Tracing
 from transroad.support.errors import Error, InputError
 from transroad.support.index import evaluate
+from transroad.support.interrupts import Deferral
+from transroad.support.slow_path import SlowPathWarning
 
 TRACES_KEPT = 64
 SHAPES_KEPT = 4096
 
 OTHER_VALUES = Enum | torch.dtype | torch.device | complex | bytes | range
 """Beside numbers, strings and None, the immutable values that a call is specialised on."""
+
+Call = tuple[tuple[Any, ...], dict[str, Any]]
 
 
 @dataclass
@@ -42,126 +49,167 @@ class _Family:
 
     first: Shapes
     dynamic_axes: set[tuple[int, int]] = field(default_factory=set)
+    has_warned: bool = False
 
 
-class ModuleSource(Source):
+@dataclass(eq=False)
+class _Trace:
+    export: Export
+    call: Call
+    """The one that it was made for, without its data."""
+    trained: Sequence[str]
+    modes: Flags | None
+    """None if no code has asked for one."""
+    kind: Hashable = None
+    portables: list[Portable] | None = None
+
+
+class TracedSource(Source):
+    _trained: Sequence[str] = ()
+    _dynamic_shapes: Any = None
+    _program_axes: set[tuple[int, int]] | None = None
+    """The dynamic axes of the exported program that the module came from, if any."""
+    _example: Any = None
+    """A call to trace, if the graph is saved before it has had one."""
+
     def __init__(
         self,
         module: nn.Module,
+        signature: inspect.Signature,
+        modes: GraphModes | StepModes,
         place: torch.device,
-        strict: bool,
-        dynamic_shapes: Any = None,
-        dynamic_axes: set[tuple[int, int]] | None = None,
-        example: tuple[Any, Any] | None = None,
     ):
-        """`dynamic_axes` are those of the exported program that `module` came from, if any.
-
-        `example` is a call to trace, if the graph is saved before it has had one.
-        """
-        self._module, self._place, self._strict = snapshot(module, place), place, strict
-        self._dynamic_shapes, self._dynamic_axes = dynamic_shapes, dynamic_axes
-        self._example = example
-        self._originals = Originals(module, self._module)
-        self._signature = inspect.signature(self._module.forward)
-        self.inputs, self.outputs = tuple(self._signature.parameters), ()
-        self._exports: deque[tuple[Hashable, Export]] = deque()
+        self._module, self._signature, self._modes, self._place = module, signature, modes, place
+        self.inputs, self.outputs = tuple(signature.parameters), ()
+        self._traces: deque[_Trace] = deque()
         self._families: dict[Hashable, _Family] = {}
-        self._seen: dict[Hashable, Export] = {}
-        self._strided: dict[Hashable, Export] = {}
+        self._seen: dict[Hashable, _Trace] = {}
+        self._strided: dict[Hashable, _Trace] = {}
         """Each for one call's very sizes and strides."""
-        self._calls: WeakKeyDictionary[Traced, tuple[Any, Any]] = WeakKeyDictionary()
-        """The one that each trace was made for, without its data."""
-        self._portables: WeakKeyDictionary[Traced, list[Portable]] = WeakKeyDictionary()
-        self._lock = Lock()
+        self._has_effects, self._lock = False, Lock()
+
+    @abstractmethod
+    def _originals(self) -> Originals: ...
+
+    @abstractmethod
+    def _export(self, tracing: Tracing, axes: set[tuple[int, int]], declared: Any) -> Export:
+        """The sizes that are symbols are as `declared` for each tensor, or else on these `axes`."""
 
     def bind(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[Traced, Sequence[Tensor]]:
+        self._modes.follow()
         if kwargs or not all([isinstance(x, Tensor) for x in args]):  # noqa: C419
             args, kwargs = self._in_order(args, kwargs)
-            leaves, structure = pytree.tree_flatten((args, kwargs))
+            leaves, structure = arguments.flatten((args, kwargs))
             tensors: Sequence[Tensor] = [x for x in leaves if isinstance(x, Tensor)]
             values = str(structure), *map(_specialised, leaves)
         else:
             tensors, values = args, None
         key = values, *[(x.dtype, x.shape, x.device, x.layout) for x in tensors]
         found = self._seen.get(key)
-        if found is None or found.depends_on_strides:
-            found = self._find_for_strides(key, tensors, args, kwargs)
-        return found.traced, tensors
+        if found is None or found.export.depends_on_strides or not self._holds(found):
+            found = self._find_for_strides(key, tensors, (args, kwargs))
+        if found.export.python.guard.lifted:
+            tensors = [*tensors, *self._lifted(found.export, len(tensors))]
+        return found.export.traced, tensors
+
+    def _lifted(self, export: Export, count: int) -> Iterator[Tensor]:
+        for position, lifted in enumerate(export.python.guard.lifted, count):
+            tensor = lifted.get()
+            if tensor.device != self._place and position in export.written:
+                message = f"the model writes to {lifted.places[0][0].name!r}, on {tensor.device}"
+                raise Error(message, hint=f"move it to {self._place}, or make it a buffer")
+            yield (tensor.detach() if tensor.requires_grad else tensor).to(self._place)
+
+    def _holds(self, trace: _Trace) -> bool:
+        is_alike = trace.trained == self._trained and trace.modes in (None, self._modes.flags)
+        return is_alike and not trace.export.python.guard.broken_by(self._has_effects)
 
     def portable(self) -> list[Portable]:
-        if not self._exports and self._example is not None:
+        if not self._traces and self._example is not None:
             self.bind(*_blank(self._example, self._place))
+        self._modes.follow()
+        for stale in [x for x in self._traces if not self._holds(x)]:
+            self._find(None, _blank(stale.call, self._place))
         with self._lock:
-            for _, found in self._exports:
-                if found.traced not in self._portables:
-                    self._portables[found.traced] = self._with_small_sizes(found)
-            return [x for _, found in self._exports for x in self._portables[found.traced]]
+            traces = [*filter(self._holds, self._traces)]
+            for trace in traces:
+                if trace.portables is None or trace.export.python.guard.lifted:
+                    trace.portables = self._with_small_sizes(trace)
+            return [x for trace in traces for x in trace.portables or ()]
 
-    def _with_small_sizes(self, found: Export) -> list[Portable]:
+    def _with_small_sizes(self, trace: _Trace) -> list[Portable]:
         """A trace takes its symbols to be above 1, so a size of 1 needs a trace of its own."""
-        call = self._calls[found.traced]
-        portables = [whole := as_portable(found, self._leaves(call))]
+        leaves = self._leaves(trace.call)
+        portables = [whole := as_portable(trace.export, leaves, self._rules(trace))]
         expected = Expected.of(whole.module, whole.inputs)
         symbols = [name for name, op in ge.symbols(whole.module).items() if op.limits[0] == 2]
         for ones in small_subsets(symbols):
             sizes = {**expected.typical, **dict.fromkeys(ones, 1)}
             shapes = ([evaluate(n, sizes) for n in x.shape] for x in expected.specs.values())
             with suppress(Error), failing_quietly():  # the model may refuse it
-                small = self._trace_varying(
-                    *_resized(call, shapes, self._place), found.dynamic_axes
-                )
-                portables.append(as_portable(small, self._leaves(call), within=whole))
+                call = _resized(trace.call, shapes, self._place)
+                small = self._trace(call, trace.export.dynamic_axes)
+                portables.append(as_portable(small.export, leaves, self._rules(small), whole))
         return portables
 
-    def _leaves(self, call: tuple[Any, Any]) -> dict[str, Any]:
+    def _rules(self, trace: _Trace) -> Rules:
+        parameters = self._signature.parameters
+        defaults = {x: y.default for x, y in parameters.items() if y.default is not y.empty}
+        required = parameters.keys() - defaults.keys()
+        usual = {x: repr(y) for x, y in arguments.leaves_by_path(defaults).items()}
+        named = [
+            path
+            for path, leaf in self._leaves(trace.call).items()
+            if not isinstance(leaf, Tensor)
+            and path not in required
+            and usual.get(path) != repr(leaf)
+        ]
+        positions = (x for x, y in parameters.items() if y.kind <= y.POSITIONAL_OR_KEYWORD)
+        optional = [name if name in defaults else None for name in positions]
+        export = trace.export
+        return Rules(named, optional, export.depends_on_strides, export.python.writes_arguments)
+
+    def _leaves(self, call: Call) -> dict[str, Any]:
         args, kwargs = call
-        return leaves_by_path(dict(zip(self._positions(len(args)), args, strict=False)) | kwargs)
+        named = dict(zip(self._positions(len(args)), args, strict=False))
+        return arguments.leaves_by_path(named | kwargs)
 
     def _positions(self, count: int) -> Iterator[str]:
         for name, parameter in self._signature.parameters.items():
             is_many = parameter.kind is parameter.VAR_POSITIONAL
             yield from (f"{name}_{i}" for i in range(count)) if is_many else [name]
 
-    def _in_order(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
+    def _in_order(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         """One spelling for each call. An exported program knows only the one it was traced with."""
-        try:
-            bound = self._signature.bind(*args, **kwargs)
-        except TypeError as error:
-            raise InputError(str(error), hint=f"the model takes {self._signature}") from None
-        return (bound.args, bound.kwargs) if self._dynamic_axes is None else (args, kwargs)
+        return _in_order(self._signature, self._program_axes is None, args, kwargs)
 
-    def _find_for_strides(
-        self,
-        key: Hashable,
-        tensors: Sequence[Tensor],
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
-    ) -> Export:
+    def _find_for_strides(self, key: Hashable, tensors: Sequence[Tensor], call: Call) -> _Trace:
         """Contiguous copies stand in for the inputs, unless the model could tell."""
         if all(x.layout != torch.strided or x.is_contiguous() for x in tensors):
-            return self._seen.get(key) or self._find(key, args, kwargs)
+            found = self._seen.get(key)
+            return found if found and self._holds(found) else self._find(key, call)
         exact = key, *(x.layout == torch.strided and x.stride() for x in tensors)
-        if found := self._strided.get(exact):
+        if (found := self._strided.get(exact)) and self._holds(found):
             return found
         try:
-            if not (found := self._find(key, args, kwargs)).depends_on_strides:
+            if not (found := self._find(key, call)).export.depends_on_strides:
                 return found
         except InputError:
             raise
         except Error:
             pass  # it may take a view that only these strides allow
         with self._lock:
-            found = self._trace_varying(*_strided_blank(self._in_order(args, kwargs)), set())
+            found = self._trace(_strided_blank(self._in_order(*call)), set())
             if len(self._strided) >= TRACES_KEPT:
                 del self._strided[next(iter(self._strided))]
-            self._strided[exact], self.inputs, self.outputs = found, found.inputs, found.outputs
+            self._strided[exact] = found
+            self.inputs, self.outputs = found.export.inputs, found.export.outputs
         return found
 
-    def _find(self, key: Hashable, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Export:
-        args, kwargs = self._in_order(args, kwargs)
-        leaves, structure = pytree.tree_flatten((args, kwargs))
+    def _find(self, key: Hashable, call: Call) -> _Trace:
+        leaves, structure = arguments.flatten(call := self._in_order(*call))
         tensors = [x for x in leaves if isinstance(x, Tensor)]
         for tensor in tensors:
             if tensor.device != self._place or tensor.layout != torch.strided:
@@ -170,41 +218,51 @@ class ModuleSource(Source):
         kind = str(structure), *map(_specialised, leaves), *((x.dtype, x.ndim) for x in tensors)
         shapes = [tuple(x.shape) for x in tensors]
         with self._lock:
-            known = (x for other, x in self._exports if other == kind and x.accepts(shapes))
-            found = next(known, None) or self._export(kind, shapes, args, kwargs)
+            alike = [x for x in self._traces if x.kind == kind and x.export.accepts(shapes)]
+            found = next(filter(self._holds, alike), None)
+            if found is None:
+                changed = alike and alike[-1].export.python.guard.broken_by(self._has_effects)
+                found = self._add(kind, shapes, call)
+                found.export = _because(found.export, changed or None)
             if len(self._seen) >= SHAPES_KEPT:
                 self._seen.clear()
-            self._seen[key], self.inputs, self.outputs = found, found.inputs, found.outputs
+            self._seen[key] = found
+            self.inputs, self.outputs = found.export.inputs, found.export.outputs
         return found
 
-    def _export(
-        self, kind: Hashable, shapes: Shapes, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Export:
-        family = self._families.get(kind) or _Family(shapes, set(self._dynamic_axes or ()))
+    def _add(self, kind: Hashable, shapes: Shapes, call: Call) -> _Trace:
+        family = self._families.get(kind) or _Family(shapes, set(self._program_axes or ()))
         pairs = enumerate(zip(family.first, shapes, strict=True))
         varying = {(i, a) for i, (x, y) in pairs for a in range(len(x)) if x[a] != y[a]}
-        axes = family.dynamic_axes | varying
-        found = self._trace_as_declared(kind, shapes, *_blank((args, kwargs)))
+        axes, failure = family.dynamic_axes | varying, None
+        found = self._trace_as_declared(kind, shapes, _blank(call))
         if found is None and axes:
-            with suppress(Error):
-                found = self._trace_varying(*_blank((args, kwargs)), axes)
-        found = found or self._trace_varying(*_blank((args, kwargs)), set())
-        self._families[kind] = _Family(family.first, axes | found.dynamic_axes)
-        self._exports.append((kind, found))
-        self._calls[found.traced] = _blank((args, kwargs), "meta")
-        if len(self._exports) > TRACES_KEPT:
-            self._families.pop(self._exports.popleft()[0], None)
+            try:
+                found = self._trace(_blank(call), axes)
+            except Error as error:
+                failure = error.message
+        found = found or self._trace(_blank(call), set())
+        if failure and not family.has_warned:
+            message = f"each shape gets a build of its own, since with symbols for sizes: {failure}"
+            hint = "pad the inputs to a few sizes, or keep the sizes out of Python's decisions"
+            warnings.warn(f"{message}\n  hint: {hint}", SlowPathWarning, stacklevel=6)
+        axes |= found.export.dynamic_axes
+        self._families[kind] = _Family(family.first, axes, family.has_warned or bool(failure))
+        found.kind = kind
+        self._traces.append(found)
+        if len(self._traces) > TRACES_KEPT:
+            self._families.pop(self._traces.popleft().kind, None)
             self._seen.clear()
         return found
 
-    def _trace_as_declared(
-        self, kind: Hashable, shapes: Shapes, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Export | None:
+    def _trace_as_declared(self, kind: Hashable, shapes: Shapes, call: Call) -> _Trace | None:
         """`dynamic_shapes` serves once, for the first call of the first kind that can take it."""
-        if self._dynamic_shapes is None or (self._exports and kind not in self._families):
+        if self._dynamic_shapes is None or (self._traces and kind not in self._families):
             return None
+        bound = self._signature.bind(*call[0], **call[1])
+        declared = arguments.declared_axes(bound, self._dynamic_shapes)
         try:
-            found = self._trace(args, kwargs, self._dynamic_shapes)
+            found = self._trace(call, set(), declared)
         except Error as error:
             # A size of 0 or 1 cannot be traced as a symbol.
             has_small_size = any(size < 2 for shape in shapes for size in shape)
@@ -214,61 +272,75 @@ class ModuleSource(Source):
         self._dynamic_shapes = None
         return found
 
-    def _trace_varying(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any], axes: set[tuple[int, int]]
+    def _trace(self, call: Call, axes: set[tuple[int, int]], declared: Any = None) -> _Trace:
+        # An interrupt in the midst of PyTorch's own code could leave its flags set.
+        deferral = Deferral(yields_to_a_second=True)
+        with TRACING_LOCK:
+            export = deferral.run(self._trace_alone, call, axes, declared, deferral)
+        if export.python.has_effects:
+            self._has_effects = True
+            order = partial(_in_order, self._signature, self._program_axes is None)
+            traced = replace(export.traced, finish=partial(_finish, export.python, order))
+            export = replace(export, traced=traced)
+        modes = self._modes.flags if export.python.reads_mode else None
+        return _Trace(export, _blank(call, "meta"), self._trained, modes)
+
+    def _trace_alone(
+        self, call: Call, axes: set[tuple[int, int]], declared: Any, deferral: Deferral
     ) -> Export:
-        return self._trace(args, kwargs, _automatic(args, kwargs, axes))
+        paths = (path for path, leaf in self._leaves(call).items() if isinstance(leaf, Tensor))
+        names = [path.replace(".", "_") for path in paths]
+        with (
+            torch.inference_mode(False),
+            torch.no_grad(),
+            torch.autocast(self._place.type, enabled=False),
+            self._modes.applied(),
+        ):
+            originals = self._originals()
+            tracing = Tracing(self._module, originals, call, names, self._place, deferral.deliver)
+            while True:
+                with suppress(MoreInputs):
+                    return self._export(tracing, axes, declared)
 
-    def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any], dynamic: Any) -> Export:
-        """`torch.export` takes few kinds of value, so a hook brings the others past it."""
-        given, structure = pytree.tree_flatten((args, kwargs))
-        hidden = {i: leaf for i, leaf in enumerate(given) if isinstance(leaf, OTHER_VALUES)}
 
-        def reveal(_: nn.Module, *call: Any) -> Any:
-            leaves, traced = pytree.tree_flatten(call)
-            return traced.unflatten([hidden.get(i, leaf) for i, leaf in enumerate(leaves)])
+def _in_order(
+    signature: inspect.Signature, normalises: bool, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Call:
+    try:
+        bound = signature.bind(*args, **kwargs)
+    except TypeError as error:
+        raise InputError(str(error), hint=f"the model takes {signature}") from None
+    return (bound.args, bound.kwargs) if normalises else (args, kwargs)
 
-        module = self._module
-        with unchanged(module), ExitStack() as stack:
-            if hidden:
-                hook = module.register_forward_pre_hook(reveal, prepend=True, with_kwargs=True)
-                stack.enter_context(hook)
-                args, kwargs = structure.unflatten(
-                    [None if i in hidden else leaf for i, leaf in enumerate(given)]
-                )
-            return export(module, self._originals, args, kwargs, dynamic, self._place, self._strict)
+
+def _finish(python: PythonState, order: Any, results: Any, args: Any, kwargs: Any) -> Any:
+    own, for_effects = results
+    python.apply(for_effects, order(args, kwargs) if python.writes_arguments else None)
+    return own
+
+
+def _because(export: Export, changed: str | None) -> Export:
+    return replace(export, traced=replace(export.traced, cause=changed))
 
 
 @torch.inference_mode(False)
-def _blank(call: tuple[Any, Any], place: torch.device | str | None = None) -> tuple[Any, Any]:
+def _blank(call: Any, place: torch.device | str | None = None) -> Call:
     """With new tensors, which tell a trace nothing of strides, shared memory or earlier traces."""
-    args, kwargs = pytree.tree_map_only(Tensor, lambda x: x.new_empty(x.shape, device=place), call)
-    return args, kwargs
+    return arguments.map_tensors(
+        lambda x: torch.empty(x.shape, dtype=x.dtype, device=place or x.device), call
+    )
 
 
 @torch.inference_mode(False)
-def _strided_blank(call: tuple[Any, Any]) -> tuple[Any, Any]:
-    args, kwargs = pytree.tree_map_only(
-        Tensor, lambda x: x.new_empty_strided(x.shape, x.stride()), call
+def _strided_blank(call: Call) -> Call:
+    return arguments.map_tensors(
+        lambda x: torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=x.device), call
     )
-    return args, kwargs
 
 
 @torch.inference_mode(False)
-def _resized(call: Any, shapes: Iterator[Sequence[int]], place: torch.device) -> tuple[Any, Any]:
-    args, kwargs = pytree.tree_map_only(
-        Tensor, lambda x: x.new_empty(next(shapes), device=place), call
-    )
-    return args, kwargs
-
-
-def _automatic(args: Any, kwargs: Any, axes: set[tuple[int, int]]) -> ShapesCollection | None:
-    collection = ShapesCollection()
-    tensors = (x for x in pytree.tree_leaves((args, kwargs)) if isinstance(x, Tensor))
-    for position, tensor in enumerate(tensors):
-        own = [a for a, size in enumerate(tensor.shape) if (position, a) in axes and size >= 2]
-        collection[tensor] = dict.fromkeys(own, Dim.AUTO)
-    return collection if axes else None
+def _resized(call: Call, shapes: Iterator[Sequence[int]], place: torch.device) -> Call:
+    return arguments.map_tensors(lambda x: x.new_empty(next(shapes), device=place), call)
 
 
 def _specialised(leaf: object) -> Hashable:

@@ -1,6 +1,7 @@
 """Watches a module while it is traced, for what its graph will not show."""
 
 from collections.abc import Callable, Sequence
+from operator import is_not
 from typing import Any
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from transroad.frontends.torch.internals import has_storage, pytree, version_of
+from transroad.frontends.torch.python.observer import Observer
 from transroad.support.errors import CaptureFault
 
 _DATA: Any = Tensor.data
@@ -16,9 +18,19 @@ _VIEW_OR_COPY = frozenset({"contiguous", "flatten", "ravel", "reshape", "reshape
 
 
 class Watch(TorchFunctionMode):
-    def __init__(self, is_export: bool):
-        """`torch.export` cannot follow `.data`, which without gradients is just `detach()`."""
-        self._is_export = is_export
+    def __init__(
+        self,
+        is_export: bool,
+        substitute: Callable[[Tensor], Tensor],
+        observer: Observer,
+        interrupt: Callable[[], None],
+    ):
+        """`torch.export` cannot follow `.data`, which without gradients is just `detach()`.
+
+        `substitute` gives what stands for each operand.
+        """
+        self._is_export, self._substitute = is_export, substitute
+        self._observer, self._interrupt = observer, interrupt
         self._maybe_shared: set[torch.UntypedStorage] = set()
         self.depends_on_strides = False
         """Whether inputs with the same elements and other strides may give other results."""
@@ -26,6 +38,15 @@ class Watch(TorchFunctionMode):
     def __torch_function__(
         self, function: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
+        self._interrupt()
+        return self._observer.unobserved(self._call, function, args, kwargs or {})
+
+    def _call(self, function: Callable[..., Any], args: Sequence[Any], kwargs: Any) -> Any:
+        leaves, structure = pytree.tree_flatten((args, kwargs))
+        self._refuse_seeded(leaves)
+        stand_ins = [self._substitute(x) if isinstance(x, Tensor) else x for x in leaves]
+        if any(map(is_not, leaves, stand_ins)):
+            args, kwargs = structure.unflatten(stand_ins)
         if function == _DATA.__set__:
             return _refuse_rebinding(*args)
         if function == _DATA.__get__ and self._is_export:
@@ -33,13 +54,24 @@ class Watch(TorchFunctionMode):
         operands = _dense(args, kwargs)
         exposed = [x for x in operands if x.untyped_storage() in self._maybe_shared]
         versions = [*map(version_of, exposed)]
-        result = function(*args, **kwargs or {})
+        result = function(*args, **kwargs)
         name = getattr(function, "__name__", "").partition(".")[0]
         if versions != [*map(version_of, exposed)] or name.startswith("as_strided"):
             self.depends_on_strides = True
-        if name in _VIEW_OR_COPY and (name != "to" or "memory_format" in (kwargs or ())):
+        if name in _VIEW_OR_COPY and (name != "to" or "memory_format" in kwargs):
             self._maybe_shared.update(x.untyped_storage() for x in _dense(operands, result))
         return result
+
+    def _refuse_seeded(self, leaves: Sequence[Any]) -> None:
+        """A graph would draw on from the generator as the trace left it."""
+        seeded = {"manual_seed", "set_state"} & self._observer.attributes.lines.keys()
+        for generator in (x for x in leaves if isinstance(x, torch.Generator)):
+            if seeded or id(generator) not in self._observer.objects:
+                raise CaptureFault(
+                    "the model makes or seeds a generator, which a graph cannot repeat on each call",
+                    where=self._observer.attributes.lines.get(min(seeded, default="Generator")),
+                    hint="seed before the call, or draw outside the model and pass the tensor in",
+                )
 
 
 def _dense(*trees: Any) -> list[Tensor]:

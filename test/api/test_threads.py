@@ -56,7 +56,7 @@ def test_the_lock_serves_in_order_of_arrival():
     with ThreadPoolExecutor(len(sides)) as pool, lock.shared:
         for position, side in enumerate(sides):
             pool.submit(enter, side)
-            while len(lock._waiting) + len(served) <= position:
+            while len(lock.turns) <= position + 1:
                 time.sleep(0)
     assert served == sides
 

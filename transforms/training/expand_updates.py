@@ -6,6 +6,7 @@ before a fence, and every write after it, so the variables are always those of a
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import dropwhile
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp, StringAttr, UnitAttr
@@ -25,8 +26,9 @@ from transroad.transforms.driver import builder_before, functions
 from transroad.transforms.training.gradients import Gradient, MaskedRows, SelectedRows, clipped
 from transroad.transforms.training.rules import Update
 
-SETTINGS_FUNCTION, GROUP_FUNCTION = "settings", "group"
-"""Host functions. One gives a row of `SETTINGS` for each group, and one sums over the ranks."""
+SETTINGS_FUNCTION, GROUP_FUNCTION, VOTE_FUNCTION = "settings", "group", "vote"
+"""Host functions. The first gives a row of `SETTINGS` for each group, and the second sums over the
+ranks. The third fails on all ranks if one has failed, and gives the first rank's buffers."""
 
 
 @dataclass(frozen=True)
@@ -104,6 +106,8 @@ class _Step:
         gradients = {name: gradients[name] for name in recipe.rules if name in gradients}
         if recipe.accumulate > 1:
             gradients = {name: self._accumulated(name, x) for name, x in gradients.items()}
+        if recipe.ranks:
+            self._vote(given[-1])
         if recipe.ranks and recipe.updates:
             gradients = {name: self._averaged(x) for name, x in gradients.items()}
         self.build.insert(ge.FenceOp.of())
@@ -143,6 +147,19 @@ class _Step:
 
     def _accumulated(self, name: str, gradient: Gradient) -> Gradient:
         return type(gradient)(self._sum(name).read() + gradient.value / self.recipe.accumulate)
+
+    def _vote(self, last: ge.GradientOp) -> None:
+        """It follows all that can fail on one rank alone."""
+        assert last.parent is not None
+        later = [*dropwhile(lambda op: op is not last, last.parent.ops)][1:-1]
+        for op in (op for op in later if not isinstance(op, ge.AssignOp)):
+            self.build.insert(last.parent.detach_op(op))
+        assigns = [op for op in later if isinstance(op, ge.AssignOp) and ge.variable_of(op.ref)]
+        own = [self.build.wrap(op.value).transdata(None).ssa for op in assigns]
+        self.build.insert(ge.FenceOp.of())
+        vote = ge.HostOp.of(own, [x.type for x in own], function=StringAttr(VOTE_FUNCTION))
+        for op, shared in zip(assigns, self.build.insert(vote).results, strict=True):
+            op.operands[1] = shared
 
     def _averaged(self, gradient: Gradient) -> Gradient:
         mean = self.build.emit(

@@ -20,15 +20,17 @@ def check_kind(optimizer: object) -> None:
         raise Error(message, hint=f"use torch.optim's SGD, Adam or AdamW, {_OTHERWISE}")
 
 
-def rules_of(optimizer: optim.Optimizer, names: Mapping[int, str]) -> dict[str, Rule]:
-    """For the parameters that are not frozen. `names` go by the `id` of the model's own."""
+def rules_of(
+    optimizer: optim.Optimizer, names: Mapping[int, str], includes_frozen: bool = False
+) -> dict[str, Rule]:
+    """For each parameter that it trains. `names` go by the `id` of the model's own."""
     if has_hooks(optimizer):
         raise Error("the optimizer's step has hooks", hint=f"remove them, {_OTHERWISE}")
     rules: dict[str, Rule] = {}
     for number, group in enumerate(optimizer.param_groups):
         rule = Rule(not isinstance(optimizer, optim.SGD), number, _flags(group))
         for parameter in group["params"]:
-            if parameter.requires_grad:
+            if parameter.requires_grad or (includes_frozen and parameter.is_floating_point()):
                 rules[_name_of(parameter, names)] = rule
     return rules
 

@@ -1,0 +1,218 @@
+"""The users' tensors that stand for variables, and the copies between the two.
+
+A tensor is either *trapped*, and then nobody has used it since it was last taken, or *open*, and
+then it has its variable's value unless it has been written. Its first use fetches that value and
+opens it. The store's next access takes what has been written, and a call traps it again. One whose
+memory another tensor shares could be used unseen, so it stays open.
+"""
+
+import weakref
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from operator import is_
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from transroad.frontends.torch.internals import untraced, users_of
+from transroad.frontends.torch.originals import is_plain
+from transroad.live.trap import is_trapped, trap_class
+from transroad.runtime.memory import with_memory
+from transroad.runtime.store import Store, Write
+from transroad.runtime.variable import Variable, bits_of
+from transroad.support.interrupts import uninterrupted
+
+STALE = -1
+
+
+@dataclass(eq=False)
+class Copy:
+    tensor: Tensor
+    variable: Variable
+    dtype: torch.dtype
+    """The one that the tensor must keep."""
+    version: int
+    """That of the variable when the two last agreed."""
+    is_hollow: bool = False
+    """Whether it has yet to be given memory."""
+
+    @staticmethod
+    def hollow(variable: Variable, dtype: torch.dtype, place: torch.device | str) -> "Copy":
+        with untraced():
+            tensor = torch.zeros((), dtype=dtype, device=place).expand(variable.shape).detach()
+        return Copy(tensor, variable, dtype, STALE, is_hollow=True)
+
+    @property
+    def fits(self) -> bool:
+        form = self.tensor.dtype, self.tensor.shape
+        return form == (self.dtype, self.variable.shape) and is_plain(self.tensor)
+
+
+class Holder(ABC):
+    """Something of the user's that holds tensors, and in which others may take their places."""
+
+    def __init__(self, copies: "Copies"):
+        self.copies, self.key = copies, object()
+        self._surveyed: list[object] | None = None
+
+    @abstractmethod
+    def survey(self) -> list[object]:
+        """Objects that all stay the same for as long as it holds the same tensors."""
+
+    @abstractmethod
+    def follow(self) -> list[Write]:
+        """Links the tensors that it holds now. Gives the writes that stand for any that are gone."""
+
+    def has_changed(self) -> bool:
+        now, before = self.survey(), self._surveyed
+        return before is None or len(now) != len(before) or not all(map(is_, now, before))
+
+    def mark_followed(self, is_followed: bool = True) -> None:
+        self._surveyed = self.survey() if is_followed else None
+
+
+class Copies:
+    """Those of one Session."""
+
+    def __init__(self, store: Store):
+        self.store = store
+        self.holders: weakref.WeakSet[Holder] = weakref.WeakSet()
+        self.misfits: set[Copy] = set()
+        """Those that have been given another shape or dtype, and so stand for nothing."""
+        self._linked: dict[object, list[Copy]] = {}
+        self._copies: dict[int, Copy] = {}
+        """By the id of the tensor."""
+        self._open: set[Copy] = set()
+        self._classes: dict[type, type] = {}
+
+    def find(self, tensor: object) -> Copy | None:
+        return self._copies.get(id(tensor))
+
+    def of(self, tensor: Tensor, variable: Variable, dtype: torch.dtype) -> Copy:
+        """One that is new has a value of its own, which the variable is to get."""
+        if (known := self.find(tensor)) and known.variable is variable:
+            return known
+        if is_trapped(tensor):
+            type(tensor).spring(tensor)  # type: ignore[attr-defined]
+        return Copy(tensor, variable, dtype, variable.version)
+
+    def link(self, holder: Holder, copies: Iterable[Copy]) -> None:
+        """These are all that `holder` has. The caller holds the lock, and calls `settle` next."""
+        self._linked[holder.key] = [*copies]
+        self.holders.add(holder)
+
+    def settle(self) -> None:
+        """Leaves plain the tensors that no holder has any more, and takes on those that are new."""
+        with untraced():
+            linked = {id(x.tensor): x for copies in self._linked.values() for x in copies}
+            for copy in [x for key, x in self._copies.items() if linked.get(key) is not x]:
+                self._fetch(copy)
+                self._open.discard(copy)
+            self._open |= {x for key, x in linked.items() if self._copies.get(key) is not x}
+            self._copies, self.misfits = linked, {x for x in self._open if not x.fits}
+            self._trap([x for x in self._open if x.version == STALE])
+            self.update()
+        self.store.copies = self if self._linked else None
+
+    def release(self, keys: Sequence[object]) -> None:
+        """What only these holders have is left plain and up to date."""
+        with self.store.lock.exclusive:
+            if any(key in self._linked for key in keys):
+                self.take(is_for_a_read=True)
+                uninterrupted(self._release, keys)
+
+    def _release(self, keys: Sequence[object]) -> None:
+        self.open([copy for key in keys for copy in self._linked.get(key, ())])
+        for holder in [x for x in self.holders if x.key in keys]:
+            self.holders.remove(holder)
+        for key in keys:
+            self._linked.pop(key, None)
+        self.settle()
+
+    def linked(self, holder: Holder) -> list[Copy]:
+        return self._linked.get(holder.key, [])
+
+    def open(self, copies: Iterable[Copy]) -> None:
+        with self.store.lock.exclusive, untraced():
+            for copy in copies:
+                self._fetch(copy)
+
+    def take(self, is_for_a_read: bool) -> None:
+        if self._open or any(holder.has_changed() for holder in self.holders):
+            with self.store.lock.exclusive:
+                uninterrupted(self._take, is_for_a_read)
+
+    def _take(self, is_for_a_read: bool) -> None:
+        store, holders = self.store, [*self.holders]
+        with untraced():
+            writes = [
+                write for holder in holders if holder.has_changed() for write in holder.follow()
+            ]
+            for holder in holders:
+                holder.mark_followed(False)  # so that all is done again if a write fails
+            self.settle()
+            writes += [*filter(None, map(self._written, self._open - self.misfits))]
+            if writes:
+                store.commit(writes)
+            for holder in holders:
+                holder.mark_followed()
+            if not is_for_a_read:
+                self._trap(self._open)
+
+    def update(self) -> None:
+        if self._open:
+            self.open(self._open - self.misfits)
+
+    def _written(self, copy: Copy) -> Write | None:
+        variable = copy.variable
+        own = with_memory(copy.tensor, f"the tensor for {variable.name!r}").detach()
+        (stored,) = self.store.read_as_stored([variable])
+        if torch.equal(bits_of(stored.to(own.device, own.dtype)), bits_of(own.contiguous())):
+            return None
+        value = own.to(variable.tensor.dtype)
+        return Write(variable, variable.accept(variable.name, value, variable.shape))
+
+    def _fetch(self, copy: Copy) -> None:
+        """Each step of it can be done again, so an interrupt anywhere is harmless."""
+        tensor, variable = copy.tensor, copy.variable
+        if copy not in self.misfits and (copy.version != variable.version or variable.is_volatile):
+            (value,) = self.store.read_as_stored([variable])
+            if copy.is_hollow:
+                Tensor.data.__set__(tensor, value.to(tensor.device, copy.dtype))  # type: ignore[attr-defined]
+            else:
+                with torch.inference_mode(Tensor.is_inference(tensor)), torch.no_grad():
+                    Tensor.copy_(tensor, value)
+            copy.version, copy.is_hollow = variable.version, False
+        self._open.add(copy)
+        if type(tensor) in self._classes.values():
+            tensor.__class__ = type(tensor).plain  # type: ignore[attr-defined]
+
+    def _trap(self, copies: Iterable[Copy]) -> None:
+        if not (copies := [x for x in copies if x not in self.misfits]):
+            return
+        storages = {x: Tensor.untyped_storage(x.tensor) for x in self._copies.values()}
+        known = Counter(storages.values())
+        for copy in copies:
+            storage, plain = storages[copy], type(copy.tensor)
+            is_shared = storage.device.type == "cpu" and storage.is_shared()
+            if (
+                users_of(storage) <= known[storage]
+                and not is_shared
+                and not is_trapped(copy.tensor)
+            ):
+                if plain not in self._classes:
+                    self._classes[plain] = trap_class(plain, partial(_spring, weakref.ref(self)))
+                copy.tensor.__class__ = self._classes[plain]
+                self._open.remove(copy)
+
+
+def _spring(copies: "weakref.ref[Copies]", tensor: Any) -> None:
+    owner = copies()
+    assert owner is not None  # a step's finalizer keeps it until its tensors are plain
+    with owner.store.lock.exclusive:
+        if copy := owner.find(tensor):
+            owner.open([copy])

@@ -1,0 +1,119 @@
+"""An optimizer whose state is live."""
+
+from collections.abc import Collection, Mapping
+from itertools import chain
+from typing import Any
+
+import torch
+from torch import Tensor, optim
+
+from transroad.live.copies import Copy, Holder
+from transroad.live.model import LiveModel
+from transroad.runtime.store import Write
+from transroad.runtime.variable import Variable, describe
+from transroad.support.errors import StateError
+from transroad.support.optimizers import Rule, state_name
+
+
+class LiveOptimizer(Holder):
+    """As in PyTorch, a parameter has state from its first update on, and none stands for zeros."""
+
+    def __init__(
+        self, model: LiveModel, optimizer: optim.Optimizer, variables: Mapping[str, Variable]
+    ):
+        """`variables` go by `state_name`, and more are added."""
+        super().__init__(model.copies)
+        self._model, self.optimizer, self._variables = model, optimizer, variables
+        self._rules: dict[str, Rule] = {}
+        """Of each parameter that has state, or had before it was frozen."""
+        self._shown: set[str] = set()
+        """The state that the optimizer had when it was last followed, or may have had."""
+        self._complete: set[str] = set()
+        """The parameters that have all of theirs."""
+
+    def add(self, rules: Mapping[str, Rule], is_kept: bool = False) -> None:
+        """The Session takes the optimizer's state for these, unless its own `is_kept`."""
+        for name, rule in rules.items():
+            if rule.moments and self._rules.get(name) != rule:
+                self._rules[name] = rule
+                self._complete.discard(name)
+                self._shown.update(() if is_kept else self._names(name).values())
+                self.mark_followed(False)
+
+    def survey(self) -> list[object]:
+        state = self.optimizer.state
+        return [*state, *chain.from_iterable(map(dict.values, state.values()))]
+
+    def follow(self) -> list[Write]:
+        if self._model.has_changed():
+            self._model.follow()
+        linked, writes, shown = [], [], set()
+        self._complete = set()
+        for parameter, rule in self._rules.items():
+            own = self.optimizer.state.get(self._model.tensors.get(parameter), {})  # type: ignore[arg-type]
+            for key, name in self._names(parameter).items():
+                if own.get(key) is not None:
+                    own[key] = tensor = _dense(own[key])
+                    linked.append(self.copies.of(tensor, self._variables[name], tensor.dtype))
+                    shown.add(name)
+                elif name in self._shown:
+                    writes.append(filled(self._variables[name], 0))
+            if shown.issuperset(self._names(parameter).values()):
+                self._complete.add(parameter)
+            if not rule.is_adam:  # its count only tells whether there is a momentum
+                counter = self._variables[state_name(parameter, rule.counter)]
+                writes.append(filled(counter, parameter in self._complete))
+        self._shown |= shown
+        self.copies.link(self, linked)
+        return writes
+
+    def show(self, updated: Collection[str]) -> None:
+        """Gives state to the parameters that have had their first update. It holds no memory."""
+        if not (new := (self._rules.keys() - self._complete).intersection(updated)):
+            return
+        linked = self.copies.linked(self)
+        for name in (x for x in self._rules if x in new):
+            parameter, rule = self._model.tensors[name], self._rules[name]
+            own, group = self.optimizer.state[parameter], self.optimizer.param_groups[rule.group]
+            is_beside = group.get("capturable") or group.get("fused")
+            for key, full_name in self._names(name).items():
+                if own.get(key) is None:
+                    form: Any = parameter.dtype, parameter.device
+                    if key == rule.counter:
+                        form = torch.float32, parameter.device if is_beside else "cpu"
+                    linked.append(copy := Copy.hollow(self._variables[full_name], *form))
+                    own[key] = copy.tensor
+                    self._shown.add(full_name)
+        self._complete |= new
+        self.copies.link(self, linked)
+        self.copies.settle()
+        self.mark_followed()
+
+    def has(self, variable: Variable) -> bool:
+        names = (name for parameter in self._rules for name in self._names(parameter).values())
+        return any(self._variables[name] is variable for name in names)
+
+    def check(self) -> None:
+        for copy in (x for x in self.copies.misfits if self.has(x.variable)):
+            now, variable = describe(copy.tensor.dtype, copy.tensor.shape), copy.variable
+            message = (
+                f"the optimizer has {now} for {variable.name!r}, which is {variable.signature}"
+            )
+            raise StateError(message, hint="load the state of an optimizer of this model")
+
+    def _names(self, parameter: str) -> dict[str, str]:
+        """By PyTorch's key for it, the name of each part of a parameter's state."""
+        rule = self._rules[parameter]
+        keys = (rule.counter, *rule.moments) if rule.is_adam else rule.moments
+        return {key: state_name(parameter, key) for key in keys}
+
+
+def _dense(value: Any) -> Tensor:
+    if not isinstance(value, Tensor):
+        return torch.tensor(float(value))
+    return value.to_dense() if value.is_sparse else value
+
+
+def filled(variable: Variable, value: float) -> Write:
+    tensor = variable.tensor.new_full((), value).expand(variable.shape)
+    return Write(variable, tensor.contiguous() if variable.road else tensor)

@@ -1,0 +1,119 @@
+"""Whether a graph computes as in training or as in evaluation.
+
+It keeps the mode that it was added in, but for two orders of `train()` and `eval()` that are slips.
+"""
+
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import nn
+from torch.overrides import TorchFunctionMode
+
+from transroad.frontends.torch.snapshot import snapshot
+from transroad.support.errors import Error
+
+Flags = tuple[bool, ...]
+"""The `training` of each module."""
+
+
+class GraphModes:
+    """`eval()` after `add_graph` is followed, unless the module has an evaluation graph."""
+
+    def __init__(self, module: nn.Module, copy: nn.Module, peers: "weakref.WeakSet[GraphModes]"):
+        self._module, self._copy, self._peers = weakref.ref(module), copy, peers
+        pairs = zip(module.modules(), copy.modules(), strict=False)
+        self._training = [(weakref.ref(x), own) for x, own in pairs if x.training]
+        self._added = self.flags = (True,) * len(self._training)
+        self._is_evaluating = not module.training
+        peers.add(self)
+
+    def follow(self) -> None:
+        if not self._training:
+            return
+        flags = tuple([(x() or own).training for x, own in self._training])
+        if flags != self._added and self._has_evaluation_graph():
+            flags = self._added
+        if flags != self.flags:
+            if flags != self._added and _mode_rewrites_weights(self._copy):
+                message = "the module is in evaluation mode now, but was added in training mode"
+                raise Error(
+                    message, hint="its eval() changes weights, so call that before add_graph"
+                )
+            for (_, own), flag in zip(self._training, flags, strict=True):
+                own.training = flag
+            self.flags = flags
+
+    def _has_evaluation_graph(self) -> bool:
+        peers = (x for x in self._peers if x._is_evaluating)
+        return (module := self._module()) is not None and any(x._module() is module for x in peers)
+
+    @contextmanager
+    def applied(self) -> Iterator[None]:
+        yield
+
+
+class StepModes:
+    """A step follows its module, but does not leave training mode for the module's `eval()`."""
+
+    def __init__(self, module: nn.Module):
+        self._module = module
+        self._kept = weakref.WeakKeyDictionary({x: x.training for x in module.modules()})
+        self._modules, self.flags = [*self._kept], (*self._kept.values(),)
+        self._is_harmless: bool | None = None
+
+    def follow(self) -> None:
+        flags = tuple([x.training for x in self._modules])
+        if flags == self.flags:
+            return
+        if flags[0] or not self.flags[0]:
+            self._kept.update(zip(self._modules, flags, strict=True))
+            self.flags = flags
+            return
+        if self._is_harmless is None:
+            self._is_harmless = not _mode_rewrites_weights(self._module)
+        if not self._is_harmless:
+            message = "the module is in evaluation mode, for which its eval() has changed weights"
+            raise Error(message, hint="call model.train() before the step")
+
+    @contextmanager
+    def applied(self) -> Iterator[None]:
+        """While the module is traced. A layer that is newer than the step has its mode too."""
+        before = {x: x.training for x in self._module.modules()}
+        for module, flag in before.items():
+            self._kept.setdefault(module, flag if self._module.training else self.flags[0])
+        try:
+            for module in before:
+                module.training = self._kept[module]
+            yield
+        finally:
+            for module, flag in before.items():
+                module.training = flag
+
+
+class _Rewrites(Exception):
+    pass
+
+
+class _NoOperators(TorchFunctionMode):
+    def __torch_function__(
+        self, function: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        if function.__name__ not in ("__get__", "__set__", "requires_grad_", "_set_grad_enabled"):
+            raise _Rewrites
+        return function(*args, **kwargs or {})
+
+
+def _mode_rewrites_weights(module: nn.Module) -> bool:
+    """As that of an adapter does, which merges itself into its weight for evaluation."""
+    if all(type(x).train is nn.Module.train for x in module.modules()):
+        return False
+    copy, _ = snapshot(module, torch.device("cpu"))
+    try:
+        with _NoOperators():
+            copy.train(not module.training)
+    except _Rewrites:
+        return True
+    return False

@@ -1,0 +1,119 @@
+"""Makes a call all or nothing: whatever can fail comes before a fence, and every write after it.
+
+A scatter into a KV cache can fail and is a write at once. So its indices are checked by themselves
+first, and it can still be done in place.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import reduce
+from operator import or_
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.passes import ModulePass
+
+from transroad.dialects import ge
+from transroad.dialects.attributes import spec_of
+from transroad.dialects.ge.builder import Value
+from transroad.support.dtypes import DType
+from transroad.support.index import Shape
+from transroad.transforms.driver import builder_before, functions, replace_value
+from transroad.transforms.folding import constant
+from transroad.transforms.variables.expand_rows import ExpandRows
+
+_Call = ge.LibraryOp | ge.HostOp
+
+
+@dataclass(frozen=True)
+class FenceWrites(ModulePass):
+    """Puts all that can fail before a `ge.fence`, and every assign after it.
+
+    It leaves alone a function that has a fence, writes nothing or cannot fail.
+    """
+
+    name = "fence-writes"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        blocks = [function.body.block for function in functions(op)]
+        if exposed := [*filter(_may_fail_midway, blocks)]:
+            ExpandRows().apply(ctx, op)
+        for block in exposed:
+            _fence(block)
+
+
+def _may_fail_midway(block: Block) -> bool:
+    kinds = {type(op) for op in block.ops}
+    return ge.AssignOp in kinds and ge.FenceOp not in kinds and any(map(_may_fail, block.ops))
+
+
+def _may_fail(op: Operation) -> bool:
+    if isinstance(op, ge.DivOp | ge.RemOp):
+        return not op.dtype.is_float and not constant(op.rhs)
+    return bool(op.indices) if isinstance(op, ge.IndexedMoveOp) else isinstance(op, _Call)
+
+
+def _fence(block: Block) -> None:
+    assigns, end = _last_assigns(block), block.last_op
+    assert end is not None
+    alike: dict[Shape, list[Value]] = defaultdict(list)
+    for probe in _probes([*filter(_may_fail, block.ops)]):
+        alike[probe.shape].append(probe)
+    build = builder_before(end)
+    # Those of one shape become one kernel.
+    joined = [reduce(or_, (build.wrap(x.ssa) for x in probes)).ssa for probes in alike.values()]
+    fence = build.insert(ge.FenceOp.of(joined))
+    early = _with_dependencies([fence, *(op for op in block.ops if isinstance(op, _Call))])
+    late = [op for op in block.ops if op not in early and op is not end]
+    block.insert_ops_before([*map(block.detach_op, late), *assigns], end)
+
+
+def _last_assigns(block: Block) -> list[Operation]:
+    """Takes every assign out. A later read gets its value, so only each ref's last is needed."""
+    latest: dict[object, ge.AssignOp] = {}
+    for op in list(block.ops):
+        if not isinstance(op, ge.ReadOp | ge.AssignOp):
+            continue
+        earlier = latest.get(ref := ge.variable_of(op.ref) or op.ref)
+        if isinstance(op, ge.AssignOp):
+            latest[ref] = op
+            block.detach_op(op)
+            if earlier:
+                earlier.erase()
+        elif earlier:
+            replace_value(op.result, builder_before(op).wrap(earlier.value))
+            block.erase_op(op)
+    return [*latest.values()]
+
+
+def _probes(ops: Iterable[Operation]) -> Iterator[Value]:
+    """Booleans that nobody reads, and that cannot be computed without the checks of `ops`."""
+    checked = set()
+    for op in ops:
+        build = builder_before(op)
+        if isinstance(op, ge.DivOp | ge.RemOp) and 0 not in spec_of(op.result).shape:
+            divisor = build.wrap(_unbroadcast(op.rhs))
+            yield (divisor / divisor).cast(DType.bool)
+        elif isinstance(op, ge.IndexedMoveOp) and 0 not in spec_of(op.picked).shape:
+            for tensor, axis in zip(op.indices, op.indexed_axes, strict=True):
+                indices, size = build.wrap(_unbroadcast(tensor)), spec_of(op.table).shape[axis]
+                if (indices.ssa, size) not in checked:
+                    checked.add((indices.ssa, size))
+                    yield build.full([size], 1, DType.bool).gather(indices.shape, [indices])
+
+
+def _unbroadcast(value: SSAValue) -> SSAValue:
+    while isinstance(value.owner, ge.BroadcastOp):
+        value = value.owner.source
+    return value
+
+
+def _with_dependencies(ops: list[Operation]) -> set[Operation]:
+    found: set[Operation] = set()
+    while ops:
+        if (op := ops.pop()) not in found:
+            found.add(op)
+            ops += [x.owner for x in op.operands if isinstance(x.owner, Operation)]
+    return found
