@@ -17,7 +17,7 @@ INSTALLED := .venv/installed.stamp
 SUBPACKAGES := support dialects transforms codegen runtime engine frontends tools
 
 .PHONY: demo test lint fuzz opinfo onnx-tests operators-page reference-page bench
-.PHONY: wheels gpu-env gpu-test gpu-sanitize gpu-bench gpu-check
+.PHONY: compiled-check wheels gpu-env gpu-test gpu-sanitize gpu-bench gpu-check
 
 demo: $(INSTALLED)
 	$(BIN)/python -m examples.demo
@@ -57,6 +57,20 @@ $(INSTALLED): pyproject.toml constraints.txt | $(BIN)/pip
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
+
+COMPILED_ENV := build/compiled-env
+COMPILED_PYTHON := $(COMPILED_ENV)/bin/python
+
+compiled-check: $(COMPILED_ENV)/installed.stamp
+	$(COMPILED_PYTHON) -m pytest -n 2 --dist worksteal --show-capture=no test/compiled
+
+# A layer over .venv. ttsem asks for Python 3.12, but runs on 3.11.
+$(COMPILED_ENV)/installed.stamp: | $(INSTALLED)
+	$(BIN)/python -m venv --clear --without-pip $(COMPILED_ENV)
+	$(BIN)/python -c 'import site; print(f"import site; site.addsitedir({site.getsitepackages()[0]!r})")' \
+		> "$$($(COMPILED_PYTHON) -c 'import site; print(site.getsitepackages()[0])')/project.pth"
+	$(COMPILED_PYTHON) -m pip install --quiet --no-deps --ignore-requires-python ttsem==0.1.0
+	touch $@
 
 # For a GPU machine with no network: run `make wheels` elsewhere, copy wheels/ along with the
 # sources, and run `make gpu-check` there. Its $(PYTHON) must have pip, torch, triton, numpy, onnx,
