@@ -76,8 +76,10 @@ class Library:
 
     def __init__(self, code: bytes, target: CpuTarget):
         context = llvm.create_context()
+        # Code must lie within 2 GiB of its constants, or LLVM aborts. Its own memory manager maps
+        # them apart, perhaps on either side of a large tensor. llvmlite's maps one block for both.
         self._engine = llvm.create_mcjit_compiler(
-            llvm.parse_assembly("", context), _machine(target)
+            llvm.parse_assembly("", context), _machine(target), use_lmm=True
         )
         # Left to the garbage collector, the context might go before the engine, which then crashes.
         weakref.finalize(self, _unload, self._engine, context).atexit = False

@@ -1,0 +1,60 @@
+"""Machine code loads wherever the address space has room."""
+
+import ctypes
+import mmap
+import subprocess
+import sys
+
+import pytest
+
+from transroad.codegen.native import jit
+
+SOURCE = """
+@table = private constant [2 x i64] [i64 7, i64 42]
+define i64 @entry(i64 %i) {
+  %at = getelementptr i64, ptr @table, i64 %i
+  %entry = load i64, ptr %at
+  ret i64 %entry
+}
+"""
+HUGE = 3 << 30
+PROT_NONE = 0
+
+libc = ctypes.CDLL(None)
+libc.mmap.restype = ctypes.c_size_t
+libc.mmap.argtypes = [*[ctypes.c_size_t] * 2, *[ctypes.c_int] * 3, ctypes.c_long]
+libc.munmap.argtypes = [ctypes.c_size_t] * 2
+
+
+def reserve(size):
+    """Addresses without memory."""
+    return libc.mmap(0, size, PROT_NONE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1, 0)
+
+
+def leave_a_hole_above_a_huge_mapping(pages):
+    """Linux maps at the highest free address, so what the hole cannot take lands far below it."""
+    start, size = reserve(HUGE), 1 << 31
+    while size >= mmap.PAGESIZE:
+        if (address := reserve(size)) < start:
+            libc.munmap(address, size)
+            size //= 2
+    libc.munmap(start + HUGE - pages * mmap.PAGESIZE, pages * mmap.PAGESIZE)
+
+
+def load_beside_holes():
+    target = jit.host_target()
+    code, libraries = jit.object_code(SOURCE, target), []
+    for pages in range(1, 7):
+        leave_a_hole_above_a_huge_mapping(pages)
+        libraries.append(jit.Library(code, target))
+        print(ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(libraries[-1].address("entry"))(1))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it counts on where Linux puts a mapping")
+def test_code_and_constants_stay_together_beside_a_huge_mapping():
+    done = subprocess.run([sys.executable, __file__], capture_output=True, text=True, timeout=120)
+    assert (done.returncode, done.stdout.split()) == (0, ["42"] * 6), done.stderr
+
+
+if __name__ == "__main__":
+    load_beside_holes()
