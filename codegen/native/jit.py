@@ -11,6 +11,9 @@ from transroad.support.target import CpuTarget
 
 _SC_LEVEL2_CACHE_SIZE = 191
 """glibc's name, which Python lacks."""
+_WRITABLE_BYTE = "\n@writable = global i8 0"
+"""LLVM makes a table of addresses for calls such as `memset`, but reserves no room for it, and
+llvmlite then aborts. For this byte it reserves a page, and the table fits in the rest."""
 
 
 def host_target() -> CpuTarget:
@@ -61,7 +64,7 @@ def optimized(source: str, target: CpuTarget) -> str:
 
 def object_code(source: str, target: CpuTarget) -> bytes:
     machine = _machine(target)
-    with _optimized(source, machine) as module:
+    with _optimized(source + _WRITABLE_BYTE, machine) as module:
         return bytes(machine.emit_object(module))
 
 

@@ -9,12 +9,19 @@ import pytest
 
 from transroad.codegen.native import jit
 
-SOURCE = """
+READS_A_CONSTANT = """
 @table = private constant [2 x i64] [i64 7, i64 42]
 define i64 @entry(i64 %i) {
   %at = getelementptr i64, ptr @table, i64 %i
   %entry = load i64, ptr %at
   ret i64 %entry
+}
+"""
+CALLS_THE_C_LIBRARY = """
+declare i64 @lround(double) nobuiltin
+define i64 @entry(i64 %i) nounwind {
+  %rounded = call i64 @lround(double 41.8)
+  ret i64 %rounded
 }
 """
 HUGE = 3 << 30
@@ -41,9 +48,9 @@ def leave_a_hole_above_a_huge_mapping(pages):
     libc.munmap(start + HUGE - pages * mmap.PAGESIZE, pages * mmap.PAGESIZE)
 
 
-def load_beside_holes():
+def load_beside_holes(source):
     target = jit.host_target()
-    code, libraries = jit.object_code(SOURCE, target), []
+    code, libraries = jit.object_code(source, target), []
     for pages in range(1, 7):
         leave_a_hole_above_a_huge_mapping(pages)
         libraries.append(jit.Library(code, target))
@@ -51,10 +58,12 @@ def load_beside_holes():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it counts on where Linux puts a mapping")
-def test_code_and_constants_stay_together_beside_a_huge_mapping():
-    done = subprocess.run([sys.executable, __file__], capture_output=True, text=True, timeout=120)
+@pytest.mark.parametrize("source", [READS_A_CONSTANT, CALLS_THE_C_LIBRARY], ids=["table", "call"])
+def test_code_and_its_data_stay_together_beside_a_huge_mapping(source):
+    command = [sys.executable, __file__, source]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
     assert (done.returncode, done.stdout.split()) == (0, ["42"] * 6), done.stderr
 
 
 if __name__ == "__main__":
-    load_beside_holes()
+    load_beside_holes(sys.argv[1])
