@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from importlib.metadata import version
 from io import BytesIO, StringIO
+from pathlib import Path
 from typing import IO, TypeVar
 
 from xdsl.dialects.builtin import ModuleOp
@@ -20,6 +21,7 @@ from transroad.dialects.verify import verify
 from transroad.support import limits
 from transroad.support.errors import Error, InternalError, unknown
 from transroad.support.files import read_bytes, read_stream, write_text
+from transroad.tools.destinations import check_destinations
 from transroad.tools.targets import TARGETS
 from transroad.transforms.pipeline import PASSES
 from transroad.transforms.running import blaming, verify_result
@@ -101,7 +103,19 @@ class Opt(xDSLOptMain):
         self._output = sys.stdout if self.args.output_file in (None, "-") else _Output()
         return self._output
 
+    def _check_destination(self) -> None:
+        """IR may be rewritten in place. Code, or what is left after a diagnostic, would lose it."""
+        args = self.args
+        keeps_ir = args.target == "mlir" and not (
+            args.verify_diagnostics or args.parsing_diagnostics
+        )
+        if args.output_file not in (None, "-") and not keeps_ir:
+            source = "/dev/stdin" if args.input_file in (None, "-") else args.input_file
+            what = "the input, which only its own IR may replace"
+            check_destinations([Path(args.output_file)], [(Path(source), what)])
+
     def run(self) -> None:
+        self._check_destination()
         super().run()  # type: ignore[no-untyped-call]
         if isinstance(self._output, _Output):
             write_text(self.args.output_file, self._output.getvalue())

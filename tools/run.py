@@ -30,10 +30,10 @@ def _parser() -> argparse.ArgumentParser:
         **many,
     )
     given("--shape", metavar="NAME=2x128", help="of a seeded input, made if none is given", **many)
-    add("--output", type=Path, metavar="FILE.npz")
+    add("--output", type=Path, metavar="FILE", help=".npz, .safetensors, or .npy for one result")
     add("--engine", help="native, triton or reference")
     add("--device", default="cpu", help="such as cuda")
-    add("--check", action="store_true", help="compare with the reference engine")
+    add("--check", action="store_true", help="compare results and writes with the reference engine")
     add("--bench", action="store_true", help="time further calls")
     add("--profile", type=Path, metavar="FILE", help="each task's time, as a Chrome trace")
     add("--report", type=Path, metavar="FILE.html")

@@ -1,9 +1,9 @@
-"""The inputs of `transroad-run`, read or made up, and its outputs."""
+"""The inputs of `transroad-run`, read or made up."""
 
 import os
 import zipfile
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from tokenize import TokenError
 
@@ -12,11 +12,10 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from transroad.frontends.named import array_of, tensor_of
+from transroad.frontends.named import tensor_of
 from transroad.frontends.source import Expected
 from transroad.runtime.tensors import TORCH_DTYPES
 from transroad.support.errors import Error, InputError
-from transroad.support.files import replacing
 from transroad.support.index import Size, evaluate, variables
 from transroad.variables import Variable
 
@@ -25,6 +24,13 @@ _UNREADABLE = ValueError, EOFError, zipfile.BadZipFile, zlib.error, safetensors.
 
 def _refusal(message: str, expected: Expected) -> InputError:
     return InputError(message, hint=f"the model expects {str(expected) or 'no input'}")
+
+
+def files_named(option: str) -> list[Path]:
+    """All that `NAME=FILE` may mean before the names are known, since either part may hold `=`."""
+    parts = option.split("=")
+    paths = (Path("=".join(parts[start:])) for start in range(len(parts)))
+    return [path for path in paths if os.path.exists(path)]
 
 
 def read_inputs(options: Sequence[str], expected: Expected) -> dict[str, Tensor]:
@@ -123,11 +129,3 @@ def _seeded(
         return torch.randint(int(is_mask), 2, shape, generator=generator).to(dtype)
     except (RuntimeError, TypeError):
         raise Error(f"there is no memory for {list(shape)}", hint="give a smaller shape") from None
-
-
-def write_outputs(path: Path, outputs: Mapping[str, Tensor]) -> None:
-    """`np.savez` would take some names for its own arguments."""
-    with replacing(path) as draft, zipfile.ZipFile(draft, "w") as archive:
-        for name, tensor in outputs.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
-                np.save(file, array_of(tensor), allow_pickle=False)

@@ -111,3 +111,12 @@ def test_the_output_may_be_the_input(output):
     output.write_bytes(GOOD)
     main([str(output), "-o", str(output), "-p", "compile"])
     assert "task.launch" in output.read_text()
+
+
+@pytest.mark.parametrize("flags", ["-p compile -t triton", "--verify-diagnostics"])
+def test_only_ir_may_replace_the_input(output, flags):
+    output.write_bytes(GOOD)
+    (link := output.with_name("link")).symlink_to(output)
+    with pytest.raises(SystemExit, match="link is the input"):
+        main([str(output), "-o", str(link), *flags.split()])
+    assert output.read_bytes() == GOOD

@@ -174,3 +174,91 @@ def test_what_an_operator_raises_is_an_error(tmp_path, capsys, engine):
     )
     assert status("clone.mlir", "--engine", engine) == FAILED
     assert "error: aten.clone.default failed: aten::clone() is missing" in capsys.readouterr().err
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize("option", ["--output", "--report", "--profile"])
+@pytest.mark.parametrize("name", ["a=b.npz", "./none/../a=b.npz", "soft.npz", "hard.npz"])
+@pytest.mark.parametrize("given", ["a=b.npz", "a=a=b.npz", "a=soft.npz"])
+def test_an_input_is_not_replaced(tmp_path, capsys, option, name, given):
+    file = (tmp_path / "both.npz").rename(tmp_path / "a=b.npz")
+    (tmp_path / "soft.npz").symlink_to(file)
+    (tmp_path / "hard.npz").hardlink_to(file)
+    before = contents(tmp_path)
+    assert status("model.onnx", "--input", given, option, name) == FAILED
+    assert "is an input" in capsys.readouterr().err
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize("tensor", ["weight", "constant", "inner"])
+def test_external_data_is_not_replaced(tmp_path, capsys, tensor):
+    model = parse_model("""g (bool c) => (float[1] y) <float[1] weight = {1}> {
+        k = Constant<value = float[1] constant {2}>()
+        y = If(c) <then_branch = t () => (float[1] p) <float[1] inner = {3}> {p = Add(inner, k)},
+                   else_branch = e () => (float[1] q) {q = Neg(weight)}> }""")
+    constant, branch = (node.attribute[0] for node in model.graph.node)
+    for x in (*model.graph.initializer, constant.t, *branch.g.initializer):
+        x.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(x), x.name))
+        onnx.external_data_helper.set_external_data(x, f"{x.name}.npz")
+    (tmp_path / "sub").mkdir()
+    onnx.save(model, "sub/m.onnx")
+    before = contents(tmp_path)
+    assert status("sub/m.onnx", "--output", f"sub/{tensor}.npz") == FAILED
+    assert "is the model's external data" in capsys.readouterr().err
+    assert contents(tmp_path) == before
+
+
+def test_the_name_of_the_output_says_its_format():
+    for name in ("y.NPY", "y.safetensors", "/dev/null"):
+        assert status("model.onnx", "--input", "both.npz", "--output", name) == 0
+    assert np.load("y.NPY").tolist() == (A - B).tolist()
+    assert safetensors.numpy.load_file("y.safetensors")["file"].tolist() == (A - B).tolist()
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("y.pt", "says no format"),
+        ("y", "says no format"),
+        ("y.npy", "there are 2 results"),
+        ("y.safetensors", "named __metadata__"),
+    ],
+)
+def test_a_format_that_cannot_hold_the_results(tmp_path, capsys, name, message):
+    model = parse_model("g (float[2] x) => (y, z) {y = Neg(x) z = Abs(x)}")
+    model.graph.output[1].name = model.graph.node[1].output[0] = "__metadata__"
+    onnx.save(model, "two.onnx")
+    before = contents(tmp_path)
+    assert status("two.onnx", "--output", name, "--report", "r.html") == FAILED
+    assert message in capsys.readouterr().err
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize("kind", ["input", "variable"])
+def test_what_a_call_writes_is_checked(tmp_path, monkeypatch, capsys, kind):
+    def optimize_graph(self, module):
+        for op in module.walk():
+            if op.name == "ge.sub":
+                op.operands = op.operands[::-1]
+
+    builder = transroad.GraphBuilder()
+    x = builder.input("x", torch.float32, (4,))
+    declare = builder.mutable_input if kind == "input" else builder.variable
+    ref = declare("state", torch.float32, (4,))
+    ref.assign(ref.read() - x)
+    (tmp_path / "m.mlir").write_text(str(builder.finish(y=-x)))
+    assert status("m.mlir", "--check") == 0
+    assert f"check {kind} state: ok" in capsys.readouterr().out
+    monkeypatch.setattr(ReferenceEngine, "optimize_graph", optimize_graph)
+    assert status("m.mlir", "--check") == 1
+    assert f"check {kind} state: DIFFERS" in capsys.readouterr().out
+
+
+def test_results_that_are_all_nan_are_not_called_right(capsys):
+    np.savez("nan.npz", a=A * np.nan, b=B)
+    assert status("model.onnx", "--input", "nan.npz", "--check") == 0
+    printed = capsys.readouterr().out
+    assert "check file: all NaN" in printed and "ok" not in printed

@@ -1,0 +1,63 @@
+"""`transroad-run --check`: all that a call gives or writes, against the reference engine."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from transroad.variables import Variable
+
+TOLERANCES = {torch.float64: 1e-9, torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 5e-2}
+"""Of a tensor's greatest magnitude, or of 1 if that is more."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Of one call."""
+
+    results: Mapping[str, Tensor]
+    inputs: Mapping[str, Tensor]
+    variables: Mapping[str, Variable]
+    written_inputs: set[str]
+    written_variables: set[str]
+
+
+def agree(ours: Outcome, reference: Outcome) -> bool:
+    """Prints a line for each tensor."""
+    agrees = True
+    for label, found, expected in _pairs(ours, reference):
+        is_right, verdict = _compare(found, expected)
+        print(f"check {label}: {verdict}")
+        agrees &= is_right
+    return agrees
+
+
+def same_elements(first: Tensor, second: Tensor) -> Tensor:
+    return (first == second) | (first.isnan() & second.isnan())
+
+
+def _pairs(ours: Outcome, reference: Outcome) -> Iterator[tuple[str, Tensor, Tensor]]:
+    for name, expected in reference.results.items():
+        yield name, ours.results[name], expected
+    for name in sorted(ours.written_inputs | reference.written_inputs):
+        yield f"input {name}", ours.inputs[name], reference.inputs[name]
+    for name, variable in reference.variables.items():
+        found, expected = ours.variables[name].read(), variable.read()
+        if name in reference.written_variables or not same_elements(found, expected).all():
+            yield f"variable {name}", found, expected
+
+
+def _compare(found: Tensor, expected: Tensor) -> tuple[bool, str]:
+    if found.shape != expected.shape:
+        return False, f"DIFFERS, shape {list(found.shape)} for {list(expected.shape)}"
+    is_same, ours, theirs = same_elements(found, expected), found.double(), expected.double()
+    if theirs.numel() and theirs.isnan().all() and is_same.all():
+        return True, "all NaN on both engines, so nothing was compared; try other inputs"
+    errors = (ours - theirs).abs().nan_to_num(math.inf, math.inf)[~is_same]
+    scale = max(theirs.nan_to_num(0, 0, 0).abs().max().item() if theirs.numel() else 0, 1)
+    error = errors.max().item() if errors.numel() else 0.0
+    limit = TOLERANCES.get(expected.dtype, 0) * scale
+    is_right = bool(is_same.all()) or 0 < error <= limit
+    return is_right, f"{'ok' if is_right else 'DIFFERS'}, error {error:.2g}, limit {limit:.2g}"
