@@ -63,7 +63,7 @@ class _Driver(RewritePattern):
             return
         builder = Builder.like(op, rewriter)
         for kinds, pattern in self.patterns:
-            if isinstance(op, kinds) and (new := pattern(op, builder)):
+            if isinstance(op, kinds) and (new := pattern(op, builder)) is not None:
                 self.budget, self.last = self.budget - 1, pattern.__name__
                 _redirect(op.results[0], new, rewriter)
                 rewriter.erase(op)

@@ -41,15 +41,15 @@ def recover_attention(op: ge.MatmulOp, build: Builder) -> Value | None:
     bias = None
     for term in scores.biases:
         small = build.wrap(_under_broadcast(term))
-        bias = bias + small if bias else small
+        bias = bias + small if bias is not None else small
     result = build.attention(query, key.T, value, bias, scores.scale, False)[0].named("attention")
     # The op gives zeros to a query that sees no key, where a softmax gives NaN.
-    is_blind = bias.max(-1).eq(-math.inf) if bias else None
+    is_blind = bias.max(-1).eq(-math.inf) if bias is not None else None
     if fill is not None:
-        is_lost = result.ne(result) | is_blind if is_blind else result.ne(result)
+        is_lost = result.ne(result) | is_blind if is_blind is not None else result.ne(result)
         weight = build.wrap(fill).reshape([]) if (x := constant(fill)) is None else x
         result = is_lost.select((value * weight).sum(-2), result)
-    elif is_blind:
+    elif is_blind is not None:
         result = is_blind.select(math.nan, result)
     return result.reshape(spec_of(op.result).shape)
 

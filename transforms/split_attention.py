@@ -76,7 +76,7 @@ def _in_parts(op: ge.AttentionOp, length: int) -> list[Value]:
         bias = is_key.select(build.full([], 0, DType.float32), -inf)
     partial, logs = build.attention(query, key, value, bias, op.scale.value.data, causal=False)
     logs = logs.reshape([*logs.shape, 1])
-    if bias:
+    if bias is not None:
         # A part that shows no key reports 0. To add -inf, and not to select it, keeps NaN.
         is_blind = bias.max(-1).eq(-inf)
         logs += is_blind.select(-inf, build.full([], 0, DType.float32))

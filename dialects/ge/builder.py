@@ -42,6 +42,11 @@ def checked(value: object) -> Value:
     return value
 
 
+def is_number(operand: Operand, number: float) -> bool:
+    """`==` would compare a value's elements."""
+    return not isinstance(operand, Value) and operand == number
+
+
 def _indexing(shape: Sequence[Size], at: Sequence[Size | Value]) -> tuple[list[Value], SizesAttr]:
     tensors = [x.cast(DType.int64).broadcast(shape) for x in at if isinstance(x, Value)]
     names = iter(axes(len(tensors), "i"))

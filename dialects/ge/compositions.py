@@ -70,8 +70,8 @@ def normalize(x: Value, over: Sequence[int], epsilon: float) -> tuple[Value, Val
 
 
 def affine(x: Value, weight: Value | None, bias: Value | None) -> Value:
-    x = x * weight.cast(x.dtype) if weight else x
-    return x + bias.cast(x.dtype) if bias else x
+    x = x * weight.cast(x.dtype) if weight is not None else x
+    return x + bias.cast(x.dtype) if bias is not None else x
 
 
 def arg_extreme(x: Value, best: Value, over: Sequence[int]) -> Value:
@@ -204,7 +204,7 @@ def sum_of_products(x: Value, y: Value) -> Value:
 
 
 def masked(scores: Value, bias: Value | None, causal: bool) -> Value:
-    scores = scores + bias.cast(scores.dtype) if bias else scores
+    scores = scores + bias.cast(scores.dtype) if bias is not None else scores
     if not causal:
         return scores
     *_, row, column = axes(scores.rank)

@@ -24,8 +24,8 @@ def sign(x: Value) -> Value:
 
 
 def clamp(x: Value, least: Value | None, most: Value | None) -> Value:
-    x = x.map(ge.MaximumOp, least) if least else x
-    return x.map(ge.MinimumOp, most) if most else x
+    x = x.map(ge.MaximumOp, least) if least is not None else x
+    return x.map(ge.MinimumOp, most) if most is not None else x
 
 
 def whole_power(x: Value, exponent: int) -> Value:

@@ -48,7 +48,7 @@ def gemm(node: Node, x: Value, y: Value, bias: Value | None = None) -> Value:
     if not x.dtype.is_float and (alpha % 1 or beta % 1):
         raise Error("it scales integers by a fraction")
     result = result * float(alpha)
-    if bias and beta:
+    if bias is not None and beta:
         result = result + node.sizes.fitted(bias, result.shape, True).cast(result.dtype) * float(
             beta
         )

@@ -41,8 +41,9 @@ def branch(node: Node, condition: Value) -> list[Any]:
 
 @lowers("Loop")
 def loop(node: Node, most: Value | None, condition: Value | None = None, *state: Any) -> list[Any]:
-    limit = node.sizes.constant(node.number(most)) if most else math.inf
-    goes_on, count = condition or node.builder.full([], True, DType.bool), len(state)
+    limit = node.sizes.constant(node.number(most)) if most is not None else math.inf
+    goes_on = node.builder.full([], True, DType.bool) if condition is None else condition
+    count = len(state)
     history: list[list[Value]] = []
     while len(history) < limit and (condition is None or node.number(goes_on)):
         step = node.builder.full([], len(rounds(node, len(history))), DType.int64)
@@ -85,7 +86,7 @@ SEQUENCES = [
 
 @lowers("SequenceInsert")
 def insert(node: Node, parts: tuple[Value, ...], x: Value, at: Value | None = None) -> object:
-    position = node.sizes.constant(node.number(at)) if at else len(parts)
+    position = node.sizes.constant(node.number(at)) if at is not None else len(parts)
     return (*parts[:position], x, *parts[position:])
 
 
@@ -98,8 +99,8 @@ def concat(node: Node, parts: tuple[Value, ...]) -> Value:
 def split(node: Node, x: Value, given: Value | None = None) -> tuple[Value, ...]:
     if given is None and not node["keepdims"]:
         return tuple(slices(node, x, node["axis"]))
-    lengths, total = node.elements(given) if given else [1], x.shape[node["axis"]]
-    if not given or not given.rank:
+    lengths, total = node.elements(given) if given is not None else [1], x.shape[node["axis"]]
+    if given is None or not given.rank:
         whole = rounds(node, ceil_div(total, lengths[0]))
         lengths = [node.sizes.minimum(lengths[0], total - i * lengths[0]) for i in whole]
     return tuple(pieces(node, x, lengths))

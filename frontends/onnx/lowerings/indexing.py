@@ -71,7 +71,7 @@ def scatter_tuples(node: Node, x: Value, index: Value, updates: Value) -> Value:
 def write_cache(node: Node, cache: Value, update: Value, starts: Value | None = None) -> Value:
     axis = axis_of(node["axis"], cache.rank)
     at = node.builder.index(update.shape, axes(update.rank)[axis])
-    at = at + along_axis(node, starts, at, 0) if starts else at
+    at = at + along_axis(node, starts, at, 0) if starts is not None else at
     if node.choice("mode", "linear", "circular") == "circular":
         at = at.map(ge.RemOp, cache.shape[axis])
     return cache.scatter(update, compositions.along(cache, axis, at))

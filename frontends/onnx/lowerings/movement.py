@@ -148,7 +148,7 @@ def pad(
         (length,) = extents(node, [before + x.shape[axis] + after])
         front, back = (-node.sizes.minimum(n, 0) for n in (before, after))
         if mode == "constant":
-            value = fill.reshape([]) if fill and fill.spec.numel else 0
+            value = fill.reshape([]) if fill is not None and fill.spec.numel else 0
             padded = compositions.pad(x, axis, before + front, after + back, value)
             x = padded.narrow(axis, front, length)
         elif before != 0 or after != 0:

@@ -18,7 +18,8 @@ def layer_norm(node: Node, x: Value, weight: Value, bias: Value | None = None) -
     over = range(axis_of(node["axis"], x.rank), x.rank)
     normal, center, scale = compositions.normalize(widened(x), over, node["epsilon"])
     fit = partial(node.sizes.fitted, shape=x.shape, may_repeat=True)
-    y = compositions.affine(normal, fit(weight), bias and fit(bias)).named("layer_norm")
+    bias = None if bias is None else fit(bias)
+    y = compositions.affine(normal, fit(weight), bias).named("layer_norm")
     stash = element_type(node["stash_type"])
     return [y.cast(x.dtype), center.cast(stash), scale.cast(stash)]
 

@@ -116,7 +116,7 @@ def cast_like(node: Node, x: Value, like: Value) -> Value:
 
 @lowers("Clip")
 def clip(node: Node, x: Value, least: Value | None = None, most: Value | None = None) -> Value:
-    return formulas.clamp(x, least and least.reshape([]), most and most.reshape([]))
+    return formulas.clamp(x, *(None if end is None else end.reshape([]) for end in (least, most)))
 
 
 @lowers("IsInf")
@@ -161,6 +161,10 @@ def power(node: Node, x: Value, y: Value) -> Value:
 def dropout(
     node: Node, x: Value, ratio: Value | None = None, is_training: Value | None = None
 ) -> list[Value]:
-    if is_training and node.number(is_training) and (ratio is None or node.number(ratio)):
+    if (
+        is_training is not None
+        and node.number(is_training)
+        and (ratio is None or node.number(ratio))
+    ):
         raise Error("it is in training mode")
     return [x, node.builder.full(x.shape, True, DType.bool)]

@@ -36,20 +36,22 @@ def quantize(node: Node, x: Value, scale: Value, zero: Value | None = None) -> V
     steps = widened(x / _spread(node, scale, x))
     dtype = element_type(node["output_dtype"]) if node["output_dtype"] else DType.uint8
     return _saturated(
-        steps, _spread(node, zero, steps) if zero else 0, zero.dtype if zero else dtype
+        steps,
+        _spread(node, zero, steps) if zero is not None else 0,
+        zero.dtype if zero is not None else dtype,
     )
 
 
 @lowers("DequantizeLinear")
 def dequantize(node: Node, x: Value, scale: Value, zero: Value | None = None) -> Value:
     x = x.cast(DType.float32)
-    y = (x - _spread(node, zero, x) if zero else x) * _spread(node, scale, x)
+    y = (x - _spread(node, zero, x) if zero is not None else x) * _spread(node, scale, x)
     return y.cast(element_type(node["output_dtype"]) if node["output_dtype"] else scale.dtype)
 
 
 def _centered(node: Node, x: Value, zero: Value | None, axis: int) -> Value:
     x = x.cast(DType.int32)
-    return x - _beside(node, zero, x, axis) if zero else x
+    return x - _beside(node, zero, x, axis) if zero is not None else x
 
 
 def _beside(node: Node, setting: Value, x: Value, axis: int) -> Value:

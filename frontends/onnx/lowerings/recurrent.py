@@ -44,7 +44,7 @@ class Cell:
     def _recurrence(self, h: Value, first: int, count: int) -> Value:
         span = first * self._width, count * self._width
         total = multiplied(self._node, h, self._r.narrow(0, *span).T)
-        return total + self._bias.narrow(0, *span) if self._bias else total
+        return total + self._bias.narrow(0, *span) if self._bias is not None else total
 
     def rnn(self, x: Value, h: Value) -> list[Value]:
         return [self._activated(0, x + self._recurrence(h, 0, 1))]
@@ -63,8 +63,10 @@ class Cell:
         *gates, candidate = self._gates(x + self._recurrence(h, 0, 4))
 
         def gate(position: int, c: Value) -> Value:
-            peek = self._peepholes and self._gates(self._peepholes)[position] * c
-            return self._activated(0, gates[position] + peek if peek else gates[position])
+            total = gates[position]
+            if self._peepholes is not None:
+                total = total + self._gates(self._peepholes)[position] * c
+            return self._activated(0, total)
 
         taken = gate(0, c)
         kept = 1 - taken if self._node["input_forget"] else gate(2, c)
@@ -92,17 +94,17 @@ def layer(node: Node, x: Value, w: Value, r: Value, *optional: Value | None) -> 
             return widened(slices(node, tensor, axis)[way])
 
         projected, rows = multiplied(node, x, own(w).T), r.shape[1]
-        projected = projected + own(bias).narrow(0, 0, rows) if bias else projected
+        projected = projected + own(bias).narrow(0, 0, rows) if bias is not None else projected
         cell = Cell(
             node,
             way,
             own(r),
-            bias and own(bias).narrow(0, rows, rows),
-            peepholes and own(peepholes),
+            None if bias is None else own(bias).narrow(0, rows, rows),
+            None if peepholes is None else own(peepholes),
         )
         state = [
             node.sizes.fitted(own(first, is_batch_first or 0), shape)
-            if first
+            if first is not None
             else node.builder.full(shape, 0, x.dtype)
             for first in ([h, c] if kind == "LSTM" else [h])
         ]
@@ -110,10 +112,10 @@ def layer(node: Node, x: Value, w: Value, r: Value, *optional: Value | None) -> 
         outputs = []
         for time, step in [*enumerate(slices(node, projected, 0))][::order]:
             new = _STEPS[kind](cell, step, *state)
-            if lengths:
+            if lengths is not None:
                 is_live = node.sizes.fitted(lengths, shape[:1]).reshape([shape[0], 1]) > time
                 new = [is_live.select(*pair) for pair in zip(new, state, strict=True)]
-            outputs.append(is_live.select(new[0], 0) if lengths else new[0])
+            outputs.append(is_live.select(new[0], 0) if lengths is not None else new[0])
             state = new
         ways.append([stacked(node, outputs[::order], 0), *state])
     history, *finals = zip(*ways, strict=True)

@@ -52,7 +52,7 @@ def resize(
     plans = _plans(node, [x.shape[axis] for axis in over], scales, target)
     for position, (axis, (new, scale)) in enumerate(zip(over, plans, strict=True)):
         old, ends = x.shape[axis], None
-        if is_cropped and region:
+        if is_cropped and region is not None:
             ends = [
                 region.narrow(0, i, 1).cast(DType.float64) for i in (position, position + len(over))
             ]
@@ -62,8 +62,10 @@ def resize(
         y = _nearest(node, y, axis, at) if mode == "nearest" else _blended(node, y, axis, at, scale)
         if ends:
             is_off = ((at < 0) | (at > old - 1)).reshape([new, *[1] * (x.rank - 1 - axis)])
-            is_outside = is_outside | is_off if is_outside else is_off
-    return (is_outside.select(node["extrapolation_value"], y) if is_outside else y).cast(x.dtype)
+            is_outside = is_outside | is_off if is_outside is not None else is_off
+    return (
+        is_outside.select(node["extrapolation_value"], y) if is_outside is not None else y
+    ).cast(x.dtype)
 
 
 def _plans(

@@ -67,7 +67,7 @@ def convolved(node: Node, x: Value, w: Value) -> Value:
 
 
 def biased(node: Node, y: Value, bias: Value | None) -> Value:
-    return y + along_axis(node, bias, y, 1) if bias else y
+    return y + along_axis(node, bias, y, 1) if bias is not None else y
 
 
 @lowers("Conv")

@@ -6,7 +6,7 @@ import torch
 
 from transroad.dialects import ge
 from transroad.dialects.ge import compositions
-from transroad.dialects.ge.builder import Operand, Value
+from transroad.dialects.ge.builder import Operand, Value, is_number
 from transroad.frontends.lowering import lowers
 from transroad.frontends.torch.lowerings.call import Call
 from transroad.frontends.torch.nodes import Unsupported
@@ -56,7 +56,7 @@ def _add_product(
     wide = call.dtype.arithmetic
 
     def scaled(term: Value, factor: Operand) -> Value:
-        return term if factor == 1 else term * call.tensor(factor, wide)
+        return term if is_number(factor, 1) else term * call.tensor(factor, wide)
 
     if not isinstance(beta, int | float):
         raise Unsupported("beta is not a constant")
@@ -94,7 +94,7 @@ def _attention(
     key = call.aligned(key, (*query.shape[:-3], *key.shape[-3:]))
     # A growing cache arrives with one symbol for the length of its keys and another for its values.
     value = call.aligned(value, (*key.shape[:-1], value.shape[-1]))
-    bias = bias and call.aligned(bias, (*query.shape[:-1], key.shape[-2]))
+    bias = None if bias is None else call.aligned(bias, (*query.shape[:-1], key.shape[-2]))
     scale = 1 / math.sqrt(max(depth, 1)) if scale is None else scale
     is_plain = query.dtype not in ge.MATRIX_DTYPES
     result, log_sum_exp = (compositions.attention if is_plain else query.builder.attention)(
@@ -136,7 +136,8 @@ def cpu_attention_backward(
     scale = 1 / math.sqrt(max(call.sizes.constant(query.shape[-1]), 1)) if scale is None else scale
     keys, values = _for_each_head(key, query), _for_each_head(value, query)
     scores = _multiplied(query, keys.T, wide) * scale
-    scores = compositions.masked(scores, bias and call.aligned(bias, scores.shape), causal)
+    bias = None if bias is None else call.aligned(bias, scores.shape)
+    scores = compositions.masked(scores, bias, causal)
     weights = (scores - log_sum_exp.reshape([*log_sum_exp.shape, 1])).map(ge.ExpOp).named("weights")
     drift = (dy.cast(wide) * y.cast(wide)).sum(-1)
     slopes = (

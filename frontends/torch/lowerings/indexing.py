@@ -46,7 +46,7 @@ def _advanced(x: Value, indices: Sequence[Value | None]) -> tuple[Shape, list[Si
 
     The indices' axes go first unless they index adjacent axes.
     """
-    picks = {axis: tensor for axis, tensor in enumerate(indices) if tensor}
+    picks = {axis: tensor for axis, tensor in enumerate(indices) if tensor is not None}
     if any(tensor.dtype in (DType.bool, DType.uint8) for tensor in picks.values()):
         raise Unsupported("it indexes by a mask")
     picked = broadcast_shape(*(tensor.shape for tensor in picks.values()))
@@ -68,10 +68,10 @@ def _advanced(x: Value, indices: Sequence[Value | None]) -> tuple[Shape, list[Si
 def index_put(
     call: Call, x: Value, indices: Sequence[Value | None], values: Value, accumulate: bool
 ) -> Value:
-    masks = [i for i in indices if i and i.dtype is DType.bool]
-    if len(masks) == 1 == sum(map(bool, indices)) and values.spec.numel == 1 and not accumulate:
-        after = x.rank - indices.index(masks[0]) - masks[0].rank
-        mask = call.aligned(masks[0].reshape([*masks[0].shape, *[1] * after]), x.shape)
+    (axis, mask), *others = ((axis, i) for axis, i in enumerate(indices) if i is not None)
+    if mask.dtype is DType.bool and not others and values.spec.numel == 1 and not accumulate:
+        after = x.rank - axis - mask.rank
+        mask = call.aligned(mask.reshape([*mask.shape, *[1] * after]), x.shape)
         return mask.select(values.reshape([]).cast(x.dtype), x)
     shape, at = _advanced(x, indices)
     values = values.reshape(values.shape[max(values.rank - len(shape), 0) :])

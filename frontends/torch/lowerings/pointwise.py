@@ -10,7 +10,7 @@ from torch.fx.node import map_arg
 
 from transroad.dialects import ge
 from transroad.dialects.ge import compositions, formulas
-from transroad.dialects.ge.builder import Operand, Value
+from transroad.dialects.ge.builder import Operand, Value, is_number
 from transroad.dialects.ge.compositions import widened
 from transroad.dialects.ge.formulas import Formula, primitive
 from transroad.frontends.lowering import Lowering, lowers
@@ -121,8 +121,8 @@ def mul(x: Value, y: Value) -> Value:
 def _scaled_sum(call: Call, combine: Formula, x: Operand, y: Operand, alpha: Operand) -> Value:
     x, y = _promoted(call, x), _promoted(call, y)
     if call.dtype is DType.bool:
-        return x | (y if alpha == 1 else y & _promoted(call, alpha))
-    return combine(x, y if alpha == 1 else y * _promoted(call, alpha)).cast(call.dtype)
+        return x | (y if is_number(alpha, 1) else y & _promoted(call, alpha))
+    return combine(x, y if is_number(alpha, 1) else y * _promoted(call, alpha)).cast(call.dtype)
 
 
 @lowers(*_overloads("add"))
@@ -148,15 +148,16 @@ def div(call: Call, top: Operand, bottom: Operand, rounding: str | None) -> Valu
 @lowers("pow.Tensor_Scalar", "pow.Tensor_Tensor", "pow.Scalar")
 def power(call: Call, base: Operand, exponent: Operand) -> Value:
     x, is_float = _promoted(call, base), call.dtype.is_float
-    match exponent:
+    number = None if isinstance(exponent, Value) else exponent
+    match number:
         case 0:
             result = call.tensor(1, x.dtype)
         case 0.5 | -0.5:
-            result = x.map(ge.SqrtOp if exponent == 0.5 else ge.RsqrtOp)
+            result = x.map(ge.SqrtOp if number == 0.5 else ge.RsqrtOp)
         case -1 | -2 if is_float:
-            result = 1 / (x if exponent == -1 else x * x)
-        case int() | float() if exponent in (1, 2, 3) or (exponent > 0 and not is_float):
-            result = formulas.whole_power(x, int(exponent))
+            result = 1 / (x if number == -1 else x * x)
+        case int() | float() if number in (1, 2, 3) or (number > 0 and not is_float):
+            result = formulas.whole_power(x, int(number))
         case _ if is_float:
             result = x.map(ge.PowOp, _promoted(call, exponent))
         case _:

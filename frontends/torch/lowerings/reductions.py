@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from transroad.dialects import ge
 from transroad.dialects.ge import compositions
-from transroad.dialects.ge.builder import Operand, Value
+from transroad.dialects.ge.builder import Operand, Value, is_number
 from transroad.dialects.ge.compositions import reshaped, widened
 from transroad.frontends.lowering import Lowering, lowers
 from transroad.frontends.torch.lowerings.call import Call
@@ -75,7 +75,7 @@ def _moments(x: Value, over: Sequence[int], correction: Operand) -> tuple[Value,
     center = compositions.mean(x, over)
     centered = x - center
     count = x.builder.full(center.shape, compositions.count(x, over), x.dtype)
-    if correction != 0:
+    if not is_number(correction, 0):
         lost = correction.cast(x.dtype) if isinstance(correction, Value) else correction
         count = (count - lost).map(ge.MaximumOp, 0)
     return (centered * centered).sum(over) / count, center
@@ -111,17 +111,18 @@ def distances(call: Call, x: Value, y: Value, order: float, _mode: object) -> li
 
 
 def _norm(x: Value, order: Operand, over: Sequence[int]) -> Value:
-    match order:
+    number = None if isinstance(order, Value) else order
+    match number:
         case 0:
             norm = x.ne(0).cast(x.dtype).sum(over)
         case 1:
             norm = abs(x).sum(over)
         case 2:
             norm = (x * x).sum(over).map(ge.SqrtOp)
-        case int() | float() if math.isinf(order):
-            norm = abs(x).max(over) if order > 0 else abs(x).min(over)
+        case int() | float() if math.isinf(number):
+            norm = abs(x).max(over) if number > 0 else abs(x).min(over)
         case int() | float():
-            norm = abs(x).map(ge.PowOp, order).sum(over).map(ge.PowOp, 1 / order)
+            norm = abs(x).map(ge.PowOp, number).sum(over).map(ge.PowOp, 1 / number)
         case _:
             raise Unsupported("the order of the norm is not a constant")
     return norm
@@ -147,7 +148,7 @@ def layer_norm(
     eps: float,
 ) -> list[Value]:
     normal, *statistics = compositions.normalize(widened(x), range(-len(shape), 0), eps)
-    weight, bias = (v and call.aligned(v, x.shape) for v in (weight, bias))
+    weight, bias = (None if v is None else call.aligned(v, x.shape) for v in (weight, bias))
     return call.fitted(compositions.affine(normal, weight, bias), *statistics)
 
 
@@ -156,7 +157,9 @@ def _by_channel(x: Value, vector: Value) -> Value:
 
 
 def _channel_affine(x: Value, weight: Value | None, bias: Value | None) -> Value:
-    return compositions.affine(x, *(v and _by_channel(x, v) for v in (weight, bias)))
+    return compositions.affine(
+        x, *(None if v is None else _by_channel(x, v) for v in (weight, bias))
+    )
 
 
 @lowers("native_group_norm")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from transroad.dialects import ge
 from transroad.dialects.ge import compositions
-from transroad.dialects.ge.builder import Operand, Value
+from transroad.dialects.ge.builder import Operand, Value, is_number
 from transroad.dialects.ge.compositions import scattered, widened
 from transroad.frontends.lowering import lowers
 from transroad.frontends.torch.lowerings.call import Call
@@ -89,7 +89,7 @@ def index_fill(call: Call, x: Value, axis: int, indices: Value, filler: Operand)
 def index_add(
     call: Call, x: Value, axis: int, indices: Value, part: Value, alpha: Operand
 ) -> Value:
-    if alpha != 1:
+    if not is_number(alpha, 1):
         part = part * (alpha.cast(part.dtype) if isinstance(alpha, Value) else alpha)
     return _write_slices(call, x, axis, indices, part, True)
 
