@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from math import gcd
+from numbers import Real
 from typing import TypeAlias
 
 from transroad.support.lazy import cached_property
@@ -57,12 +58,16 @@ class Expr:
         return hash(self._text)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Expr) and self.terms == other.terms
+        return self.terms == other.terms if isinstance(other, Expr) else NotImplemented
 
     def __add__(self, other: Size) -> Size:
+        if not isinstance(other, (Expr, int, Real)):
+            return NotImplemented
         return _collect([*self.terms.items(), *terms(other).items()])
 
     def __mul__(self, other: Size) -> Size:
+        if not isinstance(other, (Expr, int, Real)):
+            return NotImplemented
         return _collect(
             (tuple(sorted(m + n, key=str)) if n else m, c * d)
             for m, c in self.terms.items()

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import zip_longest
 from numbers import Real
-from typing import TypeAlias, TypeVar
+from typing import NoReturn, TypeAlias, TypeVar
 
 from xdsl import builder as xdsl_builder
 from xdsl.dialects.builtin import LocationAttr, StringAttr, UnitAttr, UnknownLoc
@@ -138,7 +138,12 @@ class Builder:
     ) -> tuple[Value, Value]:
         """The result, and each row's log-sum-exp."""
         rows = query.shape[:-1]
-        operands = [query, key, value, *([bias.broadcast((*rows, key.shape[-2]))] if bias else [])]
+        operands = [
+            query,
+            key,
+            value,
+            *([bias.broadcast((*rows, key.shape[-2]))] if bias is not None else []),
+        ]
         specs = TensorSpec(query.dtype, (*rows, value.shape[-1])), TensorSpec(DType.float32, rows)
         op = ge.AttentionOp.of(
             [operand.ssa for operand in operands],
@@ -156,6 +161,8 @@ class Value:
 
     builder: Builder
     ssa: SSAValue
+
+    __array_ufunc__ = None  # so that NumPy's numbers leave `number == value` to this class
 
     @cached_property
     def spec(self) -> TensorSpec:
@@ -360,6 +367,20 @@ class Value:
     def __xor__(self, other: Operand) -> Value:
         return self.map(ge.XorOp, other)
 
+    def __eq__(self, other: Operand) -> Value:  # type: ignore[override]
+        return self.eq(other)
+
+    def __ne__(self, other: Operand) -> Value:  # type: ignore[override]
+        return self.ne(other)
+
+    def __hash__(self) -> int:
+        """By identity, as a tensor's is."""
+        return id(self)
+
+    def __bool__(self) -> NoReturn:
+        hint = "choose with select(), join conditions with & and |, and compare objects with `is`"
+        raise Error("a value is neither true nor false while its graph is built", hint=hint)
+
     def __lt__(self, other: Operand) -> Value:
         return self.map(ge.LtOp, other)
 
@@ -380,6 +401,9 @@ class Value:
 
     __radd__ = __add__
     __rmul__ = __mul__
+    __rand__ = __and__
+    __ror__ = __or__
+    __rxor__ = __xor__
 
 
 @dataclass(frozen=True, eq=False)
@@ -410,6 +434,15 @@ class Ref:
             for x, default in ((rows.start, 0), (rows.stop, total))
         )
         return self.rows(start, end - start)
+
+    def __eq__(self, other: object) -> NoReturn:
+        raise Error("a ref cannot be compared", hint="take its contents with read()")
+
+    def __hash__(self) -> int:
+        return id(self)
+
+    def __bool__(self) -> NoReturn:
+        raise Error("a ref is neither true nor false", hint="take its contents with read()")
 
     def read(self) -> Value:
         return self.builder.emit(ge.ReadOp, [Value(self.builder, self.ssa)], spec_of(self.ssa))
