@@ -2,6 +2,7 @@
 
 import argparse
 import faulthandler
+import gc
 import multiprocessing
 import os
 import sys
@@ -23,6 +24,9 @@ COUNTS = {
     "layouts": 5_000,
     "saved": 10_000,
     "onnx": 10_000,
+    "modules": 2_000,
+    "actions": 2_000,
+    "interrupts": 200,
 }
 BATCH, LONGEST_SECONDS = 250, 300
 PROCESSES = multiprocessing.get_context("forkserver")
@@ -30,7 +34,7 @@ PROCESSES = multiprocessing.get_context("forkserver")
 
 def batch(kind, count, seed, current):
     def remember(*case):
-        current.value = repr(case).encode()
+        current.value = f"({', '.join(map(repr, case))})".encode()
         faulthandler.dump_traceback_later(LONGEST_SECONDS, exit=True)
 
     faulthandler.enable()
@@ -38,7 +42,10 @@ def batch(kind, count, seed, current):
     native._FIRST_PROCESS = os.getpid()  # the server that forked this one has started no threads
     workers.WORTH_A_PROCESS = sys.maxsize  # the batches fill the cores already
     torch.set_num_threads(1 + seed % 3)
-    checks.run(kind, count, seed, remember)
+    gc.freeze()  # each full collection would otherwise walk all that torch has imported
+    if counts := checks.run(kind, count, seed, remember):
+        listed = ", ".join(f"{number} {name}" for name, number in counts.most_common())
+        print(f"{kind}, batch {seed}: {listed}", flush=True)
 
 
 def passed(kind, count, seed):

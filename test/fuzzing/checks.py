@@ -1,11 +1,12 @@
-"""The kinds of check, under Hypothesis."""
+"""The kinds of check, and how each is run."""
 
+from collections import Counter
 from functools import partial
 
 import hypothesis
 from hypothesis import strategies
 
-from fuzzing import files, graphs, programs
+from fuzzing import actions, files, graphs, interrupts, modules, programs
 
 CHECKS = {
     "passes": graphs.check_passes,
@@ -17,9 +18,24 @@ CHECKS = {
     "saved": files.check_saved,
     "onnx": files.check_onnx,
 }
+BY_SEED = {"modules": modules.check, "actions": actions.check, "interrupts": interrupts.check}
+"""These take a seed alone, and count what they met. Their cases are small without shrinking."""
+CHECKS |= BY_SEED
 
 
-def run(kind, count, seed, before=lambda seed, steps: None):
+def run(kind, count, seed, before=lambda *case: None):
+    """Gives what the checks have counted."""
+    counts = Counter()
+    if kind in BY_SEED:
+        for case in range(seed * 1000, seed * 1000 + count):
+            before(case)
+            counts += CHECKS[kind](case)
+    else:
+        _run_under_hypothesis(kind, count, seed, before)
+    return counts
+
+
+def _run_under_hypothesis(kind, count, seed, before):
     seeds = strategies.integers(0, 1 << 30)
 
     @hypothesis.seed(seed)

@@ -13,6 +13,9 @@ COUNTS = {
     "layouts": 100,
     "saved": 40,
     "onnx": 50,
+    "modules": 25,
+    "actions": 12,
+    "interrupts": 2,
 }
 
 
