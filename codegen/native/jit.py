@@ -1,12 +1,14 @@
 """LLVM IR to machine code, in this process."""
 
 import os
+import struct
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 import llvmlite.binding as llvm
 
+from transroad.support.errors import Error
 from transroad.support.target import CpuTarget
 
 _SC_LEVEL2_CACHE_SIZE = 191
@@ -86,11 +88,24 @@ class Library:
         )
         # Left to the garbage collector, the context might go before the engine, which then crashes.
         weakref.finalize(self, _unload, self._engine, context).atexit = False
-        self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        file = llvm.ObjectFileRef.from_data(code)
+        for name in _imports(file):
+            if not llvm.address_of_symbol(name):  # LLVM would leave a call of address 0
+                message = f"code for the CPU {target.cpu} calls {name}, which this process lacks"
+                raise Error(message, hint='compute in float32, or use engine="reference"')
+        self._engine.add_object_file(file)
         self._engine.finalize_object()
 
     def address(self, symbol: str) -> int:
         return int(self._engine.get_function_address(symbol))
+
+
+def _imports(file: llvm.ObjectFileRef) -> Iterator[str]:
+    """The undefined symbols of a 64-bit ELF file, such as float16 conversions for an old CPU."""
+    tables = {x.name(): x.data() for x in file.sections() if x.name() in (b".symtab", b".strtab")}
+    for start, section in struct.iter_unpack("I2xH16x", tables.get(b".symtab", b"")):
+        if start and not section:
+            yield tables[b".strtab"][start:].partition(b"\0")[0].decode()
 
 
 def _unload(engine: llvm.ExecutionEngine, context: llvm.ContextRef) -> None:

@@ -1,4 +1,4 @@
-"""Machine code loads wherever the address space has room."""
+"""Machine code loads wherever the address space has room, and never ends the process."""
 
 import ctypes
 import mmap
@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+import transroad
 from transroad.codegen.native import jit
 
 READS_A_CONSTANT = """
@@ -63,6 +64,14 @@ def test_code_and_its_data_stay_together_beside_a_huge_mapping(source):
     command = [sys.executable, __file__, source]
     done = subprocess.run(command, capture_output=True, text=True, timeout=120)
     assert (done.returncode, done.stdout.split()) == (0, ["42"] * 6), done.stderr
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only ELF files are looked at")
+def test_a_function_that_the_process_lacks_is_an_error():
+    target = jit.host_target()
+    code = jit.object_code(CALLS_THE_C_LIBRARY.replace("lround", "nowhere"), target)
+    with pytest.raises(transroad.Error, match="calls nowhere"):
+        jit.Library(code, target)
 
 
 if __name__ == "__main__":
