@@ -108,6 +108,12 @@ def _compare_effects(route):
     assert_same(ours.attributes("collected"), twin.attributes("collected"), "what is collected")
 
 
+def _compare_call(route, session, given, x):
+    assert_same(given, x, "the input")
+    assert_same(session.state_dict(), route.twin.model.state_dict(), "the variables")
+    _compare_effects(route)
+
+
 def _run(route, session, rng):
     call, data = route.add(session), generator_of(rng)
     for rows in rng.choice(ROWS):
@@ -115,11 +121,12 @@ def _run(route, session, rng):
         x = torch.randn(rows, WIDTH, generator=data)
         try:
             result = call(given := x.clone(), route.ours.arguments)
-            assert_same(result, route.eager(x, route.twin.arguments), "the result")
-        finally:  # after a refusal too, which the twin sits out
-            assert_same(given, x, "the input")
-            assert_same(session.state_dict(), route.twin.model.state_dict(), "the variables")
-            _compare_effects(route)
+        except transroad.Error:
+            route.log("# refused, so nothing may have changed")
+            _compare_call(route, session, given, x)
+            raise
+        assert_same(result, route.eager(x, route.twin.arguments), "the result")
+        _compare_call(route, session, given, x)
         _change("change_outside", route)
         route.between_calls(session)
 
