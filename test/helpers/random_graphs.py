@@ -353,9 +353,9 @@ class RandomGraph:
             bias = (bias < 0).select(-float("inf"), bias)
         self.is_rough = True
         self.tolerance = max(self.tolerance, 0.05 * (query.dtype.bits == 16))
-        if (is_causal := self.chance(0.4)) or bias:  # what is hidden may be skipped
+        if (is_causal := self.chance(0.4)) or bias is not None:  # what is hidden may be skipped
             query, key, value = (_finite(x) for x in (query, key, value))
-            bias = bias and (bias < 9).select(bias, 0)
+            bias = None if bias is None else (bias < 9).select(bias, 0)
         result, log_sum_exp = self.graph.attention(query, key, value, bias, 0.125, is_causal)
         if self.chance(0.3):
             self.values.append(log_sum_exp)
