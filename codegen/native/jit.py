@@ -1,16 +1,21 @@
 """LLVM IR to machine code, in this process."""
 
 import os
+import struct
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 import llvmlite.binding as llvm
 
+from transroad.support.errors import Error
 from transroad.support.target import CpuTarget
 
 _SC_LEVEL2_CACHE_SIZE = 191
 """glibc's name, which Python lacks."""
+_WRITABLE_BYTE = "\n@writable = global i8 0"
+"""LLVM makes a table of addresses for calls such as `memset`, but reserves no room for it, and
+llvmlite then aborts. For this byte it reserves a page, and the table fits in the rest."""
 
 
 def host_target() -> CpuTarget:
@@ -61,7 +66,7 @@ def optimized(source: str, target: CpuTarget) -> str:
 
 def object_code(source: str, target: CpuTarget) -> bytes:
     machine = _machine(target)
-    with _optimized(source, machine) as module:
+    with _optimized(source + _WRITABLE_BYTE, machine) as module:
         return bytes(machine.emit_object(module))
 
 
@@ -76,16 +81,31 @@ class Library:
 
     def __init__(self, code: bytes, target: CpuTarget):
         context = llvm.create_context()
+        # Code must lie within 2 GiB of its constants, or LLVM aborts. Its own memory manager maps
+        # them apart, perhaps on either side of a large tensor. llvmlite's maps one block for both.
         self._engine = llvm.create_mcjit_compiler(
-            llvm.parse_assembly("", context), _machine(target)
+            llvm.parse_assembly("", context), _machine(target), use_lmm=True
         )
         # Left to the garbage collector, the context might go before the engine, which then crashes.
         weakref.finalize(self, _unload, self._engine, context).atexit = False
-        self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        file = llvm.ObjectFileRef.from_data(code)
+        for name in _imports(file):
+            if not llvm.address_of_symbol(name):  # LLVM would leave a call of address 0
+                message = f"code for the CPU {target.cpu} calls {name}, which this process lacks"
+                raise Error(message, hint='compute in float32, or use engine="reference"')
+        self._engine.add_object_file(file)
         self._engine.finalize_object()
 
     def address(self, symbol: str) -> int:
         return int(self._engine.get_function_address(symbol))
+
+
+def _imports(file: llvm.ObjectFileRef) -> Iterator[str]:
+    """The undefined symbols of a 64-bit ELF file, such as float16 conversions for an old CPU."""
+    tables = {x.name(): x.data() for x in file.sections() if x.name() in (b".symtab", b".strtab")}
+    for start, section in struct.iter_unpack("I2xH16x", tables.get(b".symtab", b"")):
+        if start and not section:
+            yield tables[b".strtab"][start:].partition(b"\0")[0].decode()
 
 
 def _unload(engine: llvm.ExecutionEngine, context: llvm.ContextRef) -> None:
