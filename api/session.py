@@ -212,6 +212,7 @@ class Session:
     def _close(self) -> None:
         for name in list(self._graphs):
             self._remove(name)
+        self._copies.close()
         self._store.close()
         self._converter.clear()
         self._origins = Origins()

@@ -146,8 +146,8 @@ class Admission:
             and not (is_same_tensor or self._share)
         ):
             raise Error(
-                f"graph {self._graph!r} brings another tensor, or one that has changed, for the variable {name!r} "
-                f"of graph {taken.graph!r}",
+                f"graph {self._graph!r} brings another tensor, or one that has changed, "
+                f"for the variable {name!r} of graph {taken.graph!r}",
                 hint='keep them apart with prefix="...", or use the stored value with share=True',
             )
 

@@ -16,6 +16,7 @@ from transroad.frontends.torch.internals import pytree
 from transroad.graph import Graph
 from transroad.runtime.library import operator_that_raised
 from transroad.saving.loading import load
+from transroad.saving.source import SavedSource
 from transroad.session import Session
 from transroad.support.errors import Error, InputError
 
@@ -52,7 +53,9 @@ def open_file(path: Path, name: str | None, device: str, **options: Any) -> Open
         hint = f"choose one with --graph: {', '.join(session.graphs) or 'there is none'}"
         raise Error(f"{path} has {len(session.graphs)} graphs", hint=hint)
     graph = session.graphs[next(iter(session.graphs)) if name is None else name]
-    expected = graph._open().expected()
+    if isinstance(source := graph._open(), SavedSource):
+        source.assume_values()
+    expected = source.expected()
     assert expected is not None
 
     def run(inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:

@@ -81,6 +81,8 @@ class _Resolver:
         apart: dict[SSAValue, object] = {temporary: None, kept: "initial"}
         shared: object = "initial"
         tasks = {op for value in pair for op in users(value) if isinstance(op, task.TaskOp)}
+        assigns = (op for op in tasks if isinstance(op, task.CopyOp) and kept in op.writes)
+        assigned = max(map(self.time.__getitem__, (copy, *assigns)))
         for op in sorted(tasks, key=self.time.__getitem__):
             reads, writes = pair.intersection(op.reads), pair.intersection(op.writes)
             needed = reads | writes if isinstance(op, task.LaunchOp) and op.partial else reads
@@ -89,7 +91,7 @@ class _Resolver:
             if writes and isinstance(op, task.CopyOp) and reads:
                 apart[next(iter(writes))] = shared
             elif writes:
-                is_early = any(self.time[op] < fence < self.time[copy] for fence in self.fences)
+                is_early = any(self.time[op] < fence < assigned for fence in self.fences)
                 if is_early and not isinstance(kept.owner, task.AllocOp):
                     return False
                 if not self._may_write(op, kept, reads, writes):

@@ -65,7 +65,7 @@ class Holder(ABC):
 
     @abstractmethod
     def follow(self) -> list[Write]:
-        """Links the tensors that it holds now. Gives the writes that stand for any that are gone."""
+        """Links the tensors that it holds now, and gives the writes for any that are gone."""
 
     def has_changed(self) -> bool:
         now, before = self.survey(), self._surveyed
@@ -124,6 +124,9 @@ class Copies:
             if any(key in self._linked for key in keys):
                 self.take(is_for_a_read=True)
                 uninterrupted(self._release, keys)
+
+    def close(self) -> None:
+        self.release([*self._linked])
 
     def _release(self, keys: Sequence[object]) -> None:
         self.open([copy for key in keys for copy in self._linked.get(key, ())])

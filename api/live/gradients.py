@@ -67,7 +67,8 @@ class LiveGradients(Holder):
                 self._variables[state_name(name, self._key)],
             )
             self.waiting[name] = Copy.hollow(total, parameter.dtype, parameter.device)
-            parameter.grad = self.waiting[name].tensor
+            if total.shape == parameter.shape:  # a damaged file is refused when the step is built
+                parameter.grad = self.waiting[name].tensor
         if old or new:
             self.copies.link(self, self.waiting.values())
             self.copies.settle()

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from itertools import chain
+from operator import itemgetter
 
 from torch import nn
 
@@ -10,6 +11,8 @@ from transroad.live.copies import STALE, Copies, Copy, Holder
 from transroad.runtime.store import Write
 from transroad.runtime.variable import Variable, describe
 from transroad.support.errors import StateError
+
+_SPACES = itemgetter("_parameters", "_buffers", "_modules")
 
 
 class LiveModel(Holder):
@@ -22,8 +25,7 @@ class LiveModel(Holder):
         self.tensors = {x: y for x, y in own_tensors(self.module).items() if x in self.variables}
         self.names = {id(tensor): name for name, tensor in reversed(self.tensors.items())}
         """The first name of each tensor, by its id."""
-        spaces = ((x._parameters, x._buffers, x._modules) for x in self.module.modules())
-        self._views = [space.values() for space in chain.from_iterable(spaces) if space]
+        self._owners = [*map(vars, self.module.modules())]
 
     def attach(self) -> None:
         """The variables keep their values, and the module gets them."""
@@ -32,7 +34,8 @@ class LiveModel(Holder):
         self.mark_followed()
 
     def survey(self) -> list[object]:
-        return [*chain.from_iterable(self._views)]
+        spaces = chain.from_iterable(map(_SPACES, self._owners))
+        return [part for space in spaces if space for part in space.values()]
 
     def follow(self) -> list[Write]:
         self._read()

@@ -1,4 +1,4 @@
-"""A class that a tensor has while it may be behind its variable. Any use of its elements ends it."""
+"""The class that a tensor has while it may be behind its variable, until its elements are used."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar

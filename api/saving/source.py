@@ -53,7 +53,9 @@ class _Trace:
         if len(args) > len(parameters):
             raise InputError(f"expected {len(parameters)} arguments, not {len(args)}")
         for _, ours, theirs in zip(args, parameters, rules.optional, strict=False):
-            if theirs not in (None, ours.partition(".")[0]):
+            if "." in ours:  # the source would take no part of a list or dict by itself
+                break
+            if theirs not in (None, ours):
                 raise InputError(
                     f"it was saved with no tensor for {theirs}, so give {ours} by name"
                 )

@@ -45,7 +45,7 @@ __all__ = [
 ]
 
 TRACING_LOCK = compile_lock
-"""A trace sets flags of the whole process. This is Dynamo's lock, so it keeps out its traces too."""
+"""A trace sets flags of the whole process. As Dynamo's lock, this keeps out its traces too."""
 without_subclasses = torch._C.DisableTorchFunctionSubclass
 
 Decompositions = dict[Any, Callable[..., Any]]

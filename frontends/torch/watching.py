@@ -68,7 +68,7 @@ class Watch(TorchFunctionMode):
         for generator in (x for x in leaves if isinstance(x, torch.Generator)):
             if seeded or id(generator) not in self._observer.objects:
                 raise CaptureFault(
-                    "the model makes or seeds a generator, which a graph cannot repeat on each call",
+                    "the model makes or seeds a generator, which a graph cannot do on each call",
                     where=self._observer.attributes.lines.get(min(seeded, default="Generator")),
                     hint="seed before the call, or draw outside the model and pass the tensor in",
                 )

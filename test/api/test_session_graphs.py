@@ -75,16 +75,16 @@ def test_results_are_never_what_the_graph_keeps(session):
     assert_close(graph(), model())
 
 
-def test_mode_and_attributes_are_fixed_when_it_is_added(session):
+def test_attributes_are_the_graphs_own_once_it_is_added(session):
     def function(self, x):
         self.calls += 1
-        return x * self.calls * (2 if self.training else 3)
+        return x * self.calls
 
     model = Model(function)
     model.calls = 0
     graph = session.add_graph(model)
-    model.eval().calls = 10
-    assert [graph(torch.ones(n))[0] for n in (2, 3)] == [2, 2]
+    model.calls = 10
+    assert [graph(torch.ones(n))[0] for n in (2, 3)] == [1, 2] and model.calls == 10
 
 
 def test_the_module_is_neither_changed_nor_kept_alive(session):
@@ -97,11 +97,12 @@ def test_the_module_is_neither_changed_nor_kept_alive(session):
     assert [ref() for ref in watched] == [None] * 3
 
 
-def test_a_closure_over_a_weight_is_refused(session):
-    model = Model(lambda _, x: model.fc(x))
-    with pytest.raises(transroad.Error, match=r"'fc\.weight' through a closure"):
-        session.add_graph(model, example=((torch.randn(3, 8),), {}))
-    assert not session.graphs and not session.variables
+def test_a_closure_over_a_weight_means_its_variable(session):
+    model = Model(lambda _, x: model.fc(x) + bias)
+    bias, x = model.fc.bias, torch.zeros(8)
+    graph = session.add_graph(model)
+    session.variables["fc.bias"].write(torch.ones(8))
+    assert graph(x).eq(2).all()
 
 
 def test_batch_norm_in_train_mode_beside_a_fallback(session):

@@ -76,12 +76,18 @@ def test_data_may_be_read_and_written(session, body):
     assert_like_eager(session, Model(body, w=matrix()), matrix)
 
 
-@pytest.mark.parametrize("other", ["b", "plain"])
-def test_a_write_that_another_tensor_would_miss_is_refused(session, other):
+def test_a_write_that_another_variable_would_miss_is_refused(session):
     a = matrix()
-    model = Model(lambda self, x: self.a.add_(x) + getattr(self, other), a=a, **{other: a[0]})
-    with pytest.raises(transroad.Error, match=f"changes 'a' and uses '{other}', which shares"):
+    model = Model(lambda self, x: self.a.add_(x) + self.b, a=a, b=a[0])
+    with pytest.raises(transroad.Error, match="changes 'a' and uses 'b', which shares"):
         session.add_graph(model)(matrix())
+
+
+@pytest.mark.parametrize("view", [lambda a: a[1], lambda a: a.t()[:, :1].t(), lambda a: a[:, 2:3]])
+def test_an_attribute_that_is_a_view_sees_each_write(session, view):
+    a = matrix()
+    model = Model(lambda self, x: self.a.add_(x) + self.plain, a=a, plain=view(a))
+    assert_like_eager(session, model, matrix)
 
 
 def test_parts_of_one_storage_that_do_not_overlap(session):
@@ -99,9 +105,12 @@ def test_a_weight_and_its_transpose_run_but_do_not_train(session):
 
 
 def test_two_parameters_that_are_one_view_train(session):
-    w = nn.Parameter(matrix() / 9)
-    model = Model(lambda self, x: x * self.a + self.b, a=w, b=nn.Parameter(w.data))
-    step, optimizer = step_of(session, model), torch.optim.SGD(model.parameters(), lr=0.01)
+    def make():
+        w = nn.Parameter(matrix() / 9)
+        return Model(lambda self, x: x * self.a + self.b, a=w, b=nn.Parameter(w.data))
+
+    step, model = step_of(session, make()), make()
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
     for _ in range(3):
         assert_close(step(matrix()), stock_step(model, optimizer, (matrix(),), loss_fn=total)[0])
 

@@ -102,3 +102,21 @@ def stands_in_for_nccl(rank):
     group = Group(dist.group.WORLD, torch.device("cuda", rank))
     assert group.gather(rank) == {0: 0, 1: 1} and "TORCH_NCCL_BLOCKING_WAIT" not in os.environ
     return seen
+
+
+def has_a_bad_batch(rank):
+    """First a label that is out of range on one rank, and then a batch that cannot be traced."""
+    torch.manual_seed(0)
+    model = nn.Sequential(mlp(), nn.BatchNorm1d(mlp()[-1].out_features))
+    session, messages = transroad.Session(), []
+    optimizer = over_all("adamw")(model)
+    step = session.add_train_step(model, loss_fn, optimizer, accumulate=2, group=dist.group.WORLD)
+    torch.manual_seed(rank)
+    for spoil in (lambda x, y: (x, y + 99), lambda x, y: (x[:, 1:], y)):
+        before, batch = session.state_dict(), points()
+        with pytest.raises(transroad.Error) as caught:
+            step(*(spoil(*batch) if rank else batch))
+        assert_close(session.state_dict(), before, 0)
+        messages.append(caught.value.message[:40])
+        step(*batch)
+    return messages, dict(session.state_dict())

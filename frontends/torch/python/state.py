@@ -33,7 +33,7 @@ def _holding(call: Any) -> Slot:
 
 
 def recomputed_slots(observer: Observer, module: nn.Module) -> set[Slot]:
-    """What PyTorch's own layers and hooks, such as `weight_norm`, work out again before each use."""
+    """What PyTorch's layers and hooks, such as `weight_norm`, work out again before each use."""
     names = set()
     for owner in module.modules():
         hooks = (x for x in owner._forward_pre_hooks.values() if _is_pytorchs(x))

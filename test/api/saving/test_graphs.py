@@ -76,7 +76,8 @@ def test_variables_keep_their_names_ties_roles_and_bits(session, reopen):
     assert list(loaded.variables) == list(session.variables)
     assert list(loaded.graphs) == [NAME]
     assert_close(loaded.state_dict(), session.state_dict(), atol=0, rtol=0)
-    assert loaded.variables[f"{NAME}cache"].read().tolist() == [1, 1, 1]
+    assert loaded.variables[f"{NAME}cache"].read().tolist() == [0, 1, 2]
+    loaded.variables[f"{NAME}cache"].write(torch.ones(3))
     loaded.reset()
     assert loaded.variables[f"{NAME}cache"].read().tolist() == [0, 1, 2]
     loaded.variables[f"{NAME}head.weight"].write(torch.zeros(37, 24))
@@ -112,8 +113,9 @@ def test_containers_constants_mutation_and_python_values(session, reopen):
     )
     assert_close([*found, totals[0]], [expected["sum"], expected["b"], totals[1]])
     assert loaded.outputs == ["sum", "b"]
-    with pytest.raises(transroad.Error, match="fits several"):
-        loaded(*pytree.tree_leaves(batch), totals[0])
+    assert_close(
+        loaded(*pytree.tree_leaves(batch), totals[0])[0], function(batch, totals[1])["sum"]
+    )
     with pytest.raises(transroad.Error, match="twice was"):
         loaded(batch, totals[0], twice=3)
 
@@ -201,3 +203,28 @@ def test_a_file_of_version_1_opens():
         assert session.graphs["predict"](torch.ones(3, 2))[0].tolist() == [[8, 13]] * 3
         assert session.graphs["train"](torch.ones(2, 2)).item() == 42
         assert session.variables["bias"].read().tolist() == [3.5, 4.5]
+
+
+def test_a_call_that_would_mean_another_is_refused(session, reopen):
+    def function(x, mask=None, bias=None, scale=1.0, notes=()):
+        return x.reshape(-1).add_(1).sum() * scale + bias
+
+    x = torch.ones(2, 2)
+    session.add_graph(Function(function))(x.clone(), bias=x, scale=2.0)
+    loaded = reopen().graphs["graph0"]
+    assert loaded(x.clone(), bias=x, scale=2.0)[0].eq(17).all()
+    calls = {
+        "not its default": lambda: loaded(x.clone(), bias=x),
+        "so give bias by name": lambda: loaded(x.clone(), x, scale=2.0),
+        "can tell strides": lambda: loaded(x.clone().T, bias=x, scale=2.0),
+    }
+    for message, call in calls.items():
+        with pytest.raises(transroad.Error, match=message):
+            call()
+
+
+def test_a_file_names_no_folder(session, tmp_path):
+    session.add_graph(cnn(), example=((torch.randn(4, 3, 8, 8),), {}))
+    session.save(tmp_path / "saved")
+    text = (tmp_path / "saved").read_bytes()
+    assert b'"conv.py"' in text and b"site-packages" not in text

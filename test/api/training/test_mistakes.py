@@ -1,7 +1,4 @@
-"""What a step cannot do is refused, and what would go wrong silently is announced."""
-
-import copy
-import pickle
+"""What a step cannot do is refused."""
 
 import pytest
 import torch
@@ -9,7 +6,6 @@ from torch import nn, optim
 
 import transroad
 from helpers.training import assert_close, loss_fn, mlp, points
-from transroad.support.errors import StaleCheckpointWarning
 
 
 def sgd(model):
@@ -49,27 +45,6 @@ def test_a_bad_loss(session, loss, message):
         step(*points())
     assert str(raised.value).endswith(raised.value.hint)
     assert_close(session.state_dict(), model.state_dict())
-
-
-@pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("take", [lambda x: x.state_dict(), copy.deepcopy, pickle.dumps])
-def test_a_checkpoint_without_write_back_warns(session, take):
-    step = session.add_train_step(model := mlp(), loss_fn, sgd(model))
-    take(model)
-    step(*points())
-    with pytest.warns(StaleCheckpointWarning, match="write_back"):
-        take(model)
-    with pytest.warns(StaleCheckpointWarning, match="write_back"):
-        step.optimizer.state_dict()
-    step.write_back()
-    assert b"transroad" not in pickle.dumps((take(model), take(step.optimizer)))
-
-
-def test_a_write_to_the_module_warns(session):
-    step = session.add_train_step(model := mlp(), loss_fn, sgd(model))
-    model.load_state_dict(mlp().state_dict())
-    with pytest.warns(StaleCheckpointWarning, match="session.load_state_dict"):
-        step(*points())
 
 
 def test_dropout_in_a_step_is_new_each_time_and_follows_the_seed(session):

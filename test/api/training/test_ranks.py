@@ -4,6 +4,7 @@ import pytest
 
 from helpers import distributed
 from helpers.ranks import on_ranks
+from helpers.training import assert_close
 
 
 @pytest.mark.parametrize("count", [2, 4])
@@ -30,3 +31,11 @@ def test_a_killed_rank_leaves_the_others_a_whole_step(tmp_path):
 def test_nccl_is_made_to_wait_and_raise_and_uses_the_sessions_gpu(tmp_path):
     seen = on_ranks(distributed.stands_in_for_nccl, 2, tmp_path, seconds=77)
     assert seen == [[("nccl", 77, "1"), rank] for rank in range(2)]
+
+
+def test_a_failure_on_one_rank_is_one_on_all_and_buffers_agree(tmp_path):
+    (first, ours), (second, theirs) = on_ranks(distributed.has_a_bad_batch, 2, tmp_path)
+    assert all(message.startswith("the step failed on rank 1") for message in first)
+    assert second[0] == "index out of range" and second[1].startswith("cannot trace")
+    assert_close(ours, theirs, 0)
+    assert ours["1.num_batches_tracked"] == 2 and ours["1.running_mean"].any()
