@@ -54,7 +54,7 @@ class CompilingEngine(Engine, ABC):
 
     def optimize_graph(self, module: ModuleOp) -> None:
         derives, narrows = self.options.variable_fusion, self.options.precision == "bf16"
-        self._run_passes(module, graph_passes(self.target, derives=derives, narrows=narrows))
+        self._run_passes(module, graph_passes(self.target, derives, narrows, self.options.winograd))
 
     def build_graph(
         self, module: ModuleOp, variables: Mapping[str, Tensor], host: Mapping[str, Function]

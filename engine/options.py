@@ -24,6 +24,8 @@ class Options:
     """A folder stands for a dump of everything."""
     precision: str | None = None
     """With "bf16", float32 matmuls and convolutions multiply in bfloat16."""
+    winograd: bool = False
+    """Whether a CPU may compute 3 x 3 convolutions by Winograd's method, which rounds more."""
     tune: bool = False
     """Whether to choose tiles by measuring."""
     cuda_graphs: bool = True

@@ -31,11 +31,14 @@ from transroad.transforms.variables.fuse_variables import FuseVariables
 from transroad.transforms.winograd import Winograd
 
 
-def graph_passes(target: Target, derives: bool = True, narrows: bool = False) -> list[ModulePass]:
+def graph_passes(
+    target: Target, derives: bool = True, narrows: bool = False, winograd: bool = False
+) -> list[ModulePass]:
     """From `ge` to better `ge`."""
+    winograd = winograd and not narrows and not target.has_tensor_cores
     return [
         ExpandRows(),
-        *([] if narrows or target.has_tensor_cores else [Winograd(target.lanes, derives)]),
+        *([Winograd(target.lanes, derives)] if winograd else []),
         ExpandConvolutions(),
         Canonicalize(),
         Recover(),
@@ -74,10 +77,13 @@ class Compile(ModulePass):
     name = "compile"
     target: str = "sm_90"
     """One of `sm_90`, `sm_80`, `avx512`, `avx512_bf16`, `avx2` and `neon`."""
+    winograd: bool = False
+    """Whether to run the pass `winograd`, if the target is a CPU."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         target = named_target(self.target, TARGETS)
-        run_passes(op, [PartitionData(), *graph_passes(target), *lowering_passes(target.streams)])
+        on_graphs = graph_passes(target, winograd=self.winograd)
+        run_passes(op, [PartitionData(), *on_graphs, *lowering_passes(target.streams)])
 
 
 PASSES = (

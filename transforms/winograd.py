@@ -65,7 +65,8 @@ GAIN = 0.85
 class Winograd(ModulePass):
     """Rewrites a 3 x 3 float32 convolution by Winograd's method, where that is cheaper.
 
-    The larger of its tiles rounds ten times as much as the direct sum. Only CPUs ask for it.
+    The larger of its tiles rounds ten times as much as the direct sum, loses exact zeros, and
+    spreads a NaN over the tile. So it runs only with the option `winograd`.
     """
 
     name = "winograd"

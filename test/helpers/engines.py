@@ -32,9 +32,9 @@ ENGINES = [
 """Each engine that generates kernels, with a place where it runs."""
 
 
-def _opened(engine, place):
+def _opened(engine, place, **options):
     engine = find_engine(engine)() if isinstance(engine, str) else engine
-    engine.initialize(torch.empty(0, device=place).device, Options())
+    engine.initialize(torch.empty(0, device=place).device, Options(**options))
     return engine
 
 
@@ -88,7 +88,7 @@ class Comparison:
     `allocate` is given each tensor that the engine will see, and returns it or a copy.
     """
 
-    def __init__(self, module, engine="native", place="cpu", allocate=None):
+    def __init__(self, module, engine="native", place="cpu", allocate=None, **options):
         self.allocate = allocate or (lambda tensor: tensor)
         self.place = place
         (function,) = functions(module)
@@ -102,7 +102,7 @@ class Comparison:
             x: Variable(x, name, tuple(tensor.shape), self._placed(tensor), True)
             for x, tensor in self.theirs.items()
         }
-        engine = _opened(engine, place)
+        engine = _opened(engine, place, **options)
         self.store = Store(engine.place, Converter(engine))
         traced = Traced(
             module, lambda built, _: lambda call: built[name](*call), assigned_variables(module)

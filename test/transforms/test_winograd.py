@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from helpers.engines import ENGINES, AfterPasses, Comparison
+from helpers.engines import ENGINES, AfterPasses, Comparison, small_integers
 from transroad import GraphBuilder
 from transroad.dialects import ge, kernel
 from transroad.dialects.attributes import SizesAttr
@@ -40,10 +40,15 @@ def test_the_rewrite(is_variable, padding, transposed):
 def test_its_kernels_take_an_epilogue_and_any_size(height, is_variable):
     build, y = convolution(height, is_variable=is_variable)
     y = compositions.relu(y + build.input("residual", torch.float32, y.shape))
-    comparison = Comparison(build.finish(y))
+    comparison = Comparison(build.finish(y), winograd=True)
     assert len(kernel.kernels(comparison.loaded.modules[0])) == (4 if is_variable else 5)
     for size in (1, 6, 8) if height is None else (height,):
         comparison.check(tolerance=2e-5, n=size)
+
+
+def test_without_the_option_sums_of_integers_are_exact():
+    build, y = convolution()
+    Comparison(build.finish(y)).check(small_integers, tolerance=0)
 
 
 @pytest.mark.parametrize("engine", ENGINES)
