@@ -1,12 +1,15 @@
 """Elementary functions on vectors, within a few ulp. Rare ones and float64 go to the C library.
 
-The coefficients are minimax fits of the relative error, by Lawson's iteration.
+Each is monotonic from one float32 to the next, and so keeps its range. A ratio of two rounded
+terms that both grow is not, which is why `tanh` and `erf` come in two pieces.
+
+The coefficients are minimax fits of the result's relative error, by Lawson's iteration.
 """
 
 import math
 from collections.abc import Callable, Sequence
 
-from transroad.codegen.native.values import F32, I32, Value, call
+from transroad.codegen.native.values import F32, I32, Operand, Value, call
 
 _LN2_HIGH = 0.693359375
 """ln 2 in so few bits that its multiples are exact."""
@@ -15,11 +18,22 @@ _LN2_LOW = math.log(2) - _LN2_HIGH
 _EXP = (0.499999982, 0.166665437, 0.0416671996, 0.00836651395, 0.00138825226)
 """(e^r - 1 - r) / r^2, for |r| <= ln(2) / 2."""
 
-_ERF_ONE = 3.92
-"""From here on, erf rounds to 1."""
-_ERF_TOP = (1.12837915, 0.190406889, 0.052748785, 0.00376563667, 0.000284883444, 2.05008765e-06)
-_ERF_BOTTOM = (1.0, 0.502076453, 0.114109292, 0.0149692559, 0.0011625408, 3.80917564e-05)
-"""erf(x) / x, as a ratio of polynomials in x^2."""
+_TANH_NEAR = (-0.333332819, 0.13331442, -0.0537396956, 0.0206390202, -0.00570490856)
+"""(tanh(x) / x - 1) / x^2, in x^2, for |x| <= 5 / 8."""
+
+_ERF_NEAR = (0.128379122, -0.376123261, 0.112801796, -0.0267112961, 0.00491753274, -0.000563134155)
+"""erf(x) / x - 1, in x^2, for |x| <= 1."""
+_ERF_FAR = (
+    1.26011209,
+    0.415675911,
+    0.201329202,
+    0.0581177294,
+    0.0146871209,
+    0.00519170393,
+    -0.00021687385,
+    0.000547886442,
+)
+"""(1 - erf(x))^(-1/8), in x - 1, up to x = 4. From there on, erf rounds to 1."""
 
 
 def from_library(name: str) -> Callable[..., Value]:
@@ -72,46 +86,55 @@ def decay(x: Value) -> Value:
     return (x < -64.0).select(0.0, p.fma(scale, scale))
 
 
-def _small_expm1(x: Value) -> Value:
-    n, p = _split_exp(x)
-    scale = _power_of_two(n)
-    return p.fma(scale, scale - 1.0)
-
-
 def expm1(x: Value) -> Value:
-    small = _small_expm1(x.at_least(-20.0).at_most(20.0)).intrinsic("copysign", x)
-    return (x > 20.0).select(exp(x), small)
+    n, p = _split_exp(x.at_least(-20.0).at_most(20.0))
+    scale = _power_of_two(n)
+    return (x > 20.0).select(exp(x), p.fma(scale, scale - 1.0).intrinsic("copysign", x))
 
 
 def tanh(x: Value) -> Value:
-    grown = _small_expm1(abs(x).at_most(10.0) * 2.0)
-    return (grown / (grown + 2.0)).intrinsic("copysign", x)
+    size = abs(x).at_most(10.0)
+    square = size * size
+    near = (_polynomial(square, _TANH_NEAR) * square).fma(size, size)
+    n, p = _split_exp(size + size)
+    scale = _power_of_two(n)
+    far = 1.0 - 2.0 / p.fma(scale, scale + 1.0)
+    return (size < 0.625).select(near, far).intrinsic("copysign", x)
 
 
 def erf(x: Value) -> Value:
-    square = x * x
-    ratio = x * _polynomial(square, _ERF_TOP) / _polynomial(square, _ERF_BOTTOM)
-    return (square > _ERF_ONE**2).select(x.number(1.0).intrinsic("copysign", x), ratio)
+    size = abs(x).at_most(4.0)
+    near = _polynomial(size * size, _ERF_NEAR).fma(size, size)
+    power = _polynomial(size - 1.0, _ERF_FAR)
+    for _ in range(3):
+        power = power * power
+    return (size < 1.0).select(near, 1.0 - 1.0 / power).intrinsic("copysign", x)
 
 
 def log(x: Value) -> Value:
-    """With `x = 2^n * m` and `m` near 1, by the series of `2 * atanh((m - 1) / (m + 1))`."""
-    is_subnormal = x < 2.0**-126
-    bits = is_subnormal.select(x * 2.0**24, x).cast("bitcast", I32)
-    exponent = (bits - 0x3F3504F3) >> 23  # the bits of sqrt(1/2)
-    m = (bits - (exponent << 23)).cast("bitcast", F32)
-    n = is_subnormal.select(exponent - 24, exponent).cast("sitofp", F32)
-    s = (m - 1.0) / (m + 1.0)
-    series = s * _polynomial(s * s, [2 / odd for odd in (1, 3, 5, 7, 9)])
-    result = n.fma(_LN2_HIGH, n.fma(_LN2_LOW, series))
-    edge = x.compare("==", 0.0).select(-math.inf, (x < 0.0).select(math.nan, x))
-    return ((x > 0.0) & (x < math.inf)).select(result, edge)
+    return _log_plus(x, 0.0)
 
 
 def log1p(x: Value) -> Value:
-    """The ratio makes up for what `1 + x` rounds away."""
+    """What `1 + x` rounds away is added back, times the slope."""
     u = x + 1.0
-    return (u.compare("==", 1.0) | x.compare("==", math.inf)).select(x, log(u) * (x / (u - 1.0)))
+    lost = x.at_most(1.0) - (u - x.at_least(1.0))
+    return _log_plus(u, lost / u).intrinsic("copysign", x)
+
+
+def _log_plus(x: Value, small: Operand) -> Value:
+    """`log(x) + small`. With `x = 2^n * (1 + f)`, by the series of `2 * atanh(f / (2 + f))`."""
+    is_subnormal = x < 2.0**-126
+    bits = is_subnormal.select(x * 2.0**24, x).cast("bitcast", I32)
+    exponent = (bits - 0x3F3504F3) >> 23  # the bits of sqrt(1/2)
+    f = (bits - (exponent << 23)).cast("bitcast", F32) - 1.0
+    n = is_subnormal.select(exponent - 24, exponent).cast("sitofp", F32)
+    s, half_square = f / (f + 2.0), f * f * 0.5
+    series = _polynomial(s * s, [2 / odd for odd in (3, 5, 7, 9)]).fma(s * s, half_square)
+    # The exact `f` comes last, so that only the smaller terms are rounded on the way.
+    result = n.fma(_LN2_HIGH, f - (half_square - s.fma(series, n.fma(_LN2_LOW, small))))
+    edge = x.compare("==", 0.0).select(-math.inf, (x < 0.0).select(math.nan, x))
+    return ((x > 0.0) & (x < math.inf)).select(result, edge)
 
 
 def elementary(own: Callable[[Value], Value]) -> Callable[[Value], Value]:

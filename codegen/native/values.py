@@ -143,6 +143,9 @@ class Value:
     def __truediv__(self, other: Operand) -> Value:
         return self.apply("fdiv" if self.is_float else "sdiv", other)
 
+    def __rsub__(self, other: float) -> Value:
+        return self.number(other) - self
+
     def __rtruediv__(self, other: float) -> Value:
         return self.number(other) / self
 

@@ -24,8 +24,8 @@ def sign(x: Value) -> Value:
 
 
 def clamp(x: Value, least: Value | None, most: Value | None) -> Value:
-    x = x.map(ge.MaximumOp, least) if least else x
-    return x.map(ge.MinimumOp, most) if most else x
+    x = x if least is None else least.map(ge.MaximumOp, x)
+    return x if most is None else most.map(ge.MinimumOp, x)
 
 
 def whole_power(x: Value, exponent: int) -> Value:
@@ -41,8 +41,8 @@ def tan(x: Value) -> Value:
 
 
 def _other_leg(x: Value) -> Value:
-    """`sqrt(1 - x * x)`, without cancellation."""
-    return ((1 - x) * (1 + x)).map(ge.SqrtOp)
+    """`sqrt(1 - x * x)`, without cancellation. Near 0, the product would not be monotonic."""
+    return (abs(x) < 0.5).select(1 - x * x, (1 - x) * (1 + x)).map(ge.SqrtOp)
 
 
 def asin(x: Value) -> Value:
@@ -69,10 +69,10 @@ def sinh(x: Value) -> Value:
 
 
 def asinh(x: Value) -> Value:
-    size, square = abs(x), x * x
-    near = (size + square / (1 + (1 + square).map(ge.SqrtOp))).map(ge.Log1pOp)
-    result = (size < _FAR).select(near, size.map(ge.LogOp) + math.log(2))
-    return (x < 0).select(-result, result)
+    size, inverse = abs(x), 1 / abs(x)
+    excess = size / (inverse + (inverse * inverse + 1).map(ge.SqrtOp))  # sqrt(x * x + 1) - 1
+    result = (size < _FAR).select((size + excess).map(ge.Log1pOp), size.map(ge.LogOp) + math.log(2))
+    return (x < 0).select(-result, (x > 0).select(result, x))
 
 
 def acosh(x: Value) -> Value:
