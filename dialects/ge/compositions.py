@@ -1,6 +1,6 @@
 """Operators that are written in terms of others, once for all front ends.
 
-They compute in the dtype that they are given, so a caller widens narrow floats first.
+Those that take several steps compute a narrow float in float32, and round it once at the end.
 """
 
 import math
@@ -27,19 +27,20 @@ def reshaped(x: Value, shape: Sequence[Size]) -> Value:
 
 
 def relu(x: Value) -> Value:
-    return x.map(ge.MaximumOp, 0).named("relu")
+    return x.builder.apply(ge.MaximumOp, 0, x).named("relu")
 
 
 def sigmoid(x: Value) -> Value:
-    return (1 / (1 + (-x).map(ge.ExpOp))).named("sigmoid")
+    return (1 / (1 + (-widened(x)).map(ge.ExpOp))).named("sigmoid").cast(x.dtype)
 
 
 def gelu(x: Value, approximate: bool = False) -> Value:
+    dtype, x = x.dtype, widened(x)
     if approximate:
         curve = (math.sqrt(2 / math.pi) * (x + 0.044715 * (x * x * x))).map(ge.TanhOp)
     else:
         curve = (x * math.sqrt(0.5)).map(ge.ErfOp)
-    return (0.5 * x * (1 + curve)).named("gelu")
+    return (0.5 * x * (1 + curve)).named("gelu").cast(dtype)
 
 
 def count(x: Value, over: Sequence[int]) -> Size:
@@ -48,30 +49,48 @@ def count(x: Value, over: Sequence[int]) -> Size:
 
 
 def mean(x: Value, over: Sequence[int]) -> Value:
-    return (x.sum(over) / count(x, over)).named("mean")
+    """Summed in a wider float, in which equal numbers add up exactly."""
+    wide = x.cast(DType.float64) if x.dtype is DType.float32 else widened(x)
+    return (wide.sum(over) / count(x, over)).named("mean").cast(x.dtype)
 
 
 def softmax(x: Value, axis: int) -> Value:
-    weights = (x - x.max(axis)).map(ge.ExpOp)
-    return (weights * (1 / weights.sum(axis))).named("softmax")
+    wide = widened(x)
+    weights = (wide - wide.max(axis)).map(ge.ExpOp)
+    return (weights * (1 / weights.sum(axis))).named("softmax").cast(x.dtype)
 
 
 def log_softmax(x: Value, axis: int) -> Value:
-    shifted = x - x.max(axis)
-    return (shifted - shifted.map(ge.ExpOp).sum(axis).map(ge.LogOp)).named("log_softmax")
+    wide = widened(x)
+    shifted = wide - wide.max(axis)
+    total = shifted.map(ge.ExpOp).sum(axis)
+    return (shifted - total.map(ge.LogOp)).named("log_softmax").cast(x.dtype)
+
+
+def moments(x: Value, over: Sequence[int]) -> tuple[Value, Value, Value]:
+    """`x` less its mean, that mean, and the variance, all unrounded.
+
+    This is the corrected two-pass algorithm: the second pass also finds the error of the first
+    one's mean. So equal numbers give exact zeros, and a large mean costs no precision.
+    """
+    x, terms = widened(x), count(x, over)
+    rough = (x.sum(over) / terms).named("mean")
+    rest = x - rough
+    error = rest.sum(over) / terms
+    variance = ((rest * rest).sum(over) / terms - error * error).map(ge.MaximumOp, 0)
+    return rest - error, rough + error, variance.named("variance")
 
 
 def normalize(x: Value, over: Sequence[int], epsilon: float) -> tuple[Value, Value, Value]:
     """`x` with zero mean and unit variance, its mean, and one over its deviation."""
-    center = mean(x, over)
-    centered = x - center
-    scale = (mean(centered * centered, over) + epsilon).map(ge.RsqrtOp)
-    return centered * scale, center, scale
+    centered, center, variance = moments(x, over)
+    scale = (variance + epsilon).map(ge.RsqrtOp)
+    return (centered * scale).cast(x.dtype), center.cast(x.dtype), scale.cast(x.dtype)
 
 
 def affine(x: Value, weight: Value | None, bias: Value | None) -> Value:
-    x = x * weight.cast(x.dtype) if weight else x
-    return x + bias.cast(x.dtype) if bias else x
+    x = x if weight is None else x * weight.cast(x.dtype)
+    return x if bias is None else x + bias.cast(x.dtype)
 
 
 def arg_extreme(x: Value, best: Value, over: Sequence[int]) -> Value:
@@ -154,8 +173,8 @@ def scan(x: Value, kind: type[ge.ReduceOp], axis: int) -> Value:
     """At each index, the reduction of the elements up to it."""
     if not x.rank or 0 in x.shape:
         return x
-    rows, back = _axis_last(x, axis)
-    return _scan_rows(rows, kind, levels=2).transpose(back).named("scan")
+    rows, back = _axis_last(widened(x), axis)
+    return _scan_rows(rows, kind, levels=2).transpose(back).named("scan").cast(x.dtype)
 
 
 def _scan_rows(x: Value, kind: type[ge.ReduceOp], levels: int) -> Value:
@@ -168,13 +187,23 @@ def _scan_rows(x: Value, kind: type[ge.ReduceOp], levels: int) -> Value:
     }[kind]
     (*batch, length), (*at, i, j) = x.shape, axes(x.rank + 1)
     if length <= SCAN_BLOCK if isinstance(length, int) else not levels:
-        earlier = x.window([*batch, length, length], [*at, i - j], neutral)
+        # A term has the same place in each of the sums, so they all round it alike.
+        is_earlier = x.builder.index([*batch, length, length], i - j) >= 0
+        earlier = is_earlier.select(x.reshape([*batch, 1, length]), neutral)
         return earlier.reduce(kind, -1).reshape(x.shape)
     count = (length + SCAN_BLOCK - 1) // SCAN_BLOCK
     blocks = x.window([*batch, count, SCAN_BLOCK], [*at, i * SCAN_BLOCK + j], neutral)
     inner = _scan_rows(blocks, kind, 0)
-    totals = inner.window([*batch, count], [*at, i - 1, SCAN_BLOCK - 1], neutral)
-    whole = inner.map(combine, _scan_rows(totals, kind, levels - 1).reshape([*batch, count, 1]))
+    totals = inner.narrow(-1, SCAN_BLOCK - 1, 1)
+    after = _scan_rows(totals.reshape([*batch, count]), kind, levels - 1)
+    before = after.window([*batch, count, 1], [*at, i - 1], neutral)
+    whole = inner.map(combine, before)
+    if x.dtype.is_float and kind in (ge.SumOp, ge.ProductOp):
+        # A block's end and the next one's start are rounded differently. Nothing that is on one
+        # side of the end may be on the other side of the start, or a sum of positives could fall.
+        end, start = totals.map(combine, before), after.reshape([*batch, count, 1])
+        crosses = ((whole <= end) & (whole > start)) | ((whole >= end) & (whole < start))
+        whole = (crosses & inner.ne(neutral)).select(start, whole)
     return whole.reshape([*batch, count * SCAN_BLOCK]).narrow(-1, 0, length)
 
 
@@ -204,7 +233,7 @@ def sum_of_products(x: Value, y: Value) -> Value:
 
 
 def masked(scores: Value, bias: Value | None, causal: bool) -> Value:
-    scores = scores + bias.cast(scores.dtype) if bias else scores
+    scores = scores if bias is None else scores + bias.cast(scores.dtype)
     if not causal:
         return scores
     *_, row, column = axes(scores.rank)

@@ -38,7 +38,8 @@ def prod(call: Call, x: Value, over: object, *_: object) -> list[Value]:
 @lowers("mean.dim", "mean")
 def mean(call: Call, x: Value, over: object, *_: object) -> list[Value]:
     reduced = _axes(x, over if isinstance(over, list) else None)
-    return call.fitted(compositions.mean(x.cast(call.dtype.arithmetic), reduced))
+    x = x if x.dtype is call.dtype else x.cast(call.dtype.arithmetic)
+    return call.fitted(compositions.mean(x, reduced))
 
 
 @lowers("any", "any.dim", "any.dims")
@@ -70,30 +71,32 @@ def _extremes(name: str, kind: type[ge.ReduceOp]) -> list[Lowering]:
 EXTREMES = [*_extremes("max", ge.MaxOp), *_extremes("min", ge.MinOp)]
 
 
-def _moments(x: Value, over: Sequence[int], correction: Operand) -> tuple[Value, Value]:
-    """The variance and the mean."""
-    center = compositions.mean(x, over)
-    centered = x - center
-    count = x.builder.full(center.shape, compositions.count(x, over), x.dtype)
-    if correction != 0:
-        lost = correction.cast(x.dtype) if isinstance(correction, Value) else correction
-        count = (count - lost).map(ge.MaximumOp, 0)
-    return (centered * centered).sum(over) / count, center
+def _corrected(variance: Value, count: Size, correction: Operand | None) -> Value:
+    """With `count - correction` in place of `count` as its divisor."""
+    if isinstance(correction, Value):
+        correction = correction.cast(variance.dtype)
+    elif correction == 0:
+        return variance
+    whole = variance.builder.full(variance.shape, count, variance.dtype)
+    freedom = (whole - (1 if correction is None else correction)).map(ge.MaximumOp, 0)
+    return variance * whole / freedom
 
 
 @lowers("var.correction", "prims.var")
 def var(call: Call, x: Value, over: Axes, correction: Operand | None, *_: object) -> list[Value]:
-    variance, _center = _moments(
-        widened(x), _axes(x, over), 1 if correction is None else correction
-    )
-    return call.fitted(variance)
+    return call.fitted(_variance_and_mean(x, _axes(x, over), correction)[0])
 
 
 @lowers("var_mean.correction")
 def var_mean(call: Call, x: Value, over: Axes, correction: Operand | None, _: bool) -> list[Value]:
-    return call.fitted(
-        *_moments(widened(x), _axes(x, over), 1 if correction is None else correction)
-    )
+    return call.fitted(*_variance_and_mean(x, _axes(x, over), correction))
+
+
+def _variance_and_mean(
+    x: Value, over: Sequence[int], correction: Operand | None
+) -> tuple[Value, Value]:
+    _, center, variance = compositions.moments(x, over)
+    return _corrected(variance, compositions.count(x, over), correction), center
 
 
 @lowers("linalg_vector_norm")
@@ -226,12 +229,10 @@ def batch_norm_in_training(
     if not training:
         raise Unsupported("it is lowered only for training")
     x, over = widened(x), [0, *range(2, x.rank)]
-    variance, center = _moments(x, over, 0)
+    centered, center, variance = compositions.moments(x, over)
     scale, count = (variance + eps).map(ge.RsqrtOp), compositions.count(x, over)
     averages = [
         old.cast(x.dtype) * (1 - momentum) + new.reshape(old.shape) * momentum
         for old, new in ((old_center, center), (old_variance, variance * count / (count - 1)))
     ]
-    return call.fitted(
-        _channel_affine((x - center) * scale, weight, bias), center, scale, *averages
-    )
+    return call.fitted(_channel_affine(centered * scale, weight, bias), center, scale, *averages)

@@ -11,7 +11,9 @@ from transroad.support.index import axes
 
 @lowers("cumsum")
 def cumsum(call: Call, x: Value, axis: int, *_: object) -> list[Value]:
-    x = x.cast(call.dtype).cast(call.dtype.arithmetic)
+    """On a CPU, PyTorch sums float32 in float64."""
+    is_widened = call.dtype is DType.float32 and call.specs.device.type == "cpu"
+    x = x.cast(call.dtype).cast(DType.float64 if is_widened else call.dtype.arithmetic)
     return call.fitted(compositions.scan(x, ge.SumOp, axis))
 
 
