@@ -11,6 +11,9 @@ from transroad.support.target import CpuTarget
 
 _SC_LEVEL2_CACHE_SIZE = 191
 """glibc's name, which Python lacks."""
+_WRITABLE_BYTE = "\n@writable = global i8 0"
+"""LLVM makes a table of addresses for calls such as `memset`, but reserves no room for it, and
+llvmlite then aborts. For this byte it reserves a page, and the table fits in the rest."""
 
 
 def host_target() -> CpuTarget:
@@ -61,7 +64,7 @@ def optimized(source: str, target: CpuTarget) -> str:
 
 def object_code(source: str, target: CpuTarget) -> bytes:
     machine = _machine(target)
-    with _optimized(source, machine) as module:
+    with _optimized(source + _WRITABLE_BYTE, machine) as module:
         return bytes(machine.emit_object(module))
 
 
@@ -76,8 +79,10 @@ class Library:
 
     def __init__(self, code: bytes, target: CpuTarget):
         context = llvm.create_context()
+        # Code must lie within 2 GiB of its constants, or LLVM aborts. Its own memory manager maps
+        # them apart, perhaps on either side of a large tensor. llvmlite's maps one block for both.
         self._engine = llvm.create_mcjit_compiler(
-            llvm.parse_assembly("", context), _machine(target)
+            llvm.parse_assembly("", context), _machine(target), use_lmm=True
         )
         # Left to the garbage collector, the context might go before the engine, which then crashes.
         weakref.finalize(self, _unload, self._engine, context).atexit = False

@@ -89,8 +89,8 @@ def normalize(x: Value, over: Sequence[int], epsilon: float) -> tuple[Value, Val
 
 
 def affine(x: Value, weight: Value | None, bias: Value | None) -> Value:
-    x = x if weight is None else x * weight.cast(x.dtype)
-    return x if bias is None else x + bias.cast(x.dtype)
+    x = x * weight.cast(x.dtype) if weight is not None else x
+    return x + bias.cast(x.dtype) if bias is not None else x
 
 
 def arg_extreme(x: Value, best: Value, over: Sequence[int]) -> Value:
@@ -233,7 +233,7 @@ def sum_of_products(x: Value, y: Value) -> Value:
 
 
 def masked(scores: Value, bias: Value | None, causal: bool) -> Value:
-    scores = scores if bias is None else scores + bias.cast(scores.dtype)
+    scores = scores + bias.cast(scores.dtype) if bias is not None else scores
     if not causal:
         return scores
     *_, row, column = axes(scores.rank)
