@@ -130,13 +130,13 @@ class Store:
     def write(self, writes: Sequence[Write]) -> None:
         """All of them, or none."""
         with self.lock.exclusive:
+            self.check_not_capturing("write a variable")
             self.collect()
             self.commit(writes)
 
     def commit(self, writes: Sequence[Write]) -> None:
         """As `write`, for a caller that holds the lock and has collected."""
         self.check_open()
-        self.check_not_capturing("write a variable")
         self.order.before_write()
         moves = [self._move(write) for write in writes]
         uninterrupted(self._commit, moves, [write.variable for write in writes])

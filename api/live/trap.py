@@ -12,6 +12,7 @@ _METADATA = frozenset(
     | {"device", "layout", "is_cpu", "is_cuda", "is_meta", "is_sparse", "is_nested", "__class__"}
     | {"is_floating_point", "is_complex", "requires_grad", "requires_grad_", "is_leaf"}
     | {"grad", "grad_fn", "_backward_hooks", "_post_accumulate_grad_hooks"}
+    | {"__torch_function__"}
 )
 """What a training loop asks of a parameter on each step, and which needs no element."""
 

@@ -54,6 +54,7 @@ class Originals:
                 self._variables.setdefault(tensor.untyped_storage(), []).append(entry)
         self._views: dict[int, tuple[Tensor, View]] = {}
         self._copies: dict[int, tuple[object, Callable[[], Any]]] = {}
+        self._containers: dict[int, tuple[object, object]] = {}
         others = {x: y for x, y in _attributes(module).items() if not self.view_of(y)}
         for name, tensor in others.items():
             self._labels.setdefault(tensor, name)
@@ -74,12 +75,23 @@ class Originals:
                 self._views[id(copy)] = copy, view
             elif original in self._labels:
                 self._labels[copy] = self._labels[original]
+        elif isinstance(original, list | dict) and copy is not original:
+            if not any(self._is_weight(x) for _, x in walk(original)):
+                self._containers[id(copy)] = copy, original
         elif copy is not original and hasattr(copy, "__dict__"):
             can_be_weak = type(original).__weakrefoffset__  # type: ignore[attr-defined]
             self._copies[id(copy)] = (
                 copy,
                 weakref.ref(original) if can_be_weak else lambda: original,
             )
+
+    def _is_weight(self, part: object) -> bool:
+        """Or may lead to one, as a layer or a hook does."""
+        return bool(self.view_of(part)) if isinstance(part, Tensor) else callable(part)
+
+    def container_of(self, copy: object) -> Any:
+        """The user's list or dict that the snapshot has copied, unless that has weights in it."""
+        return self._containers.get(id(copy), (None, None))[1]
 
     def is_copy(self, part: object) -> bool:
         return id(part) in self._copies

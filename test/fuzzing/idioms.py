@@ -378,7 +378,7 @@ class WarmUpCounter(Idiom):
 
 @may_be_refused
 class History(Idiom):
-    collected = ("means",)
+    carried = ("means",)
 
     def prepare(self):
         self.means = []

@@ -38,6 +38,7 @@ class Change:
     path: Path
     value: Any
     """What is assigned, or else the new items by their keys."""
+    container: Any = None
 
 
 @dataclass(frozen=True)
@@ -47,11 +48,13 @@ class Effect:
     build: Build
 
     def apply(self, slot: Slot, results: Sequence[Any]) -> None:
-        value = self.build(results)
         if self.kind is Kind.ASSIGN:
-            slot.set(value)
-            return
-        container = slots.at(slot.get(), self.path)
+            slot.set(self.build(results))
+        else:
+            self.apply_to(slots.at(slot.get(), self.path), results)
+
+    def apply_to(self, container: Any, results: Sequence[Any]) -> None:
+        value = self.build(results)
         if self.kind is Kind.EXTEND:
             container.extend(value.values())
         elif self.kind is Kind.REPLACE:
@@ -72,11 +75,11 @@ def changes(observer: Observer) -> Iterator[Change]:
         if not new and not gone:
             continue
         if slots.is_mapping(container):
-            yield Change(Kind.UPDATE, slot, path, gone | new)
+            yield Change(Kind.UPDATE, slot, path, gone | new, container)
         elif isinstance(container, list) and not gone and before.keys().isdisjoint(new):
-            yield Change(Kind.EXTEND, slot, path, new)
+            yield Change(Kind.EXTEND, slot, path, new, container)
         else:
-            yield Change(Kind.REPLACE, slot, path, now)
+            yield Change(Kind.REPLACE, slot, path, now, container)
     for slot, seen in observer.seen.items():
         if not _is_same(value := slot.get(), seen.value):
             yield Change(Kind.ASSIGN, slot, (), value)

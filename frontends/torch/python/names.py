@@ -10,11 +10,12 @@ from types import CodeType
 
 _NAMED = {"ATTR": "a", "METHOD": "a", "GLOBAL": "v", "NAME": "v", "DEREF": "v", "FAST": "v"}
 _LETTERS = {"BINARY_SUBSCR": "[", "STORE_SUBSCR": "=", "LOAD_CONST": "c", "LOAD_SMALL_INT": "c"}
+_METHODS = {"append": "+", "extend": "+", "update": "u", "__setitem__": "u", "clear": "u"}
 _NOISE = ("EXTENDED_ARG", "PUSH_NULL", "PRECALL")
-"""With `+` for `.append` or `.extend`, and `(` for a call, a letter stands for each instruction."""
+"""A letter stands for each instruction but these, so that patterns can find the uses."""
 
 _APPENDS = re.compile(r"([vc]a*\[)*\+")
-_SETS_AN_ITEM = re.compile(r"([vc]a*\[)*[vc]a*=")
+_SETS_AN_ITEM = re.compile(r"([vc]a*\[)*([vc]a*=|u)")
 _NAMES_A_CONSTANT = re.compile(r"va*c(\(|[vc]a*\()")
 
 
@@ -43,7 +44,7 @@ def uses_of(code: CodeType) -> tuple[Uses, Uses]:
     for position, (letter, name, line) in enumerate(steps):
         if not isinstance(name, str):
             continue
-        uses, after = attributes if letter in "aAc+" else variables, position + 1
+        uses, after = attributes if letter in "aAc+u" else variables, position + 1
         uses.lines.setdefault(name, f"{code.co_filename}:{line}")
         if letter in "AV":
             stored.add((letter.lower(), name))
@@ -67,8 +68,7 @@ def _steps(code: CodeType) -> list[tuple[str, object, int | None]]:
         accesses = re.findall(rf"(LOAD|STORE|DELETE)_(?:SUPER_)?({'|'.join(_NAMED)})", x.opname)
         for (verb, kind), name in zip(accesses, _as_tuple(x.argval), strict=False):
             letter = _NAMED[kind] if verb == "LOAD" else _NAMED[kind].upper()
-            is_append = letter == "a" and name in ("append", "extend")
-            steps.append(("+" if is_append else letter, name, line))
+            steps.append((_METHODS.get(str(name), "a") if letter == "a" else letter, name, line))
         if not accesses and x.opname not in _NOISE:
             letter = "(" if x.opname == "CALL" else "[" if x.argrepr == "[]" else "."
             letter = _LETTERS.get(x.opname, letter)

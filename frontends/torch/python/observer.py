@@ -63,7 +63,7 @@ class Observer:
         self.contents: dict[int, tuple[Any, dict[Any, Any], Slot, Path]] = {}
         """By its id, each container with its items, and where it was first found."""
         self.places: dict[int, list[tuple[Slot, Path]]] = defaultdict(list)
-        """By its id, all the places of each tensor."""
+        """By its id, all the places of each tensor and container."""
         self.objects: dict[int, Any] = {}
         """All that has been reached."""
         self.spaces: list[tuple[Any, dict[str, Any], bool]] = []
@@ -109,9 +109,9 @@ class Observer:
             return
         self.seen[slot] = Seen(value, uses, is_librarys)
         for path, part in slots.walk(value):
-            if isinstance(part, Tensor):
+            if isinstance(part, (Tensor, *CONTAINERS)):
                 self.places[id(part)].append((slot, path))
-            elif isinstance(part, CONTAINERS):
+            if isinstance(part, CONTAINERS):
                 self.contents.setdefault(id(part), (part, slots.items_of(part), slot, path))
             self.reach(part, slot.name, is_librarys)
 

@@ -1,8 +1,8 @@
 """All that one trace has to do with Python's state."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -54,6 +54,7 @@ class PythonState:
         self.results: list[Any] = []
         """The traced values that the effects need."""
         self._effects: list[tuple[Slot, Effect]] = []
+        self._changes = changes
         self._held: dict[Slot, list[Any]] = {}
         if observer.streams and ("next" in observer.builtins or "put" in observer.attributes.lines):
             message = f"the model uses {observer.streams[0]!r}, whose state a graph cannot follow"
@@ -103,9 +104,9 @@ class PythonState:
         self.guard = Guard(observer, kinds, lifted, pinned, originals.is_copy)
         self.carried = self._carried(own, {slot for x in lifted for slot, _ in x.places})
         """Where one call leaves something that changes the next, with its line."""
-        self._targets = [self._targets_of(slot) for slot, _ in self._effects]
+        self._targets = [*map(self._targets_of, self._changes, self._effects)]
         self._located = observer.places
-        del self._observer, self._held
+        del self._observer, self._held, self._changes
         self.results = [None] * len(self.results)
 
     def _carried(
@@ -123,17 +124,23 @@ class PythonState:
         lines = (seen.uses.lines.get(name or "") for seen in self._observer.seen.values())
         return (name, next(filter(None, lines), None)) if name else None
 
-    def _targets_of(self, slot: Slot) -> tuple[bool, Any]:
-        """Whether the slot itself is written, and a reference to any original that is too.
+    def _targets_of(self, change: Change, own: tuple[Slot, Effect]) -> tuple[bool, Any]:
+        """Whether the slot itself is written, and what writes the original of a snapshot's.
 
-        What later calls read is the graph's own state, as its buffers are. What none reads, such as
+        What later calls depend on is the graph's own state, as its buffers are. All else, such as
         the attention weights that a layer keeps, is meant for the user.
         """
-        if slot is self._argument or not self._originals.is_copy(slot.owner):
+        (slot, effect), observer, originals = own, self._observer, self._originals
+        if isinstance(slot, Entry) and originals.is_copy(slot.owner):
+            to_user = partial(_apply_to_attribute, originals.original_of(slot.owner), slot.name, effect)
+        elif (container := originals.container_of(change.container)) is not None:
+            to_user = partial(effect.apply_to, container)
+        else:
             return True, None
-        is_read = slot.name in self._observer.seen[slot].uses.reads
-        is_users = isinstance(slot, Entry) and not self._is_live_in(slot)
-        return is_read, self._originals.original_of(slot.owner) if is_users else None
+        slots = {slot, *(other for other, _ in observer.places.get(id(change.container), ()))}
+        is_read = any(x.name in observer.seen[x].uses.reads for x in slots)
+        is_state = self.carried and any(map(self._is_live_in, slots))
+        return is_read, None if is_state else to_user
 
     def pin(self, constant: Tensor) -> None:
         """The trace holds this very tensor, so it lasts only while its slot does."""
@@ -141,9 +148,16 @@ class PythonState:
             self.guard.pin(constant, places)
 
     def apply(self, results: Sequence[Any], call: Any) -> None:
-        for (slot, effect), (is_own, original) in zip(self._effects, self._targets, strict=True):
+        for (slot, effect), (is_own, to_user) in zip(self._effects, self._targets, strict=True):
             if is_own:
                 effect.apply(_holding(call) if slot is self._argument else slot, results)
-            if original and (owner := original()) is not None:
+            if to_user:
                 with suppress(LookupError, AttributeError, TypeError):  # the user has changed it
-                    effect.apply(replace(slot, owner=owner, space=vars(owner)), results)  # type: ignore[call-arg]
+                    to_user(results)
+
+
+def _apply_to_attribute(
+    original: Callable[[], Any], name: str, effect: Effect, results: Sequence[Any]
+) -> None:
+    if (owner := original()) is not None:
+        effect.apply(Entry(owner, name, vars(owner)), results)
