@@ -201,6 +201,7 @@ class Session:
             self._store.close()
             self._ledger.close()
             self._converter.clear()
+            self._groups.clear()
             self._origins = Origins()
             self._engine.finalize()
 

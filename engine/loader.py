@@ -86,7 +86,7 @@ class Loaded:
         store = self._store
         for variable in self.uses:
             variable.is_captured = True
-        store.captured.update(self._derived)
+        store.captured[self] = self.derived
         store.refresh_captured()
         results = self._call(inputs)
         if self._written:
@@ -120,6 +120,7 @@ class Loaded:
         """Lets go of its roads too."""
         self.expire()
         self.uses = {}
+        self._store.captured.pop(self, None)
 
 
 def _refuse(inputs: Sequence[Tensor]) -> Any:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from typing import Any, TypeVar
+import pickle
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar, cast
 from unittest.mock import patch
 
 import torch
@@ -14,6 +15,7 @@ from torch import Tensor
 from torch import distributed as dist
 
 from transroad.support.errors import CollectiveFailed, Error
+from transroad.support.lazy import cached_property
 
 T = TypeVar("T")
 
@@ -35,66 +37,68 @@ class Group:
         self._group, self._place = group, place
         self.rank, self.ranks = dist.get_rank(), dist.get_process_group_ranks(self._group)
         """As the default group numbers them."""
-        if place.type == "cuda" and "nccl" in dist.get_backend(self._group):
-            self._group = _blocking_twin(self._group, place)
+
+    @cached_property
+    def _backend(self) -> Any:
+        """One whose `wait` returns when the exchange is done, and raises if that fails.
+
+        NCCL's otherwise only orders two streams, and a failure ends the process. It reads the
+        setting just once, so this makes another communicator for the same ranks.
+        """
+        group = self._group
+        if self._place.type != "cuda" or "nccl" not in dist.get_backend(group):
+            return group
+        store, theirs = group.get_group_store(), cast(Any, group._get_backend(self._place))
+        prefix = f"transroad{store.add(f'transroad/{self.rank}', 1)}"
+        store = dist.PrefixStore(prefix, store)  # type: ignore[attr-defined]
+        options = dist.ProcessGroupNCCL.Options()
+        options._timeout = theirs.options._timeout
+        with patch.dict(os.environ, TORCH_NCCL_BLOCKING_WAIT="1"):
+            backend = dist.ProcessGroupNCCL(store, group.rank(), group.size(), options)
+        weakref.finalize(self, backend.abort)
+        return backend
+
+    def _exchange(self, collective: Callable[..., Any], *arguments: Any, **options: Any) -> None:
+        try:
+            collective(*arguments, group=self._backend, async_op=True, **options).wait()
+        except (RuntimeError, ValueError) as error:
+            hint = "a rank may have ended or fallen behind; no variable was written"
+            message = f"an exchange between ranks failed: {error}"
+            raise CollectiveFailed(message, hint=hint) from error
 
     def gather(self, item: T) -> dict[int, T]:
-        """What each rank gives."""
-        items: list[Any] = [None] * len(self.ranks)
-        # NCCL sends objects through the current GPU, whichever the tensors are on.
-        with _exchanging(), torch.cuda.device(self._place if self._place.type == "cuda" else -1):
-            dist.all_gather_object(items, item, self._group)
+        """What each rank gives. `all_gather_object` has no `wait`, and uses the current GPU."""
+        data = torch.frombuffer(bytearray(pickle.dumps(item)), dtype=torch.uint8).to(self._place)
+        longest = torch.tensor([len(data)], device=self._place)
+        self._exchange(dist.all_reduce, longest, dist.ReduceOp.MAX)
+        padded = torch.cat([data, data.new_zeros(int(longest) - len(data))])
+        parts = [torch.empty_like(padded) for _ in self.ranks]
+        self._exchange(dist.all_gather, parts, padded)
+        items = (pickle.loads(part.cpu().numpy().tobytes()) for part in parts)
         return dict(zip(self.ranks, items, strict=True))
 
     def agree(self, *texts: str) -> list[bool]:
         """For each text, whether all ranks give the same."""
         hashes = [int.from_bytes(hashlib.sha256(text.encode()).digest()[:7]) for text in texts]
         ends = torch.tensor([hashes, [-x for x in hashes]], device=self._place)
-        with _exchanging():
-            dist.all_reduce(ends, dist.ReduceOp.MAX, self._group)
+        self._exchange(dist.all_reduce, ends, dist.ReduceOp.MAX)
         return list((ends.sum(0) == 0).tolist())
 
     def broadcast(self, tensor: Tensor, source: int) -> None:
         """Its bytes as they lie, in place."""
         if tensor.numel():
-            with _exchanging():
-                dist.broadcast(_memory(tensor).view(torch.uint8), source, self._group)
+            data = _memory(tensor).view(torch.uint8)
+            self._exchange(dist.broadcast, data, group_src=self.ranks.index(source))
 
     def sum(self, tensors: Sequence[Tensor], sizes: Mapping[str, int]) -> list[Tensor]:
         """A host function. Each tensor is summed as it lies, and all in one exchange."""
         bucket = torch.cat([_memory(tensor) for tensor in tensors])
-        with _exchanging():
-            dist.all_reduce(bucket, group=self._group)
+        self._exchange(dist.all_reduce, bucket)
         parts = bucket.split([tensor.numel() for tensor in tensors])
         return [
             x.as_strided(like.shape, like.stride()) for x, like in zip(parts, tensors, strict=True)
         ]
 
 
-def _blocking_twin(group: dist.ProcessGroup, place: torch.device) -> Any:
-    """A group of the same ranks whose exchanges finish or raise before they return.
-
-    NCCL's otherwise only queue, and a failure ends the process. It reads this setting just once,
-    when a group is made.
-    """
-    backend: Any = group._get_backend(place)
-    with _exchanging(), patch.dict(os.environ, TORCH_NCCL_BLOCKING_WAIT="1"):
-        return dist.new_group(
-            dist.get_process_group_ranks(group),
-            backend.options._timeout,
-            backend="nccl",
-            use_local_synchronization=group is not dist.group.WORLD,
-        )
-
-
 def _memory(tensor: Tensor) -> Tensor:
     return tensor.as_strided([tensor.numel()], [1])
-
-
-@contextmanager
-def _exchanging() -> Iterator[None]:
-    try:
-        yield
-    except (RuntimeError, ValueError) as error:
-        hint = "a rank may have ended or fallen behind; no variable was written"
-        raise CollectiveFailed(f"an exchange between ranks failed: {error}", hint=hint) from error

@@ -57,7 +57,10 @@ class CudaStreamOrder(StreamOrder):
         self.before_read()
         stream = torch.cuda.current_stream(self._place)
         for other in self._seen.keys() - {stream}:
-            stream.wait_stream(other)
+            with torch.cuda.stream(other):
+                is_captured = self.is_capturing()
+            if not is_captured:  # a wait would join that capture, which began with the GPU idle
+                stream.wait_stream(other)
         self._writer, self._writes = stream, self._writes + 1
         self._seen[stream] = self._writes
 

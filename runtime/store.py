@@ -52,8 +52,8 @@ class Store:
         """A tied variable is here under each of its names."""
         self.roles: dict[str, Role] = {}
         self.derived: WeakValueDictionary[Hashable, Derived] = WeakValueDictionary()
-        self.captured: set[Derived] = set()
-        """Those that a caller's CUDA graph reads. No call comes to refresh them, so writes do."""
+        self.captured: dict[object, Sequence[Derived]] = {}
+        """For each build in a caller's CUDA graph, those that it reads. Writes refresh them."""
         self.epoch = 0
         """Rises with every write, so one comparison tells that no derived variable is stale."""
         self._is_open, self._pages = True, Pages()
@@ -133,7 +133,7 @@ class Store:
             self.refresh_captured()
 
     def refresh_captured(self) -> None:
-        for derived in self.captured:
+        for derived in {x for group in self.captured.values() for x in group}:
             if derived.refresh() and self.order.is_capturing():
                 derived.mark_stale()  # the refresh is in the caller's graph, and has not run
 

@@ -43,8 +43,9 @@ class CudaGraph:
                     launch.call_with_node(addresses, cu.cuGraphExecKernelNodeSetParams, *node)
 
     def __call__(self, stream: int, addresses: Sequence[int]) -> None:
-        arguments = self._executable, driver.stream_of(stream)
-        driver.queue(self._context, "launching a graph", cu.cuGraphLaunch, *arguments)
+        # The default stream is the current context's, and a graph would run on any GPU's.
+        with driver.using(self._context):
+            driver.call(cu.cuGraphLaunch, self._executable, driver.stream_of(stream))
 
     def _own(self, destroy: Any, handle: Any) -> None:
         weakref.finalize(self, _destroy, self._context, destroy, handle).atexit = False

@@ -37,8 +37,8 @@ def floor_mod(a, b):
         "round_to_tf32": """\
 def round_to_tf32(x):
     # Tensor cores drop the low 13 bits, which alone would bias every product towards zero.
-    rounded = (x.to(tl.int32, bitcast=True) + 0x1000).to(tl.float32, bitcast=True)
-    return tl.where(x == x, rounded, x)
+    rounded = (x.to(tl.int32, bitcast=True) + 0x1000) & -0x2000
+    return tl.where(x == x, rounded.to(tl.float32, bitcast=True), x)
 """,
         "maximum": """\
 def maximum(a, b):

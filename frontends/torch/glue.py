@@ -65,7 +65,10 @@ class Glue:
 
     def _tensor(self, node: Node) -> Node:
         if self._specs.is_host_scalar(nodes.example(node)):
-            return self._graph.call_method("to", (self._value(node), self._specs.device))
+            # A copy would wait for the GPU, and is not allowed in a caller's CUDA graph.
+            number = self._graph.call_method("item", (self._value(node),))
+            like = {"dtype": nodes.example(node).dtype, "device": self._specs.device}
+            return self._graph.call_function(torch.full, ((), number), like)
         if (dtype := NUMBER_DTYPES.get(type(nodes.example(node)))) is None:
             return self._value(node)
         options = {"dtype": getattr(torch, dtype.name), "device": self._specs.device}

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from transroad.frontends.torch.cells import CELLS
 from transroad.frontends.torch.internals import has_storage, pytree, version_of
 from transroad.support.errors import CaptureFault
 
@@ -33,7 +34,7 @@ class Watch(TorchFunctionMode):
         operands = _dense(args, kwargs)
         exposed = [x for x in operands if x.untyped_storage() in self._maybe_shared]
         versions = [*map(version_of, exposed)]
-        result = function(*args, **kwargs or {})
+        result = CELLS.get(function, function)(*args, **kwargs or {})
         name = getattr(function, "__name__", "").partition(".")[0]
         if versions != [*map(version_of, exposed)] or name.startswith("as_strided"):
             self.depends_on_strides = True

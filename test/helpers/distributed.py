@@ -2,7 +2,8 @@
 
 import os
 import signal
-from contextlib import nullcontext
+from functools import partial
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -90,15 +91,28 @@ def loses_a_rank(rank):
 
 
 def stands_in_for_nccl(rank):
-    """How the group that exchanges is made, and which GPU is current when objects are sent."""
-    seen, new_group = [], dist.new_group
+    """How the communicator is made, and which of its exchanges are waited for."""
+    seen = []
 
-    def on_gloo(ranks, timeout, backend, **options):
-        seen.append((backend, timeout.seconds, os.environ.get("TORCH_NCCL_BLOCKING_WAIT")))
-        return new_group(ranks, timeout, backend="gloo", **options)
+    class Nccl:
+        Options = SimpleNamespace
 
-    dist.get_backend, dist.new_group = lambda group: "nccl", on_gloo
-    torch.cuda.device = lambda place: nullcontext(seen.append(place.index))
+        def __init__(self, store, rank, size, options):
+            seen.append((options._timeout.seconds, os.environ.get("TORCH_NCCL_BLOCKING_WAIT")))
+            self._gloo = dist.ProcessGroupGloo(store, rank, size)
+
+        def __getattr__(self, name):
+            def wait(*arguments):  # like NCCL's, it has done nothing until then
+                seen.append(name)
+                getattr(self._gloo, name)(*arguments).wait()
+
+            return lambda *arguments: SimpleNamespace(wait=partial(wait, *arguments))
+
+    dist.get_backend, dist.ProcessGroupNCCL = lambda group: "nccl", Nccl
     group = Group(dist.group.WORLD, torch.device("cuda", rank))
-    assert group.gather(rank) == {0: 0, 1: 1} and "TORCH_NCCL_BLOCKING_WAIT" not in os.environ
+    assert not seen and group._backend and "TORCH_NCCL_BLOCKING_WAIT" not in os.environ
+    group._place = torch.device("cpu")
+    assert group.gather("x" * 99 * rank) == {0: "", 1: "x" * 99}
+    group.broadcast(x := torch.full((2,), rank), 1)
+    assert group.sum([x], {})[0].tolist() == [2, 2]
     return seen

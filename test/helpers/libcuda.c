@@ -132,7 +132,7 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec *executable, CUgraph graph,
 }
 
 CUresult cuGraphLaunch(CUgraphExec graph, CUstream stream) {
-  if (!contexts[depth]) return CUDA_ERROR_INVALID_CONTEXT;
+  if (!depth) return CUDA_ERROR_INVALID_CONTEXT;  // the thread's own may be another GPU's
   return on_graph_launch(graph, stream);
 }
 

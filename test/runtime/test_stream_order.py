@@ -64,6 +64,9 @@ def test_a_write_reaches_the_derived_variables_of_a_captured_call(session, cuda)
         graph(x)
     session.variables["w"].write(torch.full_like(integers(), 7))
     assert set(derived.tensor.unique().tolist()) - {0} == {7}
+    del derived
+    session.remove_graph(graph)
+    assert not session._store.derived
 
 
 def test_a_captured_variable_stays_where_it_is(session, cuda):

@@ -27,6 +27,6 @@ def test_a_killed_rank_leaves_the_others_a_whole_step(tmp_path):
     assert on_ranks(distributed.loses_a_rank, 3, tmp_path, seconds=60) == [0, 2]
 
 
-def test_nccl_is_made_to_wait_and_raise_and_uses_the_sessions_gpu(tmp_path):
+def test_nccl_is_made_to_wait_and_raise(tmp_path):
     seen = on_ranks(distributed.stands_in_for_nccl, 2, tmp_path, seconds=77)
-    assert seen == [[("nccl", 77, "1"), rank] for rank in range(2)]
+    assert seen == [[(77, "1"), "allreduce", "allgather", "broadcast", "allreduce"]] * 2

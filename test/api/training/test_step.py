@@ -225,3 +225,16 @@ def test_cudnn_does_not_take_the_addresses_of_traced_weights(kind, session, monk
     step = session.add_train_step(model, lambda model, x: model(x)[0].sum(), optimizer)
     torch.testing.assert_close(step(x), expected)
     assert torch.backends.cudnn.enabled
+
+
+@pytest.mark.parametrize("kind", [nn.LSTMCell, nn.GRUCell])
+def test_a_cell_is_traced_as_plain_arithmetic(kind, session):
+    def loss(model, x):
+        return model(x, model(x))[-1].square().sum()
+
+    model, x = kind(4, 4), torch.randn(3, 4)
+    expected = loss(model, x).detach()
+    step = session.add_train_step(model, loss, torch.optim.SGD(model.parameters()))
+    with torch.profiler.profile() as profile:
+        torch.testing.assert_close(step(x), expected)
+    assert not any(event.name.endswith("_cell") for event in profile.events())

@@ -74,8 +74,9 @@ def test_tf32_operands_are_rounded_to_nearest(run, monkeypatch):
     monkeypatch.setattr(builder, "create_dot", as_tensor_cores)
     x = torch.full((16, 16), 1 - 2.0**-20)
     x[0] = torch.tensor(0x7FFFFFFF, dtype=torch.int32).view(torch.float32)  # CUDA's NaN
+    x[1] = torch.inf
     y = run(linear(16, 16, 16, "f32", tf32=True), x, torch.ones(16, 16), torch.zeros(16))
-    assert y[:16].isnan().all() and (y[16:] == 16).all()
+    assert y[:16].isnan().all() and y[16:32].isinf().all() and (y[32:] == 16).all()
 
 
 @pytest.fixture
