@@ -215,6 +215,7 @@ class Session:
         self._copies.close()
         self._store.close()
         self._converter.clear()
+        self._groups.clear()
         self._origins = Origins()
         self._engine.finalize()
 

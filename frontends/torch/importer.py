@@ -102,6 +102,9 @@ class Partition:
         self.views: set[Node] = set()
         self.assertions: list[Node] = []
         self.mutated = nodes.mutated_inputs(graph)
+        self.writes = bool(
+            self.mutated or graph.find_nodes(op="call_function", target=nodes.gradient)
+        )
         self.storage_matters = any(map(nodes.reads_storage, graph.nodes))
         self.region = self.new_region(specs, self.views, self.mutated)
         for node in graph.find_nodes(op="placeholder"):
@@ -131,6 +134,9 @@ class Partition:
         return [step for step in self.steps if isinstance(step, Node) or not step.is_empty]
 
     def _place(self, node: Node) -> None:
+        if nodes.is_assertion(node) and self.writes:  # it must fail before any of them
+            with suppress(Unsupported):
+                return self.region.check(node)
         if (
             nodes.is_assertion(node)
             and nodes.owner(nodes.first_operand(node)) in self.region.results

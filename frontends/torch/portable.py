@@ -21,13 +21,12 @@ from transroad.frontends.torch.guards import GuardedSizes
 from transroad.frontends.torch.importer import Partition, device_of
 from transroad.frontends.torch.nodes import Unsupported, example
 from transroad.frontends.torch.provenance import location_of, operator_of
-from transroad.frontends.torch.region import Region, library_op
+from transroad.frontends.torch.region import Region
 from transroad.frontends.torch.sizes import Symbolic
 from transroad.frontends.torch.specs import Specs
 from transroad.support.dtypes import DType
 from transroad.support.errors import Error
 from transroad.support.index import Size
-from transroad.support.library_call import ASSERT_OPERATOR, LibraryCall, Reference
 
 _ON_FLOATS = {
     "Add": ge.AddOp,
@@ -44,14 +43,6 @@ _ON_FLOATS = {
 
 class _ClosedRegion(Region):
     """No glue brings it the numbers that follow from sizes, such as `n ** -0.5`."""
-
-    def check(self, node: Node) -> None:
-        """Express an assertion on a tensor."""
-        message: Any = node.args[1] if node.args[1:] else "the model's assertion failed"
-        truth = self._as_traced(nodes.first_operand(node)).ssa
-        op = library_op(ASSERT_OPERATOR, LibraryCall([Reference("tensor", 0), message]), [truth])
-        with self._building(node):
-            self._builder.insert(op)
 
     def close(self, outputs: Sequence[Node], margins: Collection[Size]) -> None:
         """Returns all of a graph's results, for the sizes that make no margin negative."""

@@ -29,6 +29,7 @@ from transroad.support.errors import Error
 from transroad.support.index import Expr, Size, variables
 from transroad.support.layout import TensorSpec
 from transroad.support.library_call import (
+    ASSERT_OPERATOR,
     OWN_DEVICE,
     SEED_OPERATOR,
     Argument,
@@ -146,6 +147,14 @@ class Region:
         with self._building(node):
             ref = self._ref(nodes.first_operand(node))
             ref.assign(source.cast(target.dtype).broadcast(target.shape))
+
+    def check(self, node: Node) -> None:
+        """Express an assertion on a tensor."""
+        message: Any = node.args[1] if node.args[1:] else "the model's assertion failed"
+        truth = self._as_traced(nodes.first_operand(node)).ssa
+        op = library_op(ASSERT_OPERATOR, LibraryCall([Reference("tensor", 0), message]), [truth])
+        with self._building(node):
+            self._builder.insert(op)
 
     def hand_over(self, node: Node) -> None:
         """Express a `nodes.gradient`."""

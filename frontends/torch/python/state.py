@@ -132,7 +132,9 @@ class PythonState:
         """
         (slot, effect), observer, originals = own, self._observer, self._originals
         if isinstance(slot, Entry) and originals.is_copy(slot.owner):
-            to_user = partial(_apply_to_attribute, originals.original_of(slot.owner), slot.name, effect)
+            to_user = partial(
+                _apply_to_attribute, originals.original_of(slot.owner), slot.name, effect
+            )
         elif (container := originals.container_of(change.container)) is not None:
             to_user = partial(effect.apply_to, container)
         else:
