@@ -56,19 +56,20 @@ class GraphModes:
 
 
 class StepModes:
-    """A step follows its module, but does not leave training mode for the module's `eval()`."""
+    """A step follows its module, except that one added in training mode ignores its `eval()`."""
 
     def __init__(self, module: nn.Module):
         self._module = module
         self._kept = weakref.WeakKeyDictionary({x: x.training for x in module.modules()})
         self._modules, self.flags = [*self._kept], (*self._kept.values(),)
+        self._stays_training = module.training
         self._is_harmless: bool | None = None
 
     def follow(self) -> None:
         flags = tuple([x.training for x in self._modules])
         if flags == self.flags:
             return
-        if flags[0] or not self.flags[0]:
+        if flags[0] or not self._stays_training:
             self._kept.update(zip(self._modules, flags, strict=True))
             self.flags = flags
             return

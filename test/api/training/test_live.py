@@ -228,12 +228,15 @@ def test_another_thread_sees_real_tensors_while_the_loss_is_traced(session):
     assert done.is_set()
 
 
-def test_a_step_leaves_evaluation_mode_but_not_training_mode(session):
-    model, batch = nn.Sequential(nn.Dropout(), mlp()).eval(), points()
+@pytest.mark.parametrize("is_added_training", [False, True])
+def test_a_step_follows_its_module_but_keeps_training_mode(session, is_added_training):
+    def drops():
+        return bool(step(*batch) != step(*batch))
+
+    model, batch = nn.Sequential(nn.Dropout(), mlp()).train(is_added_training), points()
     step = session.add_train_step(model, loss_fn, optim.SGD(model.parameters(), lr=0))
-    assert step(*batch) == step(*batch)
-    for mode in (True, False):
+    for mode in (False, True, False):
         model.train(mode)
-        assert step(*batch) != step(*batch)
+        assert drops() == (mode or is_added_training)
     model.train()[0].eval()
-    assert step(*batch) == step(*batch)
+    assert not drops()
