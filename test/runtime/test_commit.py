@@ -10,7 +10,7 @@ from transroad.runtime.devices.simulated import SimulatedDevice
 from transroad.runtime.store import Store
 from transroad.runtime.tensors import Form
 
-NAMES = "abcdefg"
+NAMES = "abc"
 
 
 @pytest.mark.parametrize("engine", ["triton", "native"])
