@@ -22,6 +22,7 @@ from torch._functorch._aot_autograd.descriptors import PlainAOTInput, SavedForBa
 from torch._functorch.aot_autograd import make_boxed_func  # type: ignore[attr-defined]
 from torch._guards import CompileContext, TracingContext, detect_fake_mode, tracing
 from torch._ops import OpOverload
+from torch._prims_common import suggest_memory_format
 from torch._subclasses import FakeTensorMode
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.fx import Graph, GraphModule, Node
@@ -38,6 +39,7 @@ __all__ = [
     "OpOverload",
     "PythonPrinter",
     "pytree",
+    "suggest_memory_format",
     "sympy_functions",
     "unset_fake_temporarily",
 ]
@@ -127,6 +129,15 @@ def tracing_alone(fakes: Sequence[Any]) -> Iterator[None]:
         tracing(TracingContext(detect_fake_mode(fakes))),
         config.patch(unlift_effect_tokens=True),
         patch.object(graph_compile, "tensorify_python_scalars", _tensorify_if_possible),
+    ):
+        yield
+
+
+@contextmanager
+def resizing_by(nearest: Callable[..., Any], linear: Callable[..., Any]) -> Iterator[None]:
+    """Autograd decomposes these operators before a table of decompositions could have a say."""
+    with patch.multiple(
+        torch._decomp.decompositions, _upsample_nearest=nearest, _upsample_linear=linear
     ):
         yield
 

@@ -26,6 +26,8 @@ class Watch(TorchFunctionMode):
     def __torch_function__(
         self, function: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
+        if torch.compiler.is_dynamo_compiling():  # in `torch.cond` and its like, which only read
+            return function(*args, **kwargs or {})
         if function == _DATA.__set__:
             return _refuse_rebinding(*args)
         if function == _DATA.__get__ and self._is_export:

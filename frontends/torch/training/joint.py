@@ -13,6 +13,7 @@ from torch import Tensor, fx, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from transroad.frontends.torch import internals, nodes
+from transroad.frontends.torch.autocast import AutocastMarks, open_autocasts
 from transroad.frontends.torch.calling import Argument, Export, as_export
 from transroad.frontends.torch.capture import functional
 from transroad.frontends.torch.internals import pytree
@@ -95,7 +96,7 @@ class Joint:
         batch = [next(given) if isinstance(x, Tensor) else x for x in self._leaves]
         args, kwargs = self._structure.unflatten(batch)
         with internals.swapped_in(self._module, self._under_all_names(state | leaves)):
-            with self._watch, SparseLookups(leaves) as sparse:
+            with self._watch, SparseLookups(leaves) as sparse, AutocastMarks(open_autocasts()):
                 results = self._loss_fn(self._module, *args, **kwargs)
             self._keep_rebound_buffers(state)
             gradients = _gradients(_loss_of(results), leaves, sparse)
