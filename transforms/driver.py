@@ -23,6 +23,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from transroad.dialects import ge, kernel
 from transroad.dialects.attributes import RefType, spec_of, tensor_type
 from transroad.dialects.ge.builder import Builder, Value
+from transroad.support.dtypes import DType
 from transroad.support.errors import InternalError
 from transroad.support.layout import TensorSpec
 
@@ -98,6 +99,14 @@ def builder_before(op: Operation) -> Builder:
 
 def builder_after(op: Operation) -> Builder:
     return Builder.like(op, xdsl_builder.Builder(InsertPoint.after(op)))
+
+
+def matmul_like(op: ge.MatmulOp | ge.ConvolutionOp, a: Value, b: Value, dtype: DType) -> Value:
+    """`a @ b`, which may round its operands as much as `op` may."""
+    product = a.matmul(b, dtype, op.tf32 is not None)
+    assert isinstance(product.ssa.owner, ge.MatmulOp)
+    product.ssa.owner.keeps_precision = op.keeps_precision
+    return product
 
 
 def retype(value: SSAValue, spec: TensorSpec) -> SSAValue:

@@ -18,7 +18,7 @@ from transroad.dialects.ge.convolving import channels_last
 from transroad.dialects.ge.movement import integers
 from transroad.support.index import Index, Shape, Size, axes, product
 from transroad.support.layout import Tiling
-from transroad.transforms.driver import apply_patterns
+from transroad.transforms.driver import apply_patterns, matmul_like
 
 FEW_CHANNELS = 16
 """With fewer, the padding is written out, so that a whole row of taps is one run."""
@@ -42,12 +42,12 @@ def expand_convolution(op: ge.ConvolutionOp, build: Builder) -> Value:
         y = _by_sums(windows, w.transdata(filters_last).transpose(last), groups).cast(result.dtype)
     elif groups == 1:
         weights = _as_rows(op, w.transpose(last), [filters]).T
-        y = _as_rows(op, windows, [rows]).matmul(weights, result.dtype, op.tf32 is not None)
+        y = matmul_like(op, _as_rows(op, windows, [rows]), weights, result.dtype)
     else:
         patches = windows.reshape([rows, product(taps), groups, channels]).transpose([2, 0, 1, 3])
         patches = _as_rows(op, patches, [groups, rows])
         weights = _as_rows(op, w.transpose(last), [groups, share]).T
-        y = patches.matmul(weights, result.dtype, op.tf32 is not None).transpose([1, 0, 2])
+        y = matmul_like(op, patches, weights, result.dtype).transpose([1, 0, 2])
     y = y.named(op.result.name_hint).reshape([batch, *sizes, filters])
     return y.transpose([0, x.rank - 1, *range(1, x.rank - 1)])
 

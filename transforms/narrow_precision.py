@@ -20,7 +20,8 @@ NARROW = DType.bfloat16
 
 
 def narrow_product(op: ge.MatmulOp, build: Builder) -> Value | None:
-    if spec_of(op.lhs).dtype is not DType.float32:
+    lhs = spec_of(op.lhs)
+    if lhs.dtype is not DType.float32 or lhs.shape[-1] == 1 or op.keeps_precision is not None:
         return None
     return _narrowed(build, op.lhs).matmul(_narrowed(build, op.rhs), DType.float32)
 
@@ -36,7 +37,11 @@ def _narrowed(build: Builder, value: SSAValue) -> Value:
 
 @dataclass(frozen=True)
 class NarrowPrecision(ModulePass):
-    """Rounds the operands of float32 matmuls, and so of expanded convolutions, to bfloat16."""
+    """Rounds the operands of float32 matmuls, and so of expanded convolutions, to bfloat16.
+
+    It leaves those with `keeps_precision`, and outer products, such as a rotary embedding's angles,
+    which would be no faster.
+    """
 
     name = "narrow-precision"
     pairs: bool = False

@@ -15,7 +15,7 @@ from transroad.dialects import ge
 from transroad.dialects.attributes import spec_of
 from transroad.support.index import Index, axes, by_axis, simplify, variables
 from transroad.support.layout import Strides
-from transroad.transforms.driver import builder_before, has_bound_layout, replace_value
+from transroad.transforms.driver import builder_before, has_bound_layout, matmul_like, replace_value
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class OrientMatmuls(ModulePass):
         for product in dict.fromkeys(found):
             build = builder_before(product)
             a, b = map(build.wrap, product.operands)
-            swapped = b.T.matmul(a.T, spec_of(product.result).dtype, product.tf32 is not None)
+            swapped = matmul_like(product, b.T, a.T, spec_of(product.result).dtype)
             replace_value(product.result, swapped.named(product.result.name_hint).T)
             Rewriter.erase_op(product)
 

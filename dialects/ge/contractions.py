@@ -98,13 +98,15 @@ class MixOp(PureOp):
 class MatmulOp(PureOp):
     """`[..., M, K] x [..., K, N] -> [..., M, N]`, in the operands' dtype or in float32.
 
-    With `tf32`, a target may round float32 operands to ten bits of significand.
+    With `tf32`, a target may round float32 operands to ten bits of significand. The option
+    `precision` leaves one alone that has `keeps_precision`.
     """
 
     name = "ge.matmul"
     lhs = operand_def()
     rhs = operand_def()
     tf32 = opt_prop_def(UnitAttr)
+    keeps_precision = opt_prop_def(UnitAttr)
 
     def verify_(self) -> None:
         a, b, c = map(spec_of, (self.lhs, self.rhs, self.result))

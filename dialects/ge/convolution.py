@@ -18,7 +18,8 @@ class ConvolutionOp(PureOp):
     Output `o` takes input `o * stride + tap * dilation - padding`, which is zero where it does not
     exist. So the result's shape decides the padding at the far end. If `transposed`, the roles of
     input and output in that formula are swapped, and the filter's shape stays as above.
-    A `precise` one is not given to a faster method that rounds more.
+    A `precise` one is not given to a faster method that rounds more. `tf32` and `keeps_precision`
+    are as for `ge.matmul`.
     """
 
     name = "ge.convolution"
@@ -30,6 +31,7 @@ class ConvolutionOp(PureOp):
     transposed = opt_prop_def(UnitAttr)
     tf32 = opt_prop_def(UnitAttr)
     precise = opt_prop_def(UnitAttr)
+    keeps_precision = opt_prop_def(UnitAttr)
 
     @property
     def groups(self) -> int:

@@ -14,8 +14,10 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from transroad.frontends.torch import internals
 from transroad.frontends.torch.aliasing import WRITTEN_OVERLAP
+from transroad.frontends.torch.autocast import marking_autocast, open_autocasts
 from transroad.frontends.torch.nodes import aten
 from transroad.frontends.torch.provenance import INPUT_NAME
+from transroad.frontends.torch.resampling import resize_linear, resize_nearest, sample_grid
 from transroad.frontends.torch.saved_layouts import expect_channels_last, save_channels_last
 from transroad.frontends.torch.unfolding import plain_unfolds
 from transroad.support.errors import CaptureFault
@@ -50,11 +52,14 @@ _KEPT_WHOLE = (
 )
 
 
-def capture(gm: GraphModule, example_inputs: Sequence[Any], compile: Compile) -> Callable[..., Any]:
+def capture(
+    gm: GraphModule, example_inputs: Sequence[Any], compile: Compile, outer_autocasts: int = 0
+) -> Callable[..., Any]:
     """`gm` as a callable that runs what `compile` makes of its forward and backward graphs.
 
     A backward graph is compiled when it is first needed. The inputs that a forward graph mutates
-    are written by `copy_` nodes at its end.
+    are written by `copy_` nodes at its end. `outer_autocasts` counts the open `torch.autocast`
+    blocks that are not the model's.
     """
     names = [_users_name(node.name) for node in gm.graph.find_nodes(op="placeholder")]
     saved: set[str] = set()
@@ -70,7 +75,9 @@ def capture(gm: GraphModule, example_inputs: Sequence[Any], compile: Compile) ->
     # CUDA's attention operators save, for their backward passes, what only those can read.
     tensors = [x for x in example_inputs if isinstance(x, Tensor)]
     is_plain = any(x.is_cuda and x.requires_grad for x in tensors) and torch.is_grad_enabled()
-    with sdpa_kernel(SDPBackend.MATH) if is_plain else nullcontext(), plain_unfolds(gm):
+    attention = sdpa_kernel(SDPBackend.MATH) if is_plain else nullcontext()
+    resizing = internals.resizing_by(resize_nearest, resize_linear)
+    with attention, resizing, plain_unfolds(gm), marking_autocast(gm, outer_autocasts):
         try:
             return internals.to_aten(gm, example_inputs, compiler, decompositions())
         except RuntimeError as error:
@@ -92,7 +99,7 @@ def functional(gm: GraphModule, fakes: Sequence[Any]) -> GraphModule:
 
     # An operator with an effect would otherwise add an input and an output, for its token.
     with internals.tracing_alone(fakes):
-        capture(gm, fakes, keep)
+        capture(gm, fakes, keep, open_autocasts())
     if left_to_caller[0]:
         raise CaptureFault(
             "the model changes the shape or the strides of an input or a buffer in place",
@@ -113,6 +120,7 @@ def decompositions() -> Mapping[Any, Callable[..., Any]]:
     table |= internals.decompositions_of(getattr(aten, name) for name in _ALSO_DECOMPOSED)
     for operator in internals.decompositions_of([aten.linspace, aten.logspace]).keys() & table:
         table[operator] = partial(_for_floats_only, table[operator])
+    table[aten.grid_sampler_2d.default] = partial(sample_grid, table[aten.grid_sampler_2d.default])
     table[aten._weight_norm_interface_backward.default] = _weight_norm_backward
     for packet in (getattr(aten, name) for name in _KEPT_WHOLE):
         for overload in packet.overloads():

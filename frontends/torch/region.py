@@ -2,14 +2,17 @@
 
 from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
+from itertools import takewhile
+from operator import is_not
 from typing import Any
 
 import torch
 from torch import SymBool, SymFloat, SymInt, Tensor
 from torch.fx import Node
 from xdsl.dialects import func
-from xdsl.dialects.builtin import StringAttr
-from xdsl.ir import BlockArgument, SSAValue
+from xdsl.dialects.builtin import StringAttr, UnitAttr
+from xdsl.ir import BlockArgument, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from transroad.dialects import ge
@@ -18,6 +21,7 @@ from transroad.dialects.ge.builder import Ref, Value
 from transroad.dialects.ge.graph import GraphBuilder
 from transroad.dialects.verify import sizes_of
 from transroad.frontends.torch import nodes
+from transroad.frontends.torch.autocast import has_autocast_off
 from transroad.frontends.torch.internals import OpOverload, schema
 from transroad.frontends.torch.lowerings import LOWERINGS
 from transroad.frontends.torch.lowerings.call import Call
@@ -90,8 +94,11 @@ class Region:
             raise Unsupported("it has no lowering")
         expected = self._expected_results(node)
         arguments = [self._argument(*pair) for pair in nodes.schema_arguments(node)]
+        last = self.function.body.block.last_op
         with self._building(node):
             made = lowering(Call(node, self._builder, self._specs, self._draw), *arguments)
+        if has_autocast_off(node):
+            self._keep_precision_after(last)
         values = [made] if isinstance(made, Value) else made
         results = {}
         for user, (position, spec) in expected.items():
@@ -166,6 +173,11 @@ class Region:
                 del self._arguments[node]
         self.function.arg_attrs = None
         self.function.update_function_type()
+
+    def _keep_precision_after(self, last: Operation | None) -> None:
+        for op in takewhile(partial(is_not, last), reversed(self.function.body.block.ops)):
+            if isinstance(op, ge.MatmulOp | ge.ConvolutionOp):
+                op.keeps_precision = UnitAttr()
 
     def _draw(self) -> Value:
         """One seed serves the function. It is drawn first, where that parts no kernels."""

@@ -30,3 +30,12 @@ func.func @other_dtypes_and_other_ops_are_left(%x: !t, %h: !h) -> (!t, !h) {
   %z = ge.matmul %h, %h : !h
   func.return %y, %z : !t, !h
 }
+
+// CHECK-LABEL: @marked_and_outer_products_are_left
+// CHECK-NOT:   ge.cast
+// CHECK:       func.return
+func.func @marked_and_outer_products_are_left(%x: !t, %column: tensor<8x1xf32>, %row: tensor<1x8xf32>) -> (!t, !t) {
+  %y = ge.matmul %x, %x keeps_precision : !t
+  %z = ge.matmul %column, %row : (tensor<8x1xf32>, tensor<1x8xf32>) -> !t
+  func.return %y, %z : !t, !t
+}

@@ -305,7 +305,7 @@ class Trace:
         k = self._new_axis(spec_of(op.lhs).shape[-1])
         operands = self.element(op.lhs, (*batch, m, k)), self.element(op.rhs, (*batch, k, n))
         self.code.location = op.location
-        total = self.code.value(kernel.ContractOp.of(operands, [f32], **op.properties))
+        total = self.code.value(kernel.ContractOp.of(operands, [f32], tf32=op.tf32))
         return self.code.cast(total, DType.float32, spec_of(op.result).dtype)
 
     def _attend(self, op: ge.AttentionOp, index: Index) -> list[SSAValue]:
