@@ -13,6 +13,12 @@ def empty(call: Call, *_: object) -> Value:
     return call.tensor(0, call.dtype)
 
 
+@lowers("_efficientzerotensor")
+def zeros(call: Call, *_: object) -> Value:
+    """The gradient of `sgn`, for one. What PyTorch gives for it has no memory."""
+    return call.tensor(0, call.dtype)
+
+
 @lowers("scalar_tensor", "clone", "lift_fresh_copy", "_to_copy", "prims.convert_element_type")
 def convert(call: Call, source: Operand, *_: object) -> Value:
     return call.tensor(source, call.dtype)

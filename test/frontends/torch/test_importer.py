@@ -196,6 +196,13 @@ def test_integer_linspace_rounds_as_eager_does():
     assert [fallback.operator for fallback in graph.fallbacks] == ["aten.linspace.default"]
 
 
+def test_a_gradient_that_is_known_to_be_zero_has_memory():
+    backend, x = Evaluating(), randn(5, requires_grad=True)
+    backend.compile(lambda x: x.sgn() * 2)(x).sum().backward()
+    assert x.grad.tolist() == [0] * 5
+    assert not backend.fallbacks
+
+
 def test_a_custom_operator_may_mutate_a_view():
     @torch.library.custom_op("transroad_test::increment", mutates_args=["x"])
     def increment(x: torch.Tensor) -> None:
