@@ -36,8 +36,8 @@ def recover_norm(op: ge.DivOp, build: Builder) -> Value | None:
     return None
 
 
-def _is_row_statistic(value: SSAValue, depth: int = 3) -> bool:
-    if isinstance(op := value.owner, ge.AddOp | ge.DivOp | ge.MulOp) and depth:
+def _is_row_statistic(value: SSAValue, depth: int = 4) -> bool:
+    if isinstance(op := value.owner, ge.AddOp | ge.DivOp | ge.MulOp | ge.CastOp) and depth:
         return any(_is_row_statistic(x, depth - 1) for x in op.operands)
     return isinstance(op, ge.SumOp)
 

@@ -5,16 +5,17 @@ from math import gcd
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation
+from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
+from xdsl.transforms.common_subexpression_elimination import cse
 
 from transroad.dialects import ge
 from transroad.dialects.attributes import spec_of
 from transroad.dialects.ge.builder import Value
 from transroad.support.dtypes import DType
 from transroad.support.index import Size, evaluate, product, terms, var
-from transroad.transforms.driver import builder_before, replace_value
+from transroad.transforms.driver import builder_before, functions, matmul_like, replace_value
 
 LONG_REDUCTION, LONG_PRODUCT = 16384, 4096
 """Terms in a sum that is worth a second kernel."""
@@ -42,11 +43,14 @@ class SplitSums(ModulePass):
     """The fewest terms in a part of a product of few rows. Without it, only long sums are cut."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        typical = ge.typical_sizes(op)
+        typical, is_changed = ge.typical_sizes(op), False
         for inner in list(op.walk()):
             if (whole := self._split(inner, typical)) is not None:
                 replace_value(inner.results[0], whole)
                 Rewriter.erase_op(inner)
+                is_changed = True
+        for function in functions(op) if is_changed else ():
+            cse(function)
 
     def _split(self, op: Operation, typical: dict[str, int]) -> Value | None:
         if not isinstance(op, ge.MatmulOp | ge.ReduceOp):
@@ -99,13 +103,25 @@ def _in_parts(op: ge.MatmulOp, parts: Size) -> Value:
     a = a.reshape([*batch, rows, parts, depth // parts])
     a = a.transpose([*range(rank - 2), rank - 1, rank - 2, rank])
     b = b.reshape([*batch, parts, depth // parts, columns])
-    total = a.matmul(b, DType.float32, op.tf32 is not None).named("partial").sum(-3)
+    total = matmul_like(op, a, b, DType.float32).named("partial").sum(-3)
     return total.reshape([*batch, rows, columns]).cast(spec_of(op.result).dtype)
 
 
 def _in_stages(op: ge.ReduceOp, axis: int, parts: Size) -> Value:
     x, result = builder_before(op).wrap(op.source), spec_of(op.result)
     x = x.cast(x.dtype.arithmetic) if x.dtype.is_float else x
-    split = x.reshape([*x.shape[:axis], parts, x.shape[axis] // parts, *x.shape[axis + 1 :]])
+    split = _reshaped(x, [*x.shape[:axis], parts, x.shape[axis] // parts, *x.shape[axis + 1 :]])
     partial = split.reduce(type(op), [a + (a >= axis) for a in op.reduced]).named("partial")
     return partial.reduce(type(op), axis).reshape(result.shape).cast(result.dtype)
+
+
+def _reshaped(x: Value, shape: list[Size]) -> Value:
+    """Deviations from a mean are taken in the new shape, so that their sums share one kernel."""
+    wrap = x.builder.wrap
+    match x.ssa.owner:
+        case ge.MulOp(lhs=lhs, rhs=rhs) if lhs is rhs:
+            root = _reshaped(wrap(lhs), shape)
+            return root * root
+        case ge.SubOp(lhs=lhs, rhs=SSAValue(owner=ge.BroadcastOp()) as mean):
+            return wrap(lhs).reshape(shape) - wrap(mean).reshape(shape)
+    return x.reshape(shape)

@@ -71,14 +71,15 @@ def moments(x: Value, over: Sequence[int]) -> tuple[Value, Value, Value]:
     """`x` less its mean, that mean, and the variance, all unrounded.
 
     This is the corrected two-pass algorithm: the second pass also finds the error of the first
-    one's mean. So equal numbers give exact zeros, and a large mean costs no precision.
+    one's mean. So equal numbers give exact zeros, and a large mean cancels nothing.
     """
     x, terms = widened(x), count(x, over)
     rough = (x.sum(over) / terms).named("mean")
     rest = x - rough
     error = rest.sum(over) / terms
     variance = ((rest * rest).sum(over) / terms - error * error).map(ge.MaximumOp, 0)
-    return rest - error, rough + error, variance.named("variance")
+    center = rough + error
+    return x - center, center, variance.named("variance")
 
 
 def normalize(x: Value, over: Sequence[int], epsilon: float) -> tuple[Value, Value, Value]:

@@ -25,3 +25,34 @@ func.func @many_results_or_a_short_sum_are_left(%many: tensor<64x32768xf32>, %sh
   %b = ge.sum %short axes [0] : tensor<512xf32> to tensor<1xf32>
   func.return %a, %b : tensor<64x1xf32>, tensor<1xf32>
 }
+
+// CHECK-LABEL: @sums_of_deviations_share_them_in_the_new_shape
+// CHECK:       %[[D:\w+]] = ge.sub {{.*}} : tensor<4x8192xf32>
+// CHECK-NEXT:  ge.sum %[[D]]
+// CHECK-NOT:   ge.sub
+// CHECK:       ge.mul %[[D]], %[[D]]
+func.func @sums_of_deviations_share_them_in_the_new_shape(%x: tensor<32768xf32>, %mean: tensor<1xf32>) -> (tensor<1xf32>, tensor<1xf32>) {
+  %repeated = ge.broadcast %mean : tensor<1xf32> to tensor<32768xf32>
+  %d = ge.sub %x, %repeated : tensor<32768xf32>
+  %a = ge.sum %d axes [0] : tensor<32768xf32> to tensor<1xf32>
+  %square = ge.mul %d, %d : tensor<32768xf32>
+  %b = ge.sum %square axes [0] : tensor<32768xf32> to tensor<1xf32>
+  func.return %a, %b : tensor<1xf32>, tensor<1xf32>
+}
+
+// CHECK-LABEL: @other_differences_are_taken_once
+// CHECK-NEXT:  ge.sub %x, %y : tensor<32768xf32>
+// CHECK-NOT:   ge.sub
+// CHECK:       func.return
+func.func @other_differences_are_taken_once(%x: tensor<32768xf32>, %y: tensor<32768xf32>) -> tensor<1xf32> {
+  %d = ge.sub %x, %y : tensor<32768xf32>
+  %a = ge.sum %d axes [0] : tensor<32768xf32> to tensor<1xf32>
+  func.return %a : tensor<1xf32>
+}
+
+// CHECK-LABEL: @parts_keep_their_precision
+// CHECK:       ge.matmul {{.*}} keeps_precision {{.*}} -> tensor<4x9x8xf32>
+func.func @parts_keep_their_precision(%a: tensor<9x8192xf32>, %b: tensor<8192x8xf32>) -> tensor<9x8xf32> {
+  %c = ge.matmul %a, %b keeps_precision : (tensor<9x8192xf32>, tensor<8192x8xf32>) -> tensor<9x8xf32>
+  func.return %c : tensor<9x8xf32>
+}

@@ -30,6 +30,12 @@ def test_split_sums(kind, is_symbolic):
     check(build.finish(x @ x.T if kind is ge.MatmulOp else x.reduce(kind, 2)), SplitSums(), n=3)
 
 
+def test_split_sums_of_deviations():
+    build = GraphBuilder()
+    rest = build.input("x", torch.float32, (18000, 3)) - build.input("mean", torch.float32, (3,))
+    check(build.finish(rest.sum(0), (rest * rest).sum(0), rest), SplitSums())
+
+
 def test_orient_matmuls():
     build = GraphBuilder()
     a, b = build.input("a", torch.float32, (5, 3)), build.input("b", torch.float32, (3, 7))

@@ -3,8 +3,8 @@
 // RUN: transroad-opt %s -p 'compile{target=avx2 winograd=true}' | filecheck %s --check-prefix=ASKED
 // RUN: transroad-opt %s -p 'compile{target=avx2}' | filecheck %s --check-prefix=UNASKED
 
-// ASKED:       kernel.func @winograd
-// UNASKED-NOT: kernel.func @winograd
+// ASKED:       kernel.func @matmul_winograd
+// UNASKED-NOT: kernel.func @matmul_winograd
 
 !x = tensor<8x64x28x28xf32>
 !w = tensor<64x64x3x3xf32>
