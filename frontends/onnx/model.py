@@ -13,6 +13,7 @@ from onnx import GraphProto, ModelProto, NodeProto
 
 from transroad.frontends.named import label_of, tensor_of
 from transroad.frontends.onnx import operators
+from transroad.frontends.onnx.ordering import sort_nodes
 from transroad.frontends.onnx.tensors import element_type, read_tensor
 from transroad.frontends.source import Declaration
 from transroad.support import limits
@@ -60,6 +61,7 @@ class Model:
                 raise Error(message, hint="copy it again, or export it again")
         self.opsets = operators.opsets_of(proto.opset_import)
         self.graph = _without_weights(proto)
+        sort_nodes(self.graph)
         operators.check(self.label, [*nodes_in(self.graph)], self.opsets)
         if proto.graph.sparse_initializer:
             raise Error(f"{self.label} has sparse initializers", hint="store them as dense ones")

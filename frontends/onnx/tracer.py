@@ -28,6 +28,7 @@ from transroad.frontends.onnx.model import Input, Model
 from transroad.frontends.onnx.operators import Opsets
 from transroad.frontends.onnx.sizes import Sizes
 from transroad.frontends.onnx.tensors import read_tensor
+from transroad.frontends.onnx.unrounded import Unrounded
 from transroad.support.collector import collector_paused
 from transroad.support.dtypes import as_dtype
 from transroad.support.errors import Error
@@ -64,6 +65,7 @@ class Tracer:
         self._fixed: dict[int, Tensor] = {}
         self._is_free: set[SSAValue] = set()
         """What depends on sizes and constants alone."""
+        self._unrounded = Unrounded()
         self.sizes = Sizes(self._typical)
         self.known = Known(self.sizes, self._contents)
         self._inputs = [*map(self._input, model.inputs, shapes)]
@@ -143,7 +145,8 @@ class Tracer:
         try:
             if not schema.domain and node.op_type in LOWERINGS:
                 run = partial(self._run_graph, scope, opsets)
-                made = LOWERINGS[node.op_type](Node(node, schema, self, run), *inputs)
+                lowering = partial(LOWERINGS[node.op_type], Node(node, schema, self, run))
+                made = self._unrounded.lower(node.op_type, lowering, inputs)
                 results = [*made] if isinstance(made, list) else [made]
             else:
                 body = operators.body_of(node, schema, opsets[schema.domain], inputs)
@@ -211,5 +214,5 @@ class Tracer:
 
 def _look_up(scope: Scope, name: str) -> Any:
     if scope.get(name, _REFUSED) is _REFUSED:
-        raise Error(f"no earlier node gives {name!r}", hint="sort the nodes topologically")
+        raise Error(f"no earlier node gives {name!r}", hint="look for a missing node, or a cycle")
     return scope[name]

@@ -6,11 +6,12 @@ from functools import partial
 from transroad.dialects import ge
 from transroad.dialects.ge import compositions, formulas
 from transroad.dialects.ge.builder import Value
-from transroad.dialects.ge.compositions import widened
+from transroad.dialects.ge.compositions import reshaped, widened
 from transroad.frontends.lowering import lowers
 from transroad.frontends.onnx.lowerings.node import Node, along_axis, axis_of
 from transroad.frontends.onnx.tensors import element_type
-from transroad.support.index import axes
+from transroad.support.errors import Error
+from transroad.support.index import axes, product
 
 
 @lowers("LayerNormalization")
@@ -31,6 +32,27 @@ def instance_norm(node: Node, x: Value, weight: Value, bias: Value) -> Value:
     return (normal * scale + shift).named("instance_norm").cast(x.dtype)
 
 
+# ONNX's functions for these two may subtract the squared mean from the mean square, which cancels.
+
+
+@lowers("GroupNormalization")
+def group_norm(node: Node, x: Value, weight: Value, bias: Value) -> Value:
+    (batch, channels, *sizes), groups = x.shape, node["num_groups"]
+    if groups < 1 or node.sizes.constant(channels) % groups:
+        raise Error(f"{channels} channels do not make {groups} groups")
+    grouped = reshaped(widened(x), [batch, groups, channels // groups, product(sizes)])
+    normal = reshaped(compositions.normalize(grouped, [2, 3], node["epsilon"])[0], x.shape)
+    scale, shift = (along_axis(node, each, normal, 1) for each in (weight, bias))
+    return (normal * scale + shift).named("group_norm").cast(x.dtype)
+
+
+@lowers("MeanVarianceNormalization")
+def standardize(node: Node, x: Value) -> Value:
+    epsilon = 1e-9 if node["epsilon"] is None else node["epsilon"]
+    centered, _, variance = compositions.moments(x, node.axes(x.rank) or range(x.rank))
+    return (centered / (variance.map(ge.SqrtOp) + epsilon)).cast(x.dtype)
+
+
 @lowers("BatchNormalization")
 def batch_norm(node: Node, x: Value, *statistics: Value) -> list[Value]:
     wide, kept = widened(x), []
@@ -39,15 +61,16 @@ def batch_norm(node: Node, x: Value, *statistics: Value) -> list[Value]:
     )
     if node["training_mode"]:
         over, momentum = [0, *range(2, x.rank)], node["momentum"]
-        now = compositions.mean(wide, over)
-        spread = compositions.mean((wide - now) * (wide - now), over)
+        centered, now, spread = compositions.moments(wide, over)
         for old, new, like in zip((center, variance), (now, spread), statistics[2:], strict=True):
             kept.append(
                 (old * momentum + new * (1 - momentum)).reshape(like.shape).cast(like.dtype)
             )
-        center, variance = now, spread
+        variance = spread
+    else:
+        centered = wide - center
     scale = weight * (variance + node["epsilon"]).map(ge.RsqrtOp)
-    return [((wide - center) * scale + bias).named("batch_norm").cast(x.dtype), *kept]
+    return [(centered * scale + bias).named("batch_norm").cast(x.dtype), *kept]
 
 
 def norm(x: Value, power: int, over: Sequence[int]) -> Value:

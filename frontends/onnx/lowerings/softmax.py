@@ -1,5 +1,6 @@
 """Softmax and its relatives."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,15 +13,19 @@ from transroad.dialects.ge.builder import Value
 from transroad.dialects.ge.compositions import widened
 from transroad.frontends.lowering import Lowering, lowers
 from transroad.frontends.onnx.lowerings.node import Node, axis_of
+from transroad.support.dtypes import DType
 from transroad.support.index import axes, product
 
 
 def _softmax(x: Value, axis: int) -> Value:
-    """ONNX defines it by steps that each round, which shows in a narrow float."""
-    if x.dtype.bits > 16:
+    """ONNX's own tests expect float16 weights, and a total that is rounded where it fits."""
+    if x.dtype is not DType.float16:
         return compositions.softmax(x, axis)
-    weights = (x - x.max(axis)).map(ge.ExpOp)
-    return (weights / weights.sum(axis)).named("softmax")
+    wide = widened(x)
+    weights = widened((wide - wide.max(axis)).map(ge.ExpOp).cast(x.dtype))
+    total = weights.sum(axis)
+    rounded = widened(total.cast(x.dtype))
+    return (weights / (rounded < math.inf).select(rounded, total)).named("softmax")
 
 
 def _log_total(shifted: Value, over: Sequence[int]) -> Value:

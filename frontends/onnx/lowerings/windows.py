@@ -84,8 +84,9 @@ def transposed_convolution(node: Node, x: Value, w: Value, bias: Value | None = 
         whole += node["output_padding"][axis] if node["output_padding"] else 0
         if node["output_shape"] or geometry.mode.startswith("SAME"):
             wanted = node["output_shape"][axis - count] if node["output_shape"] else size * stride
-            geometry.share(axis, node.sizes.maximum(whole - wanted, 0))
-            whole = node.sizes.maximum(whole, wanted)
+            if geometry.mode == "NOTSET":  # what is missing then comes at the end
+                whole = node.sizes.maximum(whole, wanted)
+            geometry.share(axis, whole - wanted)
         shape.append(whole - geometry.before[axis] - geometry.after[axis])
     w = turned(w, node["group"])
     y = convolve(x, w, [x.shape[0], w.shape[0], *extents(node, shape)], geometry.steps(), True)
@@ -150,13 +151,11 @@ def norm_pool(node: Node, x: Value) -> Value:
 
 
 def over_space(name: str, formula: Callable[[Node, Value, Sequence[int]], Value]) -> Lowering:
-    return Lowering(
-        [name], lambda node, x: formula(node, widened(x), range(2, x.rank)).cast(x.dtype)
-    )
+    return Lowering([name], lambda node, x: formula(node, x, range(2, x.rank)).cast(x.dtype))
 
 
 GLOBAL_POOLS = [
     over_space("GlobalAveragePool", lambda node, x, over: compositions.mean(x, over)),
     over_space("GlobalMaxPool", lambda node, x, over: x.max(over)),
-    over_space("GlobalLpPool", lambda node, x, over: norm(x, node["p"], over)),
+    over_space("GlobalLpPool", lambda node, x, over: norm(widened(x), node["p"], over)),
 ]
