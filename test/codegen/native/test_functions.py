@@ -7,7 +7,7 @@ from helpers.engines import main
 from helpers.graphs import Graph
 from transroad.dialects import ge
 
-ULPS = {ge.ExpOp: 2, ge.Expm1Op: 3, ge.LogOp: 4, ge.Log1pOp: 5, ge.TanhOp: 4, ge.ErfOp: 6}
+ULPS = {ge.ExpOp: 2, ge.Expm1Op: 3, ge.LogOp: 2, ge.Log1pOp: 2, ge.TanhOp: 2, ge.ErfOp: 4}
 SPECIAL = [0.0, 1.0, torch.inf, torch.nan, 1e-45, 3.4028235e38, 88.72283, 88.72284, 103.97]
 
 
@@ -30,3 +30,13 @@ def test_accuracy(engine, kind):
     special = found[~is_ordinary], rounded[~is_ordinary]
     torch.testing.assert_close(*special, rtol=0, atol=0, equal_nan=True)
     assert torch.equal(found[x == 0].signbit(), rounded[x == 0].signbit())
+
+
+@pytest.mark.parametrize("kind", ULPS, ids=lambda kind: kind.name)
+def test_monotony(engine, kind):
+    """Runs of neighbouring floats, also across the places where the pieces of a function meet."""
+    starts = torch.arange(0x3000_0000, 0x4300_0000, 1 << 19, dtype=torch.int32)
+    positive = (starts[:, None] + torch.arange(-1024, 1024).int()).view(torch.float32).flatten()
+    graph, x = Graph(), torch.cat([-positive.flip(0), positive])
+    (found,) = main(graph.finish(graph.tensor(len(x)).map(kind)), engine)([x])
+    assert not (found.diff() < 0).any()

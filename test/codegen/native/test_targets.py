@@ -97,3 +97,13 @@ def test_scratch_matrices_start_on_cache_lines(name):
     (function,) = kernel.kernels(module).values()
     (schedule,) = schedules(function, CPU_TARGETS[name]).values()
     assert {4 * offset % 64 for offset in schedule.scratch_offsets()} == {0}
+
+
+@targets
+def test_a_product_is_rounded_before_it_is_used(name):
+    """Otherwise `x * y - x * y` is not 0, nor is a scaled softmax's peak less itself."""
+    graph = Graph()
+    x, y, z = (graph.tensor(1024) for _ in range(3))
+    assert not re.search(
+        r"vfn?m(add|sub)|fml[as]", assembly_of(graph.finish(x * y - z, z + y * z), name)
+    )
