@@ -21,19 +21,20 @@ _EXP = (0.499999982, 0.166665437, 0.0416671996, 0.00836651395, 0.00138825226)
 _TANH_NEAR = (-0.333332819, 0.13331442, -0.0537396956, 0.0206390202, -0.00570490856)
 """(tanh(x) / x - 1) / x^2, in x^2, for |x| <= 5 / 8."""
 
-_ERF_NEAR = (0.128379122, -0.376123261, 0.112801796, -0.0267112961, 0.00491753274, -0.000563134155)
-"""erf(x) / x - 1, in x^2, for |x| <= 1."""
+_ERF_SPLIT = 0.875
+_ERF_NEAR = (0.128379157, -0.376125504, 0.112824551, -0.0267914552, 0.00503216877, -0.000620318452)
+"""erf(x) / x - 1, in x^2, up to the split."""
 _ERF_FAR = (
-    1.26011209,
-    0.415675911,
-    0.201329202,
-    0.0581177294,
-    0.0146871209,
-    0.00519170393,
-    -0.00021687385,
-    0.000547886442,
+    1.21118963,
+    0.367933826,
+    0.180988912,
+    0.0510008076,
+    0.0123942368,
+    0.00457327258,
+    -0.000253878288,
+    0.000468613266,
 )
-"""(1 - erf(x))^(-1/8), in x - 1, up to x = 4. From there on, erf rounds to 1."""
+"""(1 - erf(x))^(-1/8), in how far x is past the split. From 4 on, erf rounds to 1."""
 
 
 def from_library(name: str) -> Callable[..., Value]:
@@ -105,10 +106,10 @@ def tanh(x: Value) -> Value:
 def erf(x: Value) -> Value:
     size = abs(x).at_most(4.0)
     near = _polynomial(size * size, _ERF_NEAR).fma(size, size)
-    power = _polynomial(size - 1.0, _ERF_FAR)
+    power = _polynomial(size - _ERF_SPLIT, _ERF_FAR)
     for _ in range(3):
         power = power * power
-    return (size < 1.0).select(near, 1.0 - 1.0 / power).intrinsic("copysign", x)
+    return (size < _ERF_SPLIT).select(near, 1.0 - 1.0 / power).intrinsic("copysign", x)
 
 
 def log(x: Value) -> Value:

@@ -121,6 +121,8 @@ def decompositions() -> Mapping[Any, Callable[..., Any]]:
     for operator in internals.decompositions_of([aten.linspace, aten.logspace]).keys() & table:
         table[operator] = partial(_for_floats_only, table[operator])
     table[aten.grid_sampler_2d.default] = partial(sample_grid, table[aten.grid_sampler_2d.default])
+    for operator in (aten.nll_loss_forward.default, aten.nll_loss2d_forward.default):
+        table[operator] = partial(_loss_in_float32, table[operator])
     table[aten._weight_norm_interface_backward.default] = _weight_norm_backward
     for packet in (getattr(aten, name) for name in _KEPT_WHOLE):
         for overload in packet.overloads():
@@ -132,6 +134,15 @@ def _for_floats_only(decompose: Callable[..., Any], *args: Any, **kwargs: Any) -
     """With an integer dtype, these decompositions round differently from their operators."""
     dtype = kwargs.get("dtype") or torch.get_default_dtype()
     return decompose(*args, **kwargs) if dtype.is_floating_point else NotImplemented
+
+
+def _loss_in_float32(
+    decompose: Callable[..., Any], x: Tensor, target: Tensor, weight: Tensor | None, *rest: int
+) -> tuple[Tensor, ...]:
+    """These decompositions round a sum before they divide it, and in float16 it overflows."""
+    wide = torch.promote_types(x.dtype, torch.float32)
+    results = decompose(x.to(wide), target, None if weight is None else weight.to(wide), *rest)
+    return tuple(result.to(x.dtype) for result in results)
 
 
 def _weight_norm_backward(

@@ -196,6 +196,12 @@ def test_integer_linspace_rounds_as_eager_does():
     assert [fallback.operator for fallback in graph.fallbacks] == ["aten.linspace.default"]
 
 
+def test_a_mean_loss_in_float16_does_not_overflow():
+    x, labels = (9 * randn(20_000, 4)).half(), torch.randint(4, (20_000,))
+    expected = F.cross_entropy(x.float(), labels).half()
+    assert_close(Evaluating().compile(lambda *a: F.cross_entropy(*a))(x, labels), expected)
+
+
 def test_a_gradient_that_is_known_to_be_zero_has_memory():
     backend, x = Evaluating(), randn(5, requires_grad=True)
     backend.compile(lambda x: x.sgn() * 2)(x).sum().backward()
