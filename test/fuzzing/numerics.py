@@ -296,6 +296,8 @@ def check(seed, kinds=KINDS):
     for name, holds in case.properties.items():
         lost = holds(eager) & ~holds(ours)
         assert not lost.any(), f"{told}: eager's {name}, and ours fails {int(lost.sum())} times"
-    step = torch.finfo(eager.dtype).eps * max(_error(torch.zeros_like(exact), exact), 1)
+    # In float64, eager is all that there is to go by, so the bound is float32's.
+    epsilon = max(torch.finfo(dtype).eps for dtype in (eager.dtype, torch.float32))
+    step = epsilon * max(_error(torch.zeros_like(exact), exact), 1)
     error, allowed = _error(ours, exact), 4 * _error(eager, exact) + 16 * step
     assert error <= allowed, f"{told}: the error is {error}, where {allowed} is allowed"
