@@ -39,6 +39,8 @@ class Watch(TorchFunctionMode):
     def __torch_function__(
         self, function: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
+        if torch.compiler.is_dynamo_compiling():  # in `torch.cond` and its like, which only read
+            return function(*args, **kwargs or {})
         self._interrupt()
         return self._observer.unobserved(self._call, function, args, kwargs or {})
 

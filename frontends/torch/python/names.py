@@ -55,7 +55,8 @@ def uses_of(code: CodeType) -> tuple[Uses, Uses]:
         if name in ("getattr", "setattr", "hasattr", "vars", "__dict__"):
             attributes.is_dynamic |= not _NAMES_A_CONSTANT.match(letters, after)
     for inner in (x for x in code.co_consts if isinstance(x, CodeType)):
-        variables.update(uses_of(inner)[1])
+        for own, nested in zip((attributes, variables), uses_of(inner), strict=True):
+            own.update(nested)  # such as a branch of `torch.cond`, which Dynamo runs unobserved
     return attributes, variables
 
 

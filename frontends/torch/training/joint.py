@@ -13,6 +13,7 @@ from torch import Tensor, fx, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from transroad.frontends.torch import internals, nodes
+from transroad.frontends.torch.autocast import AutocastMarks, open_autocasts
 from transroad.frontends.torch.calling import Export, arguments_of, as_export
 from transroad.frontends.torch.capture import functional
 from transroad.frontends.torch.tracing import MoreInputs, Tracing
@@ -75,7 +76,7 @@ class Joint:
         sparse = SparseLookups(leaves)
 
         def loss(*args: Any, **kwargs: Any) -> Any:
-            with sparse:
+            with sparse, AutocastMarks(open_autocasts()):
                 return self._loss_fn(tracing.module, *args, **kwargs)
 
         def differentiate(results: Any) -> None:
