@@ -23,7 +23,7 @@ class Trap:
     spring: ClassVar[Callable[[Tensor], None]]
 
     def __getattribute__(self, name: str) -> Any:
-        if name in _METADATA:
+        if name in _METADATA or not hasattr(type(self), name):
             with without_subclasses():
                 return object.__getattribute__(self, name)
         _spring(self)

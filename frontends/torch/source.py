@@ -19,6 +19,7 @@ import torch
 from torch import Tensor, nn
 
 from transroad.dialects import ge
+from transroad.dialects.text import show
 from transroad.frontends.source import Expected, Portable, Rules, Source, Traced, small_subsets
 from transroad.frontends.torch import arguments
 from transroad.frontends.torch.calling import Export
@@ -136,8 +137,18 @@ class TracedSource(Source):
             traces = [*filter(self._holds, self._traces)]
             for trace in traces:
                 if trace.portables is None or trace.export.python.guard.lifted:
-                    trace.portables = self._with_small_sizes(trace)
+                    trace.portables = self._when_warm(trace)
             return [x for trace in traces for x in trace.portables or ()]
+
+    def _when_warm(self, trace: _Trace) -> list[Portable]:
+        """A first call may only set something up, such as hooks, and compute as later ones do."""
+        python = trace.export.python
+        if python.carried and not python.results:
+            with python.applied(()):
+                later = self._trace(_blank(trace.call, self._place), trace.export.dynamic_axes)
+                if show(later.export.traced.module) == show(trace.export.traced.module):
+                    return self._with_small_sizes(later)
+        return self._with_small_sizes(trace)
 
     def _with_small_sizes(self, trace: _Trace) -> list[Portable]:
         """A trace takes its symbols to be above 1, so a size of 1 needs a trace of its own."""

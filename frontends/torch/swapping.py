@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from threading import get_ident
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from transroad.frontends.torch.internals import is_fake
@@ -20,7 +21,9 @@ class _PerThread(UserDict[str, Any]):
 
     @property
     def data(self) -> dict[str, Any]:  # type: ignore[override]
-        return self._own if get_ident() == self._thread else self._shared
+        # Dynamo cannot ask for the thread, and only that one can be running it, for `torch.cond`.
+        is_own = torch.compiler.is_dynamo_compiling() or get_ident() == self._thread
+        return self._own if is_own else self._shared
 
     def copy(self) -> Any:
         return dict(self.data)

@@ -156,7 +156,6 @@ def _write_rebound(old: dict[str, Tensor], new: dict[str, Any], outputs: list[An
             raise CaptureFault(message, hint="write into it with copy_, or clone one of the two")
     overwritten = _storages(old[name] for name in new)
     outputs = [x.clone() if _storages([x]) & overwritten else x for x in outputs]
-    with torch.no_grad():
-        for name, value in {name: x.detach().clone() for name, x in new.items()}.items():
-            old[name].copy_(value)
+    for name, value in {name: x.detach().clone() for name, x in new.items()}.items():
+        old[name].copy_(value)
     return outputs

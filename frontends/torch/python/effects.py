@@ -53,6 +53,13 @@ class Effect:
         else:
             self.apply_to(slots.at(slot.get(), self.path), results)
 
+    def undoing(self, slot: Slot) -> Callable[[], None]:
+        """Gives what puts back the state that there is now."""
+        if self.kind is Kind.ASSIGN:
+            return partial(slot.set, slot.get())
+        container = slots.at(slot.get(), self.path)
+        return partial(slots.fill, container, slots.items_of(container))
+
     def apply_to(self, container: Any, results: Sequence[Any]) -> None:
         value = self.build(results)
         if self.kind is Kind.EXTEND:

@@ -1,16 +1,17 @@
 """Tells whether Python's state is still what a trace has read."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass
+from itertools import chain, repeat
+from operator import call, is_
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
 from transroad.frontends.torch.python.observer import Observer, Seen
-from transroad.frontends.torch.python.slots import CONTAINERS, Path, Slot, at, items_of
+from transroad.frontends.torch.python.slots import ABSENT, CONTAINERS, Entry, Path, Slot, at, is_mapping, items_of, walk
 
-_NEVER = object()
 
 
 @dataclass(frozen=True)
@@ -48,45 +49,31 @@ class Guard:
     ):
         """Of the `pinned` tensors the identity counts, and of all others only that they are one.
 
-        `written` tells of each slot with an effect whether that assigns it. What `is_private`
-        is changed by nothing but effects.
+        `written` tells of each slot with an effect whether that assigns it. What `is_private` is
+        changed by nothing but effects.
         """
-        self.lifted, self._pinned = lifted, pinned
+        self.lifted = lifted
         self._constants: list[tuple[Tensor, Slot, Path]] = []
-        self._kept: list[object] = []
-        """So that no other object can take the id of one that was seen."""
-        self._checks: dict[bool, list[tuple[Slot, object, bool, Hashable]]] = {True: [], False: []}
-        self._spaces: dict[bool, list[tuple[dict[str, Any], set[str]]]] = {True: [], False: []}
-        self._reads = observer.attributes.reads
+        self._shared, self._private = (_Checks(pinned, observer.attributes.reads) for _ in range(2))
         holders = {slot for x in lifted for slot, _ in x.places}
         for slot, seen in observer.seen.items():
             is_read = slot.name in seen.uses.reads
             matters = slot in written or slot in holders or _may_change(slot, seen)
             # To assign what was there already leaves no effect, so that must stay as it is.
             if matters and (is_read or not written.get(slot)):
-                self._add(slot, is_read, is_private(slot.owner))
+                (self._private if is_private(slot.owner) else self._shared).add(slot, is_read)
         for owner, before, is_librarys in observer.spaces:
             if not is_librarys:
-                self._spaces[is_private(owner)].append((vars(owner), {*before}))
-
-    def _add(self, slot: Slot, is_read: bool, is_private: bool) -> None:
-        value = slot.get()
-        same = _NEVER if isinstance(value, (*CONTAINERS, Tensor)) else value
-        expected = self._signature(slot, is_read, keeps=True)
-        self._checks[is_private].append((slot, same, is_read, expected))
+                checks = self._private if is_private(owner) else self._shared
+                checks.spaces.append((vars(owner), {*before}))
 
     def pin(self, tensor: Tensor, places: Sequence[tuple[Slot, Path]]) -> None:
         self._constants += [(tensor, *place) for place in places]
 
     def broken_by(self, has_effects: bool) -> str | None:
         """The name of something that has changed. Without effects, nothing private has."""
-        for is_private in (False, True) if has_effects else (False,):
-            for slot, same, is_read, expected in self._checks[is_private]:
-                if slot.get() is not same and self._signature(slot, is_read) != expected:
-                    return slot.name
-            for space, names in self._spaces[is_private]:
-                if len(space) != len(names) and (new := (space.keys() - names) & self._reads):
-                    return min(new)
+        if name := self._shared.broken_by() or (has_effects and self._private.broken_by()):
+            return name
         for tensor, slot, path in self._constants:
             if at(slot.get(), path) is not tensor:
                 return slot.name
@@ -95,9 +82,34 @@ class Guard:
                 return lifted.places[0][0].name
         return None
 
-    def _signature(self, slot: Slot, is_read: bool, keeps: bool = False) -> Hashable:
-        if isinstance(value := slot.get(), dict) and not value:  # as most of a module's hooks are
-            return ()
+
+class _Checks:
+    def __init__(self, pinned: Mapping[int, Tensor], reads: set[str]):
+        self._pinned, self._reads = pinned, reads
+        self._expected: list[tuple[Slot, bool, Hashable]] = []
+        self._kept: list[object] = []
+        """So that no other object can take the id of one that was seen."""
+        self.spaces: list[tuple[dict[str, Any], set[str]]] = []
+        """Objects' attributes, with the names that they had."""
+        self._is_untouched: Callable[[], bool] = lambda: False
+
+    def add(self, slot: Slot, is_read: bool) -> None:
+        self._expected.append((slot, is_read, self._signature(slot, is_read, self._kept)))
+
+    def broken_by(self) -> str | None:
+        if self._is_untouched():
+            return None
+        is_untouched = _identity_test(self._expected, [space for space, _ in self.spaces])
+        for slot, is_read, expected in self._expected:
+            if self._signature(slot, is_read, []) != expected:
+                return slot.name
+        for space, names in self.spaces:
+            if new := (space.keys() - names) & self._reads:
+                return min(new)
+        self._is_untouched = is_untouched
+        return None
+
+    def _signature(self, slot: Slot, is_read: bool, objects: list[object]) -> Hashable:
         # A variable goes by its name in the module, whichever tensor has that.
         pinned = () if slot.name in ("_parameters", "_buffers") else self._pinned
 
@@ -113,11 +125,37 @@ class Guard:
                 return type(value), value
             if isinstance(value, float | complex | np.generic):
                 return repr(value)
-            if keeps:
-                self._kept.append(value)
+            objects.append(value)
             return id(value)
 
-        return signature(value, ())
+        return signature(slot.get(), ())
+
+
+def _identity_test(
+    checks: Sequence[tuple[Slot, bool, Hashable]], spaces: Sequence[Sized]
+) -> Callable[[], bool]:
+    """Tells whether the slots still hold the very objects that they hold now.
+
+    A module has some twenty slots, so this runs no Python for each.
+    """
+    entries = [slot for slot, _, _ in checks if isinstance(slot, Entry)]
+    tables, names = [slot.space for slot in entries], [slot.name for slot in entries]
+    others = [slot.get for slot, _, _ in checks if not isinstance(slot, Entry)]
+    parts = ((part, is_read) for slot, is_read, _ in checks for _, part in walk(slot.get()))
+    containers = [x for x, is_read in parts if _is_mutable(x) and (is_read or is_mapping(x))]
+    views = [x for x in containers if x] + [x.values() for x in containers if x and is_mapping(x)]
+    sized = [*containers, *spaces]
+
+    def objects() -> Iterator[object]:
+        values = map(dict.get, tables, names, repeat(ABSENT))
+        return chain(values, map(call, others), chain.from_iterable(views))
+
+    lengths, held = [*map(len, sized)], [*objects()]
+    return lambda: [*map(len, sized)] == lengths and all(map(is_, objects(), held))
+
+
+def _is_mutable(value: object) -> bool:
+    return isinstance(value, CONTAINERS) and not isinstance(value, tuple)
 
 
 def _may_change(slot: Slot, seen: Seen) -> bool:

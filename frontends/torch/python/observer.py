@@ -78,7 +78,7 @@ class Observer:
         """What to do when some code mentions an attribute of this name."""
         self._codes: dict[CodeType, bool] = {}
         self._caches: dict[Any, int] = {}
-        self._imports = _imports_above(inspect.currentframe())
+        self._preparers = _preparers_above(inspect.currentframe())
 
     @contextmanager
     def observing(self) -> Iterator[None]:
@@ -168,7 +168,7 @@ class Observer:
         is_layer = module.startswith(_LAYERS)
         if _is_stateless(module) and not is_layer:
             return self._codes.setdefault(code, False)
-        if _imports_above(frame) > self._imports:  # what an import does is done for good
+        if _preparers_above(frame) > self._preparers:
             return False
         attributes, variables = uses_of(code)
         attributes.lines.setdefault(code.co_name, "")  # which finds the method, with its closure
@@ -306,9 +306,10 @@ def _is_stateless(module: str) -> bool:
     return module.partition(".")[0] in _STATELESS
 
 
-def _imports_above(frame: FrameType | None) -> int:
-    frames = traceback.walk_stack(frame)
-    return sum(each.f_code.co_name == "_find_and_load" for each, _ in frames)
+def _preparers_above(frame: FrameType | None) -> int:
+    """What Python does to import a module, or Dynamo to compile a branch, is no part of a call."""
+    modules = (each.f_globals.get("__name__") for each, _ in traceback.walk_stack(frame))
+    return sum(name in ("importlib._bootstrap", "torch._dynamo.convert_frame") for name in modules)
 
 
 def _refuse_seeding(frame: FrameType) -> None:

@@ -4,7 +4,7 @@ import pickle
 import random
 from abc import ABC, abstractmethod
 from collections import UserDict, deque
-from collections.abc import Hashable, Iterator, MutableMapping
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from enum import Enum
 from typing import Any, TypeAlias
@@ -33,7 +33,7 @@ class Slot(ABC):
 class Entry(Slot):
     """In an object's `__dict__`, or among a module's globals."""
 
-    space: MutableMapping[str, Any]
+    space: dict[str, Any]
 
     def get(self) -> Any:
         return self.space.get(self.name, ABSENT)

@@ -1,7 +1,7 @@
 """All that one trace has to do with Python's state."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -114,15 +114,21 @@ class PythonState:
     ) -> tuple[str, str | None] | None:
         if not own:
             return None
-        try:
-            for slot, effect in own:
-                effect.apply(slot, self.results)
+        with self.applied(self.results):
             name = next((slot.name for slot, _ in own if slot in inputs), None)
             name = name or self.guard.broken_by(has_effects=True)
-        finally:
-            effects.undo(self._observer, [*effects.changes(self._observer)])
         lines = (seen.uses.lines.get(name or "") for seen in self._observer.seen.values())
         return (name, next(filter(None, lines), None)) if name else None
+
+    @contextmanager
+    def applied(self, results: Sequence[Any]) -> Iterator[None]:
+        """The state is as a call would leave it, and afterwards as it was."""
+        with ExitStack() as stack:
+            for slot, effect in self._effects:
+                if slot is not self._argument:
+                    stack.callback(effect.undoing(slot))
+                    effect.apply(slot, results)
+            yield
 
     def _targets_of(self, change: Change, own: tuple[Slot, Effect]) -> tuple[bool, Any]:
         """Whether the slot itself is written, and what writes the original of a snapshot's.

@@ -170,7 +170,7 @@ def test_zero_grad_drops_what_has_accumulated(owner, set_to_none):
 def test_a_step_that_nobody_looks_at_copies_nothing(monkeypatch):
     pair = Pair()
     pair.train()
-    monkeypatch.delattr(Store, "read_as_stored")
+    monkeypatch.setattr(Store, "read_as_stored", lambda *_: pytest.fail("a variable is read"))
     pair.optimizer.zero_grad(), pair.model.train(), pair.train()
     moments = [x for state in pair.optimizer.state.values() for x in state.values()]
     with torch._C.DisableTorchFunction():
