@@ -41,7 +41,7 @@ def cut_off(name: str, run: Callable[[Sequence[Tensor]], Any], inputs: Sequence[
 
 def _marked(name: str, tensor: Tensor, sources: Sequence[Tensor]) -> Tensor:
     if tensor.is_floating_point() or tensor.is_complex():
-        _NoGradient.apply(tensor, name, *sources)
+        _NoGradient.apply(tensor, name, *sources)  # type: ignore[no-untyped-call]
     return tensor
 
 

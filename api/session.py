@@ -73,7 +73,7 @@ class Session:
         With `share`, a name that is taken means that variable. `example=(args, kwargs)` builds at
         once. If anything fails, the Session stays as it was.
         """
-        with self._adding(name, prefix) as label:
+        with self._loader.lock, self._adding(name, prefix) as label:
             opened, declarations = open_source(
                 source, self.device, self.options.strict, self._modes, dynamic_shapes
             )
@@ -104,7 +104,7 @@ class Session:
         check_step(model, loss_fn, optimizer, max_grad_norm, accumulate)
         model = snapshot.uncompiled(model)
         ranks = None if group is None else self._group(group)
-        with self._adding(name, prefix) as label:
+        with self._loader.lock, self._adding(name, prefix) as label:
             declarations = snapshot.declarations_of(model)
             source = LossSource(model, loss_fn, self.device, self.options.strict)
             admission = Admission(self._store, self._origins, label, declarations, prefix, False)
@@ -131,23 +131,22 @@ class Session:
 
     @contextmanager
     def _adding(self, name: str | None, prefix: str) -> Iterator[str]:
-        """Gives the new graph's name."""
+        """Gives the new graph's name. The caller holds the loader's lock."""
         if not isinstance(prefix, str) or not isinstance(name, str | None):
             raise Error(f"name and prefix are strings, not {name!r} and {prefix!r}")
-        with self._loader.lock:
-            self._store.check_open()
-            number = next(n for n in count(self._numbers) if f"graph{n}" not in self._graphs)
-            label = f"graph{number}" if name is None else name
-            if label in self._graphs:
-                raise Error(f"there is a graph {label!r} already", hint="choose another name")
-            self._engine.add_graph(label)
-            try:
-                yield label
-            except BaseException:
-                self._engine.remove_graph(label)
-                raise
-            if name is None:
-                self._numbers = number + 1
+        self._store.check_open()
+        number = next(n for n in count(self._numbers) if f"graph{n}" not in self._graphs)
+        label = f"graph{number}" if name is None else name
+        if label in self._graphs:
+            raise Error(f"there is a graph {label!r} already", hint="choose another name")
+        self._engine.add_graph(label)
+        try:
+            yield label
+        except BaseException:
+            self._engine.remove_graph(label)
+            raise
+        if name is None:
+            self._numbers = number + 1
 
     def remove_graph(self, graph: Graph | str) -> None:
         """Frees its builds, and the derived variables that only it used. Variables stay."""

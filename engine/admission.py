@@ -78,8 +78,8 @@ class Admission:
         with self._store.lock.exclusive:
             self._store.collect(is_for_a_read=True)
             self._store.commit([x for x in self._first_writes if not x.variable.has_value])
-            for variable, value in self._first_values.items():
-                variable.first_value = value
+            for variable, first in self._first_values.items():
+                variable.first_value = first
             for declaration in self._declarations:
                 name, variable = self._prefix + declaration.name, self.variables[declaration.name]
                 self._store.variables[name] = variable

@@ -22,7 +22,6 @@ def loss_fn(model: nn.Module, x: torch.Tensor) -> torch.Tensor:
 with transroad.Session() as session:
     step = session.add_train_step(model, loss_fn, optimizer, group=dist.group.WORLD)
     losses = [step(torch.randn(32, 16)) for _ in range(100)]
-    step.write_back()
 
 checksum = sum(parameter.sum() for parameter in model.parameters())
 print(f"rank {dist.get_rank()}: loss {losses[0]:.2f} to {losses[-1]:.2f}, weights {checksum:.6f}")

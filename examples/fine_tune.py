@@ -62,8 +62,6 @@ def main() -> None:
             if number % 10 == 0:
                 accuracy = (evaluate(*unseen).logits.argmax(1) == topics).float().mean()
                 print(f"step {number}: loss {loss:.3f}, accuracy on new words {accuracy:.2f}")
-        if not arguments.eager:
-            step.write_back()  # the module and the optimizer can now be saved as usual
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ memory another tensor shares could be used unseen, so it stays open.
 import weakref
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from operator import is_
@@ -20,7 +20,7 @@ from torch import Tensor
 
 from transroad.frontends.torch.internals import untraced, users_of
 from transroad.frontends.torch.originals import is_plain
-from transroad.live.trap import is_trapped, trap_class
+from transroad.live.trap import Trap, is_trapped, spring
 from transroad.runtime.memory import with_memory
 from transroad.runtime.store import Store, Write
 from transroad.runtime.variable import Variable, bits_of
@@ -67,6 +67,10 @@ class Holder(ABC):
     def follow(self) -> list[Write]:
         """Links the tensors that it holds now, and gives the writes for any that are gone."""
 
+    def trap(self, give_up: Callable[[], None]) -> Callable[[], None]:
+        """Some of its tensors are trapped now. Gives what undoes any trap that it sets itself."""
+        return lambda: None
+
     def has_changed(self) -> bool:
         now, before = self.survey(), self._surveyed
         return before is None or len(now) != len(before) or not all(map(is_, now, before))
@@ -80,7 +84,7 @@ class Copies:
 
     def __init__(self, store: Store):
         self.store = store
-        self.holders: weakref.WeakSet[Holder] = weakref.WeakSet()
+        self._holders: dict[object, weakref.ref[Holder]] = {}
         self.misfits: set[Copy] = set()
         """Those that have been given another shape or dtype, and so stand for nothing."""
         self._linked: dict[object, list[Copy]] = {}
@@ -88,6 +92,12 @@ class Copies:
         """By the id of the tensor."""
         self._open: set[Copy] = set()
         self._classes: dict[type, type] = {}
+        self._traps = True
+        self._untrap: dict[object, Callable[[], None]] = {}
+
+    @property
+    def holders(self) -> list[Holder]:
+        return [holder for ref in list(self._holders.values()) if (holder := ref())]
 
     def find(self, tensor: object) -> Copy | None:
         return self._copies.get(id(tensor))
@@ -96,14 +106,13 @@ class Copies:
         """One that is new has a value of its own, which the variable is to get."""
         if (known := self.find(tensor)) and known.variable is variable:
             return known
-        if is_trapped(tensor):
-            type(tensor).spring(tensor)  # type: ignore[attr-defined]
+        spring(tensor)  # it may be another Session's
         return Copy(tensor, variable, dtype, variable.version)
 
     def link(self, holder: Holder, copies: Iterable[Copy]) -> None:
         """These are all that `holder` has. The caller holds the lock, and calls `settle` next."""
         self._linked[holder.key] = [*copies]
-        self.holders.add(holder)
+        self._holders[holder.key] = weakref.ref(holder)
 
     def settle(self) -> None:
         """Leaves plain the tensors that no holder has any more, and takes on those that are new."""
@@ -129,12 +138,24 @@ class Copies:
         self.release([*self._linked])
 
     def _release(self, keys: Sequence[object]) -> None:
-        self.open([copy for key in keys for copy in self._linked.get(key, ())])
-        for holder in [x for x in self.holders if x.key in keys]:
-            self.holders.remove(holder)
+        self.leave_plain(keys)
         for key in keys:
+            self._holders.pop(key, None)
             self._linked.pop(key, None)
+            self._untrap.pop(key, None)
         self.settle()
+
+    def leave_plain(self, keys: Sequence[object]) -> None:
+        """Until the next call. The caller holds the lock."""
+        self.open([copy for key in keys for copy in self._linked.get(key, ())])
+        for key in keys:
+            self._untrap.get(key, lambda: None)()
+
+    def give_up(self) -> None:
+        """From now on every tensor stays open."""
+        with self.store.lock.exclusive, untraced():
+            self._traps = False
+            self.leave_plain([*self._linked])
 
     def linked(self, holder: Holder) -> list[Copy]:
         return self._linked.get(holder.key, [])
@@ -150,7 +171,7 @@ class Copies:
                 uninterrupted(self._take, is_for_a_read)
 
     def _take(self, is_for_a_read: bool) -> None:
-        store, holders = self.store, [*self.holders]
+        store, holders = self.store, self.holders
         with untraced():
             writes = [
                 write for holder in holders if holder.has_changed() for write in holder.follow()
@@ -195,7 +216,7 @@ class Copies:
             tensor.__class__ = type(tensor).plain  # type: ignore[attr-defined]
 
     def _trap(self, copies: Iterable[Copy]) -> None:
-        if not (copies := [x for x in copies if x not in self.misfits]):
+        if not (self._traps and (copies := [x for x in copies if x not in self.misfits])):
             return
         storages = {x: Tensor.untyped_storage(x.tensor) for x in self._copies.values()}
         known = Counter(storages.values())
@@ -208,9 +229,21 @@ class Copies:
                 and not is_trapped(copy.tensor)
             ):
                 if plain not in self._classes:
-                    self._classes[plain] = trap_class(plain, partial(_spring, weakref.ref(self)))
+                    self._classes[plain] = self._trap_class(plain)
                 copy.tensor.__class__ = self._classes[plain]
                 self._open.remove(copy)
+        for holder in self.holders:
+            self._untrap[holder.key] = holder.trap(partial(_give_up, weakref.ref(self)))
+
+    def _trap_class(self, plain: type) -> type:
+        spring, give_up = partial(_spring, weakref.ref(self)), partial(_give_up, weakref.ref(self))
+        members = {"plain": plain, "spring": staticmethod(spring), "give_up": staticmethod(give_up)}
+        return type(plain.__name__, (Trap, plain), members)
+
+
+def _give_up(copies: "weakref.ref[Copies]") -> None:
+    if owner := copies():
+        owner.give_up()
 
 
 def _spring(copies: "weakref.ref[Copies]", tensor: Any) -> None:
@@ -218,4 +251,4 @@ def _spring(copies: "weakref.ref[Copies]", tensor: Any) -> None:
     assert owner is not None  # a step's finalizer keeps it until its tensors are plain
     with owner.store.lock.exclusive:
         if copy := owner.find(tensor):
-            owner.open([copy])
+            uninterrupted(owner.open, [copy])

@@ -26,7 +26,7 @@ class LiveGradients(Holder):
         """By the name of the parameter."""
 
     def survey(self) -> list[object]:
-        return [self._grad(name) for name in self.waiting]
+        return [*map(self._grad, list(self.waiting))]
 
     def _grad(self, name: str) -> Tensor | None:
         return self._model.tensors[name].grad if name in self._model.tensors else None

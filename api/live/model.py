@@ -1,18 +1,34 @@
 """A module whose parameters and buffers are live."""
 
-from collections.abc import Mapping
-from itertools import chain
+import weakref
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from itertools import chain, product
 from operator import itemgetter
+from typing import Any
 
 from torch import nn
 
 from transroad.frontends.torch.snapshot import own_tensors
 from transroad.live.copies import STALE, Copies, Copy, Holder
+from transroad.live.trap import TrappedDict
 from transroad.runtime.store import Write
 from transroad.runtime.variable import Variable, describe
 from transroad.support.errors import StateError
 
 _SPACES = itemgetter("_parameters", "_buffers", "_modules")
+
+
+def _values(space: Any) -> Iterable[object]:
+    """Without fetching them."""
+    return dict.values(space) if type(space) is TrappedDict else space.values()
+
+
+def _untrap(modules: Sequence["weakref.ref[nn.Module]"]) -> None:
+    alive = (vars(module) for x in modules if (module := x()) is not None)
+    for attributes, kind in product(alive, ("_parameters", "_buffers")):
+        if type(attributes[kind]) is TrappedDict:
+            attributes[kind] = dict(dict.items(attributes[kind]))
 
 
 class LiveModel(Holder):
@@ -35,7 +51,14 @@ class LiveModel(Holder):
 
     def survey(self) -> list[object]:
         spaces = chain.from_iterable(map(_SPACES, self._owners))
-        return [part for space in spaces if space for part in space.values()]
+        return [part for space in spaces if space for part in _values(space)]
+
+    def trap(self, give_up: Callable[[], None]) -> Callable[[], None]:
+        for attributes, kind in product(self._owners, ("_parameters", "_buffers")):
+            if type(attributes[kind]) is dict and attributes[kind]:
+                trapped = TrappedDict(attributes[kind])
+                trapped.give_up, attributes[kind] = give_up, trapped
+        return partial(_untrap, [*map(weakref.ref, self.module.modules())])
 
     def follow(self) -> list[Write]:
         self._read()
@@ -65,7 +88,8 @@ class LiveModel(Holder):
                     f"the module's {name!r} {what} since its step was added", hint=hint
                 )
         for copy in self.copies.misfits:
-            if name := self.names.get(id(copy.tensor)):
+            if id(copy.tensor) in self.names:
+                name = self.names[id(copy.tensor)]
                 now = f"{describe(copy.tensor.dtype, copy.tensor.shape)} on {copy.tensor.device}"
                 message = (
                     f"the module's {name!r} is {now}, but its step has {copy.variable.signature}"

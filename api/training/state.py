@@ -82,7 +82,7 @@ class TrainingState:
         self._refuse_others(declarations := self._declarations(rules))
         self._declare(declarations)
         self._moments.add(rules)
-        self.copies.holders.add(self._moments)
+        self.copies.link(self._moments, self.copies.linked(self._moments))
         self._store.commit(self.gradients.drop(self.gradients.waiting.keys() - rules.keys()))
         self.gradients.mark_followed(False)
         self._store.collect()
@@ -98,8 +98,7 @@ class TrainingState:
     def write_back(self) -> None:
         with self._store.lock.exclusive:
             self._store.collect(is_for_a_read=True)
-            copies = [copy for holder in self._holders for copy in self.copies.linked(holder)]
-            uninterrupted(self.copies.open, copies)
+            uninterrupted(self.copies.leave_plain, self.keys)
 
     def declare_zeros(self, state: list[Declaration]) -> None:
         """For what only the step itself knows, such as the sums of its gradients."""
@@ -131,8 +130,8 @@ class TrainingState:
         others = [x for x in self.copies.holders if isinstance(x, LiveOptimizer)]
         for name in (self._full(x.name) for x in state):
             variable = self._store.variables.get(name)
-            for other in (x for x in others if x.optimizer is not self.optimizer and variable):
-                if other.has(variable):
+            for other in (x for x in others if x.optimizer is not self.optimizer):
+                if variable is not None and other.has(variable):
                     message = f"{name!r} belongs to the optimizer of {variable.graph!r}"
                     raise Error(message, hint="share that optimizer, or remove that step first")
 

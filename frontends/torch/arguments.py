@@ -90,14 +90,14 @@ def declared_axes(call: BoundArguments, dynamic_shapes: Any) -> list[Any]:
     if not isinstance(dynamic_shapes, Mapping) or not dynamic_shapes.keys() <= arguments.keys():
         raise Error(f"dynamic_shapes does not match the call: {dynamic_shapes!r}", hint=hint)
     found = []
-    for (name, *path), leaf in pytree.tree_flatten_with_path(_map_dicts(dict, arguments))[0]:
+    for (root, *path), leaf in pytree.tree_flatten_with_path(_map_dicts(dict, arguments))[0]:
         if isinstance(leaf, Tensor):
-            part = dynamic_shapes.get(_key(name))
+            part = dynamic_shapes.get(_key(root))
             try:
                 for entry in path:
                     part = None if part is None else part[_key(entry)]
             except (LookupError, TypeError):
-                message = f"dynamic_shapes has nothing for {path_name([name, *path])}"
+                message = f"dynamic_shapes has nothing for {path_name([root, *path])}"
                 raise Error(message, hint=hint) from None
             found.append(part)
     return found

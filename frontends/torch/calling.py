@@ -80,7 +80,7 @@ def as_export(
     for tensor in tracing.used:
         tracing.originals.refuse(tensor)
     _refuse_overlaps(gm, arguments, tracing.originals)
-    assigned, sources, tensors = [], [], []
+    assigned, sources, tensors = [], [], list[Node]()
     for argument, node in pairs:
         name = argument.variable or argument.attribute
         if name and _is_rebound(node):

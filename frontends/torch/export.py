@@ -46,7 +46,7 @@ class _Flat(nn.Module):
     forward = run  # under that name, its line would count as the model's
 
 
-def _interpret(module: GraphModule, /, *args: Any, **kwargs: Any) -> Any:
+def _interpret(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
     """Node by node, an exported program keeps the lines of the model that it was made from."""
     for hook in module._forward_pre_hooks.values():  # they check the inputs
         hook(module, args, kwargs)

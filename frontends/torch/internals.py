@@ -12,9 +12,10 @@ from unittest.mock import patch
 
 import torch
 from torch._decomp import core_aten_decompositions, get_decompositions
+from torch._dynamo import symbolic_convert
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.convert_frame import compile_lock
-from torch._dynamo.exc import BackendCompilerFailed
+from torch._dynamo.exc import BackendCompilerFailed, RestartAnalysis
 from torch._dynamo.source import LocalSource
 from torch._export.utils import _compiling_state_context
 from torch._functorch import config
@@ -40,6 +41,7 @@ __all__ = [
     "FakeTensorMode",
     "OpOverload",
     "PythonPrinter",
+    "RestartAnalysis",
     "pytree",
     "suggest_memory_format",
     "sympy_functions",
@@ -201,14 +203,30 @@ def as_a_trace() -> Iterator[None]:
 @contextmanager
 def untraced() -> Iterator[None]:
     """For work on real tensors that may be asked for in the midst of anything."""
-    with (
-        _disable_current_modes(),
-        torch._C.DisableTorchFunction(),
-        torch._C._DisableFuncTorch(),
-        torch.inference_mode(False),
-        torch.no_grad(),
-    ):
-        yield
+    recording, analysis = (
+        torch._C._get_tracing_state(),
+        vars(symbolic_convert.tls).get("current_tx"),
+    )
+    try:
+        torch._C._set_tracing_state(None)  # type: ignore[attr-defined]
+        symbolic_convert.tls.current_tx = None
+        with (
+            _disable_current_modes(),
+            torch._C.DisableTorchFunction(),
+            torch._C._DisableFuncTorch(),
+            torch.inference_mode(False),
+            torch.no_grad(),
+        ):
+            yield
+    finally:
+        torch._C._set_tracing_state(recording)  # type: ignore[attr-defined]
+        vars(symbolic_convert.tls).pop("current_tx", None)
+        vars(symbolic_convert.tls).update({"current_tx": analysis} if analysis else {})
+
+
+def is_dynamo_reading() -> bool:
+    """Whether Dynamo is analysing a frame in this thread, which it can be told to do again."""
+    return getattr(symbolic_convert.tls, "current_tx", None) is not None
 
 
 def is_fake(value: object) -> bool:

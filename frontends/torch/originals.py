@@ -2,7 +2,7 @@
 
 import weakref
 from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeGuard
 
@@ -79,7 +79,7 @@ class Originals:
             if not any(self._is_weight(x) for _, x in walk(original)):
                 self._containers[id(copy)] = copy, original
         elif copy is not original and hasattr(copy, "__dict__"):
-            can_be_weak = type(original).__weakrefoffset__  # type: ignore[attr-defined]
+            can_be_weak = type(original).__weakrefoffset__
             self._copies[id(copy)] = (
                 copy,
                 weakref.ref(original) if can_be_weak else lambda: original,
@@ -167,5 +167,5 @@ def _geometry(x: Tensor) -> tuple[torch.dtype, torch.Size, tuple[int, ...], int]
     return x.dtype, x.shape, x.stride(), int(x.storage_offset())
 
 
-def _is_same_view(a: Tensor, b: Tensor) -> Hashable:
+def _is_same_view(a: Tensor, b: Tensor) -> bool:
     return a.untyped_storage() is b.untyped_storage() and _geometry(a) == _geometry(b)

@@ -56,7 +56,7 @@ def snapshot(module: nn.Module, place: torch.device) -> tuple[nn.Module, list[tu
     parts = {id(x): x for value in attributes for _, x in walk(value)}
     own = {id(x) for x in parts.values() if isinstance(x, CONTAINERS)}
     own |= {*map(id, module.modules())}
-    pairs = [*_tensors(module, parts, place), *_closures(parts, own)]
+    pairs: list[tuple[Any, Any]] = [*_tensors(module, parts, place), *_closures(parts, own)]
     memo: dict[int, Any] = {id(original): new for original, new in pairs}
     for bound in (x for x in parts.values() if isinstance(x, partial)):
         # A hook that collects into a list of the user's goes on doing so.

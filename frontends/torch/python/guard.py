@@ -10,8 +10,17 @@ import numpy as np
 from torch import Tensor
 
 from transroad.frontends.torch.python.observer import Observer, Seen
-from transroad.frontends.torch.python.slots import ABSENT, CONTAINERS, Entry, Path, Slot, at, is_mapping, items_of, walk
-
+from transroad.frontends.torch.python.slots import (
+    ABSENT,
+    CONTAINERS,
+    Entry,
+    Path,
+    Slot,
+    at,
+    is_mapping,
+    items_of,
+    walk,
+)
 
 
 @dataclass(frozen=True)
@@ -120,9 +129,11 @@ class _Checks:
                 return list
             if isinstance(value, CONTAINERS) and id(value) not in above:
                 items, inner = items_of(value).items(), (*above, id(value))
-                return type(value), *[(key, signature(x, inner)) for key, x in items]
+                return is_mapping(value) or type(value), *[
+                    (key, signature(x, inner)) for key, x in items
+                ]
             if isinstance(value, int | str | bytes):
-                return type(value), value
+                return type(value).__name__, value
             if isinstance(value, float | complex | np.generic):
                 return repr(value)
             objects.append(value)

@@ -48,6 +48,7 @@ def through_a_file(value):
     return torch.load(io.BytesIO(file.getvalue()))
 
 
+DOUBLED = torch.jit.CompilationUnit("def doubled(x):\n  return 2 * x\n").doubled
 READS = {
     "checkpoint": lambda model: through_a_file(model.state_dict()),
     "parameters": lambda model: through_a_file(dict(model.named_parameters())),
@@ -57,6 +58,9 @@ READS = {
     "call": lambda model: model(torch.ones(1, model[0].in_features)),
     "vector": lambda model: nn.utils.parameters_to_vector(model.parameters()),
     "foreach": lambda model: torch._foreach_norm([*model.parameters()]),
+    "as data": lambda model: [torch.Tensor(x).clone() for x in model.parameters()],
+    "torchscript": lambda model: DOUBLED(model[0].weight),
+    "jit.trace": lambda model: torch.jit.trace(model, points()[0]).state_dict(),
     "numpy": lambda model: torch.tensor(model[0].weight.detach().numpy()),
     "export": lambda model: (
         torch.export.export(model, (torch.ones(1, model[0].in_features),)).state_dict
@@ -83,11 +87,13 @@ def test_a_copy_needs_nothing_of_transroad():
 def test_torch_compile_sees_each_step():
     with torch.enable_grad():
         pair = Pair()
-    fast, x = torch.compile(pair.model, backend="transroad"), points()[0]
+    backend, x = transroad.Backend(), points()[0]
+    fast = torch.compile(pair.model, backend=backend, fullgraph=True)
     for _ in range(3):
         assert_close(fast(x), pair.twin(x))
         with torch.enable_grad():
             pair.train()
+    assert backend.report().builds == 1
 
 
 WRITES = {
@@ -171,7 +177,7 @@ def test_a_step_that_nobody_looks_at_copies_nothing(monkeypatch):
     pair = Pair()
     pair.train()
     monkeypatch.setattr(Store, "read_as_stored", lambda *_: pytest.fail("a variable is read"))
-    pair.optimizer.zero_grad(), pair.model.train(), pair.train()
+    pair.optimizer.zero_grad(), pair.model.zero_grad(), pair.model.train(), pair.train()
     moments = [x for state in pair.optimizer.state.values() for x in state.values()]
     with torch._C.DisableTorchFunction():
         assert {torch.Tensor.untyped_storage(x).nbytes() for x in moments} == {4}
