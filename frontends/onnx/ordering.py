@@ -44,7 +44,7 @@ def _names_read(node: NodeProto) -> Iterator[str]:
     """A subgraph reads those of the graph around it, unless it has its own."""
     yield from node.input
     for inner in (attribute.g for attribute in node.attribute):
-        own = {x.name for x in (*inner.input, *inner.initializer)}
+        own = {x.name for x in inner.input} | {x.name for x in inner.initializer}
         own.update(name for each in inner.node for name in each.output)
         names = {name for each in inner.node for name in _names_read(each)}
         yield from names.union(x.name for x in inner.output) - own

@@ -73,12 +73,13 @@ EXTREMES = [*_extremes("max", ge.MaxOp), *_extremes("min", ge.MinOp)]
 
 def _corrected(variance: Value, count: Size, correction: Operand | None) -> Value:
     """With `count - correction` in place of `count` as its divisor."""
+    correction = 1 if correction is None else correction
     if is_number(correction, 0):
         return variance
     if isinstance(correction, Value):
         correction = correction.cast(variance.dtype)
     whole = variance.builder.full(variance.shape, count, variance.dtype)
-    freedom = (whole - (1 if correction is None else correction)).map(ge.MaximumOp, 0)
+    freedom = (whole - correction).map(ge.MaximumOp, 0)
     return variance * (whole / freedom)
 
 
