@@ -87,6 +87,7 @@ OURS: dict[str, Contender] = {"compile": with_backend, "session": in_session}
 VARIANTS: dict[str, Contender] = {
     "bf16": partial(in_session, precision="bf16"),
     "tuned": partial(in_session, tune=True),
+    "winograd": partial(in_session, winograd=True),
     "symbolic": with_symbols,
 }
 """Other Sessions, to set beside the default one."""

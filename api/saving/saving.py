@@ -18,6 +18,7 @@ from transroad.saving.locations import without_folders
 from transroad.saving.source import check_portable
 from transroad.support.errors import Error
 from transroad.support.files import PathLike
+from transroad.support.interrupts import uninterrupted
 from transroad.training.step import TrainStep
 from transroad.transforms.variables.analysis import assigned_variables
 
@@ -26,10 +27,11 @@ def save(path: PathLike, store: Store, graphs: Mapping[str, Graph]) -> None:
     store.check_open()
     writer, graphs = _Writer(), dict(graphs)
     with ExitStack() as stack:
-        for graph in graphs.values():
-            if isinstance(graph, TrainStep):  # its progress belongs to the variables' instant
-                stack.enter_context(graph.lock)
-                graph._follow()
+        # A step's progress belongs to the variables' instant.
+        steps = [graph for graph in graphs.values() if isinstance(graph, TrainStep)]
+        for step in steps:
+            uninterrupted(stack.enter_context, step.lock)
+            step._follow()
         described = [writer.graph(graph) for graph in graphs.values()]
         with store.lock.shared:
             roles, named = dict(store.roles), dict(store.variables)

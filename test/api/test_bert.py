@@ -92,7 +92,7 @@ def test_full_width_kernels_suit_an_h100(shape, dtype, monkeypatch):
         def __init__(self, function):
             binaries.append((function, compile_kernel(function, SM90)))
 
-        def bind(self, sizes):
+        def bind(self, sizes, is_deterministic):
             return lambda stream, addresses: None
 
     monkeypatch.setattr(TritonEngine, "compile_kernel", staticmethod(Idle))

@@ -27,6 +27,7 @@ COUNTS = {
     "modules": 2_000,
     "actions": 2_000,
     "interrupts": 200,
+    "numerics": 2_000,
 }
 BATCH, LONGEST_SECONDS = 250, 300
 PROCESSES = multiprocessing.get_context("forkserver")

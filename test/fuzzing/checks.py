@@ -6,7 +6,7 @@ from functools import partial
 import hypothesis
 from hypothesis import strategies
 
-from fuzzing import actions, files, graphs, interrupts, modules, programs
+from fuzzing import actions, files, graphs, interrupts, modules, numerics, programs
 
 CHECKS = {
     "passes": graphs.check_passes,
@@ -18,8 +18,13 @@ CHECKS = {
     "saved": files.check_saved,
     "onnx": files.check_onnx,
 }
-BY_SEED = {"modules": modules.check, "actions": actions.check, "interrupts": interrupts.check}
-"""These take a seed alone, and count what they met. Their cases are small without shrinking."""
+BY_SEED = {
+    "modules": modules.check,
+    "actions": actions.check,
+    "interrupts": interrupts.check,
+    "numerics": numerics.check,
+}
+"""These take a seed alone, and may count what they met. Their cases are small without shrinking."""
 CHECKS |= BY_SEED
 
 
@@ -29,7 +34,7 @@ def run(kind, count, seed, before=lambda *case: None):
     if kind in BY_SEED:
         for case in range(seed * 1000, seed * 1000 + count):
             before(case)
-            counts += CHECKS[kind](case)
+            counts.update(CHECKS[kind](case))
     else:
         _run_under_hypothesis(kind, count, seed, before)
     return counts

@@ -16,6 +16,7 @@ COUNTS = {
     "modules": 25,
     "actions": 12,
     "interrupts": 2,
+    "numerics": 3,
 }
 
 
