@@ -11,6 +11,7 @@ from transroad.dialects.ge.graph import GraphBuilder
 from transroad.engine.base import Function
 from transroad.engine.options import Options
 from transroad.engine.registry import open_engine
+from transroad.runtime.memory import with_memory
 from transroad.runtime.tensors import Form, dtype_of
 from transroad.support.errors import Error, unknown
 from transroad.support.formats import FORMATS, named_tiling
@@ -58,7 +59,9 @@ def transdata(
     if 0 in logical:
         return tensor.new_empty(result)
     form = Form.of_spec(before, {}, tensor.device)
-    stored = tensor.detach().contiguous().as_strided(form.shape, form.strides)
+    stored = (
+        with_memory(tensor, "the tensor").detach().contiguous().as_strided(form.shape, form.strides)
+    )
     (converted,) = _conversion(before, after, tensor.device, Options(engine=engine))([stored])
     return converted.as_strided([prod(result)], [1]).view(result)
 

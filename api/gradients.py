@@ -19,6 +19,10 @@ def refuse_tangents(tensors: Sequence[Tensor]) -> None:
         raise Error("a Session's graph cannot carry a forward-mode tangent", hint=_HINT)
 
 
+def wants_gradients(tensors: Sequence[object]) -> bool:
+    return any([isinstance(x, Tensor) and x.requires_grad for x in tensors])  # noqa: C419
+
+
 def cut_off(name: str, run: Callable[[Sequence[Tensor]], Any], inputs: Sequence[Tensor]) -> Any:
     """Runs on detached inputs. `backward` through a result, or a written input, is an error."""
     wanting = [x for x in inputs if x.requires_grad]

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any, TypeAlias
 from weakref import WeakKeyDictionary
 
@@ -12,7 +11,7 @@ from torch import Tensor
 from transroad.engine.loader import Loaded, Loader, StaleBuild
 from transroad.frontends.source import Source, Traced
 from transroad.frontends.torch.internals import may_have_tangents
-from transroad.gradients import cut_off, refuse_tangents
+from transroad.gradients import cut_off, refuse_tangents, wants_gradients
 from transroad.report import Report, Storage
 from transroad.runtime.memory import with_memory
 from transroad.runtime.variable import Derived, Variable, describe
@@ -62,20 +61,16 @@ class Graph:
     def _run(self, traced: Traced, tensors: Sequence[Tensor], call: Call) -> Any:
         if may_have_tangents():
             refuse_tangents(tensors)
+        is_simple = not (traced.assigned or traced.writes_inputs or traced.finish)
         for x in tensors:
             if type(x) is not Tensor or x.requires_grad or not x.is_contiguous():
-                return self._run_on_others(traced, tensors, call)
-        return self._run_on_plain(traced, call, tensors)
-
-    def _run_on_others(self, traced: Traced, tensors: Sequence[Any], call: Call) -> Any:
-        """What is no tensor at all is left to the signature, which knows its name."""
-        if all(isinstance(x, Tensor) for x in tensors):
-            tensors = [with_memory(x, f"input {at}") for at, x in enumerate(tensors)]
-            if any(x.requires_grad for x in tensors):
-                return cut_off(self.name, partial(self._run_on_plain, traced, call), tensors)
-        return self._run_on_plain(traced, call, tensors)
-
-    def _run_on_plain(self, traced: Traced, call: Call, tensors: Sequence[Tensor]) -> Any:
+                # What is no tensor at all is left to the signature, which knows its name.
+                tensors = [
+                    with_memory(x, f"input {at}") if isinstance(x, Tensor) else x
+                    for at, x in enumerate(tensors)
+                ]
+                is_simple = is_simple and not wants_gradients(tensors)
+                break
         self._latest = traced
         self._slow_path.calls += 1
         if self._dumper:
@@ -85,15 +80,16 @@ class Graph:
             try:
                 if loaded is None or loaded.is_stale:
                     loaded = self._load(traced)
-                if traced.assigned or traced.writes_inputs or traced.finish:
-                    return uninterrupted(self._whole, loaded, traced, call, tensors)
-                return loaded.run(tensors)
+                if is_simple:
+                    return loaded.run(tensors)
+                return uninterrupted(self._whole, loaded, traced, call, tensors)
             except StaleBuild:  # another thread changed a road before this call got the lock
                 continue
 
     def _whole(self, loaded: Loaded, traced: Traced, call: Call, tensors: Sequence[Tensor]) -> Any:
-        """A call that changes something, with all that belongs to it."""
-        results = loaded.run(tensors)
+        """A call with all that belongs to it."""
+        is_cut = wants_gradients(tensors)
+        results = cut_off(self.name, loaded.run, tensors) if is_cut else loaded.run(tensors)
         return traced.finish(results, *call) if traced.finish else results
 
     def explain(self) -> Report:

@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from functools import partial
 from itertools import count
 from typing import TYPE_CHECKING, Any, Self
-from weakref import WeakSet
 
 import torch
 from torch import Tensor, nn, optim
@@ -20,7 +19,7 @@ from transroad.engine.loader import Loader
 from transroad.engine.options import Options
 from transroad.engine.registry import open_engine
 from transroad.frontends.torch import snapshot
-from transroad.frontends.torch.modes import GraphModes
+from transroad.frontends.torch.modes import Peers
 from transroad.frontends.torch.training.source import LossSource
 from transroad.graph import Graph
 from transroad.live.copies import Copies
@@ -51,7 +50,7 @@ class Session:
         self._converter = Converter(self._engine)
         self._store = Store(self.device, self._converter)
         self._loader, self._origins = Loader(self._engine, self._store), Origins()
-        self._copies, self._modes = Copies(self._store), WeakSet[GraphModes]()
+        self._copies, self._peers = Copies(self._store), Peers()
         self._graphs: dict[str, Graph] = {}
         self._groups: dict[object, Group] = {}
         self._numbers = 0
@@ -75,7 +74,7 @@ class Session:
         """
         with self._loader.lock, self._adding(name, prefix) as label:
             opened, declarations = open_source(
-                source, self.device, self.options.strict, self._modes, dynamic_shapes
+                source, self.device, self.options.strict, self._peers, dynamic_shapes
             )
             admission = Admission(self._store, self._origins, label, declarations, prefix, share)
             graph = Graph(label, opened, admission.variables, self._loader)
@@ -106,7 +105,7 @@ class Session:
         ranks = None if group is None else self._group(group)
         with self._loader.lock, self._adding(name, prefix) as label:
             declarations = snapshot.declarations_of(model)
-            source = LossSource(model, loss_fn, self.device, self.options.strict)
+            source = LossSource(model, loss_fn, self.device, self.options.strict, self._peers)
             admission = Admission(self._store, self._origins, label, declarations, prefix, False)
             training = TrainingState(
                 self._copies, label, model, optimizer, prefix, admission.variables

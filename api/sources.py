@@ -3,7 +3,6 @@
 import os
 from pathlib import Path
 from typing import Any
-from weakref import WeakSet
 
 import torch
 from torch import nn
@@ -13,7 +12,7 @@ from xdsl.dialects.builtin import ModuleOp
 from transroad.frontends import ir
 from transroad.frontends.source import Declaration, Source
 from transroad.frontends.torch import snapshot
-from transroad.frontends.torch.modes import GraphModes
+from transroad.frontends.torch.modes import Peers
 from transroad.frontends.torch.module import ModuleSource
 from transroad.support.errors import Error
 
@@ -22,7 +21,7 @@ def open_source(
     source: object,
     place: torch.device,
     strict: bool,
-    peers: WeakSet[GraphModes],
+    peers: Peers,
     dynamic_shapes: Any,
 ) -> tuple[Source, list[Declaration]]:
     """Also gives the variables that it needs."""

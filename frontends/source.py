@@ -64,6 +64,8 @@ class Traced:
     writes_inputs: bool = False
     finish: Callable[[Any, tuple[Any, ...], dict[str, Any]], Any] | None = None
     """Does what the call does to Python's state, given its results and arguments."""
+    differentiated: Sequence[int] = ()
+    """The positions of the inputs whose gradients end the list that `finish` gets."""
     cause: str | None = None
     """What in Python's state had changed, so that it was traced."""
 

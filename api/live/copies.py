@@ -18,9 +18,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from transroad.frontends.torch.internals import untraced, users_of
+from transroad.frontends.torch.internals import is_held_outside_python, untraced, users_of
 from transroad.frontends.torch.originals import is_plain
-from transroad.live.trap import Trap, is_trapped, spring
+from transroad.live.trap import empty_out, is_trapped, put_back, spring, trap_class
 from transroad.runtime.memory import with_memory
 from transroad.runtime.store import Store, Write
 from transroad.runtime.variable import Variable, bits_of
@@ -39,6 +39,8 @@ class Copy:
     """That of the variable when the two last agreed."""
     is_hollow: bool = False
     """Whether it has yet to be given memory."""
+    memory: Tensor | None = None
+    """The tensor's own while it is trapped, so that what bypasses the trap finds none."""
 
     @staticmethod
     def hollow(variable: Variable, dtype: torch.dtype, place: torch.device | str) -> "Copy":
@@ -116,12 +118,17 @@ class Copies:
 
     def settle(self) -> None:
         """Leaves plain the tensors that no holder has any more, and takes on those that are new."""
+        uninterrupted(self._settle)
+
+    def _settle(self) -> None:
         with untraced():
             linked = {id(x.tensor): x for copies in self._linked.values() for x in copies}
             for copy in [x for key, x in self._copies.items() if linked.get(key) is not x]:
                 self._fetch(copy)
                 self._open.discard(copy)
             self._open |= {x for key, x in linked.items() if self._copies.get(key) is not x}
+            for copy in self._open:
+                spring(copy.tensor)  # another Session may have trapped it
             self._copies, self.misfits = linked, {x for x in self._open if not x.fits}
             self._trap([x for x in self._open if x.version == STALE])
             self.update()
@@ -162,8 +169,11 @@ class Copies:
 
     def open(self, copies: Iterable[Copy]) -> None:
         with self.store.lock.exclusive, untraced():
-            for copy in copies:
-                self._fetch(copy)
+            uninterrupted(self._open_each, copies)
+
+    def _open_each(self, copies: Iterable[Copy]) -> None:
+        for copy in copies:
+            self._fetch(copy)
 
     def take(self, is_for_a_read: bool) -> None:
         if self._open or any(holder.has_changed() for holder in self.holders):
@@ -201,12 +211,16 @@ class Copies:
         return Write(variable, variable.accept(variable.name, value, variable.shape))
 
     def _fetch(self, copy: Copy) -> None:
-        """Each step of it can be done again, so an interrupt anywhere is harmless."""
         tensor, variable = copy.tensor, copy.variable
+        if copy.memory is not None:
+            put_back(tensor, copy.memory)
+            copy.memory = None
+        elif type(tensor) not in self._classes.values():
+            spring(tensor)  # another Session may have trapped it
         if copy not in self.misfits and (copy.version != variable.version or variable.is_volatile):
             (value,) = self.store.read_as_stored([variable])
             if copy.is_hollow:
-                Tensor.data.__set__(tensor, value.to(tensor.device, copy.dtype))  # type: ignore[attr-defined]
+                _set_data(tensor, value.to(tensor.device, copy.dtype))
             else:
                 with torch.inference_mode(Tensor.is_inference(tensor)), torch.no_grad():
                     Tensor.copy_(tensor, value)
@@ -218,11 +232,13 @@ class Copies:
     def _trap(self, copies: Iterable[Copy]) -> None:
         if not (self._traps and (copies := [x for x in copies if x not in self.misfits])):
             return
-        storages = {x: Tensor.untyped_storage(x.tensor) for x in self._copies.values()}
+        tensors = {x: (x.tensor if x.memory is None else x.memory) for x in self._copies.values()}
+        storages = {x: Tensor.untyped_storage(tensor) for x, tensor in tensors.items()}
         known = Counter(storages.values())
         for copy in copies:
             storage, plain = storages[copy], type(copy.tensor)
-            is_shared = storage.device.type == "cpu" and storage.is_shared()
+            is_shared = is_held_outside_python(copy.tensor)
+            is_shared |= storage.device.type == "cpu" and storage.is_shared()
             if (
                 users_of(storage) <= known[storage]
                 and not is_shared
@@ -231,14 +247,18 @@ class Copies:
                 if plain not in self._classes:
                     self._classes[plain] = self._trap_class(plain)
                 copy.tensor.__class__ = self._classes[plain]
+                copy.memory = empty_out(copy.tensor)
                 self._open.remove(copy)
         for holder in self.holders:
             self._untrap[holder.key] = holder.trap(partial(_give_up, weakref.ref(self)))
 
     def _trap_class(self, plain: type) -> type:
         spring, give_up = partial(_spring, weakref.ref(self)), partial(_give_up, weakref.ref(self))
-        members = {"plain": plain, "spring": staticmethod(spring), "give_up": staticmethod(give_up)}
-        return type(plain.__name__, (Trap, plain), members)
+        return trap_class(plain, spring, give_up)
+
+
+def _set_data(tensor: Tensor, data: Tensor) -> None:
+    Tensor.data.__set__(tensor, data)  # type: ignore[attr-defined]
 
 
 def _give_up(copies: "weakref.ref[Copies]") -> None:
@@ -251,4 +271,4 @@ def _spring(copies: "weakref.ref[Copies]", tensor: Any) -> None:
     assert owner is not None  # a step's finalizer keeps it until its tensors are plain
     with owner.store.lock.exclusive:
         if copy := owner.find(tensor):
-            uninterrupted(owner.open, [copy])
+            owner.open([copy])

@@ -10,7 +10,9 @@ from transroad.live.optimizer import filled
 from transroad.live.trap import is_trapped
 from transroad.runtime.store import Write
 from transroad.runtime.variable import Variable
+from transroad.support.errors import Error
 from transroad.support.optimizers import state_name
+from transroad.support.slow_path import PATIENCE
 
 
 class LiveGradients(Holder):
@@ -22,6 +24,8 @@ class LiveGradients(Holder):
         self._model, self._variables, self._key = model, variables, key
         self.calls = 0
         """Since the last update."""
+        self._restarts = 0
+        """How often in a row the count has begun afresh, with no update."""
         self.waiting: dict[str, Copy] = {}
         """By the name of the parameter."""
 
@@ -53,8 +57,15 @@ class LiveGradients(Holder):
         if tensors and not any(is_trapped(x) or x.any() for x in tensors):
             self.calls = 0
 
+    def check(self) -> None:
+        if self._restarts >= PATIENCE and self.calls == 0:
+            self._restarts = 0
+            message = f"zero_grad() has dropped the gradients {PATIENCE} times before any update"
+            raise Error(message, hint="a step that accumulates clears them itself, so take it out")
+
     def count(self, trained: Collection[str], is_update: bool) -> None:
         """A call has added to the gradients of these parameters, or has used them all up."""
+        self._restarts = 0 if is_update else self._restarts + (self.calls == 0)
         self.calls = 0 if is_update else self.calls + 1
         old = [*self.waiting] if is_update else []
         new = [] if is_update else [x for x in trained if x not in self.waiting]

@@ -42,7 +42,7 @@ class LiveOptimizer(Holder):
 
     def survey(self) -> list[object]:
         state = self.optimizer.state
-        return [*state, *chain.from_iterable(map(dict.values, state.values()))]
+        return [self._model.tensors, *state, *chain.from_iterable(map(dict.values, state.values()))]
 
     def follow(self) -> list[Write]:
         if self._model.has_changed():

@@ -6,23 +6,38 @@ from collections.abc import Callable, Sequence
 from itertools import islice
 from typing import Any, ClassVar
 
+import torch
 from torch import Tensor
 
 from transroad.frontends.torch.internals import (
     RestartAnalysis,
     is_dynamo_reading,
     pytree,
+    swap_contents,
     without_subclasses,
+    wrapper_like,
 )
+from transroad.support.errors import Error
 
 _METADATA = frozenset(
     {"shape", "size", "ndim", "dim", "numel", "nelement", "itemsize", "element_size", "dtype"}
     | {"device", "layout", "is_cpu", "is_cuda", "is_meta", "is_sparse", "is_nested"}
     | {"is_floating_point", "is_complex", "requires_grad", "requires_grad_", "is_leaf"}
     | {"grad", "grad_fn", "_backward_hooks", "_post_accumulate_grad_hooks"}
-    | {"__class__", "__torch_function__"}
 )
 """What a training loop asks of a parameter on each step, and which needs no element."""
+
+
+class _Empty(Tensor):
+    """What a trapped tensor has inside, so that code which bypasses its class reads nothing."""
+
+    @classmethod
+    def __torch_dispatch__(cls, *_: Any, **__: Any) -> Any:
+        raise Error(
+            "a transroad Session has trained this tensor, and this function cannot ask for its "
+            "new value",
+            hint="pass tensor.detach(), or call step.write_back() first",
+        )
 
 
 class Trap:
@@ -32,14 +47,7 @@ class Trap:
     spring: ClassVar[Callable[[Tensor], None]]
     give_up: ClassVar[Callable[[], None]]
     """Leaves all the tensors plain for good."""
-
-    def __getattribute__(self, name: str) -> Any:
-        _hide_from_dynamo(type(self))
-        if name in _METADATA or not hasattr(type(self), name):
-            with without_subclasses():
-                return object.__getattribute__(self, name)
-        spring(self)
-        return getattr(self, name)
+    __torch_dispatch__ = _Empty.__torch_dispatch__
 
     @classmethod
     def __torch_function__(
@@ -52,6 +60,63 @@ class Trap:
         for leaf in pytree.tree_leaves((args, kwargs)):
             spring(leaf)
         return function(*args, **kwargs or {})
+
+
+def empty_out(tensor: Tensor) -> Tensor:
+    """Moves a trapped tensor's memory to the tensor that it returns."""
+    with without_subclasses():
+        contents = wrapper_like(_Empty, tensor)
+        _exchange(tensor, contents)
+        contents.__class__ = Tensor
+    return contents
+
+
+def put_back(tensor: Tensor, contents: Tensor) -> None:
+    with without_subclasses():
+        contents.__class__ = _Empty
+        _exchange(tensor, contents)
+
+
+def _exchange(tensor: Tensor, contents: Tensor) -> None:
+    """The user may change these two without springing the trap, so they stay with `tensor`."""
+    requires_grad, grad = Tensor.requires_grad.__get__(tensor), Tensor.grad.__get__(tensor)  # type: ignore
+    with torch.inference_mode(Tensor.is_inference(tensor)):
+        contents.requires_grad, contents.grad = requires_grad, grad
+    swap_contents(tensor, contents)
+    contents.grad = None
+
+
+def trap_class(plain: type, spring: Callable[[Tensor], None], give_up: Callable[[], None]) -> type:
+    """Each attribute is a trap too, since some code turns `__torch_function__` off.
+
+    No `__getattribute__` can do that: C++ would drop a Ctrl-C that came while it ran.
+    """
+    names = {x for x in dir(plain) if not x.startswith("__")} | {"__deepcopy__", "__reduce_ex__"}
+    members: dict[str, Any] = {name: _Attribute(name) for name in names}
+    members |= {"plain": plain, "spring": staticmethod(spring), "give_up": staticmethod(give_up)}
+    return type(plain.__name__, (Trap, plain), members)
+
+
+class _Attribute:
+    def __init__(self, name: str):
+        self._name = name
+
+    def __get__(self, tensor: Any, kind: Any) -> Any:
+        if tensor is None:
+            return getattr(kind.plain, self._name)
+        _hide_from_dynamo(kind)
+        if self._name not in _METADATA:
+            spring(tensor)
+            return getattr(tensor, self._name)
+        with without_subclasses():
+            return getattr(kind.plain, self._name).__get__(tensor, kind)
+
+    def __set__(self, tensor: Any, value: Any) -> None:
+        if self._name not in _METADATA:
+            spring(tensor)
+            return setattr(tensor, self._name, value)
+        with without_subclasses():
+            return getattr(type(tensor).plain, self._name).__set__(tensor, value)  # type: ignore[no-any-return]
 
 
 class TrappedDict(dict[str, Any]):

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from transroad.dialects import ge
 from transroad.dialects.text import show
 from transroad.frontends.source import Portable
 from transroad.graph import Graph
@@ -38,7 +39,7 @@ def save(path: PathLike, store: Store, graphs: Mapping[str, Graph]) -> None:
         variables = [*dict.fromkeys(named.values())]
         # What callers have left in a cache is theirs, and no part of the model.
         lasting = {named[x] for x, role in roles.items() if role is not Role.TRANSIENT}
-        read = [*lasting | writer.trained]
+        read = [*lasting | writer.trained | (writer.used - writer.written)]
         values = dict(zip(read, store.read(read), strict=True))
     names: dict[Variable, dict[str, str]] = {variable: {} for variable in variables}
     for name, variable in named.items():
@@ -58,6 +59,9 @@ class _Writer:
         self.tensors: dict[str, Tensor] = {}
         self.trained: set[Variable] = set()
         """The buffers that a training step writes."""
+        self.used: set[Variable] = set()
+        self.written: set[Variable] = set()
+        """A table that graphs only read holds nothing of their callers'."""
         self._optimizers: dict[object, int] = {}
 
     def variable(self, variable: Variable, names: Mapping[str, str], value: Tensor | None) -> Any:
@@ -86,9 +90,12 @@ class _Writer:
             message = f"cannot save the graph {graph.name!r}: {error.message}"
             raise Error(message, where=error.where, hint=error.hint) from None
         described: dict[str, Any] = {"name": graph.name, "traces": [*map(self._trace, portables)]}
+        modules, variables = [x.module for x in portables], graph._variables
+        written = {variables[name] for x in modules for name in assigned_variables(x)}
+        self.used |= {variables[name] for x in modules for name in ge.declared_variables(x)}
+        self.written |= written
         if isinstance(graph, TrainStep):
-            written = {name for x in portables for name in assigned_variables(x.module)}
-            self.trained.update(graph._variables[name] for name in written)
+            self.trained |= written
             number = self._optimizers.setdefault(graph.optimizer, len(self._optimizers))
             described["step"] = {**graph._progress(), "optimizer": number}
         return described | {"variables": dict(graph._variables)}

@@ -77,6 +77,7 @@ class TrainingState:
             with self._store.lock.exclusive:
                 uninterrupted(self._take_rules, rules)
         self._moments.check()
+        self.gradients.check()
 
     def _take_rules(self, rules: dict[str, Rule]) -> None:
         self._refuse_others(declarations := self._declarations(rules))

@@ -21,10 +21,11 @@ from transroad.frontends.source import Traced
 from transroad.frontends.torch.internals import mark_stepped
 from transroad.frontends.torch.training.optimizers import check_kind, settings_of
 from transroad.frontends.torch.training.source import LossSource
+from transroad.gradients import wants_gradients
 from transroad.graph import Call, Graph
 from transroad.runtime.collectives import Group
 from transroad.saving.source import SavedSource
-from transroad.support.errors import Error
+from transroad.support.errors import Error, InputError
 from transroad.training.state import TrainingState
 from transroad.training.vote import OtherLayouts, Vote
 from transroad.transforms.training.expand_updates import (
@@ -115,6 +116,9 @@ class TrainStep(Graph):
         gradients, tensors = self._loss.bind(args, kwargs)
         if (variants := self._steps.get(gradients)) is None:
             variants = self._steps[gradients] = _Variants(gradients, self._recipe.rules)
+        if isinstance(self._loss, SavedSource) and wants_gradients(tensors):
+            hint = "detach the batch, or add the step from its module"
+            raise InputError("a loaded step gives its batch no gradient", hint=hint)
         self._trained = variants.trained
         return self._run(self._step(gradients, variants), tensors, (args, kwargs))
 
@@ -133,10 +137,15 @@ class TrainStep(Graph):
             self._vote.work = str((names, updates, sorted(traced.assigned)))
             self._vote.forms = self._forms(loaded, names) if updates else ""
         with self._loader.store.lock.exclusive:  # no reader finds the state half counted
-            results = loaded.run(tensors)
+            results = loaded.run(
+                [x.detach() for x in tensors] if wants_gradients(tensors) else tensors
+            )
             self._state.count(self._trained, updates)
         if updates:
             mark_stepped(self.optimizer)
+        if wanting := [tensors[position] for position in traced.differentiated]:
+            slopes = results[1][-len(wanting) :]
+            torch.autograd.backward(wanting, [x / self._recipe.accumulate for x in slopes])
         return traced.finish(results, *call) if traced.finish else results
 
     def _progress(self) -> dict[str, Any]:

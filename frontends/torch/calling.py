@@ -104,16 +104,25 @@ def as_export(
     is_strided = not all(example(node).is_contiguous() for node in tensors)
     calls_pytorch, device = bool(imported.fallbacks), imported.device.type
 
+    has_extras = python.has_effects or bool(tracing.differentiated)
+
     def link(functions: Mapping[str, Function], storage: Callable[[str], Tensor]) -> Any:
         run = imported.link(functions)
         if calls_pytorch:
             run = _with_pytorch(device)(run)
         kept = len(tensors) if is_strided else 0
-        return _Call(run, sources, storage, written, out_spec, kept, python.has_effects)
+        return _Call(run, sources, storage, written, out_spec, kept, has_extras)
 
     paths = pytree.tree_flatten_with_path(out_spec.unflatten(range(out_spec.num_leaves)))[0]
     return Export(
-        Traced(imported.module, link, assigned, imported.fallbacks, writes_inputs=bool(written)),
+        Traced(
+            imported.module,
+            link,
+            assigned,
+            imported.fallbacks,
+            writes_inputs=bool(written),
+            differentiated=tracing.differentiated,
+        ),
         tuple(tracing.names),
         tuple(_output_name(path) for path, _ in paths),
         dynamic_axes_of(tensors),
@@ -195,12 +204,12 @@ class _Call:
         written: Sequence[int],
         out_spec: pytree.TreeSpec,
         strided: int,
-        has_effects: bool,
+        has_extras: bool,
     ):
-        """The first `strided` tensors keep their strides."""
+        """The first `strided` tensors keep their strides. Extra results come in a second list."""
         self._run, self._written, self._strided = run, written, strided
-        self._out_spec, self._has_effects = out_spec, has_effects
-        self._is_single = out_spec.is_leaf() and not has_effects
+        self._out_spec, self._has_extras = out_spec, has_extras
+        self._is_single = out_spec.is_leaf() and not has_extras
         self._bound = [x.constant if x.variable is None else storage(x.variable) for x in sources]
         slots = {x.position: slot for slot, x in enumerate(sources) if x.position is not None}
         self._slots = [slots[position] for position in sorted(slots)]
@@ -224,7 +233,7 @@ class _Call:
             return results[0]
         count = self._out_spec.num_leaves
         own = self._out_spec.unflatten(results[:count])
-        return (own, results[count:]) if self._has_effects else own
+        return (own, results[count:]) if self._has_extras else own
 
     def _check_written(self, tensors: Sequence[Tensor]) -> None:
         if first_overlap(tensors, self._written):

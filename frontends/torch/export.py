@@ -61,7 +61,9 @@ def export(
     try:
         shapes = dynamic_shapes and ([*dynamic_shapes],)
         program = torch.export.export(
-            _Flat(tracing, is_program), (tracing.batch,), dynamic_shapes=shapes or None
+            _Flat(tracing, is_program),
+            ([x.detach() for x in tracing.batch],),
+            dynamic_shapes=shapes or None,
         )
         gm = functional(program.graph_module, [*map(example, _placeholders(program.graph_module))])
     except MoreInputs:

@@ -202,22 +202,31 @@ def as_a_trace() -> Iterator[None]:
 
 @contextmanager
 def untraced() -> Iterator[None]:
-    """For work on real tensors that may be asked for in the midst of anything."""
-    recording, analysis = (
-        torch._C._get_tracing_state(),
-        vars(symbolic_convert.tls).get("current_tx"),
-    )
+    """For work on real tensors that may be asked for in the midst of anything, as by the GC."""
+    keys, key_set = torch._C.DispatchKey, torch._C.DispatchKeySet
+    included = key_set(keys.BackendSelect).add(keys.ADInplaceOrView)
+    excluded = key_set(keys.AutocastCPU).add(keys.AutocastCUDA)
+    with (
+        torch._C._ForceDispatchKeyGuard(included, excluded),  # those that a thread starts with
+        _unrecorded(),
+        _disable_current_modes(),
+        torch._C.DisableTorchFunction(),
+        torch._C._DisableFuncTorch(),
+        torch.inference_mode(False),
+        torch.no_grad(),
+    ):
+        yield
+
+
+@contextmanager
+def _unrecorded() -> Iterator[None]:
+    """Hides the work from `torch.jit.trace` and from Dynamo."""
+    recording = torch._C._get_tracing_state()
+    analysis = vars(symbolic_convert.tls).get("current_tx")
     try:
         torch._C._set_tracing_state(None)  # type: ignore[attr-defined]
         symbolic_convert.tls.current_tx = None
-        with (
-            _disable_current_modes(),
-            torch._C.DisableTorchFunction(),
-            torch._C._DisableFuncTorch(),
-            torch.inference_mode(False),
-            torch.no_grad(),
-        ):
-            yield
+        yield
     finally:
         torch._C._set_tracing_state(recording)  # type: ignore[attr-defined]
         vars(symbolic_convert.tls).pop("current_tx", None)
@@ -241,6 +250,26 @@ def is_traced(tensor: torch.Tensor) -> bool:
 def may_have_tangents() -> bool:
     """Whether forward-mode differentiation is on."""
     return bool(forward_ad._current_level >= 0)
+
+
+def wrapper_like(kind: type[torch.Tensor], like: torch.Tensor) -> torch.Tensor:
+    """A tensor with no memory, whose operators go to `kind.__torch_dispatch__`."""
+    with torch.inference_mode(torch.Tensor.is_inference(like)):
+        wrapper = torch.Tensor._make_wrapper_subclass(
+            kind, like.shape, dtype=like.dtype, device=like.device
+        )
+    torch._C._set_throw_on_mutable_data_ptr(wrapper)  # or DLPack would export a null pointer
+    return wrapper
+
+
+def swap_contents(a: torch.Tensor, b: torch.Tensor) -> None:
+    """Each keeps its identity, class and attributes."""
+    torch._C._swap_tensor_impl(a, b)
+
+
+def is_held_outside_python(tensor: torch.Tensor) -> bool:
+    """As by a scripted module, or by the graph of a backward pass that is still to come."""
+    return bool(torch.Tensor._use_count(tensor) > 1)  # type: ignore[attr-defined]
 
 
 def users_of(storage: torch.UntypedStorage) -> int:

@@ -19,16 +19,25 @@ Flags = tuple[bool, ...]
 """The `training` of each module."""
 
 
+class Peers:
+    """What the graphs and steps of one Session know of each other."""
+
+    def __init__(self) -> None:
+        self.graphs: weakref.WeakSet[GraphModes] = weakref.WeakSet()
+        self.attributes: list[tuple[weakref.ref[nn.Module], str]] = []
+        """The plain ones in which steps keep tensors up to date, as they do in buffers."""
+
+
 class GraphModes:
     """`eval()` after `add_graph` is followed, unless the module has an evaluation graph."""
 
-    def __init__(self, module: nn.Module, copy: nn.Module, peers: "weakref.WeakSet[GraphModes]"):
+    def __init__(self, module: nn.Module, copy: nn.Module, peers: "Peers"):
         self._module, self._copy, self._peers = weakref.ref(module), copy, peers
         pairs = zip(module.modules(), copy.modules(), strict=False)
         self._training = [(weakref.ref(x), own) for x, own in pairs if x.training]
         self._added = self.flags = (True,) * len(self._training)
         self._is_evaluating = not module.training
-        peers.add(self)
+        peers.graphs.add(self)
 
     def follow(self) -> None:
         if not self._training:
@@ -47,7 +56,7 @@ class GraphModes:
             self.flags = flags
 
     def _has_evaluation_graph(self) -> bool:
-        peers = (x for x in self._peers if x._is_evaluating)
+        peers = (x for x in self._peers.graphs if x._is_evaluating)
         return (module := self._module()) is not None and any(x._module() is module for x in peers)
 
     @contextmanager

@@ -2,7 +2,7 @@
 
 import inspect
 from typing import Any
-from weakref import WeakSet
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import nn
@@ -10,7 +10,7 @@ from torch.export import Dim, ExportedProgram
 
 from transroad.frontends.torch.calling import Export
 from transroad.frontends.torch.export import dynamic_axes, export
-from transroad.frontends.torch.modes import GraphModes
+from transroad.frontends.torch.modes import GraphModes, Peers
 from transroad.frontends.torch.originals import Originals
 from transroad.frontends.torch.snapshot import own_tensors, snapshot
 from transroad.frontends.torch.source import TracedSource
@@ -25,18 +25,30 @@ class ModuleSource(TracedSource):
         module: nn.Module,
         place: torch.device,
         strict: bool,
-        peers: WeakSet[GraphModes],
+        peers: Peers,
         dynamic_shapes: Any = None,
         program: ExportedProgram | None = None,
     ):
-        """`peers` are the modes of the Session's graphs. `program` is what `module` came from."""
+        """`program` is what `module` came from, if any."""
         copy, parts = snapshot(module, place)
         modes = GraphModes(module, copy, peers)
         super().__init__(copy, inspect.signature(copy.forward), modes, place)
         self._strict, self._dynamic_shapes = strict, dynamic_shapes
         self._known = Originals(module, own_tensors(module), parts)
+        self._peers, self._shared = peers, dict[int, object]()
+        self._copies = WeakKeyDictionary(zip(module.modules(), copy.modules(), strict=False))
         if program is not None:
             self._program_axes, self._example = dynamic_axes(program), program.example_inputs
+
+    def _follow(self) -> None:
+        super()._follow()
+        for number, (reference, name) in enumerate(self._peers.attributes):
+            owner = reference()
+            if owner is not None and owner in self._copies and name in vars(owner):
+                value = vars(owner)[name]
+                if self._shared.get(number) is not value:
+                    vars(self._copies[owner])[name] = self._shared[number] = value
+                    self._has_effects = True
 
     def _originals(self) -> Originals:
         return self._known

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from transroad.frontends.source import Declaration
+from transroad.frontends.torch import hooks
 from transroad.frontends.torch.internals import FakeTensorMode
 from transroad.frontends.torch.python.slots import CONTAINERS, Cell, walk
 from transroad.support.errors import Error
@@ -58,16 +59,21 @@ def snapshot(module: nn.Module, place: torch.device) -> tuple[nn.Module, list[tu
     own |= {*map(id, module.modules())}
     pairs: list[tuple[Any, Any]] = [*_tensors(module, parts, place), *_closures(parts, own)]
     memo: dict[int, Any] = {id(original): new for original, new in pairs}
-    for bound in (x for x in parts.values() if isinstance(x, partial)):
-        # A hook that collects into a list of the user's goes on doing so.
-        given = (*bound.args, *bound.keywords.values())
-        memo |= {id(x): x for x in given if isinstance(x, CONTAINERS) and id(x) not in own}
+    attributes_alone = (
+        value
+        for owner in module.modules()
+        for name, value in vars(owner).items()
+        if name not in hooks.TABLES
+    )
+    held = own | {id(x) for value in attributes_alone for _, x in walk(value)}
+    memo |= {id(x): x for x in hooks.outsiders(module, held)}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)  # PyTorch warns of its own pytree classes
         twin, memo = _copy(module, attributes, memo)
         for original, new in pairs:
             if isinstance(original, FunctionType):
                 _rebind(original, new, own, memo)
+    hooks.show_originals(module, twin)
     return twin, [*pairs, *((x, memo[id(x)]) for x in memo.get(id(memo), ()))]
 
 
@@ -94,9 +100,17 @@ def _tensors(
             with FakeTensorMode():
                 fake = torch.empty(shape, dtype=dtype, device=place)
                 fake = nn.Parameter(fake, False) if isinstance(tensor, nn.Parameter) else fake
-            yield tensor, fake
+            yield tensor, with_attributes(fake, tensor)
         elif isinstance(tensor, Tensor):
             yield tensor, tensor.detach().to(place, copy=True)
+
+
+def with_attributes(stand_in: Tensor, tensor: Tensor) -> Tensor:
+    """Users mark parameters, as for another weight decay."""
+    for name, value in vars(tensor).items():
+        if not hasattr(stand_in, name) and isinstance(value, int | float | str):
+            setattr(stand_in, name, value)
+    return stand_in
 
 
 def _closures(parts: dict[int, Any], own: set[int]) -> Iterator[tuple[Any, Any]]:

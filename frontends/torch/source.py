@@ -96,10 +96,14 @@ class TracedSource(Source):
     def _export(self, tracing: Tracing, axes: set[tuple[int, int]], declared: Any) -> Export:
         """The sizes that are symbols are as `declared` for each tensor, or else on these `axes`."""
 
+    def _follow(self) -> None:
+        """Catches up with the user's module, as far as it is to."""
+        self._modes.follow()
+
     def bind(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[Traced, Sequence[Tensor]]:
-        self._modes.follow()
+        self._follow()
         if kwargs or not all([isinstance(x, Tensor) for x in args]):  # noqa: C419
             args, kwargs = self._in_order(args, kwargs)
             leaves, structure = arguments.flatten((args, kwargs))
@@ -107,7 +111,9 @@ class TracedSource(Source):
             values = str(structure), *map(_specialised, leaves)
         else:
             tensors, values = args, None
-        key = values, *[(x.dtype, x.shape, x.device, x.layout) for x in tensors]
+        key: tuple[object, ...] = values, *[(x.dtype, x.shape, x.device, x.layout) for x in tensors]
+        if self._trained:
+            key += tuple([x.requires_grad for x in tensors])
         found = self._seen.get(key)
         if found is None or found.export.depends_on_strides or not self._holds(found):
             found = self._find_for_strides(key, tensors, (args, kwargs))
@@ -121,7 +127,7 @@ class TracedSource(Source):
             if tensor.device != self._place and position in export.written:
                 message = f"the model writes to {lifted.places[0][0].name!r}, on {tensor.device}"
                 raise Error(message, hint=f"move it to {self._place}, or make it a buffer")
-            yield (tensor.detach() if tensor.requires_grad else tensor).to(self._place)
+            yield tensor.to(self._place)
 
     def _holds(self, trace: _Trace) -> bool:
         is_alike = trace.trained == self._trained and trace.modes in (None, self._modes.flags)
@@ -130,7 +136,7 @@ class TracedSource(Source):
     def portable(self) -> list[Portable]:
         if not self._traces and self._example is not None:
             self.bind(*_blank(self._example, self._place))
-        self._modes.follow()
+        self._follow()
         for stale in [x for x in self._traces if not self._holds(x)]:
             self._find(None, _blank(stale.call, self._place))
         with self._lock:
@@ -227,6 +233,7 @@ class TracedSource(Source):
                 message = f"an input is {tensor.layout} on {tensor.device}"
                 raise InputError(message, hint=f"the graph takes dense tensors on {self._place}")
         kind = str(structure), *map(_specialised, leaves), *((x.dtype, x.ndim) for x in tensors)
+        kind += tuple([x.requires_grad for x in tensors if self._trained])
         shapes = [tuple(x.shape) for x in tensors]
         with self._lock:
             alike = [x for x in self._traces if x.kind == kind and x.export.accepts(shapes)]
@@ -288,8 +295,8 @@ class TracedSource(Source):
         deferral = Deferral(yields_to_a_second=True)
         with TRACING_LOCK:
             export = deferral.run(self._trace_alone, call, axes, declared, deferral)
-        if export.python.has_effects:
-            self._has_effects = True
+        self._has_effects |= export.python.has_effects
+        if export.python.has_effects or export.traced.differentiated:
             order = partial(_in_order, self._signature, self._program_axes is None)
             traced = replace(export.traced, finish=partial(_finish, export.python, order))
             export = replace(export, traced=traced)
@@ -338,14 +345,20 @@ def _because(export: Export, changed: str | None) -> Export:
 def _blank(call: Any, place: torch.device | str | None = None) -> Call:
     """With new tensors, which tell a trace nothing of strides, shared memory or earlier traces."""
     return arguments.map_tensors(
-        lambda x: torch.empty(x.shape, dtype=x.dtype, device=place or x.device), call
+        lambda x: torch.empty(
+            x.shape, dtype=x.dtype, device=place or x.device, requires_grad=x.requires_grad
+        ),
+        call,
     )
 
 
 @torch.inference_mode(False)
 def _strided_blank(call: Call) -> Call:
     return arguments.map_tensors(
-        lambda x: torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=x.device), call
+        lambda x: torch.empty_strided(
+            x.shape, x.stride(), dtype=x.dtype, device=x.device, requires_grad=x.requires_grad
+        ),
+        call,
     )
 
 

@@ -13,7 +13,7 @@ from transroad.frontends.torch.originals import Originals, is_plain
 from transroad.frontends.torch.python import effects
 from transroad.frontends.torch.python.observer import Observer
 from transroad.frontends.torch.python.state import PythonState, argument_slot, recomputed_slots
-from transroad.frontends.torch.snapshot import own_tensors
+from transroad.frontends.torch.snapshot import own_tensors, with_attributes
 from transroad.frontends.torch.swapping import swapped_in
 from transroad.frontends.torch.watching import Watch
 from transroad.support.errors import CaptureFault
@@ -46,6 +46,8 @@ class Tracing:
         plain = {id(x): x for x in attributes if is_plain(x) and not originals.view_of(x)}
         self.lifted = [*plain.values()]
         self._interrupt = interrupt
+        self.differentiated: Sequence[int] = ()
+        """The positions, in a call, of the tensors whose gradients are the last results."""
 
     def examples(self) -> list[Tensor]:
         """For the variables and the lifted tensors: contiguous, and on the graph's device."""
@@ -67,7 +69,8 @@ class Tracing:
         lead to the state that the function can reach.
         """
         given = iter(inputs)
-        self._stand_ins = {id(x): next(given) for x in (*self.variables.values(), *self.lifted)}
+        state = (*self.variables.values(), *self.lifted)
+        self._stand_ins = {id(x): with_attributes(next(given), x) for x in state}
         self._used: dict[int, Tensor] = {}
         self._views: dict[int, Tensor] = {}
         leaves = [next(given) if isinstance(x, Tensor) else x for x in self._leaves]
@@ -91,7 +94,7 @@ class Tracing:
         new = {name: self._substitute(x) for name, x in rebound.items()}
         self._lift_new_tensors()
         self.python.refuse_views_of(_storages(stand_ins[x] for x in stand_ins.keys() - new.keys()))
-        self.python.settle(self._used, self._views)
+        self.python.settle(self._used, self._views, self.module)
         return _write_rebound(stand_ins, new, outputs)
 
     @property

@@ -10,7 +10,7 @@ from torch.overrides import TorchFunctionMode
 
 from transroad.frontends.torch.cells import CELLS
 from transroad.frontends.torch.internals import has_storage, pytree, version_of
-from transroad.frontends.torch.python.observer import Observer
+from transroad.frontends.torch.python.observer import SEED_OUTSIDE, Observer
 from transroad.support.errors import CaptureFault
 
 _DATA: Any = Tensor.data
@@ -50,6 +50,9 @@ class Watch(TorchFunctionMode):
         stand_ins = [self._substitute(x) if isinstance(x, Tensor) else x for x in leaves]
         if any(map(is_not, leaves, stand_ins)):
             args, kwargs = structure.unflatten(stand_ins)
+        if function is Tensor.retain_grad:
+            hint = "collect it with tensor.register_hook"
+            raise CaptureFault("the model calls retain_grad, which a graph cannot", hint=hint)
         if function == _DATA.__set__:
             return _refuse_rebinding(*args)
         if function == _DATA.__get__ and self._is_export:
@@ -73,7 +76,7 @@ class Watch(TorchFunctionMode):
                 raise CaptureFault(
                     "the model makes or seeds a generator, which a graph cannot do on each call",
                     where=self._observer.attributes.lines.get(min(seeded, default="Generator")),
-                    hint="seed before the call, or draw outside the model and pass the tensor in",
+                    hint=SEED_OUTSIDE,
                 )
 
 

@@ -1,10 +1,12 @@
 """What traced code does to Python's state is followed, or refused with its line."""
 
+import contextvars
 import functools
 import itertools
 import random
 import threading
-from collections import UserDict, defaultdict
+import weakref
+from collections import UserDict, defaultdict, deque
 from types import SimpleNamespace
 
 import numpy as np
@@ -57,16 +59,77 @@ def test_numbers_and_tensors_that_a_loss_reads_count_at_once(session, monkeypatc
     assert step(x) == 2**8 and step.explain().builds == builds
 
 
-def collecting(store, module, inputs, y):
-    store.append(y.detach())
-
-
 class Recorder:
     def __init__(self):
         self.seen = []
 
     def __call__(self, module, inputs, y):
         self.seen.append(y.detach())
+
+
+class Table(dict):
+    pass
+
+
+def holders():
+    """Each with how a loss reads a number from it, and how that is doubled."""
+    schedule = torch.optim.lr_scheduler.ExponentialLR(torch.optim.SGD([torch.ones(1)], lr=1), 2)
+    teacher, box, table, key = nn.Identity(), Recorder(), Table(), "gain"
+    variable, proxy = contextvars.ContextVar("gain", default=1), weakref.proxy(box)
+    box.gain = table.own = 1
+    return {
+        "schedule": (lambda: schedule.get_last_lr()[0], schedule.step),
+        "mode": (lambda: 2 - teacher.training, teacher.eval),
+        "computed name": (lambda: getattr(box, f"{key}"), lambda: vars(box).update(gain=2)),
+        "proxy": (lambda: proxy.gain, lambda: vars(box).update(gain=2)),
+        "subclass": (lambda: table.own, lambda: vars(table).update(own=2)),
+        "context": (lambda: variable.get(), lambda: variable.set(2)),
+    }
+
+
+@pytest.mark.parametrize("name", holders())
+@pytest.mark.filterwarnings("ignore:Detected call")
+def test_a_number_is_found_wherever_it_is_kept(session, name):
+    read, double = holders()[name]
+    step = step_of(session, lambda model, x: (model.fc.bias * 0).sum() + x * read())
+    assert step(torch.ones(())) == 1
+    double()
+    assert step(torch.ones(())) == 2
+
+
+def test_what_the_loss_does_not_read_costs_no_build(session):
+    def loss(model, x):
+        recent.append(x.sum())
+        return model.fc(x).sum() * settings["weight"] * trainer.gain / x.size(0)
+
+    settings, trainer, recent = {"weight": 2}, SimpleNamespace(gain=1, size=0), deque(maxlen=2)
+    step = step_of(session, loss)
+    for settings["step"] in range(4):
+        trainer.size += 1
+        step(torch.ones(8) * trainer.size)
+    assert step.explain().builds == 1 and list(recent) == [24, 32]
+
+
+def test_a_hook_gets_the_users_own_layer(session):
+    model, found = Model(lambda self, x: self.fc(x)), {}
+    model.fc.register_forward_hook(lambda layer, inputs, y: found.update({layer: y}))
+    assert_close(session.add_graph(model)(torch.ones(8)), found[model.fc])
+
+
+def test_a_graph_sees_what_a_step_keeps_in_an_attribute(session):
+    def function(self, x):
+        if self.training:
+            self.mean = (self.mean + x) / 2
+        return (self.fc.bias * 0).sum() + self.mean
+
+    (model := Model(function)).mean = torch.zeros(())
+    step, graph = step_of(session, lambda m, x: m(x), model), session.add_graph(model.eval())
+    for _ in range(2):
+        assert step(x := torch.ones(())) == graph(x) > 0
+
+
+def collecting(store, module, inputs, y):
+    store.append(y.detach())
 
 
 @pytest.mark.parametrize("kind", ["closure", "partial", "object", "keyed"])
@@ -157,6 +220,7 @@ COUNTER = itertools.count()
     [
         (lambda _, x: (torch.manual_seed(0), x)[1], r"py:\d+: the model calls torch's manual_seed"),
         (lambda _, x: torch.randn(8, generator=torch.Generator().manual_seed(0)), "a generator"),
+        (lambda _, x: x * np.random.default_rng().random(), "the system's randomness"),
         (lambda _, x: x * next(COUNTER), "uses 'COUNTER', whose state"),
         (lambda self, x: setattr(self, "extra", nn.ReLU()), "a new parameter or layer"),
     ],

@@ -1,6 +1,7 @@
 """What traced code has written to Python's state, as something that each call can do again."""
 
 import copy
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
@@ -74,7 +75,7 @@ class Effect:
 
 
 def changes(observer: Observer) -> Iterator[Change]:
-    observer.changed_attributes()
+    observer.add_new_attributes()
     for container, before, slot, path in observer.contents.values():
         now = slots.items_of(container)
         new = {key: x for key, x in now.items() if not _is_same(x, before.get(key, ABSENT))}
@@ -85,11 +86,23 @@ def changes(observer: Observer) -> Iterator[Change]:
             yield Change(Kind.UPDATE, slot, path, gone | new, container)
         elif isinstance(container, list) and not gone and before.keys().isdisjoint(new):
             yield Change(Kind.EXTEND, slot, path, new, container)
+        elif isinstance(container, deque) and not _is_read(container, observer):
+            yield Change(Kind.EXTEND, slot, path, _appended(before, now), container)
         else:
             yield Change(Kind.REPLACE, slot, path, now, container)
     for slot, seen in observer.seen.items():
         if not _is_same(value := slot.get(), seen.value):
             yield Change(Kind.ASSIGN, slot, (), value)
+
+
+def _is_read(container: object, observer: Observer) -> bool:
+    return any(x.name in observer.seen[x].uses.reads for x, _ in observer.places[id(container)])
+
+
+def _appended(before: dict[int, Any], now: dict[int, Any]) -> dict[int, Any]:
+    """A deque that is full has lost as many at its other end."""
+    old = {*map(id, before.values())}
+    return {key: x for key, x in now.items() if key not in before or id(x) not in old}
 
 
 def _is_same(a: object, b: object) -> bool:

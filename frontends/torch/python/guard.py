@@ -1,6 +1,7 @@
 """Tells whether Python's state is still what a trace has read."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence, Sized
+from collections import deque
+from collections.abc import Callable, Container, Hashable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from itertools import chain, repeat
 from operator import call, is_
@@ -9,7 +10,8 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from transroad.frontends.torch.python.observer import Observer, Seen
+from transroad.frontends.torch.python.observer import Observer
+from transroad.frontends.torch.python.reachable import Seen
 from transroad.frontends.torch.python.slots import (
     ABSENT,
     CONTAINERS,
@@ -32,7 +34,7 @@ class Lifted:
 
     @staticmethod
     def form_of(tensor: Tensor) -> object:
-        return tensor.dtype, tensor.shape, tensor.device, tensor.layout
+        return tensor.dtype, tensor.shape, tensor.device, tensor.layout, tensor.requires_grad
 
     def get(self) -> Tensor:
         slot, path = self.places[0]
@@ -55,11 +57,12 @@ class Guard:
         lifted: Sequence[Lifted],
         pinned: Mapping[int, Tensor],
         is_private: Callable[[object], bool],
+        modules: Container[int],
     ):
         """Of the `pinned` tensors the identity counts, and of all others only that they are one.
 
         `written` tells of each slot with an effect whether that assigns it. What `is_private` is
-        changed by nothing but effects.
+        changed by nothing but effects, and the modes of the `modules`, by id, are followed apart.
         """
         self.lifted = lifted
         self._constants: list[tuple[Tensor, Slot, Path]] = []
@@ -67,10 +70,12 @@ class Guard:
         holders = {slot for x in lifted for slot, _ in x.places}
         for slot, seen in observer.seen.items():
             is_read = slot.name in seen.uses.reads
-            matters = slot in written or slot in holders or _may_change(slot, seen)
+            matters = slot in written or slot in holders or _may_change(slot, seen, modules)
             # To assign what was there already leaves no effect, so that must stay as it is.
             if matters and (is_read or not written.get(slot)):
-                (self._private if is_private(slot.owner) else self._shared).add(slot, is_read)
+                (self._private if is_private(slot.owner) else self._shared).add(
+                    slot, is_read, _keys(slot, seen)
+                )
         for owner, before, is_librarys in observer.spaces:
             if not is_librarys:
                 checks = self._private if is_private(owner) else self._shared
@@ -96,13 +101,16 @@ class _Checks:
     def __init__(self, pinned: Mapping[int, Tensor], reads: set[str]):
         self._pinned, self._reads = pinned, reads
         self._expected: list[tuple[Slot, bool, Hashable]] = []
+        self._keys: dict[Slot, frozenset[Hashable] | None] = {}
         self._kept: list[object] = []
         """So that no other object can take the id of one that was seen."""
         self.spaces: list[tuple[dict[str, Any], set[str]]] = []
         """Objects' attributes, with the names that they had."""
         self._is_untouched: Callable[[], bool] = lambda: False
 
-    def add(self, slot: Slot, is_read: bool) -> None:
+    def add(self, slot: Slot, is_read: bool, keys: frozenset[Hashable] | None) -> None:
+        """Of a dict, only the `keys` count, if there are any."""
+        self._keys[slot] = keys
         self._expected.append((slot, is_read, self._signature(slot, is_read, self._kept)))
 
     def broken_by(self) -> str | None:
@@ -125,7 +133,7 @@ class _Checks:
         def signature(value: Any, above: tuple[int, ...]) -> Hashable:
             if isinstance(value, Tensor):
                 return id(value) if id(value) in pinned else Tensor
-            if isinstance(value, list) and not is_read:
+            if isinstance(value, list | deque) and not is_read:
                 return list
             if isinstance(value, CONTAINERS) and id(value) not in above:
                 items, inner = items_of(value).items(), (*above, id(value))
@@ -139,6 +147,8 @@ class _Checks:
             objects.append(value)
             return id(value)
 
+        if (keys := self._keys[slot]) and isinstance(value := slot.get(), dict):
+            return signature([dict.get(value, key, ABSENT) for key in keys], ())
         return signature(slot.get(), ())
 
 
@@ -169,8 +179,16 @@ def _is_mutable(value: object) -> bool:
     return isinstance(value, CONTAINERS) and not isinstance(value, tuple)
 
 
-def _may_change(slot: Slot, seen: Seen) -> bool:
-    """A graph keeps its own modes, and nobody changes a library but for its numbers."""
-    if slot.name == "training":
+def _keys(slot: Slot, seen: Seen) -> frozenset[Hashable] | None:
+    return None if slot.name in seen.uses.wholes else seen.uses.keys.get(slot.name)
+
+
+def _may_change(slot: Slot, seen: Seen, modules: Container[int]) -> bool:
+    """Nobody changes a library but for its numbers."""
+    name, uses = slot.name, seen.uses
+    is_only_called = name in uses.reads and name not in uses.wholes and name not in uses.keys
+    if (is_only_called and not callable(seen.value)) or (
+        name == "training" and id(slot.owner) in modules
+    ):
         return False
     return not seen.is_librarys or isinstance(seen.value, int | float | Tensor)

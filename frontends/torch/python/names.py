@@ -5,18 +5,30 @@ A name stands for every attribute that has it, so this errs towards too many rea
 
 import dis
 import re
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from types import CodeType
+from typing import Any, NamedTuple
 
+# A letter stands for each instruction, so that patterns can find the uses. Loads are `a` for an
+# attribute and `v` for a variable, and stores are their capitals.
 _NAMED = {"ATTR": "a", "METHOD": "a", "GLOBAL": "v", "NAME": "v", "DEREF": "v", "FAST": "v"}
-_LETTERS = {"BINARY_SUBSCR": "[", "STORE_SUBSCR": "=", "LOAD_CONST": "c", "LOAD_SMALL_INT": "c"}
-_METHODS = {"append": "+", "extend": "+", "update": "u", "__setitem__": "u", "clear": "u"}
+_METHODS = {
+    "append": "+",
+    "extend": "+",
+    "update": "u",
+    "__setitem__": "u",
+    "clear": "u",
+    "get": "g",
+}
+_LETTERS = {"LOAD_CONST": "c", "LOAD_SMALL_INT": "c", "CALL": "(", "IMPORT_NAME": "i"}
+_LETTERS |= {"BINARY_SUBSCR": "[", "STORE_SUBSCR": "=", "IMPORT_FROM": "a"}
 _NOISE = ("EXTENDED_ARG", "PUSH_NULL", "PRECALL")
-"""A letter stands for each instruction but these, so that patterns can find the uses."""
 
 _APPENDS = re.compile(r"([vc]a*\[)*\+")
 _SETS_AN_ITEM = re.compile(r"([vc]a*\[)*([vc]a*=|u)")
-_NAMES_A_CONSTANT = re.compile(r"va*c(\(|[vc]a*\()")
+_TAKES_A_KEY = re.compile(r"c[\[=]|gc(\(|[vc]a*\()")
+_COMPUTES_A_NAME = re.compile(r"(va*)(?!a|c\(|c[vc]a*\()")
 
 
 @dataclass
@@ -27,24 +39,51 @@ class Uses:
     """Those whose values may matter. It only assigns or appends to the others."""
     live_in: set[str] = field(default_factory=set)
     """The reads that may find what an earlier call has left."""
-    is_dynamic: bool = False
-    """Whether it computes the names of attributes."""
+    wholes: set[str] = field(default_factory=set)
+    """The reads that do more than call a method of that name, or look up one of the `keys`."""
+    keys: dict[str, frozenset[Hashable]] = field(default_factory=dict)
+
+    @staticmethod
+    def reading(*names: str) -> "Uses":
+        return Uses(dict.fromkeys(names, ""), {*names}, {*names}, {*names})
 
     def update(self, other: "Uses") -> None:
-        self.lines = other.lines | self.lines
+        self.lines |= {x: line for x, line in other.lines.items() if not self.lines.get(x)}
         self.reads |= other.reads
         self.live_in |= other.live_in
+        self.wholes |= other.wholes
+        self.keys |= {x: keys | self.keys.get(x, keys) for x, keys in other.keys.items()}
 
 
-def uses_of(code: CodeType) -> tuple[Uses, Uses]:
-    """Of attributes, and of variables: globals, cells and locals."""
-    attributes, variables, stored = Uses(), Uses(), set()
-    steps = _steps(code)
-    letters = "".join(letter for letter, _, _ in steps)
-    for position, (letter, name, line) in enumerate(steps):
-        if not isinstance(name, str):
+@dataclass
+class Summary:
+    attributes: Uses = field(default_factory=Uses)
+    variables: Uses = field(default_factory=Uses)
+    """Globals, cells and locals."""
+    opened: set[str] = field(default_factory=set)
+    """The names of the objects whose attributes it reaches by names that it computes."""
+    assigned_to: set[str] = field(default_factory=set)
+    """The variables on which it sets an attribute."""
+    imports: set[str] = field(default_factory=set)
+
+
+class _Step(NamedTuple):
+    letter: str
+    value: Any
+    line: int | None
+    is_method: bool = False
+
+
+def summary_of(code: CodeType) -> Summary:
+    """Nested code counts too, since Dynamo runs the branches of `torch.cond` unobserved."""
+    summary, stored, steps = Summary(), set(), [*_steps(code)]
+    letters = "".join(step.letter for step in steps)
+    for after, (letter, name, line, is_method) in enumerate(steps, start=1):
+        if letter == "i":
+            summary.imports |= {name, name.partition(".")[0]}
+        if letter == "i" or not isinstance(name, str):
             continue
-        uses, after = attributes if letter in "aAc+u" else variables, position + 1
+        uses = summary.variables if letter in "vV" else summary.attributes
         uses.lines.setdefault(name, f"{code.co_filename}:{line}")
         if letter in "AV":
             stored.add((letter.lower(), name))
@@ -52,30 +91,36 @@ def uses_of(code: CodeType) -> tuple[Uses, Uses]:
             uses.reads.add(name)
             if (letter, name) not in stored and not _SETS_AN_ITEM.match(letters, after):
                 uses.live_in.add(name)
-        if name in ("getattr", "setattr", "hasattr", "vars", "__dict__"):
-            attributes.is_dynamic |= not _NAMES_A_CONSTANT.match(letters, after)
-    for inner in (x for x in code.co_consts if isinstance(x, CodeType)):
-        for own, nested in zip((attributes, variables), uses_of(inner), strict=True):
-            own.update(nested)  # such as a branch of `torch.cond`, which Dynamo runs unobserved
-    return attributes, variables
+            if _TAKES_A_KEY.match(letters, after):
+                key = steps[letters.index("c", after)].value
+                uses.keys[name] = uses.keys.get(name, frozenset()) | {key}
+            elif not is_method:
+                uses.wholes.add(name)
+        if letter == "v" and (
+            letters[after : after + 1] == "A" or steps[after - 2].value == "setattr"
+        ):
+            summary.assigned_to.add(name)
+        if name == "__dict__":
+            summary.opened.add(steps[after - 2].value)
+        elif name in ("getattr", "setattr", "hasattr", "vars"):
+            found = _COMPUTES_A_NAME.match(letters, after)
+            summary.opened.update([steps[found.end() - 1].value] if found else [])
+    for nested in (summary_of(x) for x in code.co_consts if isinstance(x, CodeType)):
+        summary.attributes.update(nested.attributes)
+        summary.variables.update(nested.variables)
+    return summary
 
 
-def _steps(code: CodeType) -> list[tuple[str, object, int | None]]:
-    """Loads are `a` for an attribute and `v` for a variable, and stores are their capitals."""
-    steps: list[tuple[str, object, int | None]] = []
+def _steps(code: CodeType) -> Iterator[_Step]:
     for x in dis.get_instructions(code):
         line = x.positions.lineno if x.positions else None
         # Some instructions do two things, as LOAD_FAST_LOAD_FAST does.
         accesses = re.findall(rf"(LOAD|STORE|DELETE)_(?:SUPER_)?({'|'.join(_NAMED)})", x.opname)
-        for (verb, kind), name in zip(accesses, _as_tuple(x.argval), strict=False):
+        names = x.argval if isinstance(x.argval, tuple) else (x.argval,)
+        for (verb, kind), name in zip(accesses, names, strict=False):
             letter = _NAMED[kind] if verb == "LOAD" else _NAMED[kind].upper()
-            steps.append((_METHODS.get(str(name), "a") if letter == "a" else letter, name, line))
+            is_method = kind == "METHOD" or "NULL|self" in x.argrepr
+            yield _Step(_METHODS.get(name, "a") if letter == "a" else letter, name, line, is_method)
         if not accesses and x.opname not in _NOISE:
-            letter = "(" if x.opname == "CALL" else "[" if x.argrepr == "[]" else "."
-            letter = _LETTERS.get(x.opname, letter)
-            steps.append((letter, x.argval if letter == "c" else None, line))
-    return steps
-
-
-def _as_tuple(value: object) -> tuple[object, ...]:
-    return value if isinstance(value, tuple) else (value,)
+            letter = _LETTERS.get(x.opname, "[" if x.argrepr == "[]" else ".")
+            yield _Step(letter, x.argval if letter in "cia" else None, line)

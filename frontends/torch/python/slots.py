@@ -46,7 +46,7 @@ class Entry(Slot):
 
 
 class Attribute(Slot):
-    """Of a class, or of an object that has `__slots__`."""
+    """Of an object that has no `__dict__` for it."""
 
     def get(self) -> Any:
         return getattr(self.owner, self.name, ABSENT)
@@ -56,6 +56,23 @@ class Attribute(Slot):
             delattr(self.owner, self.name)
         else:
             setattr(self.owner, self.name, value)
+
+
+class Member(Attribute):
+    """Of a class, and as it was defined there."""
+
+    def get(self) -> Any:
+        return vars(self.owner).get(self.name, ABSENT)
+
+
+class Context(Slot):
+    """The value of a `ContextVar`."""
+
+    def get(self) -> Any:
+        return self.owner.get(ABSENT)
+
+    def set(self, value: Any) -> None:
+        self.owner.set(value)
 
 
 class Cell(Slot):
@@ -84,8 +101,6 @@ class Elements(Slot):
 
 class RandomState(Slot):
     """Of one of Python's or NumPy's generators, as bytes."""
-
-    KINDS = (random.Random, np.random.RandomState, np.random.Generator)
 
     def get(self) -> bytes:
         if isinstance(self.owner, np.random.Generator):

@@ -14,7 +14,7 @@ from transroad.frontends.torch.python import effects
 from transroad.frontends.torch.python.effects import Change, Effect, Kind
 from transroad.frontends.torch.python.guard import Guard, Lifted
 from transroad.frontends.torch.python.names import Uses
-from transroad.frontends.torch.python.observer import Observer
+from transroad.frontends.torch.python.observer import SEED_OUTSIDE, Observer
 from transroad.frontends.torch.python.slots import Entry, Slot
 from transroad.support.errors import CaptureFault
 
@@ -56,9 +56,7 @@ class PythonState:
         self._effects: list[tuple[Slot, Effect]] = []
         self._changes = changes
         self._held: dict[Slot, list[Any]] = {}
-        if observer.streams and ("next" in observer.builtins or "put" in observer.attributes.lines):
-            message = f"the model uses {observer.streams[0]!r}, whose state a graph cannot follow"
-            raise CaptureFault(message, hint=_OTHERWISE)
+        self._refuse_streams()
         for change in changes:
             self._add(change)
         self.reads_mode = "training" in observer.attributes.reads
@@ -67,6 +65,19 @@ class PythonState:
     @property
     def has_effects(self) -> bool:
         return bool(self._effects)
+
+    def _refuse_streams(self) -> None:
+        """An attribute may only have the name of another, so it takes a call of `next` or `put`."""
+        observer = self._observer
+        is_used = "next" in observer.builtins or "put" in observer.attributes.lines
+        for slot in observer.streams:
+            if is_used or observer.seen[slot].uses is not observer.attributes:
+                raise self._refusal(
+                    slot, f"uses {slot.name!r}, whose state a graph cannot follow", _OTHERWISE
+                )
+        if {"default_generator", "manual_seed"} <= observer.attributes.lines.keys():
+            where, message = observer.attributes.lines["manual_seed"], "the model seeds PyTorch"
+            raise CaptureFault(message, where=where, hint=SEED_OUTSIDE)
 
     def _add(self, change: Change) -> None:
         slot, start = change.slot, len(self.results)
@@ -94,18 +105,23 @@ class PythonState:
     def _is_live_in(self, slot: Slot) -> bool:
         return slot.name in self._observer.seen[slot].uses.live_in
 
-    def settle(self, used: Mapping[int, Tensor], pinned: Mapping[int, Tensor]) -> None:
+    def settle(
+        self, used: Mapping[int, Tensor], pinned: Mapping[int, Tensor], module: nn.Module
+    ) -> None:
         """`used` are the tensors that have become inputs, and `pinned` those that are variables."""
         observer, originals = self._observer, self._originals
         del observer.seen[self._argument]
         lifted = [Lifted(observer.places[key], Lifted.form_of(x)) for key, x in used.items()]
         own = [(slot, effect) for slot, effect in self._effects if slot is not self._argument]
         kinds = {slot: effect.kind is Kind.ASSIGN for slot, effect in own}
-        self.guard = Guard(observer, kinds, lifted, pinned, originals.is_copy)
+        self.guard = Guard(
+            observer, kinds, lifted, pinned, originals.is_copy, {*map(id, module.modules())}
+        )
         self.carried = self._carried(own, {slot for x in lifted for slot, _ in x.places})
         """Where one call leaves something that changes the next, with its line."""
         self._targets = [*map(self._targets_of, self._changes, self._effects)]
         self._located = observer.places
+        self.changed = {slot for slot, _ in own}
         del self._observer, self._held, self._changes
         self.results = [None] * len(self.results)
 

@@ -26,7 +26,7 @@ class Joint:
 
     def __init__(self, tracing: Tracing, loss_fn: Callable[..., Any], trained: Collection[str]):
         self._tracing, self._loss_fn, self._trained = tracing, loss_fn, trained
-        self._gradients: dict[str, list[Tensor]] = {}
+        self._gradients: dict[Any, list[Tensor]] = {}
         """One tensor for each, or two if it is sparse."""
 
     def export(self, axes: set[tuple[int, int]], strict: bool) -> Export:
@@ -69,10 +69,15 @@ class Joint:
 
     def _run(self, tensors: Sequence[Tensor]) -> list[Any]:
         tracing, inputs = self._tracing, list(tensors)
-        leaves = {}
+        leaves: dict[Any, Tensor] = {}
         for position, name in enumerate(tracing.variables):
             if name in self._trained:
                 inputs[position] = leaves[name] = inputs[position].detach().requires_grad_()
+        # Whatever else wants gradients gets them as results, as an encoder outside the step does.
+        others, start = {}, len(tracing.variables)
+        for position, tensor in enumerate((*tracing.lifted, *tracing.batch), start):
+            if tensor.requires_grad:
+                inputs[position] = others[id(tensor)] = inputs[position].detach().requires_grad_()
         sparse = SparseLookups(leaves)
 
         def loss(*args: Any, **kwargs: Any) -> Any:
@@ -81,9 +86,12 @@ class Joint:
 
         def differentiate(results: Any) -> None:
             _refuse_real_leaves(_loss_of(results), tracing)
-            self._gradients = _gradients(_loss_of(results), leaves, sparse)
+            self._gradients = _gradients(_loss_of(results), leaves | others, sparse)
 
         outputs = tracing.run(inputs, loss, differentiate, roots=[self._loss_fn])
+        given = dict(enumerate(map(id, (*tracing.batch, *tracing.used))))
+        tracing.differentiated = [at for at, key in given.items() if key in self._gradients]
+        outputs += [self._gradients.pop(given[at])[0] for at in tracing.differentiated]
         outputs += [part for parts in self._gradients.values() for part in parts]
         return [x.detach() if isinstance(x, Tensor) else x for x in outputs]
 
@@ -131,8 +139,8 @@ def _loss_of(results: object) -> Tensor:
 
 
 def _gradients(
-    loss: Tensor, leaves: Mapping[str, Tensor], sparse: SparseLookups
-) -> dict[str, list[Tensor]]:
+    loss: Tensor, leaves: Mapping[Any, Tensor], sparse: SparseLookups
+) -> dict[Any, list[Tensor]]:
     """A tensor for each parameter that the loss depends on, or rows and their ids."""
     looked_up = [lookup.found for lookups in sparse.lookups.values() for lookup in lookups]
     found = iter(torch.autograd.grad(loss, [*leaves.values(), *looked_up], allow_unused=True))

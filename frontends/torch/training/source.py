@@ -1,6 +1,7 @@
 """A model and its loss as the source of graphs that end in `ge.gradient` ops."""
 
 import inspect
+import weakref
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import Any
@@ -9,7 +10,7 @@ import torch
 from torch import nn
 
 from transroad.frontends.torch.calling import Export
-from transroad.frontends.torch.modes import StepModes
+from transroad.frontends.torch.modes import Peers, StepModes
 from transroad.frontends.torch.originals import Originals
 from transroad.frontends.torch.snapshot import own_tensors
 from transroad.frontends.torch.source import TracedSource
@@ -21,11 +22,16 @@ class LossSource(TracedSource):
     """The module is live, so it is traced itself, as it is at each call."""
 
     def __init__(
-        self, module: nn.Module, loss_fn: Callable[..., Any], place: torch.device, strict: bool
+        self,
+        module: nn.Module,
+        loss_fn: Callable[..., Any],
+        place: torch.device,
+        strict: bool,
+        peers: Peers,
     ):
         signature = inspect.signature(partial(loss_fn, None))
         super().__init__(module, signature, StepModes(module), place)
-        self._loss_fn, self._strict = loss_fn, strict
+        self._loss_fn, self._strict, self._peers = loss_fn, strict, peers
         self._variables: Collection[str] = own_tensors(module).keys()
 
     def train(self, names: Sequence[str]) -> None:
@@ -37,4 +43,11 @@ class LossSource(TracedSource):
         return Originals(self._module, tensors)
 
     def _export(self, tracing: Tracing, axes: set[tuple[int, int]], declared: Any) -> Export:
-        return Joint(tracing, self._loss_fn, self._trained).export(axes, self._strict)
+        export = Joint(tracing, self._loss_fn, self._trained).export(axes, self._strict)
+        lifted = enumerate(export.python.guard.lifted, len(export.inputs))
+        written = (slot for at, x in lifted if at in export.written for slot, _ in x.places)
+        for slot in (*written, *export.python.changed):
+            if isinstance(slot.owner, nn.Module) and not hasattr(nn.Module(), slot.name):
+                entry = weakref.ref(slot.owner), slot.name
+                self._peers.attributes += [] if entry in self._peers.attributes else [entry]
+        return export

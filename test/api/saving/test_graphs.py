@@ -12,6 +12,7 @@ from torch.testing import assert_close
 import transroad
 from helpers.engines import ENGINES
 from helpers.onnx_models import parse_model
+from helpers.sessions import Model
 from helpers.training import Transformer, cnn, mlp
 from transroad.frontends.torch.internals import FakeTensorMode, pytree
 
@@ -228,3 +229,13 @@ def test_a_file_names_no_folder(session, tmp_path):
     session.save(tmp_path / "saved")
     text = (tmp_path / "saved").read_bytes()
     assert b'"conv.py"' in text and b"site-packages" not in text
+
+
+def test_a_cache_is_saved_empty_and_a_table_as_it_is(session, reopen):
+    def function(self, x):
+        return self.cache.add_(x) * self.table
+
+    model = Model(function, persistent=False, cache=torch.zeros(2), table=torch.ones(2))
+    session.add_graph(model)(torch.ones(2))
+    session.variables["table"].write(torch.full((2,), 3.0))
+    assert reopen().graphs["graph0"](torch.ones(2))[0].tolist() == [3, 3]

@@ -5,11 +5,13 @@ import gc
 import io
 import pickle
 import threading
+import warnings
 
 import pytest
 import safetensors.torch
 import torch
 from torch import nn, optim
+from torch._subclasses.fake_tensor import FakeTensorMode, in_kernel_invocation_manager
 
 import transroad
 from helpers.training import assert_close, loss_fn, mlp, points, stock_step
@@ -49,6 +51,12 @@ def through_a_file(value):
 
 
 DOUBLED = torch.jit.CompilationUnit("def doubled(x):\n  return 2 * x\n").doubled
+
+
+def through_dlpack(x):
+    return torch.from_dlpack(torch.utils.dlpack.to_dlpack(x))
+
+
 READS = {
     "checkpoint": lambda model: through_a_file(model.state_dict()),
     "parameters": lambda model: through_a_file(dict(model.named_parameters())),
@@ -74,6 +82,53 @@ def test_reading_gives_the_sessions_values(name):
     for _ in range(2):
         assert_close(*map(READS[name], pair.models))
         pair.train()
+
+
+@pytest.mark.parametrize("read", [DOUBLED, torch.Tensor, torch.tensor, through_dlpack])
+def test_what_bypasses_a_kept_reference_gets_no_old_values(read):
+    pair = Pair()
+    weight = pair.model[0].weight
+    pair.train()
+    warnings.filterwarnings("ignore", "To copy construct")
+    with pytest.raises((transroad.Error, RuntimeError)):
+        read(weight) + 1
+    assert_close(read(weight.detach()), read(pair.twin[0].weight.detach()))
+
+
+def test_a_step_may_be_collected_in_the_midst_of_another_trace():
+    pair = Pair()
+    pair.train()
+    with (mode := FakeTensorMode()), in_kernel_invocation_manager(mode):
+        drop(pair)
+    assert_close(pair.model.state_dict(), pair.twin.state_dict())
+
+
+def test_a_replaced_parameter_starts_with_no_state():
+    pair = Pair()
+    for model, optimizer in zip(pair.models, (pair.optimizer, pair.theirs), strict=True):
+        model[0].weight = optimizer.param_groups[0]["params"][0] = nn.Parameter(
+            -model[0].weight.data
+        )
+    for _ in range(2):
+        pair.train()
+
+
+def test_what_wants_gradients_outside_the_model_gets_them(session):
+    def loss(model, x, y):
+        return loss_fn(model, x * gain, y)
+
+    model, (x, y), gain = mlp(), points(), torch.ones((), requires_grad=True)
+    expected = torch.autograd.grad(loss(model, x.requires_grad_() * 2, y), (x, gain))
+    session.add_train_step(model, loss, optim.SGD(model.parameters()))(x * 2, y)
+    assert_close((x.grad, gain.grad), expected)
+
+
+def test_a_loop_that_drops_every_gradient_is_refused():
+    pair = Pair(accumulate=2)
+    with pytest.raises(transroad.Error, match="dropped the gradients 8 times"):
+        for _ in range(9):
+            pair.optimizer.zero_grad()
+            pair.step(*points())
 
 
 def test_a_copy_needs_nothing_of_transroad():
@@ -179,8 +234,8 @@ def test_a_step_that_nobody_looks_at_copies_nothing(monkeypatch):
     monkeypatch.setattr(Store, "read_as_stored", lambda *_: pytest.fail("a variable is read"))
     pair.optimizer.zero_grad(), pair.model.zero_grad(), pair.model.train(), pair.train()
     moments = [x for state in pair.optimizer.state.values() for x in state.values()]
-    with torch._C.DisableTorchFunction():
-        assert {torch.Tensor.untyped_storage(x).nbytes() for x in moments} == {4}
+    copies = pair.step._state.copies
+    assert {copies.find(x).memory.untyped_storage().nbytes() for x in moments} == {4}
     monkeypatch.undo()
 
 
