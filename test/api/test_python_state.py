@@ -2,6 +2,7 @@
 
 import contextvars
 import functools
+import gc
 import itertools
 import random
 import threading
@@ -126,6 +127,25 @@ def test_a_graph_sees_what_a_step_keeps_in_an_attribute(session):
     step, graph = step_of(session, lambda m, x: m(x), model), session.add_graph(model.eval())
     for _ in range(2):
         assert step(x := torch.ones(())) == graph(x) > 0
+
+
+def test_what_the_garbage_collector_runs_costs_no_build(session):
+    def count(phase, info):
+        counts["runs"] += 1
+
+    def loss(model, x):
+        gc.collect(0)
+        return model.fc(x).sum()
+
+    counts = {"runs": 0}
+    step = step_of(session, loss)
+    gc.callbacks.append(count)
+    try:
+        for _ in range(3):
+            step(torch.ones(8)), gc.collect(0)
+    finally:
+        gc.callbacks.remove(count)
+    assert step.explain().builds == 1
 
 
 def collecting(store, module, inputs, y):

@@ -37,7 +37,6 @@ def on_ranks(function, count, folder, seconds=120):
         process.join(2 * seconds)
         process.kill()
     results = [torch.load(path, weights_only=False) for path in sorted(folder.glob("*.pt"))]
-    for result in results:
-        if isinstance(result, AssertionError):
-            raise result
+    if failures := [str(x) for x in results if isinstance(x, AssertionError)]:
+        raise AssertionError("\n".join(failures))
     return results

@@ -1,7 +1,16 @@
 """Tells whether Python's state is still what a trace has read."""
 
 from collections import deque
-from collections.abc import Callable, Container, Hashable, Iterator, Mapping, Sequence, Sized
+from collections.abc import (
+    Callable,
+    Container,
+    Hashable,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+    Sized,
+)
 from dataclasses import dataclass
 from itertools import chain, repeat
 from operator import call, is_
@@ -164,7 +173,7 @@ def _identity_test(
     others = [slot.get for slot, _, _ in checks if not isinstance(slot, Entry)]
     parts = ((part, is_read) for slot, is_read, _ in checks for _, part in walk(slot.get()))
     containers = [x for x, is_read in parts if _is_mutable(x) and (is_read or is_mapping(x))]
-    views = [x for x in containers if x] + [x.values() for x in containers if x and is_mapping(x)]
+    views = [x for x in containers if x] + [_values(x) for x in containers if x and is_mapping(x)]
     sized = [*containers, *spaces]
 
     def objects() -> Iterator[object]:
@@ -173,6 +182,10 @@ def _identity_test(
 
     lengths, held = [*map(len, sized)], [*objects()]
     return lambda: [*map(len, sized)] == lengths and all(map(is_, objects(), held))
+
+
+def _values(mapping: Mapping[Any, Any]) -> Iterable[object]:
+    return dict.values(mapping) if isinstance(mapping, dict) else mapping.values()
 
 
 def _is_mutable(value: object) -> bool:

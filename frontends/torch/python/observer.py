@@ -4,11 +4,13 @@ Python tells it of each function that starts. From the names in that function's 
 through the globals, cells, attributes and containers that have those names.
 """
 
+import gc
 import inspect
 import sys
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from threading import get_ident
 from types import CodeType, FrameType
 from typing import Any
 
@@ -37,7 +39,8 @@ class Observer(Reachable):
         outer = sys.gettrace()
         try:
             sys.settrace(self._on_call)
-            yield
+            with _untraced_collections():
+                yield
         finally:
             sys.settrace(outer)
             for function, size in self.caches.items():
@@ -107,6 +110,28 @@ class Observer(Reachable):
             elif name in space or name in code.co_names:
                 slot = Entry(space, name, space)
                 self.add(slot, slot.get(), summary.variables, is_librarys)
+
+
+@contextmanager
+def _untraced_collections() -> Iterator[None]:
+    """The finalizers and callbacks that the garbage collector runs are no part of a call."""
+    thread, paused = get_ident(), []
+
+    def pause(phase: str, _: object) -> None:
+        if phase == "start" and get_ident() == thread:
+            paused.append(sys.gettrace())
+            sys.settrace(None)
+
+    def resume(phase: str, _: object) -> None:
+        if phase == "stop" and get_ident() == thread and paused:
+            sys.settrace(paused.pop())
+
+    gc.callbacks[:] = [pause, *gc.callbacks, resume]
+    try:
+        yield
+    finally:
+        gc.callbacks.remove(pause)
+        gc.callbacks.remove(resume)
 
 
 def _preparers_above(frame: FrameType | None) -> int:

@@ -3,7 +3,7 @@
 import pickle
 import random
 from abc import ABC, abstractmethod
-from collections import UserDict, deque
+from collections import OrderedDict, UserDict, deque
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from enum import Enum
@@ -120,6 +120,8 @@ class RandomState(Slot):
 def items_of(container: Any) -> dict[Any, Any]:
     if isinstance(container, set):
         return {x: x for x in container}
+    if isinstance(container, dict) and not isinstance(container, OrderedDict):
+        return dict(dict.items(container))  # a subclass's own method may do work
     return dict(container.items() if is_mapping(container) else enumerate(container))
 
 

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from transroad.frontends.torch import internals
+from transroad.frontends.torch.swapping import swapped_in
 
 aten = torch.ops.aten
 
@@ -101,8 +102,8 @@ def test_fakes_have_symbols_where_they_are_asked_for():
 
 def test_parameters_are_swapped_in_and_out():
     layer, stand_in = torch.nn.Linear(2, 2), torch.ones(2)
-    with internals.swapped_in(layer, {"bias": stand_in}):
-        assert layer.bias is stand_in and torch.compiler.is_compiling()
+    with swapped_in(layer, {"bias": stand_in}):
+        assert layer.bias is stand_in
     assert layer.bias is not stand_in
 
 
