@@ -1,5 +1,6 @@
 """Cuts long sums with few results into parts, so that there is work for every core."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import gcd
 
@@ -15,10 +16,14 @@ from transroad.dialects.attributes import spec_of
 from transroad.dialects.ge.builder import Value
 from transroad.support.dtypes import DType
 from transroad.support.index import Size, evaluate, product, terms, var
+from transroad.support.layout import TensorSpec
 from transroad.transforms.driver import builder_before, functions, matmul_like, replace_value
 
 LONG_REDUCTION, LONG_PRODUCT = 16384, 4096
 """Terms in a sum that is worth a second kernel."""
+
+LARGE_COLUMNS_BYTES = 1 << 20
+"""Sums down columns read with a stride, which is slow from about this size, but parts do not."""
 
 SHORTEST_PART = 1024
 
@@ -63,7 +68,10 @@ class SplitSums(ModulePass):
         length = evaluate(product(source.shape[axis] for axis in over), typical)
         # A piece is a tile of a product, or a vector of a reduction's results.
         pieces = -(-evaluate(result.numel, typical) // (2048 if is_matmul else 16))
-        if not pieces or length < (LONG_PRODUCT if is_matmul else LONG_REDUCTION):
+        is_long = length >= (LONG_PRODUCT if is_matmul else LONG_REDUCTION)
+        if not pieces or not (
+            is_long or (not is_matmul and _sums_large_columns(source, over, typical))
+        ):
             return None
         axis = next(axis for axis in over if source.shape[axis] != 1)
         parts = _factor(source.shape[axis], min(self.pieces // pieces, length // SHORTEST_PART))
@@ -85,6 +93,14 @@ class SplitSums(ModulePass):
             return 1
         most = min(self.pieces // tiles, depth // self.shortest_part)
         return _factor(depth // gcd(depth, THIN_TILE), most)
+
+
+def _sums_large_columns(source: TensorSpec, over: Sequence[int], typical: dict[str, int]) -> bool:
+    if source.is_tiled or evaluate(source.nbytes, typical) < LARGE_COLUMNS_BYTES:
+        return False
+    return all(source.strides[axis] != 1 for axis in over) and any(
+        source.shape[a] != 1 for a in over
+    )
 
 
 def _factor(size: Size, most: int) -> Size:

@@ -56,3 +56,12 @@ func.func @parts_keep_their_precision(%a: tensor<9x8192xf32>, %b: tensor<8192x8x
   %c = ge.matmul %a, %b keeps_precision : (tensor<9x8192xf32>, tensor<8192x8xf32>) -> tensor<9x8xf32>
   func.return %c : tensor<9x8xf32>
 }
+
+// CHECK-LABEL: @large_columns_are_cut_and_rows_are_not
+// CHECK:       ge.sum {{.*}} to tensor<2x1x32xf32>
+// CHECK:       ge.sum %rows axes [1] : tensor<32x8192xf32>
+func.func @large_columns_are_cut_and_rows_are_not(%columns: tensor<8192x32xf32>, %rows: tensor<32x8192xf32>) -> (tensor<1x32xf32>, tensor<32x1xf32>) {
+  %a = ge.sum %columns axes [0] : tensor<8192x32xf32> to tensor<1x32xf32>
+  %b = ge.sum %rows axes [1] : tensor<32x8192xf32> to tensor<32x1xf32>
+  func.return %a, %b : tensor<1x32xf32>, tensor<32x1xf32>
+}
