@@ -148,6 +148,21 @@ def test_what_the_garbage_collector_runs_costs_no_build(session):
     assert step.explain().builds == 1
 
 
+def test_assigning_to_a_buffer_costs_no_build(session):
+    class Counting(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("calls", torch.zeros(()))
+
+        def forward(self, x):
+            self.calls += 1
+            return x * self.calls
+
+    graph = session.add_graph(Counting())
+    assert [graph(torch.ones(())) for _ in range(3)] == [1, 2, 3]
+    assert graph.explain().builds == 1
+
+
 def collecting(store, module, inputs, y):
     store.append(y.detach())
 

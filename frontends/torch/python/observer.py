@@ -22,6 +22,8 @@ from transroad.support.errors import CaptureFault
 
 _LAYERS = ("torch.nn.modules.", "torch.nn.utils.", "torch.distributions.", "torch.optim.lr_")
 """PyTorch's code that reads the attributes of a user's objects."""
+_GLOBAL_HOOKS = ("_global_forward_", "_global_backward_")
+"""Those of all modules. PyTorch's tracer sets registration hooks of its own."""
 _RANDOM = ("torch.random", "torch.cuda.random", "random")
 SEED_OUTSIDE = "seed before the call, or draw outside the model and pass the tensor in"
 
@@ -103,7 +105,7 @@ class Observer(Reachable):
         is_librarys = not is_layer and is_installed(code.co_filename)
         own = {*code.co_varnames, *code.co_cellvars, *code.co_freevars}
         for name in summary.variables.lines.keys() - own:
-            if is_layer and not name.startswith("_global_"):  # the hooks of all modules
+            if is_layer and not name.startswith(_GLOBAL_HOOKS):
                 continue
             if name in frame.f_builtins and name not in space:
                 self.builtins.add(name)
