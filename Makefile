@@ -7,6 +7,8 @@ OPINFO ?=
 ONNX ?=
 # The arguments of `fuzz`, such as the kinds of check and --count.
 FUZZ ?=
+# The arguments of `corpus`: the folder to write, and --graphs to reuse those of an earlier one.
+CORPUS ?= build/corpus
 # The arguments of `gpu-test`, `gpu-sanitize`, `gpu-bench` and `gpu-check`: --seconds and --out.
 GPU ?=
 # With DRY_RUN=1 those four need no GPU, and run a tiny sample on the simulated device.
@@ -16,7 +18,7 @@ BIN := .venv/bin
 INSTALLED := .venv/installed.stamp
 SUBPACKAGES := support dialects transforms codegen runtime engine frontends tools
 
-.PHONY: demo test lint fuzz opinfo onnx-tests operators-page reference-page bench
+.PHONY: demo test lint fuzz corpus opinfo onnx-tests operators-page reference-page bench
 .PHONY: compiled-check wheels gpu-env gpu-test gpu-sanitize gpu-bench gpu-check
 
 demo: $(INSTALLED)
@@ -35,6 +37,9 @@ lint: $(INSTALLED)
 
 fuzz: $(INSTALLED)
 	PYTHONPATH=test $(BIN)/python -m fuzzing $(FUZZ)
+
+corpus: $(INSTALLED)
+	PYTHONPATH=test $(BIN)/python -m helpers.corpus $(CORPUS)
 
 opinfo: $(INSTALLED)
 	PYTHONPATH=test $(BIN)/python -m helpers.opinfo_run $(OPINFO)

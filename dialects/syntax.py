@@ -41,6 +41,7 @@ STREAM = "ge.stream"
 """An attribute with a label. Ops with one label run on one stream, and fuse with no others."""
 
 _REMARK = "remark: "
+_RESULTS = re.compile(r"%[\w$.:-]+(\s*,\s*%[\w$.:-]+)*\s*=")
 
 
 def require(condition: object, message: str) -> None:
@@ -161,6 +162,8 @@ def _parse_property(parser: Parser, definition: PropertyDef) -> Attribute:
 
 def _parse_operands(parser: Parser) -> list[SSAValue]:
     """Values that are defined already, so that the text need not repeat their types."""
+    if _RESULTS.match(parser.lexer.input.content, parser.pos):  # of the next op
+        return []
     names = parser.parse_optional_undelimited_comma_separated_list(
         parser.parse_optional_unresolved_operand, parser.parse_unresolved_operand
     )

@@ -111,8 +111,8 @@ builtin.module {
   func.func @training(%x: tensor<4xf32>, %ids: tensor<4xi64>) {
     %0 = ge.random %ids : tensor<4xi64> to tensor<4xf32>
     %1 = ge.replicated %0 group "world" ranks 2 declared : tensor<4xf32>
-    %2 = ge.all_reduce "world" %1 : tensor<4xf32>
     ge.fence
+    %2 = ge.all_reduce "world" %1 : tensor<4xf32>
     ge.gradient @w %2, %ids
     func.return
   }
