@@ -12,9 +12,9 @@ import torch
 from torch.fx import GraphModule
 
 from transroad.engine.base import Engine
+from transroad.engine.compilation import Compilation
 from transroad.engine.dump import Dumper
 from transroad.engine.options import Options
-from transroad.engine.plan import Plan
 from transroad.engine.registry import find_engine, open_engine
 from transroad.frontends.torch.aliasing import Writes, checked
 from transroad.frontends.torch.capture import capture, graph_name
@@ -27,10 +27,10 @@ from transroad.frontends.torch.internals import (
 )
 from transroad.frontends.torch.variants import compile_variants
 from transroad.report import Report
-from transroad.support.collector import collector_paused
 from transroad.support.errors import CaptureFault, Error
-from transroad.support.progress import progress
-from transroad.support.slow_path import SlowPath
+from transroad.support.utils.collector import collector_paused
+from transroad.support.utils.progress import progress
+from transroad.support.utils.slow_path import SlowPath
 
 
 class Backend:
@@ -83,7 +83,7 @@ class Backend:
         engine.add_graph(name)
         dumper = self.options.dumper(name)
         with progress(f"building {name}"), unset_fake_temporarily():  # the tuner runs kernels
-            build = Plan(engine, imported.module, dumper).build({})
+            build = Compilation(engine, imported.module, dumper).build({})
         self._report += Report.of_build(build.generated, imported.fallbacks)
         if self.options.strict and imported.fallbacks:  # only a backward pass gets this far
             operators = ", ".join(sorted({x.operator for x in imported.fallbacks}))

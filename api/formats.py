@@ -11,8 +11,8 @@ from transroad.dialects.ge.graph import GraphBuilder
 from transroad.engine.base import Function
 from transroad.engine.options import Options
 from transroad.engine.registry import open_engine
-from transroad.runtime.memory import with_memory
-from transroad.runtime.tensors import Form, dtype_of
+from transroad.runtime.tensors.forms import Form, dtype_of
+from transroad.runtime.tensors.memory import with_memory
 from transroad.support.errors import Error, unknown
 from transroad.support.formats import FORMATS, named_tiling
 from transroad.support.index import evaluate

@@ -8,17 +8,17 @@ from weakref import WeakKeyDictionary
 
 from torch import Tensor
 
-from transroad.engine.loader import Loaded, Loader, StaleBuild
+from transroad.engine.loader import LoadedGraph, Loader, StaleBuild
 from transroad.frontends.source import Source, Traced
 from transroad.frontends.torch.internals import may_have_tangents
 from transroad.gradients import cut_off, refuse_tangents, wants_gradients
 from transroad.report import Report, Storage
-from transroad.runtime.memory import with_memory
-from transroad.runtime.variable import Derived, Variable, describe
+from transroad.runtime.tensors.memory import with_memory
+from transroad.runtime.variables.variable import Derived, StoredVariable, describe
 from transroad.support.errors import Error
-from transroad.support.interrupts import uninterrupted
-from transroad.support.progress import progress
-from transroad.support.slow_path import SlowPath
+from transroad.support.utils.interrupts import uninterrupted
+from transroad.support.utils.progress import progress
+from transroad.support.utils.slow_path import SlowPath
 
 _NEW_CALL = (
     "each has a new Python value, or a new size that the model needs as a constant",
@@ -34,12 +34,12 @@ class Graph:
     """Call it as its source would be called. It builds itself again whenever it has to."""
 
     def __init__(
-        self, name: str, source: Source, variables: Mapping[str, Variable], loader: Loader
+        self, name: str, source: Source, variables: Mapping[str, StoredVariable], loader: Loader
     ):
         self.name = name
         self._source: Source | None = source
         self._variables, self._loader = variables, loader
-        self._loaded: WeakKeyDictionary[Traced, Loaded] = WeakKeyDictionary()
+        self._loaded: WeakKeyDictionary[Traced, LoadedGraph] = WeakKeyDictionary()
         self._latest: Traced | None = None
         self._builds, self._slow_path = 0, SlowPath()
         self._dumper = loader.engine.options.dumper(name)
@@ -86,7 +86,9 @@ class Graph:
             except StaleBuild:  # another thread changed a road before this call got the lock
                 continue
 
-    def _whole(self, loaded: Loaded, traced: Traced, call: Call, tensors: Sequence[Tensor]) -> Any:
+    def _whole(
+        self, loaded: LoadedGraph, traced: Traced, call: Call, tensors: Sequence[Tensor]
+    ) -> Any:
         """A call with all that belongs to it."""
         is_cut = wants_gradients(tensors)
         results = cut_off(self.name, loaded.run, tensors) if is_cut else loaded.run(tensors)
@@ -107,7 +109,7 @@ class Graph:
         for x in derived:
             for source in x.sources:
                 copies[source].append((describe(x.tensor.dtype, x.tensor.shape), x.tensor.nbytes))
-        first_names: dict[Variable, str] = {}
+        first_names: dict[StoredVariable, str] = {}
         for name, variable in self._variables.items():
             first_names.setdefault(variable, name)
         return tuple(
@@ -137,7 +139,7 @@ class Graph:
         if self._latest is not None:
             self._load(self._latest)
 
-    def _load(self, traced: Traced) -> Loaded:
+    def _load(self, traced: Traced) -> LoadedGraph:
         with self._loader.lock:
             self._open()
             loaded = self._loaded.get(traced)

@@ -12,7 +12,7 @@ from onnx.backend.base import Backend, BackendRep, namedtupledict
 from transroad.frontends.named import array_of, tensor_of
 from transroad.frontends.onnx.model import Model
 from transroad.frontends.onnx.tensors import CODES
-from transroad.runtime.tensors import dtype_of
+from transroad.runtime.tensors.forms import dtype_of
 from transroad.session import Session
 from transroad.support.errors import Error, InputError
 

@@ -15,9 +15,9 @@ from transroad.dialects.syntax import remark_of, source_ops, where
 from transroad.engine.base import Generator
 from transroad.frontends.source import Fallback
 from transroad.runtime.profiling import Profile
-from transroad.support.files import write_text
 from transroad.support.index import by_axis, evaluate, substitute
-from transroad.support.tables import table
+from transroad.support.utils.files import write_text
+from transroad.support.utils.tables import table
 
 
 @dataclass(frozen=True)
@@ -134,9 +134,9 @@ class Report:
 
 
 def _workspace_bytes(module: ModuleOp) -> int:
-    typical = ge.typical_sizes(module)
+    size_hints = ge.size_hints(module)
     arenas = (op for op in module.walk() if isinstance(op, task.ArenaOp))
-    return sum(evaluate(op.size.data[0], typical) for op in arenas)
+    return sum(evaluate(op.size.data[0], size_hints) for op in arenas)
 
 
 def _roads(module: ModuleOp) -> Iterator[tuple[str, str, str]]:

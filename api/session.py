@@ -13,29 +13,28 @@ from torch.export import ExportedProgram
 from xdsl.dialects.builtin import ModuleOp
 
 from transroad import state
-from transroad.engine.admission import Admission, Origins
 from transroad.engine.conversion import Converter
 from transroad.engine.loader import Loader
 from transroad.engine.options import Options
 from transroad.engine.registry import open_engine
+from transroad.engine.variable_binding import Origins, VariableBinder
 from transroad.frontends.torch import snapshot
 from transroad.frontends.torch.modes import Peers
 from transroad.frontends.torch.training.source import LossSource
 from transroad.graph import Graph
 from transroad.live.copies import Copies
-from transroad.runtime.collectives import Group, group_or_default
-from transroad.runtime.store import Store
-from transroad.runtime.tensors import place_of
-from transroad.runtime.variable import Role
-from transroad.runtime.variable import Variable as Stored
+from transroad.runtime.collectives import Communicator, group_or_default
+from transroad.runtime.tensors.forms import place_of
+from transroad.runtime.variables.store import Store
+from transroad.runtime.variables.variable import Role, StoredVariable
 from transroad.saving.saving import save
 from transroad.sources import open_source
 from transroad.support.errors import Error, unknown
-from transroad.support.interrupts import uninterrupted
+from transroad.support.utils.interrupts import uninterrupted
 from transroad.training.broadcast import broadcast
 from transroad.training.state import TrainingState
 from transroad.training.step import TrainStep, check_step
-from transroad.variables import Names, Variable
+from transroad.variables import NamedView, Variable
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -52,11 +51,11 @@ class Session:
         self._loader, self._origins = Loader(self._engine, self._store), Origins()
         self._copies, self._peers = Copies(self._store), Peers()
         self._graphs: dict[str, Graph] = {}
-        self._groups: dict[object, Group] = {}
+        self._groups: dict[object, Communicator] = {}
         self._numbers = 0
-        self.graphs: Mapping[str, Graph] = Names("graph", self._graphs)
+        self.graphs: Mapping[str, Graph] = NamedView("graph", self._graphs)
         wrap = partial(_variable, self._store)
-        self.variables: Mapping[str, Variable] = Names("variable", self._store.variables, wrap)
+        self.variables: Mapping[str, Variable] = NamedView("variable", self._store.variables, wrap)
 
     def add_graph(
         self,
@@ -76,10 +75,10 @@ class Session:
             opened, declarations = open_source(
                 source, self.device, self.options.strict, self._peers, dynamic_shapes
             )
-            admission = Admission(self._store, self._origins, label, declarations, prefix, share)
-            graph = Graph(label, opened, admission.variables, self._loader)
+            binder = VariableBinder(self._store, self._origins, label, declarations, prefix, share)
+            graph = Graph(label, opened, binder.variables, self._loader)
             graph._prepare(_checked_example(example))
-            uninterrupted(self._admit, admission, graph)
+            uninterrupted(self._admit, binder, graph)
         return graph
 
     def add_train_step(
@@ -106,25 +105,25 @@ class Session:
         with self._loader.lock, self._adding(name, prefix) as label:
             declarations = snapshot.declarations_of(model)
             source = LossSource(model, loss_fn, self.device, self.options.strict, self._peers)
-            admission = Admission(self._store, self._origins, label, declarations, prefix, False)
+            binder = VariableBinder(self._store, self._origins, label, declarations, prefix, False)
             training = TrainingState(
-                self._copies, label, model, optimizer, prefix, admission.variables
+                self._copies, label, model, optimizer, prefix, binder.variables
             )
             if ranks:
                 sent = {
-                    x.name: admission.variables[x.name] for x in declarations if not x.is_transient
+                    x.name: binder.variables[x.name] for x in declarations if not x.is_transient
                 }
                 broadcast(self._store, sent, ranks.ranks[0], ranks)
             step = TrainStep(
                 label, source, training, self._loader, (max_grad_norm, accumulate), ranks
             )
-            uninterrupted(self._admit, admission, step, training.attach)
+            uninterrupted(self._admit, binder, step, training.attach)
         return step
 
     def _admit(
-        self, admission: Admission, graph: Graph, then: Callable[[], None] = lambda: None
+        self, binder: VariableBinder, graph: Graph, then: Callable[[], None] = lambda: None
     ) -> None:
-        admission.commit()
+        binder.commit()
         then()
         self._graphs[graph.name] = graph
 
@@ -183,18 +182,18 @@ class Session:
 
     def broadcast(self, src: int = 0, group: Any = None, prefix: str = "") -> None:
         """Gives each rank of `group` the `state_dict(prefix)` of `src`: all of it, or none."""
-        variables: Mapping[str, Stored] | Error
+        variables: Mapping[str, StoredVariable] | Error
         try:
             variables = state.variables_under(self._store, prefix, Role.STATE)
         except Error as error:
             variables = error
         broadcast(self._store, variables, src, self._group(group))
 
-    def _group(self, group: Any) -> Group:
+    def _group(self, group: Any) -> Communicator:
         """Kept, since on GPUs each has a communicator of its own."""
         key = group_or_default(group)
         if key not in self._groups:
-            self._groups[key] = Group(key, self.device)
+            self._groups[key] = Communicator(key, self.device)
         return self._groups[key]
 
     @property
@@ -224,7 +223,7 @@ class Session:
         self.close()
 
 
-def _variable(store: Store, name: str, stored: Stored) -> Variable:
+def _variable(store: Store, name: str, stored: StoredVariable) -> Variable:
     return Variable(name, store, stored)
 
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from transroad.runtime.store import Store, Write
-from transroad.runtime.variable import Role, Variable, bits_of
+from transroad.runtime.variables.store import Store, Write
+from transroad.runtime.variables.variable import Role, StoredVariable, bits_of
 from transroad.support.errors import Error, StateError
 
 
@@ -17,7 +17,7 @@ class IncompatibleKeys(NamedTuple):
     unexpected_keys: list[str]
 
 
-def variables_under(store: Store, prefix: str, role: Role) -> dict[str, Variable]:
+def variables_under(store: Store, prefix: str, role: Role) -> dict[str, StoredVariable]:
     """By their names without the prefix."""
     if not isinstance(prefix, str):
         raise Error(f"a prefix is a string, not {prefix!r}")
@@ -55,7 +55,7 @@ def load_state_dict(
     if strict and (missing or unexpected):
         message = f"missing keys: {_some(missing)}; unexpected keys: {_some(unexpected)}"
         raise StateError(message, hint="pass strict=False to load the rest")
-    values: dict[Variable, tuple[str, Tensor]] = {}
+    values: dict[StoredVariable, tuple[str, Tensor]] = {}
     for name in (name for name in state if name in named):
         variable = named[name]
         value = variable.accept(prefix + name, state[name], variable.shape)

@@ -8,16 +8,15 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from transroad.runtime.store import Store, Write
-from transroad.runtime.variable import Variable as Stored
-from transroad.runtime.variable import describe
+from transroad.runtime.variables.store import Store, Write
+from transroad.runtime.variables.variable import StoredVariable, describe
 from transroad.support.errors import Error, IndexOutOfRange, unknown
 from transroad.support.road import Road
 
 T = TypeVar("T")
 
 
-class Names(Mapping[str, T]):
+class NamedView(Mapping[str, T]):
     """A read-only view of a dict, whose missing key is an error that lists the others."""
 
     def __init__(self, what: str, items: Mapping[str, Any], wrap: Any = lambda name, item: item):
@@ -48,7 +47,7 @@ class Variable:
 
     name: str
     _store: Store
-    _stored: Stored
+    _stored: StoredVariable
     _rows: range | None = None
 
     @property

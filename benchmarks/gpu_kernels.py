@@ -18,7 +18,7 @@ from benchmarks.models import Model
 from benchmarks.workloads import WORKLOADS, Workload
 from transroad.codegen.triton.axes import contiguous_axes
 from transroad.codegen.triton.compiler import Binary, remembered
-from transroad.codegen.triton.emitter import Plan
+from transroad.codegen.triton.emitter import TritonKernel
 from transroad.dialects import ge, kernel
 from transroad.dialects.attributes import dtype_of
 from transroad.dialects.fingerprint import fingerprint
@@ -70,14 +70,14 @@ def kernels_of(workload: Workload) -> list[kernel.FuncOp]:
     raise AssertionError("the workload has no variables")
 
 
-def compiled(func: kernel.FuncOp, target: GpuTarget) -> tuple[Plan, Binary]:
+def compiled(func: kernel.FuncOp, target: GpuTarget) -> tuple[TritonKernel, Binary]:
     """Raises `Error` if it does not compile, or does not fit in shared memory."""
-    plan = Plan(func, target)
-    variant = plan.variants.choose(func.typical)
+    plan = TritonKernel(func, target)
+    variant = plan.variants.choose(func.size_hints)
     return plan, remembered(plan, variant, DiskCache.from_environment().remember)
 
 
-def faults(plan: Plan, binary: Binary) -> Iterator[str]:
+def faults(plan: TritonKernel, binary: Binary) -> Iterator[str]:
     """How a kernel that was compiled for an H100 falls short."""
     if binary.spill_bytes:
         yield f"spills {binary.spill_bytes} bytes"
@@ -93,10 +93,10 @@ def faults(plan: Plan, binary: Binary) -> Iterator[str]:
         yield from _narrow_loads(plan, binary)
 
 
-def _waiting_loads(plan: Plan, binary: Binary) -> Iterator[str]:
+def _waiting_loads(plan: TritonKernel, binary: Binary) -> Iterator[str]:
     """Each matrix that a loop reads must come by asynchronous copies, and so by no plain load."""
     along = plan.func.dependence()
-    looped = {axis.name for axis in plan.schedule.axes if axis.is_swept and axis.blocks != 1}
+    looped = {axis.name for axis in plan.schedule.axes if axis.is_serial and axis.blocks != 1}
     bias = {op.bias for op in plan.func.find(kernel.AttendOp)}
     for name, loads, width in _reads(plan, binary):
         axes = [along[op.result] & set("mnkj") for op in loads if op.result not in bias]
@@ -106,7 +106,7 @@ def _waiting_loads(plan: Plan, binary: Binary) -> Iterator[str]:
         yield "no asynchronous copies"
 
 
-def _narrow_loads(plan: Plan, binary: Binary) -> Iterator[str]:
+def _narrow_loads(plan: TritonKernel, binary: Binary) -> Iterator[str]:
     for name, loads, width in _reads(plan, binary):
         itemsize = dtype_of(loads[0].result.type).itemsize
         count = min(WIDE_BYTES // itemsize, WIDE_ELEMENTS)
@@ -115,7 +115,7 @@ def _narrow_loads(plan: Plan, binary: Binary) -> Iterator[str]:
             yield f"loads {name} {width} bytes at a time"
 
 
-def _reads(plan: Plan, binary: Binary) -> Iterator[tuple[str, list[kernel.LoadOp], int]]:
+def _reads(plan: TritonKernel, binary: Binary) -> Iterator[tuple[str, list[kernel.LoadOp], int]]:
     """Each pointer that is read, its loads, and the bytes in its narrowest plain load, or 0."""
     func, program = plan.func, plan.emit()
     widths = _load_widths(binary, program.source)
@@ -179,7 +179,7 @@ def check(func: kernel.FuncOp) -> bool:
         plan, binary = compiled(func, target)
         found += faults(plan, binary)
         widest = max(_load_widths(binary, plan.emit().source).values(), default="-")
-        facts += [plan.programs(func.typical), _tensor_cores(binary) or "-"]
+        facts += [plan.programs(func.size_hints), _tensor_cores(binary) or "-"]
         facts += ["yes" if "cp.async" in binary.ptx else "-", widest]
         facts += [binary.registers, binary.shared_bytes]
         facts += [compiled(func, target := SM80)[1].shared_bytes]

@@ -19,7 +19,7 @@ from transroad.support.dtypes import DType
 from transroad.support.formats import named_tiling
 from transroad.support.index import Division, Shape, Size, axes, terms, var
 from transroad.support.layout import Layout, Piece, Strides, TensorSpec, Tiling
-from transroad.support.road import Road, Step
+from transroad.support.road import Road, RoadStep
 
 T = TypeVar("T")
 TYPES_KEPT = 4096
@@ -158,16 +158,16 @@ class RoadAttr(Data[Road]):
 
     @classmethod
     def parse_parameter(cls, parser: AttrParser) -> Road:
-        def step() -> Step:
+        def step() -> RoadStep:
             op: Any = parser.parse_keyword_in(("transdata", "transpose", "reshape"))
             order = parse_bracketed(parser, parser.parse_integer) if op == "transpose" else ()
             parser.parse_keyword("to")
-            return Step(op, spec_of(parser.parse_type()), order)
+            return RoadStep(op, spec_of(parser.parse_type()), order)
 
         return tuple(parser.parse_comma_separated_list(parser.Delimiter.ANGLE, step))
 
     def print_parameter(self, printer: Printer) -> None:
-        def show(step: Step) -> str:
+        def show(step: RoadStep) -> str:
             order = f" {bracketed(step.order)}" if step.op == "transpose" else ""
             return f"{step.op}{order} to {tensor_type(step.result)}"
 

@@ -103,7 +103,7 @@ class LaunchOp(TaskOp):
 
 
 @irdl_op_definition
-class LibraryOp(TaskOp):
+class LibraryCallOp(TaskOp):
     """Runs a PyTorch operator, as `ge.library` describes it."""
 
     name = "task.library"
@@ -118,7 +118,7 @@ class LibraryOp(TaskOp):
 
 
 @irdl_op_definition
-class HostOp(TaskOp):
+class HostCallOp(TaskOp):
     """Runs a function on the host, as `ge.host` describes it."""
 
     name = "task.host"
@@ -128,7 +128,7 @@ class HostOp(TaskOp):
 
 
 @irdl_op_definition
-class AllReduceOp(TaskOp):
+class CollectiveOp(TaskOp):
     """Sums tensors over all ranks, as `ge.all_reduce` describes it."""
 
     name = "task.all_reduce"
@@ -138,13 +138,13 @@ class AllReduceOp(TaskOp):
 
 
 @irdl_op_definition
-class FenceOp(TaskOp):
+class FaultCheckOp(TaskOp):
     """Ends the call if a kernel before it has found a fault."""
 
     name = "task.fence"
 
 
-CallOp = LibraryOp | HostOp | AllReduceOp
+PythonCallOp = LibraryCallOp | HostCallOp | CollectiveOp
 """Tasks that call Python, and whose results lie in memory that it allocates."""
 
 

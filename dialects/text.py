@@ -32,8 +32,8 @@ from transroad.dialects.syntax import summary
 from transroad.dialects.task import TASK
 from transroad.dialects.verify import verify
 from transroad.support import limits
-from transroad.support.collector import collector_paused
 from transroad.support.errors import Error, unknown
+from transroad.support.utils.collector import collector_paused
 
 DIALECTS = (GE, KERNEL, TASK)
 LONGEST_QUOTED = 200

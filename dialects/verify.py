@@ -115,7 +115,11 @@ class _Scope:
         if (name := op.callee.root_reference.data) not in self.kernels:
             raise unknown("kernel", name, self.kernels)
         callee, sizes = self.kernels[name], by_axis(op.sizes.data if op.sizes else (), "s")
-        counts = len(callee.buffers) - len(callee.outputs), len(callee.outputs), len(callee.typical)
+        counts = (
+            len(callee.buffers) - len(callee.outputs),
+            len(callee.outputs),
+            len(callee.size_hints),
+        )
         message = "@{} takes {} inputs, {} outputs and {} sizes".format(name, *counts)
         require((len(reads), len(writes), len(sizes)) == counts, message)
         for buffer, value in zip(callee.buffers, (*reads, *writes), strict=True):

@@ -12,7 +12,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
 from transroad.dialects import ge, kernel
-from transroad.runtime.model import NO_SIZES
+from transroad.runtime.execution.executable import NO_SIZES
 from transroad.runtime.profiling import Row
 from transroad.support.errors import Error
 from transroad.transforms.running import run_passes
@@ -35,7 +35,7 @@ class Generator(Protocol):
 
     def code_of(self, function: kernel.FuncOp) -> str: ...
 
-    def rehearse(self, module: ModuleOp) -> list[Row]: ...
+    def benchmark(self, module: ModuleOp) -> list[Row]: ...
 
 
 @dataclass(frozen=True)

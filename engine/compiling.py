@@ -17,12 +17,12 @@ from transroad.engine.base import Build, Engine, Function
 from transroad.engine.cache import DiskCache
 from transroad.engine.options import Options
 from transroad.runtime.devices.base import Device, Kernel
-from transroad.runtime.model import Model
+from transroad.runtime.execution.executable import Executable
+from transroad.runtime.execution.program import Program
 from transroad.runtime.profiling import Row
-from transroad.runtime.program import Program
-from transroad.runtime.tensors import empty
-from transroad.support.jobs import finish, side_by_side
+from transroad.runtime.tensors.forms import empty
 from transroad.support.target import Target
+from transroad.support.utils.jobs import finish, side_by_side
 from transroad.transforms.driver import functions
 from transroad.transforms.pipeline import graph_passes, lowering_passes
 from transroad.transforms.running import run_passes
@@ -66,16 +66,16 @@ class CompilingEngine(Engine, ABC):
 
     def _models(
         self, module: ModuleOp, variables: Mapping[str, Tensor], host: Mapping[str, Function]
-    ) -> dict[str, Model]:
+    ) -> dict[str, Executable]:
         with side_by_side():
             kernels = {name: self._kernel(op) for name, op in kernel.kernels(module).items()}
         programs = {
             op.sym_name.data: Program(op, module, kernels, variables, host, self.device.place)
             for op in functions(module)
         }
-        return {x: Model(programs[x], self.device, self.options.cuda_graphs) for x in programs}
+        return {x: Executable(programs[x], self.device, self.options.cuda_graphs) for x in programs}
 
-    def rehearse(self, module: ModuleOp) -> list[Row]:
+    def benchmark(self, module: ModuleOp) -> list[Row]:
         """Times the kernels of a build at its typical sizes, on memory of their own."""
         twin = copy(self)
         twin.initialize(self.place, self.options)
@@ -83,7 +83,7 @@ class CompilingEngine(Engine, ABC):
         variables = {name: empty(spec, {}, self.place).zero_() for name, spec in specs.items()}
         models = twin._models(module, variables, {}).values()
         finish()
-        return [row for model in models for row in model.rehearse(ge.typical_sizes(module))]
+        return [row for model in models for row in model.benchmark(ge.size_hints(module))]
 
     def _run_passes(self, module: ModuleOp, passes: Sequence[ModulePass]) -> None:
         """Or takes what they gave before from the cache."""

@@ -7,8 +7,8 @@ from xdsl.dialects.builtin import ModuleOp
 
 from transroad.dialects.ge.graph import GraphBuilder
 from transroad.engine.base import Engine, Function
-from transroad.runtime.model import Model
-from transroad.runtime.store import Move
+from transroad.runtime.execution.executable import Executable
+from transroad.runtime.variables.store import Move
 from transroad.support.layout import TensorSpec
 from transroad.support.road import Road, stored_form
 
@@ -32,7 +32,7 @@ class Converter:
             self._functions[key] = self._engine.build_graph(_graph(*key), {}, {}).functions["main"]
         function, tensors = self._functions[key], [source[1], destination[1]]
         sizes = {} if rows is None else {"start": rows.start, "count": len(rows)}
-        if isinstance(function, Model):
+        if isinstance(function, Executable):
             return function.prepare(tensors, sizes)
         # Another engine may allocate as it goes, so it converts now, and what is left is a copy.
         function([source[1], converted := destination[1].clone()], sizes)

@@ -19,9 +19,9 @@ from xdsl.ir import Operation, SSAValue
 from transroad.dialects import ge
 from transroad.dialects.attributes import spec_of
 from transroad.dialects.syntax import where
-from transroad.runtime.library import library_function
-from transroad.runtime.tasks import HostFunction
-from transroad.runtime.tensors import TORCH_DTYPES, empty
+from transroad.runtime.execution.library import library_function
+from transroad.runtime.execution.tasks import HostFunction
+from transroad.runtime.tensors.forms import TORCH_DTYPES, empty
 from transroad.support import index
 from transroad.support.errors import DivisionByZero, Error, IndexOutOfRange, unknown
 from transroad.support.index import Size
@@ -138,7 +138,7 @@ class _Evaluator:
                     raise unknown("variable", op.variable_name, self.variables)
                 return [self.variables[op.variable_name]]
             case ge.RowsOp():
-                self.require(op, op.margins())
+                self.require(op, op.guards())
                 start, count = self.numbers((*op.start.data, spec_of(op.result).shape[0]))
                 return [operands[0].narrow(0, start, count)]
             case ge.ReadOp():
@@ -147,7 +147,7 @@ class _Evaluator:
                 operands[0].copy_(operands[1].clone())  # An argument may overlap the ref.
                 return []
             case ge.RequireOp():
-                self.require(op, op.margins.data)
+                self.require(op, op.guards.data)
                 return []
             case ge.LibraryOp():
                 function = library_function(op.operator.data, op.arguments.data, self.device)
@@ -219,7 +219,7 @@ class _Evaluator:
     ) -> Tensor:
         if 0 in shape:
             return source.new_empty(shape)
-        self.require(op, op.margins())
+        self.require(op, op.guards())
         return source[tuple(self.tabulate(entry, shape, indices) for entry in at)].expand(shape)
 
     def window(self, op: ge.WindowOp, source: Tensor, shape: list[int]) -> Tensor:
@@ -241,7 +241,7 @@ class _Evaluator:
             _check_range(op, picks, axis, base.shape[axis])
         result = base.clone(memory_format=torch.contiguous_format)
         if updates.numel():
-            self.require(op, op.margins())
+            self.require(op, op.guards())
             places = (self.tabulate(entry, list(updates.shape), indices) for entry in op.at.data)
             flat = sum((x * step for x, step in zip(places, result.stride(), strict=True)), 0)
             offsets = torch.as_tensor(flat, device=self.device).expand(updates.shape)
@@ -273,10 +273,10 @@ class _Evaluator:
     def numbers(self, sizes: Iterable[Size]) -> list[int]:
         return [index.evaluate(size, self.sizes) for size in sizes]
 
-    def require(self, op: Operation, margins: Iterable[Size]) -> None:
-        for margin in margins:
-            if index.evaluate(margin, self.sizes) < 0:
-                message = f"{op.name} needs {margin} >= 0, but the sizes are {dict(self.sizes)}"
+    def require(self, op: Operation, guards: Iterable[Size]) -> None:
+        for guard in guards:
+            if index.evaluate(guard, self.sizes) < 0:
+                message = f"{op.name} needs {guard} >= 0, but the sizes are {dict(self.sizes)}"
                 raise Error(message, where=where(op), hint="check the shapes of the inputs")
 
     def laid_out(self, value: SSAValue, tensor: Tensor) -> Tensor:
@@ -341,11 +341,11 @@ def _attention(
     if op.causal:
         is_ahead = scores.new_ones(scores.shape[-2:], dtype=torch.bool).triu(1)
         scores = scores.masked_fill(is_ahead, -torch.inf)
-    is_blind = scores.isneginf().all(-1, keepdim=True)
-    weights = scores.softmax(-1).masked_fill(is_blind, 0)
+    is_fully_masked = scores.isneginf().all(-1, keepdim=True)
+    weights = scores.softmax(-1).masked_fill(is_fully_masked, 0)
     # A blind row's log-sum-exp is 0, as PyTorch's is, so that exp(score - it) is 0 and not NaN.
     log_sum_exp = scores.logsumexp(-1).masked_fill(scores.isposinf().any(-1), torch.nan)
-    return weights @ value, log_sum_exp.masked_fill(is_blind[..., 0], 0)
+    return weights @ value, log_sum_exp.masked_fill(is_fully_masked[..., 0], 0)
 
 
 def _check_range(op: ge.IndexedMoveOp, picks: Tensor, axis: int, size: int) -> None:

@@ -15,20 +15,20 @@ from transroad.dialects import ge
 from transroad.dialects.attributes import RoadAttr
 from transroad.dialects.text import show
 from transroad.engine.base import Build, Engine
+from transroad.engine.compilation import Compilation
 from transroad.engine.dump import Dumper
-from transroad.engine.plan import Plan
 from transroad.frontends.ir import declarations_of
 from transroad.frontends.source import Traced
-from transroad.runtime.store import Store
-from transroad.runtime.variable import Derived, Variable, describe
-from transroad.support.collector import collector_paused
+from transroad.runtime.variables.store import Store
+from transroad.runtime.variables.variable import Derived, StoredVariable, describe
 from transroad.support.errors import Error, InputError
-from transroad.support.interrupts import uninterrupted
-from transroad.support.jobs import side_by_side
-from transroad.support.road import Road, Step
-from transroad.support.slow_path import SlowPath
+from transroad.support.road import Road, RoadStep
+from transroad.support.utils.collector import collector_paused
+from transroad.support.utils.interrupts import uninterrupted
+from transroad.support.utils.jobs import side_by_side
+from transroad.support.utils.slow_path import SlowPath
+from transroad.transforms.analysis.variables import assigned_variables
 from transroad.transforms.driver import functions
-from transroad.transforms.variables.analysis import assigned_variables
 from transroad.transforms.variables.fence_writes import FenceWrites
 
 
@@ -36,7 +36,7 @@ class StaleBuild(Exception):
     """A variable has left the road that this build was made for."""
 
 
-class Loaded:
+class LoadedGraph:
     """A build, with the variables that it works on."""
 
     def __init__(
@@ -44,8 +44,8 @@ class Loaded:
         store: Store,
         build: Build,
         call: Callable[[Sequence[Tensor]], Any],
-        uses: Mapping[Variable, bool],
-        written: Sequence[Variable],
+        uses: Mapping[StoredVariable, bool],
+        written: Sequence[StoredVariable],
         derived: Mapping[Derived, bool],
     ):
         """`derived` says of each derived variable whether the build itself keeps it up to date."""
@@ -137,12 +137,12 @@ class Loader:
         self.engine, self.store = engine, store
         self.lock = RLock()
         """Roads change only under it, so a build can plan without stopping other calls."""
-        self._loaded: WeakSet[Loaded] = WeakSet()
+        self._loaded: WeakSet[LoadedGraph] = WeakSet()
 
     @collector_paused()
     def load(
-        self, traced: Traced, variables: Mapping[str, Variable], dumper: Dumper | None = None
-    ) -> Loaded:
+        self, traced: Traced, variables: Mapping[str, StoredVariable], dumper: Dumper | None = None
+    ) -> LoadedGraph:
         """`variables` go by the names that `traced` has for them. A failure changes nothing."""
         with self.lock:
             self.store.check_open()
@@ -151,14 +151,14 @@ class Loader:
             module = traced.module.clone()
             named = self._declare(module, variables)
             FenceWrites().apply(Context(), module)
-            plan = Plan(self.engine, module, dumper, traced.host)
+            compilation = Compilation(self.engine, module, dumper, traced.host)
             declared = ge.declared_variables(module)
             # The passes have chosen roads, and declared derived variables with a `refresh`.
             roads = {named[name]: _road(op) for name, op in declared.items() if not op.refresh}
             storage = {x: self.store.storage_for(x, road) for x, road in roads.items()}
             with side_by_side():
                 derived = {
-                    name: self._derive(plan.owner, module, op, named, roads)
+                    name: self._derive(compilation.owner, module, op, named, roads)
                     for name, op in declared.items()
                     if op.refresh
                 }
@@ -166,16 +166,16 @@ class Loader:
                 assigned = assigned_variables(module)
                 is_kept_fresh = {x: name in assigned for name, x in derived.items()}
                 tensors = {name: storage[x] for name, x in named.items() if x in storage}
-                build = plan.build(tensors | {n: x.tensor for n, x in derived.items()})
+                build = compilation.build(tensors | {n: x.tensor for n, x in derived.items()})
             call = traced.link(build.functions, partial(_tensor_of, variables))
             written = list(dict.fromkeys(variables[name] for name in traced.assigned))
-            loaded = Loaded(self.store, build, call, uses, written, is_kept_fresh)
+            loaded = LoadedGraph(self.store, build, call, uses, written, is_kept_fresh)
             # Data moves only now that the build has succeeded.
             self._reroute({x: (road, storage[x]) for x, road in roads.items() if road != x.road})
             self._loaded.add(loaded)
             return loaded
 
-    def _reroute(self, changes: Mapping[Variable, tuple[Road, Tensor]]) -> None:
+    def _reroute(self, changes: Mapping[StoredVariable, tuple[Road, Tensor]]) -> None:
         def expire() -> None:
             for other in list(self._loaded):
                 if not changes.keys().isdisjoint(other.uses):
@@ -185,7 +185,9 @@ class Loader:
             with self.store.lock.exclusive:
                 uninterrupted(self.store.reroute, changes, expire)
 
-    def _declare(self, module: ModuleOp, variables: Mapping[str, Variable]) -> dict[str, Variable]:
+    def _declare(
+        self, module: ModuleOp, variables: Mapping[str, StoredVariable]
+    ) -> dict[str, StoredVariable]:
         """Leaves one declaration for each variable, which says where its data is now.
 
         A road that a build gains by is fixed, even if that build is stale. So no graphs undo each
@@ -193,7 +195,7 @@ class Loader:
         """
         wanted = {x for loaded in self._loaded for x, gains in loaded.uses.items() if gains}
         declared = ge.declared_variables(module)
-        first: dict[Variable, str] = {}
+        first: dict[StoredVariable, str] = {}
         for name, op in declared.items():
             variable = variables[name]
             if first.setdefault(variable, name) != name:  # it is tied to an earlier one
@@ -218,8 +220,8 @@ class Loader:
         engine: Engine,
         module: ModuleOp,
         op: ge.VariableOp,
-        named: Mapping[str, Variable],
-        roads: Mapping[Variable, Road],
+        named: Mapping[str, StoredVariable],
+        roads: Mapping[StoredVariable, Road],
     ) -> Derived:
         """Takes the refresh function out of `module`. Builds that have the same one share."""
         assert op.refresh is not None
@@ -238,10 +240,10 @@ class Loader:
 
 def _road(op: ge.VariableOp) -> Road:
     """An engine that plans no roads leaves the layout that the source declared."""
-    return (Step("transdata", op.stored),) if op.stored.layout and not op.steps else op.steps
+    return (RoadStep("transdata", op.stored),) if op.stored.layout and not op.steps else op.steps
 
 
-def check_types(module: ModuleOp, variables: Mapping[str, Variable]) -> None:
+def check_types(module: ModuleOp, variables: Mapping[str, StoredVariable]) -> None:
     """Kernels trust the declarations, and a saved file can hold any tensor under a name."""
     for x in declarations_of(module):
         if (wanted := describe(x.dtype, x.shape)) != (held := variables[x.name].signature):
@@ -249,7 +251,7 @@ def check_types(module: ModuleOp, variables: Mapping[str, Variable]) -> None:
             raise Error(message, hint="if the Session was loaded from a file, save that again")
 
 
-def _tensor_of(variables: Mapping[str, Variable], name: str) -> Tensor:
+def _tensor_of(variables: Mapping[str, StoredVariable], name: str) -> Tensor:
     return variables[name].tensor
 
 

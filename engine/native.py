@@ -4,11 +4,11 @@ from functools import partial
 
 import torch
 
-from transroad.codegen.native.contraction import BLOCKINGS
+from transroad.codegen.native.algorithms.packed_gemm import BLOCKINGS
 from transroad.codegen.native.emitter import llvm_source
 from transroad.codegen.native.jit import host_target, optimized
 from transroad.codegen.native.kernel import NativeKernel
-from transroad.codegen.native.limits import measure
+from transroad.codegen.native.peak import measure
 from transroad.codegen.native.segment import Linker
 from transroad.dialects import kernel
 from transroad.engine.compiling import CompilingEngine

@@ -11,9 +11,9 @@ from transroad.dialects import ge
 from transroad.dialects.attributes import spec_of
 from transroad.engine.base import Build, Engine, Function
 from transroad.engine.evaluator import evaluate
-from transroad.runtime.model import NO_SIZES
-from transroad.runtime.signature import Signature
-from transroad.runtime.tensors import tiled, untiled
+from transroad.runtime.execution.executable import NO_SIZES
+from transroad.runtime.execution.signature import Signature
+from transroad.runtime.tensors.forms import tiled, untiled
 from transroad.support import index
 from transroad.support.layout import TensorSpec
 from transroad.transforms.driver import functions

@@ -17,8 +17,8 @@ from transroad.runtime.devices.base import Kernel
 from transroad.runtime.devices.cuda import CudaDevice
 from transroad.runtime.devices.simulated import SimulatedDevice
 from transroad.support.errors import Error
-from transroad.support.jobs import start
 from transroad.support.target import SM80, SM90, GpuTarget
+from transroad.support.utils.jobs import start
 
 
 class TritonEngine(CompilingEngine):

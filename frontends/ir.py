@@ -28,9 +28,9 @@ from transroad.frontends.source import (
 )
 from transroad.support import limits
 from transroad.support.errors import Error
-from transroad.support.files import read_bytes
 from transroad.support.index import evaluate
 from transroad.support.library_call import OWN_OPERATORS
+from transroad.support.utils.files import read_bytes
 
 
 def read_module(path: Path) -> ModuleOp:

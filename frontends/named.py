@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from transroad.frontends.source import Source
-from transroad.support.arrays import plain_array
 from transroad.support.errors import InputError, unknown
+from transroad.support.utils.arrays import plain_array
 
 
 class Outputs(tuple[Tensor, ...]):

@@ -119,7 +119,7 @@ class Expected:
     """The tensors that a graph takes, by name, and a fair value for each symbol in their shapes."""
 
     specs: Mapping[str, TensorSpec]
-    typical: Mapping[str, int]
+    size_hints: Mapping[str, int]
 
     def __str__(self) -> str:
         return ", ".join(f"{name}: {x.dtype}{list(x.shape)}" for name, x in self.specs.items())
@@ -128,7 +128,7 @@ class Expected:
     def of(module: ModuleOp, names: Sequence[str]) -> "Expected":
         (function,) = (op for op in module.ops if isinstance(op, func.FuncOp))
         specs = dict(zip(names, map(spec_of, function.body.block.args), strict=False))
-        return Expected(specs, ge.typical_sizes(module))
+        return Expected(specs, ge.size_hints(module))
 
 
 class Source(ABC):

@@ -1,7 +1,7 @@
 """Runs what the passes planned: tensors, the variable store, devices, streams, events and tasks."""
 
-from transroad.runtime.copying import copy
-from transroad.runtime.dense import DenseTensor, TensorMeta
-from transroad.runtime.selected_rows import SelectedRows
+from transroad.runtime.tensors.copying import copy
+from transroad.runtime.tensors.dense import DenseTensor, TensorMeta
+from transroad.runtime.tensors.selected_rows import SelectedRows
 
 __all__ = ["DenseTensor", "SelectedRows", "TensorMeta", "copy"]

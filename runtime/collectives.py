@@ -15,7 +15,7 @@ from torch import Tensor
 from torch import distributed as dist
 
 from transroad.support.errors import CollectiveFailed, Error
-from transroad.support.lazy import cached_property
+from transroad.support.utils.lazy import cached_property
 
 T = TypeVar("T")
 
@@ -30,7 +30,7 @@ def group_or_default(group: object) -> dist.ProcessGroup:
     return found
 
 
-class Group:
+class Communicator:
     """A process group, for tensors at `place`."""
 
     def __init__(self, group: dist.ProcessGroup, place: torch.device):

@@ -12,8 +12,8 @@ from dataclasses import dataclass, field
 
 from transroad.runtime.roofline import Limits
 from transroad.support.errors import Error
-from transroad.support.files import write_text
-from transroad.support.tables import table
+from transroad.support.utils.files import write_text
+from transroad.support.utils.tables import table
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from math import gcd
 from numbers import Real
 from typing import TypeAlias
 
-from transroad.support.lazy import cached_property
+from transroad.support.utils.lazy import cached_property
 
 
 @dataclass(frozen=True)

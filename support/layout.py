@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from transroad.support.dtypes import DType
 from transroad.support.index import Index, Shape, Size, ceil_div, flatten, product
-from transroad.support.lazy import cached_property
+from transroad.support.utils.lazy import cached_property
 
 
 @dataclass(frozen=True)

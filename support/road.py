@@ -11,7 +11,7 @@ from transroad.support.layout import Strides, TensorSpec
 
 
 @dataclass(frozen=True)
-class Step:
+class RoadStep:
     op: Literal["transdata", "transpose", "reshape"]
     result: TensorSpec
     order: tuple[int, ...] = ()
@@ -33,7 +33,7 @@ class Step:
         return f"{self.op}({', '.join(map(str, self.order or self.result.shape))})"
 
 
-Road = tuple[Step, ...]
+Road = tuple[RoadStep, ...]
 
 
 def stored_form(declared: TensorSpec, road: Road) -> TensorSpec:
@@ -49,5 +49,5 @@ def shortest(declared: TensorSpec, road: Road) -> Road:
     plain = stored_form(declared, tuple(moves))
     stored = plain.laid_out(tiling)
     if stored != plain:
-        return (*moves, Step("transdata", stored))
+        return (*moves, RoadStep("transdata", stored))
     return tuple(moves) if any(move.op == "transpose" for move in moves) else ()

@@ -14,7 +14,7 @@ from transroad.frontends.source import Expected
 from transroad.frontends.torch.export import expected_inputs
 from transroad.frontends.torch.internals import pytree
 from transroad.graph import Graph
-from transroad.runtime.library import operator_that_raised
+from transroad.runtime.execution.library import operator_that_raised
 from transroad.saving.loading import load
 from transroad.saving.source import SavedSource
 from transroad.session import Session

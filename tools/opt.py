@@ -20,7 +20,7 @@ from transroad.dialects.text import LocatingParser, context, explained
 from transroad.dialects.verify import verify
 from transroad.support import limits
 from transroad.support.errors import Error, InternalError, unknown
-from transroad.support.files import read_bytes, read_stream, write_text
+from transroad.support.utils.files import read_bytes, read_stream, write_text
 from transroad.tools.destinations import check_destinations
 from transroad.tools.targets import TARGETS
 from transroad.transforms.pipeline import PASSES

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from transroad.frontends.named import array_of
 from transroad.support.errors import Error
-from transroad.support.files import replacing
+from transroad.support.utils.files import replacing
 
 
 def format_of(path: Path) -> str:

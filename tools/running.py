@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from transroad.runtime.profiling import profile
-from transroad.runtime.variable import describe
+from transroad.runtime.variables.variable import describe
 from transroad.support.errors import Error, InputError
 from transroad.tools import result_files, tensor_files
 from transroad.tools.checking import Outcome, agree, same_elements

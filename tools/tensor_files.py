@@ -14,7 +14,7 @@ from torch import Tensor
 
 from transroad.frontends.named import tensor_of
 from transroad.frontends.source import Expected
-from transroad.runtime.tensors import TORCH_DTYPES
+from transroad.runtime.tensors.forms import TORCH_DTYPES
 from transroad.support.errors import Error, InputError
 from transroad.support.index import Size, evaluate, variables
 from transroad.variables import Variable
@@ -84,7 +84,7 @@ def _read(path: Path) -> dict[str, Tensor]:
 
 def seeded_inputs(options: Sequence[str], expected: Expected) -> dict[str, Tensor]:
     """Each option is `NAME=2x128`. An input without one follows those that share its symbols."""
-    shapes, sizes = {}, dict(expected.typical)
+    shapes, sizes = {}, dict(expected.size_hints)
     for option in options:
         name, _, text = option.rpartition("=")
         if name not in expected.specs:

@@ -7,29 +7,29 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from transroad.support.target import TARGETS, Target, named_target
-from transroad.transforms.assign_layouts import AssignLayouts
-from transroad.transforms.assign_streams import AssignStreams
-from transroad.transforms.canonicalize import Canonicalize
-from transroad.transforms.expand_convolutions import ExpandConvolutions
-from transroad.transforms.expand_copies import ExpandCopies
-from transroad.transforms.fuse import Fuse
-from transroad.transforms.fuse_transdata import FuseTransdata
-from transroad.transforms.lower_to_tasks import LowerToTasks
-from transroad.transforms.narrow_precision import NarrowPrecision
-from transroad.transforms.orient_matmuls import OrientMatmuls
-from transroad.transforms.plan_memory import PlanMemory
-from transroad.transforms.recover import Recover
-from transroad.transforms.resolve_aliases import ResolveAliases
+from transroad.transforms.algorithms.expand_convolutions import ExpandConvolutions
+from transroad.transforms.algorithms.narrow_precision import NarrowPrecision
+from transroad.transforms.algorithms.split_attention import SplitAttention
+from transroad.transforms.algorithms.split_sums import SplitSums
+from transroad.transforms.algorithms.winograd import Winograd
+from transroad.transforms.fusion.fuse import Fuse
+from transroad.transforms.layouts.assign_layouts import AssignLayouts
+from transroad.transforms.layouts.fuse_transdata import FuseTransdata
+from transroad.transforms.layouts.orient_matmuls import OrientMatmuls
 from transroad.transforms.running import run_passes
-from transroad.transforms.split_attention import SplitAttention
-from transroad.transforms.split_sums import SplitSums
+from transroad.transforms.simplification.canonicalize import Canonicalize
+from transroad.transforms.simplification.recover import Recover
+from transroad.transforms.tasks.assign_streams import AssignStreams
+from transroad.transforms.tasks.expand_copies import ExpandCopies
+from transroad.transforms.tasks.lower_to_tasks import LowerToTasks
+from transroad.transforms.tasks.plan_memory import PlanMemory
+from transroad.transforms.tasks.resolve_aliases import ResolveAliases
 from transroad.transforms.training.expand_updates import ExpandUpdates
 from transroad.transforms.training.partition_data import PartitionData
 from transroad.transforms.variables.derive_variables import DeriveVariables
 from transroad.transforms.variables.expand_rows import ExpandRows
 from transroad.transforms.variables.fence_writes import FenceWrites
 from transroad.transforms.variables.fuse_variables import FuseVariables
-from transroad.transforms.winograd import Winograd
 
 
 def graph_passes(

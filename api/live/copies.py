@@ -21,10 +21,10 @@ from torch import Tensor
 from transroad.frontends.torch.internals import is_held_outside_python, untraced, users_of
 from transroad.frontends.torch.originals import is_plain
 from transroad.live.trap import empty_out, is_trapped, put_back, spring, trap_class
-from transroad.runtime.memory import with_memory
-from transroad.runtime.store import Store, Write
-from transroad.runtime.variable import Variable, bits_of
-from transroad.support.interrupts import uninterrupted
+from transroad.runtime.tensors.memory import with_memory
+from transroad.runtime.variables.store import Store, Write
+from transroad.runtime.variables.variable import StoredVariable, bits_of
+from transroad.support.utils.interrupts import uninterrupted
 
 STALE = -1
 
@@ -32,7 +32,7 @@ STALE = -1
 @dataclass(eq=False)
 class Copy:
     tensor: Tensor
-    variable: Variable
+    variable: StoredVariable
     dtype: torch.dtype
     """The one that the tensor must keep."""
     version: int
@@ -43,7 +43,7 @@ class Copy:
     """The tensor's own while it is trapped, so that what bypasses the trap finds none."""
 
     @staticmethod
-    def hollow(variable: Variable, dtype: torch.dtype, place: torch.device | str) -> "Copy":
+    def hollow(variable: StoredVariable, dtype: torch.dtype, place: torch.device | str) -> "Copy":
         with untraced():
             tensor = torch.zeros((), dtype=dtype, device=place).expand(variable.shape).detach()
         return Copy(tensor, variable, dtype, STALE, is_hollow=True)
@@ -104,7 +104,7 @@ class Copies:
     def find(self, tensor: object) -> Copy | None:
         return self._copies.get(id(tensor))
 
-    def of(self, tensor: Tensor, variable: Variable, dtype: torch.dtype) -> Copy:
+    def of(self, tensor: Tensor, variable: StoredVariable, dtype: torch.dtype) -> Copy:
         """One that is new has a value of its own, which the variable is to get."""
         if (known := self.find(tensor)) and known.variable is variable:
             return known

@@ -8,17 +8,17 @@ from transroad.live.copies import Copy, Holder
 from transroad.live.model import LiveModel
 from transroad.live.optimizer import filled
 from transroad.live.trap import is_trapped
-from transroad.runtime.store import Write
-from transroad.runtime.variable import Variable
+from transroad.runtime.variables.store import Write
+from transroad.runtime.variables.variable import StoredVariable
 from transroad.support.errors import Error
 from transroad.support.optimizers import state_name
-from transroad.support.slow_path import PATIENCE
+from transroad.support.utils.slow_path import PATIENCE
 
 
 class LiveGradients(Holder):
     """So `zero_grad()` drops them, and the calls towards an update are then counted afresh."""
 
-    def __init__(self, model: LiveModel, variables: Mapping[str, Variable], key: str):
+    def __init__(self, model: LiveModel, variables: Mapping[str, StoredVariable], key: str):
         """`variables` has each sum under `state_name(parameter, key)`."""
         super().__init__(model.copies)
         self._model, self._variables, self._key = model, variables, key

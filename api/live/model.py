@@ -12,8 +12,8 @@ from torch import nn
 from transroad.frontends.torch.snapshot import own_tensors
 from transroad.live.copies import STALE, Copies, Copy, Holder
 from transroad.live.trap import TrappedDict
-from transroad.runtime.store import Write
-from transroad.runtime.variable import Variable, describe
+from transroad.runtime.variables.store import Write
+from transroad.runtime.variables.variable import StoredVariable, describe
 from transroad.support.errors import StateError
 
 _SPACES = itemgetter("_parameters", "_buffers", "_modules")
@@ -32,7 +32,7 @@ def _untrap(modules: Sequence["weakref.ref[nn.Module]"]) -> None:
 
 
 class LiveModel(Holder):
-    def __init__(self, copies: Copies, module: nn.Module, variables: Mapping[str, Variable]):
+    def __init__(self, copies: Copies, module: nn.Module, variables: Mapping[str, StoredVariable]):
         super().__init__(copies)
         self.module, self.variables = module, dict(variables)
         self._read()

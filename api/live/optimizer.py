@@ -9,8 +9,8 @@ from torch import Tensor, optim
 
 from transroad.live.copies import Copy, Holder
 from transroad.live.model import LiveModel
-from transroad.runtime.store import Write
-from transroad.runtime.variable import Variable, describe
+from transroad.runtime.variables.store import Write
+from transroad.runtime.variables.variable import StoredVariable, describe
 from transroad.support.errors import StateError
 from transroad.support.optimizers import Rule, state_name
 
@@ -19,7 +19,7 @@ class LiveOptimizer(Holder):
     """As in PyTorch, a parameter has state from its first update on, and none stands for zeros."""
 
     def __init__(
-        self, model: LiveModel, optimizer: optim.Optimizer, variables: Mapping[str, Variable]
+        self, model: LiveModel, optimizer: optim.Optimizer, variables: Mapping[str, StoredVariable]
     ):
         """`variables` go by `state_name`, and more are added."""
         super().__init__(model.copies)
@@ -89,7 +89,7 @@ class LiveOptimizer(Holder):
         self.copies.settle()
         self.mark_followed()
 
-    def has(self, variable: Variable) -> bool:
+    def has(self, variable: StoredVariable) -> bool:
         names = (name for parameter in self._rules for name in self._names(parameter).values())
         return any(self._variables[name] is variable for name in names)
 
@@ -114,6 +114,6 @@ def _dense(value: Any) -> Tensor:
     return value.to_dense() if value.is_sparse else value
 
 
-def filled(variable: Variable, value: float) -> Write:
+def filled(variable: StoredVariable, value: float) -> Write:
     tensor = variable.tensor.new_full((), value).expand(variable.shape)
     return Write(variable, tensor.contiguous() if variable.road else tensor)

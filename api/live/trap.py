@@ -92,12 +92,12 @@ def trap_class(plain: type, spring: Callable[[Tensor], None], give_up: Callable[
     No `__getattribute__` can do that: C++ would drop a Ctrl-C that came while it ran.
     """
     names = {x for x in dir(plain) if not x.startswith("__")} | {"__deepcopy__", "__reduce_ex__"}
-    members: dict[str, Any] = {name: _Attribute(name) for name in names}
+    members: dict[str, Any] = {name: _TrappedAttribute(name) for name in names}
     members |= {"plain": plain, "spring": staticmethod(spring), "give_up": staticmethod(give_up)}
     return type(plain.__name__, (Trap, plain), members)
 
 
-class _Attribute:
+class _TrappedAttribute:
     def __init__(self, name: str):
         self._name = name
 

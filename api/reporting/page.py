@@ -60,7 +60,7 @@ def _summary(report: Report) -> Markup:
 
 def _arenas(report: Report) -> Markup:
     pictures = (
-        arena(x, ge.typical_sizes(module)) for module in report.modules for x in functions(module)
+        arena(x, ge.size_hints(module)) for module in report.modules for x in functions(module)
     )
     return joined(pictures) or tag("p", "It needs no temporaries.", class_="note")
 
@@ -95,7 +95,7 @@ def _kernel_rows(
 ) -> Iterator[tuple[float, Markup, Launch, int]]:
     """For each kernel: its time in a call, its name and code, one launch, and their number."""
     for module, generator in zip(report.modules, report.generators, strict=True):
-        timed = profile.rows if profile else generator.rehearse(module) if generator else []
+        timed = profile.rows if profile else generator.benchmark(module) if generator else []
         times, launches = defaultdict(list), defaultdict(list)
         for row in timed:
             times[row.name].append(row.duration)

@@ -11,9 +11,9 @@ import safetensors
 import safetensors.torch
 from torch import Tensor
 
-from transroad.runtime.variable import bits_of, describe
+from transroad.runtime.variables.variable import bits_of, describe
 from transroad.support.errors import Error
-from transroad.support.files import PathLike, path_of, replacing
+from transroad.support.utils.files import PathLike, path_of, replacing
 
 FORMAT, VERSION = "transroad", 1
 LONGEST_HEADER = 100_000_000

@@ -9,19 +9,19 @@ from torch import Tensor, distributed, nn, optim
 
 from transroad.dialects import ge
 from transroad.dialects.text import parse
-from transroad.engine.admission import Admission, Origins
 from transroad.engine.loader import check_types
+from transroad.engine.variable_binding import Origins, VariableBinder
 from transroad.frontends.source import Declaration, Leaf, Portable, Rules
 from transroad.frontends.torch.training.optimizers import KINDS
 from transroad.graph import Graph
-from transroad.runtime.collectives import Group
-from transroad.runtime.variable import Variable
+from transroad.runtime.collectives import Communicator
+from transroad.runtime.variables.variable import StoredVariable
 from transroad.saving import archive
 from transroad.saving.source import SavedSource
 from transroad.session import Session
 from transroad.support.errors import Error
-from transroad.support.files import PathLike, path_of
 from transroad.support.library_call import OWN_OPERATORS
+from transroad.support.utils.files import PathLike, path_of
 from transroad.training.state import TrainingState
 from transroad.training.step import TrainStep, check_limits
 
@@ -49,7 +49,7 @@ class _Reader:
     def __init__(self, session: Session, tensors: Mapping[str, Tensor], label: str):
         self._session, self._store, self._tensors = session, session._store, tensors
         self._label = label
-        self._parameters: dict[Variable, nn.Parameter] = {}
+        self._parameters: dict[StoredVariable, nn.Parameter] = {}
         self._optimizers: dict[int, optim.Optimizer] = {}
 
     def read(self, manifest: Any) -> None:
@@ -68,7 +68,7 @@ class _Reader:
                     name, value.dtype, tuple(value.shape), value, *roles
                 )
         ordered = [declarations[name] for name in order]
-        Admission(self._store, Origins(), self._label, ordered, "", False).commit()
+        VariableBinder(self._store, Origins(), self._label, ordered, "", False).commit()
         for saved in variables:
             name, *_ = saved["names"]
             variable = self._store.variables[name]
@@ -87,7 +87,7 @@ class _Reader:
             return Graph(name, source, variables, session._loader)
         return self._step(name, source, variables, step)
 
-    def _portable(self, saved: Any, variables: Mapping[str, Variable]) -> Portable:
+    def _portable(self, saved: Any, variables: Mapping[str, StoredVariable]) -> Portable:
         module = parse(self._tensors[saved["ir"]].numpy().tobytes(), self._label)
         check_types(module, variables)
         fallbacks = (op for op in module.walk() if isinstance(op, ge.LibraryOp))
@@ -107,7 +107,7 @@ class _Reader:
         )
 
     def _step(
-        self, name: str, source: SavedSource, variables: Mapping[str, Variable], saved: Any
+        self, name: str, source: SavedSource, variables: Mapping[str, StoredVariable], saved: Any
     ) -> TrainStep:
         session, own = self._session, {x: variables[x] for x in saved["model"]}
         check_limits(saved["max_grad_norm"], saved["accumulate"])
@@ -124,7 +124,7 @@ class _Reader:
         state.resume(others, int(saved["calls"]), saved["waiting"])
         return step
 
-    def _stand_in(self, variables: Mapping[str, Variable], trained: Any) -> nn.Module:
+    def _stand_in(self, variables: Mapping[str, StoredVariable], trained: Any) -> nn.Module:
         """For the model. Its memory is touched only if somebody looks."""
         model, learning = nn.Module(), {variables[name] for name in trained}
         for name, variable in variables.items():
@@ -136,7 +136,7 @@ class _Reader:
                 self._parameters[variable].requires_grad_()
         return model
 
-    def _optimizer(self, saved: Any, variables: Mapping[str, Variable]) -> optim.Optimizer:
+    def _optimizer(self, saved: Any, variables: Mapping[str, StoredVariable]) -> optim.Optimizer:
         kind: Any = {kind.__name__: kind for kind in KINDS}[saved["kind"]]
         groups = [
             {key: tuple(x) if key == "betas" else x for key, x in group.items()}
@@ -147,7 +147,7 @@ class _Reader:
         optimizer.defaults |= {key: x for key, x in groups[0].items() if key in optimizer.defaults}
         return optimizer
 
-    def _group(self, name: str, ranks: int) -> Group | None:
+    def _group(self, name: str, ranks: int) -> Communicator | None:
         if ranks and distributed.is_initialized():
             return self._session._group(None)
         if ranks > 1:

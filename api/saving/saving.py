@@ -12,16 +12,16 @@ from transroad.dialects import ge
 from transroad.dialects.text import show
 from transroad.frontends.source import Portable
 from transroad.graph import Graph
-from transroad.runtime.store import Store
-from transroad.runtime.variable import Role, Variable
+from transroad.runtime.variables.store import Store
+from transroad.runtime.variables.variable import Role, StoredVariable
 from transroad.saving import archive
 from transroad.saving.locations import without_folders
 from transroad.saving.source import check_portable
 from transroad.support.errors import Error
-from transroad.support.files import PathLike
-from transroad.support.interrupts import uninterrupted
+from transroad.support.utils.files import PathLike
+from transroad.support.utils.interrupts import uninterrupted
 from transroad.training.step import TrainStep
-from transroad.transforms.variables.analysis import assigned_variables
+from transroad.transforms.analysis.variables import assigned_variables
 
 
 def save(path: PathLike, store: Store, graphs: Mapping[str, Graph]) -> None:
@@ -41,7 +41,7 @@ def save(path: PathLike, store: Store, graphs: Mapping[str, Graph]) -> None:
         lasting = {named[x] for x, role in roles.items() if role is not Role.TRANSIENT}
         read = [*lasting | writer.trained | (writer.used - writer.written)]
         values = dict(zip(read, store.read(read), strict=True))
-    names: dict[Variable, dict[str, str]] = {variable: {} for variable in variables}
+    names: dict[StoredVariable, dict[str, str]] = {variable: {} for variable in variables}
     for name, variable in named.items():
         names[variable][name] = roles[name].name.lower()
     for entry in described:
@@ -57,14 +57,16 @@ def save(path: PathLike, store: Store, graphs: Mapping[str, Graph]) -> None:
 class _Writer:
     def __init__(self) -> None:
         self.tensors: dict[str, Tensor] = {}
-        self.trained: set[Variable] = set()
+        self.trained: set[StoredVariable] = set()
         """The buffers that a training step writes."""
-        self.used: set[Variable] = set()
-        self.written: set[Variable] = set()
+        self.used: set[StoredVariable] = set()
+        self.written: set[StoredVariable] = set()
         """A table that graphs only read holds nothing of their callers'."""
         self._optimizers: dict[object, int] = {}
 
-    def variable(self, variable: Variable, names: Mapping[str, str], value: Tensor | None) -> Any:
+    def variable(
+        self, variable: StoredVariable, names: Mapping[str, str], value: Tensor | None
+    ) -> Any:
         """Without a `value`, it is saved at its first."""
         key = f"variable/{next(iter(names))}"
         first = variable.first_value

@@ -11,8 +11,8 @@ from transroad.dialects import ge
 from transroad.frontends.ir import IrSource
 from transroad.frontends.source import Expected, Portable, Source, Traced
 from transroad.frontends.torch.arguments import leaves_by_path
-from transroad.runtime.library import check_harmless
-from transroad.runtime.signature import Signature
+from transroad.runtime.execution.library import check_harmless
+from transroad.runtime.execution.signature import Signature
 from transroad.support.errors import Error, InputError
 
 SHAPES_KEPT = 4096
@@ -99,7 +99,7 @@ class _Trace:
             conditions.append(
                 f"{name} >= {least}" if most is None else f"{least} <= {name} <= {most}"
             )
-        conditions += [f"{margin} >= 0" for margin, _ in self._signature.margins]
+        conditions += [f"{guard} >= 0" for guard, _ in self._signature.guards]
         where = f" where {', '.join(conditions)}" if conditions else ""
         return f"{self.source.expected()}{where}"
 

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from transroad.runtime.collectives import Group
-from transroad.runtime.store import Store, Write
-from transroad.runtime.variable import Variable
+from transroad.runtime.collectives import Communicator
+from transroad.runtime.variables.store import Store, Write
+from transroad.runtime.variables.variable import StoredVariable
 from transroad.support.errors import Error, StateError
 from transroad.support.road import Road, stored_form
 
 
 @dataclass(frozen=True)
-class _Entry:
+class _SentVariable:
     """What a rank says of one name."""
 
     signature: str
@@ -25,7 +25,7 @@ class _Entry:
 
 
 def broadcast(
-    store: Store, variables: Mapping[str, Variable] | Error, src: int, group: Group
+    store: Store, variables: Mapping[str, StoredVariable] | Error, src: int, group: Communicator
 ) -> None:
     """A rank that has met an error takes part with that, so that the others do not wait for it."""
     if src not in group.ranks:
@@ -34,7 +34,10 @@ def broadcast(
     store.collect(is_for_a_read=True)
     with store.lock.shared:
         store.order.before_read()
-        own = {name: _Entry(x.signature, first[x], x.road) for name, x in _named(variables).items()}
+        own = {
+            name: _SentVariable(x.signature, first[x], x.road)
+            for name, x in _named(variables).items()
+        }
         told = group.gather((src, variables.message if isinstance(variables, Error) else own))
         if isinstance(variables, Error):
             raise variables
@@ -53,19 +56,21 @@ def broadcast(
         store.write(writes)
 
 
-def _named(variables: Mapping[str, Variable] | Error) -> Mapping[str, Variable]:
+def _named(variables: Mapping[str, StoredVariable] | Error) -> Mapping[str, StoredVariable]:
     return {} if isinstance(variables, Error) else variables
 
 
-def _room_for(store: Store, variable: Variable, road: Road) -> Tensor:
+def _room_for(store: Store, variable: StoredVariable, road: Road) -> Tensor:
     if not road:  # its dtype may be one that the IR lacks
         return variable.tensor.new_empty(variable.shape)
     return store.allocate(stored_form(variable.declared, road))
 
 
-def _compare(told: Mapping[int, tuple[int, Mapping[str, _Entry] | str]]) -> Mapping[str, _Entry]:
+def _compare(
+    told: Mapping[int, tuple[int, Mapping[str, _SentVariable] | str]],
+) -> Mapping[str, _SentVariable]:
     """The source's entries. Every rank finds the same fault."""
-    entries: dict[int, Mapping[str, _Entry]] = {}
+    entries: dict[int, Mapping[str, _SentVariable]] = {}
     for rank, (_, said) in told.items():
         if isinstance(said, str):
             raise StateError(f"rank {rank} cannot take part: {said}")

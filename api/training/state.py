@@ -6,17 +6,17 @@ from typing import Any
 import torch
 from torch import nn, optim
 
-from transroad.engine.admission import Admission, Origins
+from transroad.engine.variable_binding import Origins, VariableBinder
 from transroad.frontends.source import Declaration
 from transroad.frontends.torch.training.optimizers import rules_of
 from transroad.live.copies import Copies, Holder
 from transroad.live.gradients import LiveGradients
 from transroad.live.model import LiveModel
 from transroad.live.optimizer import LiveOptimizer, filled
-from transroad.runtime.variable import Variable
+from transroad.runtime.variables.variable import StoredVariable
 from transroad.support.errors import Error
-from transroad.support.interrupts import uninterrupted
 from transroad.support.optimizers import Rule, state_name
+from transroad.support.utils.interrupts import uninterrupted
 
 
 class TrainingState:
@@ -27,7 +27,7 @@ class TrainingState:
         model: nn.Module,
         optimizer: optim.Optimizer,
         prefix: str,
-        variables: Mapping[str, Variable],
+        variables: Mapping[str, StoredVariable],
     ):
         """Only checks. Nothing changes before `attach`."""
         self.copies, self._store, self._graph, self._prefix = copies, copies.store, graph, prefix
@@ -49,7 +49,9 @@ class TrainingState:
             self.copies.settle()
             self.follow()
 
-    def resume(self, state: Mapping[str, Variable], calls: int, waiting: Collection[str]) -> None:
+    def resume(
+        self, state: Mapping[str, StoredVariable], calls: int, waiting: Collection[str]
+    ) -> None:
         """Attaches to state that the Session has already, and gives it to the optimizer."""
         self.variables |= state
         self._model.attach()
@@ -114,9 +116,9 @@ class TrainingState:
         wanted = [
             Declaration(self._full(x.name), x.dtype, x.shape, is_optimizers=True) for x in state
         ]
-        admission = Admission(self._store, Origins(), self._graph, wanted, "", share=True)
-        admission.commit()
-        self.variables |= {x.name: admission.variables[self._full(x.name)] for x in state}
+        binder = VariableBinder(self._store, Origins(), self._graph, wanted, "", share=True)
+        binder.commit()
+        self.variables |= {x.name: binder.variables[self._full(x.name)] for x in state}
 
     def _declarations(self, rules: Mapping[str, Rule]) -> list[Declaration]:
         declarations = []

@@ -14,7 +14,7 @@ from torch import Tensor, nn, optim
 
 from transroad.dialects import ge, task
 from transroad.dialects.attributes import spec_of
-from transroad.engine.loader import Loaded, Loader
+from transroad.engine.loader import LoadedGraph, Loader
 from transroad.frontends import ir
 from transroad.frontends.named import Outputs
 from transroad.frontends.source import Traced
@@ -23,11 +23,12 @@ from transroad.frontends.torch.training.optimizers import check_kind, settings_o
 from transroad.frontends.torch.training.source import LossSource
 from transroad.gradients import wants_gradients
 from transroad.graph import Call, Graph
-from transroad.runtime.collectives import Group
+from transroad.runtime.collectives import Communicator
 from transroad.saving.source import SavedSource
 from transroad.support.errors import Error, InputError
 from transroad.training.state import TrainingState
 from transroad.training.vote import OtherLayouts, Vote
+from transroad.transforms.analysis.variables import assigned_variables
 from transroad.transforms.training.expand_updates import (
     GROUP_FUNCTION,
     SETTINGS_FUNCTION,
@@ -35,7 +36,6 @@ from transroad.transforms.training.expand_updates import (
     Recipe,
     expand_updates,
 )
-from transroad.transforms.variables.analysis import assigned_variables
 
 
 class Loss(Outputs):
@@ -57,7 +57,7 @@ class TrainStep(Graph):
         state: TrainingState,
         loader: Loader,
         limits: tuple[float | None, int],
-        group: Group | None,
+        group: Communicator | None,
     ):
         """`limits` are `max_grad_norm` and `accumulate`."""
         super().__init__(name, source, state.variables, loader)
@@ -68,8 +68,8 @@ class TrainStep(Graph):
         self._settings: list[list[float]] = []
         self._trained: frozenset[str] = frozenset()
         """The parameters that the running call has gradients for."""
-        self._known_forms: WeakKeyDictionary[Loaded, str] = WeakKeyDictionary()
-        self._steps: WeakKeyDictionary[Traced, _Variants] = WeakKeyDictionary()
+        self._known_forms: WeakKeyDictionary[LoadedGraph, str] = WeakKeyDictionary()
+        self._steps: WeakKeyDictionary[Traced, _StepVariants] = WeakKeyDictionary()
         weakref.finalize(self, state.copies.release, state.keys).atexit = False
 
     @property
@@ -115,7 +115,7 @@ class TrainStep(Graph):
         self._follow()
         gradients, tensors = self._loss.bind(args, kwargs)
         if (variants := self._steps.get(gradients)) is None:
-            variants = self._steps[gradients] = _Variants(gradients, self._recipe.rules)
+            variants = self._steps[gradients] = _StepVariants(gradients, self._recipe.rules)
         if isinstance(self._loss, SavedSource) and wants_gradients(tensors):
             hint = "detach the batch, or add the step from its module"
             raise InputError("a loaded step gives its batch no gradient", hint=hint)
@@ -126,7 +126,9 @@ class TrainStep(Graph):
     def _updates(self) -> bool:
         return self._state.gradients.calls + 1 >= self._recipe.accumulate
 
-    def _whole(self, loaded: Loaded, traced: Traced, call: Call, tensors: Sequence[Tensor]) -> Any:
+    def _whole(
+        self, loaded: LoadedGraph, traced: Traced, call: Call, tensors: Sequence[Tensor]
+    ) -> Any:
         updates = self._updates
         if self._vote:
             names = [
@@ -164,7 +166,7 @@ class TrainStep(Graph):
             self._steps.clear()
             self._recipe = replace(self._recipe, rules=rules, groups=len(self._settings))
 
-    def _step(self, gradients: Traced, variants: "_Variants") -> Traced:
+    def _step(self, gradients: Traced, variants: "_StepVariants") -> Traced:
         """The graph with the optimizer's work in it."""
         updates = self._updates
         waiting = frozenset(self._state.gradients.waiting if updates else ()) - variants.trained
@@ -183,10 +185,10 @@ class TrainStep(Graph):
             variants.steps[key] = replace(gradients, module=module, assigned=assigned, host=host)
         return variants.steps[key]
 
-    def _forms(self, loaded: Loaded, names: Sequence[str]) -> str:
+    def _forms(self, loaded: LoadedGraph, names: Sequence[str]) -> str:
         if loaded not in self._known_forms:
             ops = (op for module in loaded.modules for op in module.walk())
-            buckets = [op for op in ops if isinstance(op, ge.AllReduceOp | task.AllReduceOp)]
+            buckets = [op for op in ops if isinstance(op, ge.AllReduceOp | task.CollectiveOp)]
             forms: list[object] = [[*map(spec_of, (*op.operands, *op.results))] for op in buckets]
             if not self._recipe.travels_as_declared:
                 forms += [self._variables[name].road for name in names]
@@ -219,7 +221,7 @@ def check_limits(max_grad_norm: object, accumulate: object) -> None:
         raise Error(f"accumulate is a number of calls from 1 up, not {accumulate!r}")
 
 
-class _Variants:
+class _StepVariants:
     """The steps that have been made of one trace."""
 
     def __init__(self, gradients: Traced, wanted: Collection[str]):

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from torch import Tensor
 
-from transroad.runtime.collectives import Group
+from transroad.runtime.collectives import Communicator
 from transroad.support.errors import CollectiveFailed, InputError, StateError
 
 
@@ -16,7 +16,7 @@ class OtherLayouts(InputError):
 class Vote:
     """Each rank casts one on each call: when its checks have passed, or when it has failed."""
 
-    def __init__(self, group: Group):
+    def __init__(self, group: Communicator):
         self.group, self._is_cast = group, False
         self.work = self.forms = ""
         """What this rank is about to exchange, and in which layouts."""

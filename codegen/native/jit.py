@@ -76,7 +76,7 @@ def assembly(source: str, target: CpuTarget) -> str:
         return str(machine.emit_assembly(module))
 
 
-class Library:
+class LoadedCode:
     """Object code, loaded for as long as this object lives."""
 
     def __init__(self, code: bytes, target: CpuTarget):

@@ -3,22 +3,22 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from transroad.codegen.native.algorithms.base import Algorithm
 from transroad.codegen.native.emitter import new_module, schedules
-from transroad.codegen.native.jit import Library
-from transroad.codegen.native.schedule import Schedule
+from transroad.codegen.native.jit import LoadedCode
 from transroad.codegen.native.workers import object_code
 from transroad.dialects import kernel
 from transroad.dialects.fingerprint import fingerprint
 from transroad.support.index import Size, evaluate
-from transroad.support.jobs import start
-from transroad.support.lazy import cached_property
-from transroad.support.memo import Memo, forget
 from transroad.support.target import CpuTarget
+from transroad.support.utils.jobs import start
+from transroad.support.utils.lazy import cached_property
+from transroad.support.utils.memo import Memo, forget
 
 
 @dataclass(frozen=True)
 class NativeLaunch:
-    library: Library
+    loaded: LoadedCode
     """Keeps the code loaded."""
     address: int
     items: int
@@ -30,7 +30,7 @@ class NativeLaunch:
 
 class NativeKernel:
     def __init__(self, function: kernel.FuncOp, target: CpuTarget, memo: Memo = forget):
-        self._domain, self._sizes = function.domain, list(function.typical)
+        self._domain, self._sizes = function.domain, list(function.size_hints)
         self.may_collide = bool(function.colliding_stores())
         found = list(schedules(function, target).values())
 
@@ -44,16 +44,16 @@ class NativeKernel:
         self._code, self._target, self._schedules = start(lambda: memo(key, compile)), target, found
 
     @cached_property
-    def _loaded(self) -> tuple[Library, list[tuple[Schedule, int, Size]]]:
-        library = Library(self._code(), self._target)
-        return library, [
-            (schedule, library.address(f"item{number}"), schedule.scratch_offsets()[-1] * 4)
+    def _loaded(self) -> tuple[LoadedCode, list[tuple[Algorithm, int, Size]]]:
+        loaded = LoadedCode(self._code(), self._target)
+        return loaded, [
+            (schedule, loaded.address(f"item{number}"), schedule.scratch_offsets()[-1] * 4)
             for number, schedule in enumerate(self._schedules)
         ]
 
     def bind(self, sizes: Mapping[str, int], threads: int) -> NativeLaunch:
         extents = {axis: evaluate(extent, sizes) for axis, extent in self._domain.items()}
-        library, variants = self._loaded
+        loaded, variants = self._loaded
         suited = (variant for variant in variants if variant[0].suits(extents))
         schedule, address, scratch = next(suited)
         work = schedule.partition(extents, threads)
@@ -61,5 +61,5 @@ class NativeKernel:
         numbers += [work.parameters[name] for name in schedule.PARAMETERS]
         scratch_bytes = evaluate(scratch, {**sizes, **work.parameters})
         return NativeLaunch(
-            library, address, work.items, tuple(numbers), scratch_bytes, schedule.has_checks
+            loaded, address, work.items, tuple(numbers), scratch_bytes, schedule.has_checks
         )

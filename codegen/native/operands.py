@@ -3,8 +3,8 @@
 from xdsl.dialects.builtin import f32
 from xdsl.ir import Attribute, SSAValue
 
-from transroad.codegen.native.code import LANE
-from transroad.codegen.native.point import sources
+from transroad.codegen.native.algorithms.point import sources
+from transroad.codegen.native.llvm.builder import LANE
 from transroad.dialects import kernel
 from transroad.support.index import (
     Division,

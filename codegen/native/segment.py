@@ -13,13 +13,13 @@ from functools import partial
 
 from llvmlite import ir
 
-from transroad.codegen.native.code import Code
 from transroad.codegen.native.emitter import new_module
-from transroad.codegen.native.jit import Library, object_code
+from transroad.codegen.native.jit import LoadedCode, object_code
 from transroad.codegen.native.kernel import NativeLaunch
-from transroad.codegen.native.values import I8, I32, I64, PTR, VOID, Value, call
-from transroad.support.memo import Memo, forget
+from transroad.codegen.native.llvm.builder import Code
+from transroad.codegen.native.llvm.values import I8, I32, I64, PTR, VOID, Register, call
 from transroad.support.target import CpuTarget
+from transroad.support.utils.memo import Memo, forget
 
 # A segment is an array of words: a header, and then for each launch some fields and its record.
 _TABLE, _SCRATCH, _SCRATCH_BYTES, _THREADS, _PARALLEL, _LAUNCHES, _ARRIVED, _HEADER = range(8)
@@ -43,8 +43,8 @@ class Linker:
             _write_entry(module, _write_worker(module, target))
             return object_code(str(module), target)
 
-        self._library, self._parallel = (
-            Library(memo(f"{target} segment", compile), target),
+        self._loaded_code, self._parallel = (
+            LoadedCode(memo(f"{target} segment", compile), target),
             parallel,
         )
 
@@ -73,30 +73,30 @@ class Linker:
             record = [*slots, *launch.numbers]
             length, status = _RECORD + len(record), slots[-1] if launch.has_checks else -1
             words.extend([launch.address, launch.items, length, status, goal, 0, 0, *record])
-        run = partial(_Entry(self._library.address("run")), words.buffer_info()[0])
+        run = partial(_Entry(self._loaded_code.address("run")), words.buffer_info()[0])
         vars(run)["owned"] = self, words, launches
         return run
 
 
-def _word(base: Value, position: int) -> Value:
+def _word(base: Register, position: int) -> Register:
     return base.offset(base.number(position, I64), I64)
 
 
-def _add(address: Value, amount: Value) -> Value:
+def _add(address: Register, amount: Register) -> Register:
     """Atomically; gives what was there before."""
-    return Value(
+    return Register(
         address.builder, address.builder.atomic_rmw("add", address.raw, amount.raw, "acq_rel")
     )
 
 
-def _call_pointer(function: Value, *arguments: Value) -> None:
+def _call_pointer(function: Register, *arguments: Register) -> None:
     signature = ir.FunctionType(VOID, [argument.type for argument in arguments])
     callee = function.builder.inttoptr(function.raw, ir.PointerType(signature))
     function.builder.call(callee, [argument.raw for argument in arguments])
 
 
-def _each_launch(code: Code, segment: Value) -> Iterator[Value]:
-    cursor = code.cell(_word(segment, _HEADER))
+def _each_launch(code: Code, segment: Register) -> Iterator[Register]:
+    cursor = code.local(_word(segment, _HEADER))
     for _ in code.loop(code.name(_word(segment, _LAUNCHES).load(I64))):
         launch = cursor.get()
         yield launch
@@ -113,7 +113,7 @@ def _write_entry(module: ir.Module, worker: ir.Function) -> None:
     threads = _word(segment, _THREADS).load(I64)
     with code.builder.if_else((threads > 1).raw) as (together, alone):
         with together:
-            arguments = Value(code.builder, worker), segment, threads.cast("trunc", I32)
+            arguments = Register(code.builder, worker), segment, threads.cast("trunc", I32)
             _call_pointer(_word(segment, _PARALLEL).load(I64), *arguments, code.number(0, I32))
         with alone:
             code.builder.call(worker, [segment.raw])
@@ -126,7 +126,7 @@ def _write_worker(module: ir.Module, target: CpuTarget) -> ir.Function:
     thread = _add(_word(segment, _ARRIVED), code.number(1))
     start = thread * _word(segment, _SCRATCH_BYTES).load(I64)
     table, scratch = _word(segment, _TABLE).load(PTR), _word(segment, _SCRATCH).load(PTR)
-    finished = code.cell(code.number(0))
+    finished = code.local(code.number(0))
     for launch in _each_launch(code, segment):
         function, items = (_word(launch, field).load(I64) for field in (_FUNCTION, _ITEMS))
         for after in code.forever():
@@ -145,10 +145,10 @@ def _write_worker(module: ir.Module, target: CpuTarget) -> ir.Function:
     return code.function
 
 
-def _wait(code: Code, counter: Value, goal: Value, target: CpuTarget) -> None:
-    builder, looks = code.builder, code.cell(code.number(0))
+def _wait(code: Code, counter: Register, goal: Register, target: CpuTarget) -> None:
+    builder, looks = code.builder, code.local(code.number(0))
     for after in code.forever():
-        now = Value(builder, builder.load_atomic(counter.raw, "acquire", 8, typ=I64))
+        now = Register(builder, builder.load_atomic(counter.raw, "acquire", 8, typ=I64))
         code.leave(after, now.compare("==", goal))
         looks.set(looks.get() + 1)
         if target.triple.startswith("x86"):

@@ -8,8 +8,8 @@ import threading
 from contextlib import suppress
 
 from transroad.codegen.native import jit
-from transroad.support import jobs
 from transroad.support.target import CpuTarget
+from transroad.support.utils import jobs
 
 WORTH_A_PROCESS = 150_000
 """A batch's first characters of IR are compiled here, in the time that a process takes to start."""

@@ -14,7 +14,7 @@ from transroad.support.index import (
     unflatten,
     var,
 )
-from transroad.support.lazy import cached_property
+from transroad.support.utils.lazy import cached_property
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Axis:
     parts: Mapping[str, Size]
     block: int | None
     """None for a scalar: each program then takes one index."""
-    is_swept: bool = False
+    is_serial: bool = False
     """Whether each program goes over all of the axis, as it does to reduce it."""
 
     @cached_property
@@ -50,7 +50,7 @@ class Axis:
 
 
 @dataclass(frozen=True)
-class Schedule:
+class Grid:
     axes: tuple[Axis, ...]
     warps: int
     stages: int = 1
@@ -63,7 +63,7 @@ class Schedule:
 
     @property
     def parallel(self) -> list[Axis]:
-        return [axis for axis in self.axes if not axis.is_swept]
+        return [axis for axis in self.axes if not axis.is_serial]
 
     @property
     def programs(self) -> Size:

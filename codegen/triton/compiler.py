@@ -15,15 +15,15 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 from triton.runtime.jit import JITFunction
 
-from transroad.codegen.triton.emitter import Emitted, Plan
+from transroad.codegen.triton.emitter import Emitted, TritonKernel
 from transroad.codegen.triton.loader import LANGUAGE_LOCK, load
 from transroad.codegen.triton.tiles import WARP_THREADS
 from transroad.codegen.triton.variants import Variant
 from transroad.dialects import kernel
 from transroad.support.errors import InternalError
-from transroad.support.lazy import cached_property
-from transroad.support.memo import Memo
 from transroad.support.target import ALIGNMENT, GpuTarget
+from transroad.support.utils.lazy import cached_property
+from transroad.support.utils.memo import Memo
 
 STACK_ALIGNMENT = 8
 
@@ -64,10 +64,10 @@ def compile_kernel(
     func: kernel.FuncOp, target: GpuTarget, variant: Variant | None = None
 ) -> Binary:
     """By default, the variant for the kernel's typical sizes."""
-    return compile_plan(Plan(func, target), variant)
+    return compile_plan(TritonKernel(func, target), variant)
 
 
-def remembered(plan: Plan, variant: Variant, memo: Memo) -> Binary:
+def remembered(plan: TritonKernel, variant: Variant, memo: Memo) -> Binary:
     def compile() -> bytes:
         binary = compile_plan(plan, variant)
         facts = [binary.name, binary.threads, binary.shared_bytes, binary.ttgir, binary.ptx]
@@ -94,7 +94,7 @@ def _writable_cache() -> Iterator[None]:
         yield
 
 
-def compile_plan(plan: Plan, variant: Variant | None) -> Binary:
+def compile_plan(plan: TritonKernel, variant: Variant | None) -> Binary:
     emitted = plan.emit(variant)
     # Only Triton knows which of a prologue's loads it will buffer, so the depth is found by trial.
     for stages in range(plan.schedule.stages, 0, -1):
@@ -108,7 +108,7 @@ def compile_plan(plan: Plan, variant: Variant | None) -> Binary:
     raise plan.error(needs, "choose a target with more, or fuse less into its operands")
 
 
-def _compile(plan: Plan, emitted: Emitted, stages: int) -> Binary:
+def _compile(plan: TritonKernel, emitted: Emitted, stages: int) -> Binary:
     signature = {parameter.name: parameter.type for parameter in emitted.parameters}
     hints = {
         (position,): [["tt.divisibility", ALIGNMENT]]

@@ -10,11 +10,11 @@ from cuda.bindings import driver as cu
 
 from transroad.codegen.triton import driver
 from transroad.codegen.triton.compiler import Binary, remembered
-from transroad.codegen.triton.emitter import Plan
+from transroad.codegen.triton.emitter import TritonKernel
 from transroad.codegen.triton.variants import GENERAL, Variant, is_aligned
 from transroad.dialects import kernel
-from transroad.support.memo import Memo, forget
 from transroad.support.target import GpuTarget
+from transroad.support.utils.memo import Memo, forget
 
 SCRATCH_PARAMETERS = 2
 """Triton appends two pointers to scratch memory, which these kernels never use."""
@@ -24,14 +24,14 @@ class CudaKernel:
     """A kernel whose variants are each compiled when first needed."""
 
     def __init__(self, func: kernel.FuncOp, target: GpuTarget, memo: Memo = forget):
-        self._plan, self._memo = Plan(func, target), memo
-        self._binaries: dict[tuple[Plan, Variant], Binary] = {}
+        self._plan, self._memo = TritonKernel(func, target), memo
+        self._binaries: dict[tuple[TritonKernel, Variant], Binary] = {}
 
     def precompile(self) -> None:
         """The variant for the typical sizes."""
-        self.binary(self._plan, self._plan.variants.choose(self._plan.func.typical))
+        self.binary(self._plan, self._plan.variants.choose(self._plan.func.size_hints))
 
-    def binary(self, plan: Plan, variant: Variant) -> Binary:
+    def binary(self, plan: TritonKernel, variant: Variant) -> Binary:
         if (plan, variant) not in self._binaries:
             self._binaries[plan, variant] = remembered(plan, variant, self._memo)
         return self._binaries[plan, variant]
@@ -47,7 +47,7 @@ class CudaKernel:
 class CudaLaunch:
     """A kernel for one set of sizes. A call takes a stream's handle, and the addresses."""
 
-    def __init__(self, kernel: CudaKernel, plan: Plan, sizes: Mapping[str, int]):
+    def __init__(self, kernel: CudaKernel, plan: TritonKernel, sizes: Mapping[str, int]):
         self._kernel, self._plan = kernel, plan
         self.programs, self.context = plan.programs(sizes), driver.current_context()
         self._buffers, self._doing = len(plan.func.buffers), f"launching {plan.func.sym_name.data}"

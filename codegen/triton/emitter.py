@@ -8,19 +8,19 @@ from typing import TypeAlias
 from xdsl.ir import Attribute
 
 from transroad.codegen.triton import kinds, prelude, tiles
-from transroad.codegen.triton.axes import Schedule
+from transroad.codegen.triton.axes import Grid
 from transroad.codegen.triton.body import STATUS, Body
 from transroad.codegen.triton.indexer import Indexer, block
 from transroad.codegen.triton.variants import Variant, Variants
-from transroad.codegen.triton.writer import Names, Writer
+from transroad.codegen.triton.writer import Namespace, SourceWriter
 from transroad.dialects import kernel
 from transroad.dialects.attributes import dtype_of
 from transroad.dialects.syntax import where
 from transroad.support.dtypes import DType
 from transroad.support.errors import Error
 from transroad.support.index import evaluate
-from transroad.support.lazy import cached_property
 from transroad.support.target import GpuTarget
+from transroad.support.utils.lazy import cached_property
 
 MOST_PROGRAMS = (1 << 31) - 1
 
@@ -29,7 +29,7 @@ Launch: TypeAlias = Callable[[int, Sequence[int]], None]
 
 
 @dataclass(frozen=True)
-class Parameter:
+class KernelParameter:
     name: str
     type: str
     """As in Triton's signatures, such as `*bf16` or `i32`."""
@@ -42,30 +42,30 @@ class Emitted:
 
     name: str
     definition: str
-    parameters: tuple[Parameter, ...]
+    parameters: tuple[KernelParameter, ...]
 
     @property
     def source(self) -> str:
         return prelude.module(self.definition)
 
 
-class Plan:
+class TritonKernel:
     """A kernel with its schedule for a target: what all its variants and launches share."""
 
-    def __init__(self, func: kernel.FuncOp, target: GpuTarget, schedule: Schedule | None = None):
+    def __init__(self, func: kernel.FuncOp, target: GpuTarget, schedule: Grid | None = None):
         self.func, self.target = func, target
         self.schedule = schedule or tiles.schedule(func, target)
         self.variants = Variants(func, self.schedule)
         self.has_status = bool(func.find(kernel.CheckOp))
         self.address_count = len(func.buffers) + self.has_status
-        self._size_names, self._programs = tuple(func.typical), self.schedule.programs
+        self._size_names, self._programs = tuple(func.size_hints), self.schedule.programs
 
     @cached_property
-    def deterministic(self) -> "Plan":
+    def deterministic(self) -> "TritonKernel":
         """One that gives the same bits on every run."""
         if self.func.kind.data != "pointwise" or not self.func.colliding_stores():
             return self
-        return Plan(self.func, self.target, tiles.deterministic(self.func))
+        return TritonKernel(self.func, self.target, tiles.deterministic(self.func))
 
     def named_sizes(self, sizes: Mapping[str, int] | Iterable[int]) -> dict[str, int]:
         """The kernel's sizes in order, from their values by name or by position."""
@@ -91,12 +91,12 @@ class Plan:
         name = self.func.sym_name.data
         return Error(f"the kernel {name!r} {message}", where=where(self.func), hint=hint)
 
-    def emit(self, variant: Variant | None = None, names: Names | None = None) -> Emitted:
+    def emit(self, variant: Variant | None = None, names: Namespace | None = None) -> Emitted:
         """By default, the variant for the typical sizes. Its name is not yet one of `names`."""
         func, schedule = self.func, self.schedule
-        variant = variant or self.variants.choose(func.typical)
+        variant = variant or self.variants.choose(func.size_hints)
         axes = [name for axis in schedule.axes for name in (axis.name, block(axis.name))]
-        code = Writer(Names([*prelude.GLOBALS, STATUS, *self._size_names, *axes]))
+        code = SourceWriter(Namespace([*prelude.GLOBALS, STATUS, *self._size_names, *axes]))
         indexer = Indexer(code, schedule, variant)
         body = Body(func, indexer)
         indexer.begin()
@@ -104,14 +104,16 @@ class Plan:
         body.finish()
 
         parameters = [
-            Parameter(pointer, _pointer_type(buffer.type), variant.is_fast)
+            KernelParameter(pointer, _pointer_type(buffer.type), variant.is_fast)
             for buffer, pointer in body.pointers.items()
         ]
         if self.has_status:
-            parameters.append(Parameter(STATUS, "*i32", False))
+            parameters.append(KernelParameter(STATUS, "*i32", False))
         index_type = "i32" if variant.is_fast else "i64"
-        parameters += [Parameter(n, index_type, n in variant.multiples) for n in self._size_names]
-        name = (names or Names(prelude.GLOBALS)).fresh(func.sym_name.data)
+        parameters += [
+            KernelParameter(n, index_type, n in variant.multiples) for n in self._size_names
+        ]
+        name = (names or Namespace(prelude.GLOBALS)).fresh(func.sym_name.data)
         domain = ", ".join(f"{axis} < {extent}" for axis, extent in func.domain.items())
         lines = [
             f"# {func.kind.data} over [{domain}]",
@@ -124,8 +126,10 @@ class Plan:
 
 def triton_source(funcs: Iterable[kernel.FuncOp], target: GpuTarget) -> str:
     """A Python module that defines each kernel, in the variant for its typical sizes."""
-    names = Names(prelude.GLOBALS)
-    return prelude.module(*(Plan(func, target).emit(names=names).definition for func in funcs))
+    names = Namespace(prelude.GLOBALS)
+    return prelude.module(
+        *(TritonKernel(func, target).emit(names=names).definition for func in funcs)
+    )
 
 
 def _pointer_type(buffer: Attribute) -> str:

@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import NamedTuple, TypeAlias
 
-from transroad.codegen.triton.axes import Axis, Schedule
+from transroad.codegen.triton.axes import Axis, Grid
 from transroad.codegen.triton.variants import NARROW_LIMIT, Variant
-from transroad.codegen.triton.writer import Writer, grouped
+from transroad.codegen.triton.writer import SourceWriter, grouped
 from transroad.support.index import (
     Atom,
     Expr,
@@ -43,7 +43,7 @@ def shape(tile: Tile, along: Collection[str] | None = None) -> str:
 
 
 class Indexer:
-    def __init__(self, code: Writer, schedule: Schedule, variant: Variant):
+    def __init__(self, code: SourceWriter, schedule: Grid, variant: Variant):
         self.code, self.schedule = code, schedule
         self.blocked = frozenset(axis.name for axis in schedule.axes if axis.block)
         self._widen = "" if variant.is_fast else ".to(tl.int64)"
@@ -68,10 +68,10 @@ class Indexer:
         return f"({position} + 1) * {block(name)}" if position else block(name)
 
     def is_looped(self, name: str) -> bool:
-        return self.schedule[name].is_swept and self.schedule[name].blocks != 1
+        return self.schedule[name].is_serial and self.schedule[name].blocks != 1
 
     @contextmanager
-    def sweep(self, name: str, stop: str | None = None) -> Iterator[None]:
+    def loop(self, name: str, stop: str | None = None) -> Iterator[None]:
         """Goes over an axis, at most up to `stop`. One that fits a block needs no loop."""
         if not self.is_looped(name):
             yield

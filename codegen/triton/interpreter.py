@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from triton.runtime import interpreter
 from triton.runtime.jit import JITFunction
 
-from transroad.codegen.triton.emitter import Launch, Parameter, Plan
+from transroad.codegen.triton.emitter import KernelParameter, Launch, TritonKernel
 from transroad.codegen.triton.loader import LANGUAGE_LOCK, load
 from transroad.codegen.triton.variants import GENERAL, Variant, is_aligned
 from transroad.dialects import kernel
@@ -26,8 +26,10 @@ class InterpretedKernel:
     """The source, tiles and variants that a GPU would run. A launch is over when it returns."""
 
     def __init__(self, func: kernel.FuncOp, target: GpuTarget):
-        self._plan = Plan(func, target)
-        self._loaded: dict[tuple[Plan, Variant], tuple[JITFunction, Sequence[Parameter]]] = {}
+        self._plan = TritonKernel(func, target)
+        self._loaded: dict[
+            tuple[TritonKernel, Variant], tuple[JITFunction, Sequence[KernelParameter]]
+        ] = {}
 
     def bind(
         self, sizes: Mapping[str, int] | Iterable[int], is_deterministic: bool = False
@@ -47,7 +49,9 @@ class InterpretedKernel:
 
         return launch
 
-    def _load(self, plan: Plan, variant: Variant) -> tuple[JITFunction, Sequence[Parameter]]:
+    def _load(
+        self, plan: TritonKernel, variant: Variant
+    ) -> tuple[JITFunction, Sequence[KernelParameter]]:
         if (plan, variant) not in self._loaded:
             emitted = plan.emit(variant)
             namespace = load(emitted)
@@ -57,7 +61,10 @@ class InterpretedKernel:
 
 
 def _run(
-    function: JITFunction, parameters: Sequence[Parameter], programs: int, values: Sequence[int]
+    function: JITFunction,
+    parameters: Sequence[KernelParameter],
+    programs: int,
+    values: Sequence[int],
 ) -> None:
     builder = interpreter.interpreter_builder
     with LANGUAGE_LOCK, _interpreting(function), np.errstate(all="ignore"):
@@ -68,7 +75,7 @@ def _run(
             function.fn(*arguments)
 
 
-def _argument(parameter: Parameter, value: int) -> Any:
+def _argument(parameter: KernelParameter, value: int) -> Any:
     type = tl.str_to_ty(parameter.type, None)
     data = np.array([value], dtype=np.uint64 if type.is_ptr() else type.name)
     return tl.tensor(interpreter.TensorHandle(data, type), type)

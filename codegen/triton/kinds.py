@@ -27,7 +27,7 @@ def write(body: Body) -> None:
 
 def pointwise(body: Body) -> None:
     axes = body.indexer.schedule.axes
-    with body.indexer.sweep(axes[0].name):  # only a deterministic schedule has a loop
+    with body.indexer.loop(axes[0].name):  # only a deterministic schedule has a loop
         _store_all(body, tuple(axis.name for axis in axes))
 
 
@@ -36,7 +36,7 @@ def reduction(body: Body) -> None:
 
     A row that fits a block is swept without a loop, so its loads are shared and stay in registers.
     """
-    tile, pending = ("row", "r"), body.func.find(kernel.ReduceOp)
+    tile, pending = ("row", "r"), body.func.find(kernel.RowReduceOp)
     if not body.indexer.is_looped("r"):  # so that all loads are in flight together
         loads = filter(body.is_ready, body.func.find(kernel.LoadOp))
         body.evaluate(tile, *(op.result for op in loads))
@@ -49,7 +49,7 @@ def reduction(body: Body) -> None:
         _store_all(body, tile)
         return
     last = body.stores(tile, [op for op in stores if op not in swept])
-    with body.indexer.sweep("r"):
+    with body.indexer.loop("r"):
         body.code.write(*body.stores(tile, swept))
     body.code.write(*last)
 
@@ -59,7 +59,7 @@ def contraction(body: Body) -> None:
     body.report(("m", "n"))
     total = code.names.fresh(op.result.name_hint or "product")
     code.write(f"{total} = tl.zeros({shape(('m', 'n'))}, tl.float32)")
-    with body.indexer.sweep("k"):
+    with body.indexer.loop("k"):
         lhs, rhs = body.filled(("m", "k"), op.lhs, "k"), body.filled(("k", "n"), op.rhs, "k")
         code.write(f"{total} = {_dot(lhs, rhs, total, op.lhs.type, tf32=op.tf32 is not None)}")
     body.anchors[op.result] = total
@@ -80,7 +80,7 @@ def attention(body: Body) -> None:
         f"{mixed} = tl.zeros([BLOCK_M, BLOCK_N], tl.float32)",
     )
     stops_early = op.causal and not body.has_checks_along("j")
-    with indexer.sweep("j", stop=indexer.end_of_block("m") if stops_early else _reach(body, op)):
+    with indexer.loop("j", stop=indexer.end_of_block("m") if stops_early else _reach(body, op)):
         scores = _scores(body, op, unit)
         code.write(
             f"{new_peak} = tl.maximum({peak}, tl.max({scores}, 1))",
@@ -116,7 +116,7 @@ def _reach(body: Body, op: kernel.AttendOp) -> str | None:
         return None
     reach = code.names.fresh("reach")
     code.write(f"{reach} = tl.zeros([1, BLOCK_J], tl.int32)")
-    with indexer.sweep("j"):
+    with indexer.loop("j"):
         bias = body.evaluate(tile, op.bias)[op.bias]
         seen = conjunction([*indexer.masks(tile, {"j"}), f'({bias} != float("-inf"))'])
         code.write(f"{reach} = tl.where({seen}, (j[None, :] + 1).to(tl.int32), {reach})")
@@ -129,7 +129,7 @@ def _scores(body: Body, op: kernel.AttendOp, unit: float) -> str:
     scores = code.names.fresh("scores")
     if is_looped := indexer.is_looped("k"):
         code.write(f"{scores} = tl.zeros({shape(tile)}, tl.float32)")
-    with indexer.sweep("k"):
+    with indexer.loop("k"):
         query, key = body.filled(("m", "k"), op.query, "k"), body.filled(("j", "k"), op.key, "k")
         product = _dot(query, f"tl.trans({key})", scores if is_looped else None, op.query.type)
         code.write(f"{scores} = {product}")
@@ -155,7 +155,7 @@ def _dot(lhs: str, rhs: str, total: str | None, type: Attribute, tf32: bool = Fa
     return f"tl.dot({', '.join(arguments)})"
 
 
-def _reduce(body: Body, tile: Tile, ops: list[kernel.ReduceOp]) -> None:
+def _reduce(body: Body, tile: Tile, ops: list[kernel.RowReduceOp]) -> None:
     code, is_looped = body.code, body.indexer.is_looped("r")
     body.report(tile)
     partial = {}
@@ -163,7 +163,7 @@ def _reduce(body: Body, tile: Tile, ops: list[kernel.ReduceOp]) -> None:
         partial[op] = code.names.fresh(f"partial_{op.combiner.data}")
         start, type = scalars.literal(_identity(op), f32), scalars.triton_type(op.result.type)
         code.write(f"{partial[op]} = tl.full({shape(tile)}, {start}, {type})")
-    with body.indexer.sweep("r"):
+    with body.indexer.loop("r"):
         for op in ops:
             source = body.filled(tile, op.source, "r", _identity(op))
             if not is_looped:
@@ -182,11 +182,11 @@ def _reduce(body: Body, tile: Tile, ops: list[kernel.ReduceOp]) -> None:
         body.anchors[op.result] = code.let(op.result.name_hint or f"row_{op.combiner.data}", text)
 
 
-def _combiner(op: kernel.ReduceOp) -> str:
+def _combiner(op: kernel.RowReduceOp) -> str:
     return {"product": "times", "max": "maximum", "min": "minimum"}[op.combiner.data]
 
 
-def _identity(op: kernel.ReduceOp) -> float:
+def _identity(op: kernel.RowReduceOp) -> float:
     least, greatest = dtype_of(op.result.type).limits
     return {"sum": 0, "product": 1, "max": least, "min": greatest}[op.combiner.data]
 

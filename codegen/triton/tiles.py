@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from math import inf
 from typing import NamedTuple
 
-from transroad.codegen.triton.axes import Axis, Schedule, contiguous_axes
+from transroad.codegen.triton.axes import Axis, Grid, contiguous_axes
 from transroad.dialects import kernel
 from transroad.dialects.attributes import dtype_of
 from transroad.support.index import Size, divide, evaluate, product, substitute, var, variables
@@ -60,7 +60,7 @@ CHOICES = len(MATMULS) + 1
 """For the tuner: the model's matmul, and then the others from the smallest up."""
 
 
-def schedule(func: kernel.FuncOp, target: GpuTarget) -> Schedule:
+def schedule(func: kernel.FuncOp, target: GpuTarget) -> Grid:
     choose = {
         "pointwise": _pointwise,
         "reduction": _reduction,
@@ -70,12 +70,12 @@ def schedule(func: kernel.FuncOp, target: GpuTarget) -> Schedule:
     return choose[func.kind.data](func, target)
 
 
-def deterministic(func: kernel.FuncOp) -> Schedule:
+def deterministic(func: kernel.FuncOp) -> Grid:
     """For a scatter. Points that may meet at one place take turns in one thread, in order."""
     stores = func.colliding_stores()
     apart = [axis for axis in func.domain if all(_separates(func, axis, op) for op in stores)]
     steps = Axis("step", _parts(func, [x for x in func.domain if x not in apart]), 1, True)
-    return Schedule((steps, Axis("i", _parts(func, apart), WARP_THREADS)), warps=1)
+    return Grid((steps, Axis("i", _parts(func, apart), WARP_THREADS)), warps=1)
 
 
 def _separates(func: kernel.FuncOp, axis: str, store: kernel.StoreOp) -> bool:
@@ -86,30 +86,30 @@ def _separates(func: kernel.FuncOp, axis: str, store: kernel.StoreOp) -> bool:
         for name, value in store.indices.items():
             if any(value is x and index == var(own) for own, x in check.indices.items()):
                 extents[name] = end
-    if not variables(offset) <= {*extents, *func.typical}:
+    if not variables(offset) <= {*extents, *func.size_hints}:
         return False
     stride = substitute(offset, {axis: var(axis) + 1}) - offset
-    if stride == 0 or not variables(stride) <= func.typical.keys() or 0 in extents.values():
+    if stride == 0 or not variables(stride) <= func.size_hints.keys() or 0 in extents.values():
         return False
     position, _ = divide(offset, stride, extents)
     return divide(position, extents[axis], extents)[1] == var(axis)
 
 
-def _pointwise(func: kernel.FuncOp, target: GpuTarget) -> Schedule:
+def _pointwise(func: kernel.FuncOp, target: GpuTarget) -> Grid:
     names = list(func.domain)
     if split := _transposed_at(func):
         rows, columns = _parts(func, names[:split]), _parts(func, names[split:])
-        width = _fit(_typical(func, columns), 1, 64)
-        height = _fit(_typical(func, rows), 1, 2048 // width)
+        width = _fit(_hint(func, columns), 1, 64)
+        height = _fit(_hint(func, rows), 1, 2048 // width)
         axes = Axis("row", rows, height), Axis("column", columns, width)
-        return Schedule(axes, warps=_fit(height * width // WARP_ELEMENTS, 1, 4))
-    block = _fit(_typical(func, func.domain) // target.processors, WARP_ELEMENTS, 1024)
-    return Schedule((Axis("i", func.domain, block),), warps=block // WARP_ELEMENTS)
+        return Grid(axes, warps=_fit(height * width // WARP_ELEMENTS, 1, 4))
+    block = _fit(_hint(func, func.domain) // target.processors, WARP_ELEMENTS, 1024)
+    return Grid((Axis("i", func.domain, block),), warps=block // WARP_ELEMENTS)
 
 
-def _reduction(func: kernel.FuncOp, target: GpuTarget) -> Schedule:
+def _reduction(func: kernel.FuncOp, target: GpuTarget) -> Grid:
     kept, reduced = _parts(func, _kept_as_read(func)), _parts(func, func.axes_named("r"))
-    rows, length = _typical(func, kept), _typical(func, reduced)
+    rows, length = _hint(func, kept), _hint(func, reduced)
     is_static = not variables(*reduced.values())
     spare_rows = rows // (4 * target.processors)
     if 0 < _transposed_at(func) <= len(kept):  # neighbours in memory are in different rows
@@ -124,7 +124,7 @@ def _reduction(func: kernel.FuncOp, target: GpuTarget) -> Schedule:
     # One warp reduces with shuffles alone, but it takes many rows to fill the GPU that way.
     area = height * width
     warps = 1 if spare_rows and area <= 1024 else _fit(area // WARP_ELEMENTS, 1, 16)
-    return Schedule((Axis("row", kept, height), Axis("r", reduced, width, is_swept=True)), warps)
+    return Grid((Axis("row", kept, height), Axis("r", reduced, width, is_serial=True)), warps)
 
 
 def _kept_as_read(func: kernel.FuncOp) -> list[str]:
@@ -135,11 +135,11 @@ def _kept_as_read(func: kernel.FuncOp) -> list[str]:
     return sorted(kept, key=lambda name: all(name in run for run in runs))
 
 
-def _contraction(func: kernel.FuncOp, target: GpuTarget) -> Schedule:
+def _contraction(func: kernel.FuncOp, target: GpuTarget) -> Grid:
     (contract,) = func.find(kernel.ContractOp)
     itemsize = dtype_of(contract.lhs.type).itemsize
     batch = _parts(func, func.axes_named("d"))
-    m, n, k = (_typical(func, _parts(func, axis)) for axis in "mnk")
+    m, n, k = (_hint(func, _parts(func, axis)) for axis in "mnk")
     is_split = itemsize == 4 and not contract.tf32
     has_math = any(op.dialect_name() == "math" for op in func.body.block.ops)
     choices = SPLIT_MATMULS if is_split else MATMULS_WITH_MATH if has_math else MATMULS
@@ -151,7 +151,7 @@ def _contraction(func: kernel.FuncOp, target: GpuTarget) -> Schedule:
         return (m + -m % tile.m) * (n + -n % tile.n)
 
     def suits(tile: Matmul) -> bool:
-        programs = _typical(func, batch) * area(tile) // (tile.m * tile.n)
+        programs = _hint(func, batch) * area(tile) // (tile.m * tile.n)
         is_tight = area(tile) <= 1.2 * area(choices[-1])
         is_apt = k >= tile.least_k and loaded_bytes <= tile.spare_bytes
         return programs >= BUSY * target.processors and is_tight and is_apt
@@ -168,16 +168,16 @@ def _contraction(func: kernel.FuncOp, target: GpuTarget) -> Schedule:
         Axis("k", _parts(func, "k"), _fit(k, SHORTEST_DOT, tile.k_bytes // itemsize), True),
     )
     is_large = m > 8 * tile.m and n >= 16 * tile.n
-    return Schedule(axes, tile.warps, tile.stages, band=8 if is_large else 1)
+    return Grid(axes, tile.warps, tile.stages, band=8 if is_large else 1)
 
 
-def _attention(func: kernel.FuncOp, target: GpuTarget) -> Schedule:
+def _attention(func: kernel.FuncOp, target: GpuTarget) -> Grid:
     (attend,) = func.find(kernel.AttendOp)
     is_narrow = dtype_of(attend.query.type).itemsize == 2
     batch = _parts(func, func.axes_named("d"))
-    m, n, k, j = (_typical(func, _parts(func, axis)) for axis in "mnkj")
+    m, n, k, j = (_hint(func, _parts(func, axis)) for axis in "mnkj")
     widest = 128 if is_narrow else 64
-    is_plentiful = _typical(func, batch) * (m // 128) >= 2 * target.processors
+    is_plentiful = _hint(func, batch) * (m // 128) >= 2 * target.processors
     queries = _fit(m, SHORTEST_DOT, 128 if is_narrow and is_plentiful else 64)
     # Rows of a bias that may be misaligned are loaded an element at a time, each to a register.
     has_rows = attend.bias is not None and func.dependence()[attend.bias] >= {"m", "j"}
@@ -186,10 +186,10 @@ def _attention(func: kernel.FuncOp, target: GpuTarget) -> Schedule:
         Axis("batch", batch, None),
         Axis("m", _parts(func, "m"), queries),
         Axis("n", _parts(func, "n"), _fit(n, SHORTEST_DOT, widest)),
-        Axis("k", _parts(func, "k"), _fit(k, SHORTEST_DOT, widest), is_swept=True),
-        Axis("j", _parts(func, "j"), _fit(j, SHORTEST_DOT, keys), is_swept=True),
+        Axis("k", _parts(func, "k"), _fit(k, SHORTEST_DOT, widest), is_serial=True),
+        Axis("j", _parts(func, "j"), _fit(j, SHORTEST_DOT, keys), is_serial=True),
     )
-    return Schedule(axes, warps=max(queries // 16, 4), stages=3 if is_narrow else 2)
+    return Grid(axes, warps=max(queries // 16, 4), stages=3 if is_narrow else 2)
 
 
 def _transposed_at(func: kernel.FuncOp) -> int:
@@ -207,8 +207,8 @@ def _parts(func: kernel.FuncOp, names: Sequence[str]) -> dict[str, Size]:
     return {name: func.domain[name] for name in names}
 
 
-def _typical(func: kernel.FuncOp, parts: Mapping[str, Size]) -> int:
-    return evaluate(product(parts.values()), func.typical)
+def _hint(func: kernel.FuncOp, parts: Mapping[str, Size]) -> int:
+    return evaluate(product(parts.values()), func.size_hints)
 
 
 def _fit(size: int, least: int, most: int) -> int:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from math import gcd
 
-from transroad.codegen.triton.axes import Schedule, contiguous_axes
+from transroad.codegen.triton.axes import Grid, contiguous_axes
 from transroad.dialects import kernel
 from transroad.support.index import (
     Atom,
@@ -36,16 +36,18 @@ GENERAL = Variant(is_fast=False)
 class Variants:
     """Chooses the best variant for given sizes, supposing that the buffers are aligned."""
 
-    def __init__(self, func: kernel.FuncOp, schedule: Schedule):
+    def __init__(self, func: kernel.FuncOp, schedule: Grid):
         indices = [e for op in func.find(kernel.IndexedOp) for e in op.expressions]
         indices = [*map(schedule.flattened, indices), *(axis.extent for axis in schedule.axes)]
         # One more, so that a size of zero cannot hide a large factor beside it.
-        limits = {name: var(name) + 1 for name in func.typical}
+        limits = {name: var(name) + 1 for name in func.size_hints}
         limits |= {axis.name: _magnitude(axis.extent, limits) + 1 for axis in schedule.axes}
         self._magnitudes = {_magnitude(e, limits) for index in indices for e in _within(index)}
         # A hint that no access gains from would only multiply the builds.
         self._hinted = [
-            name for name in _strides(func) & func.typical.keys() if _divides(func.typical[name])
+            name
+            for name in _strides(func) & func.size_hints.keys()
+            if _divides(func.size_hints[name])
         ]
 
     def choose(self, sizes: Mapping[str, int]) -> Variant:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 
-class Names:
+class Namespace:
     """Turns any text into an ASCII identifier that is not yet in use."""
 
     def __init__(self, reserved: Iterable[str]):
@@ -32,10 +32,10 @@ class _Suite:
     known: dict[str, str] = field(default_factory=dict)
 
 
-class Writer:
+class SourceWriter:
     """The body of one function."""
 
-    def __init__(self, names: Names):
+    def __init__(self, names: Namespace):
         self.names = names
         self._suites = [_Suite(None)]
 

@@ -22,8 +22,8 @@ from transroad.support.errors import Error
 from transroad.support.formats import named_tiling
 from transroad.support.index import Expr, Shape, Size, axes
 from transroad.support.layout import Layout, Strides, TensorSpec
-from transroad.support.lazy import cached_property
 from transroad.support.road import Road
+from transroad.support.utils.lazy import cached_property
 
 Operand: TypeAlias = "Value | float | Expr"
 OpT = TypeVar("OpT", bound=Operation)

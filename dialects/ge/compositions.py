@@ -247,9 +247,9 @@ def attention(
     """`ge.attention`, for the dtypes that it does not take."""
     scores = masked(sum_of_products(query, key.T) * scale, bias, causal)
     top = scores.max(-1)
-    is_blind = top.eq(-math.inf)
-    top = is_blind.select(0, top)
+    is_fully_masked = top.eq(-math.inf)
+    top = is_fully_masked.select(0, top)
     weights = (scores - top).map(ge.ExpOp)
-    total = is_blind.select(1, weights.sum(-1))
+    total = is_fully_masked.select(1, weights.sum(-1))
     log_sum_exp = (top + total.map(ge.LogOp)).reshape(query.shape[:-1])
     return sum_of_products(weights, value) / total, log_sum_exp

@@ -45,7 +45,7 @@ def convolve(
     ).named("convolution")
 
 
-def turned(w: Value, groups: int) -> Value:
+def swap_channels(w: Value, groups: int) -> Value:
     """A filter with inputs and outputs swapped within each group."""
     outputs, inputs, *taps = w.shape
     grouped = w.reshape([groups, outputs // groups, inputs, *taps])

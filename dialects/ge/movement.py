@@ -153,22 +153,22 @@ class SliceOp(ViewOp):
         spans = zip(self.starts.data, self.steps.data, index, strict=True)
         return tuple(start + step * i for start, step, i in spans)
 
-    def margins(self) -> list[Size]:
+    def guards(self) -> list[Size]:
         """Sizes that are all non-negative if the slice lies inside its source."""
         old, new = spec_of(self.source).shape, spec_of(self.result).shape
         ends = zip(self.starts.data, self.source_index(tuple(n - 1 for n in new)), strict=True)
-        margins: list[Size] = []
+        guards: list[Size] = []
         for (first, last), step, size in zip(ends, integers(self.steps), old, strict=True):
             low, high = (first, last) if step > 0 else (last, first)
-            margins += [low, size - 1 - high]
-        return [] if 0 in new else margins
+            guards += [low, size - 1 - high]
+        return [] if 0 in new else guards
 
     def check_shapes(self) -> bool:
         ranks = {len(self.starts.data), len(self.steps.data), spec_of(self.result).rank}
         require(ranks == {spec_of(self.source).rank}, "expected a start and a step for each axis")
         require(0 not in self.steps.data, "a step cannot be 0; broadcast to repeat elements")
         # Margins that depend on symbols are checked when the symbols get their values.
-        return not any(is_nonnegative(-1 - margin) for margin in self.margins())
+        return not any(is_nonnegative(-1 - guard) for guard in self.guards())
 
 
 @irdl_op_definition
@@ -240,20 +240,20 @@ class IndexedMoveOp(PureOp):
         """For each index tensor, the axis of the table that it picks from."""
         return [self.at.data.index(name) for name in axes(len(self.indices), "i")]
 
-    def margins(self) -> list[Size]:
+    def guards(self) -> list[Size]:
         """Sizes that are all non-negative if the expressions in `at` stay inside the table."""
         table, picked = spec_of(self.table).shape, spec_of(self.picked).shape
         extents = by_axis(picked)
-        margins: list[Size] = []
+        guards: list[Size] = []
         for axis, entry in enumerate(self.at.data):
             start = substitute(entry, dict.fromkeys(extents, 0))
             if axis in self.indexed_axes:
                 continue
             if str(entry - start) in extents:
-                margins += [start, table[axis] - start - extents[str(entry - start)]]
+                guards += [start, table[axis] - start - extents[str(entry - start)]]
             else:
                 require(is_within(entry, table[axis], extents), f"{entry} may leave axis {axis}")
-        return [] if 0 in picked else margins
+        return [] if 0 in picked else guards
 
     def verify_(self) -> None:
         table, picked = spec_of(self.table), spec_of(self.picked)
@@ -265,7 +265,7 @@ class IndexedMoveOp(PureOp):
             require(uses == [name], f"{name} must stand once in `at`, by itself")
             fits = (spec.dtype, spec.shape) == (DType.int64, picked.shape)
             require(fits, f"indices must be int64{list(picked.shape)}, not {spec}")
-        is_outside = any(is_nonnegative(-1 - margin) for margin in self.margins())
+        is_outside = any(is_nonnegative(-1 - guard) for guard in self.guards())
         require(not is_outside, f"{picked} reaches outside {table}")
 
 

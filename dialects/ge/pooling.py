@@ -33,10 +33,10 @@ class Pool:
 
         Also sizes that are all positive where a patch reaches from before that element to past it.
         """
-        index, counts, places, margins = axes(len(self.shape)), [], [], []
+        index, counts, places, guards = axes(len(self.shape)), [], [], []
         for axis, stride, padding, dilation in zip(self.over, *self._steps, strict=True):
             position, reach = index[axis - self.count] + padding, (self.shape[axis] - 1) * dilation
             counts.append(reach // stride + 1)
             places.append(position // stride - index[axis])
-            margins.append(reach + 1 - position % stride - index[axis] * stride)
-        return (*shape, *counts), (*index[: -2 * self.count], *places), margins
+            guards.append(reach + 1 - position % stride - index[axis] * stride)
+        return (*shape, *counts), (*index[: -2 * self.count], *places), guards

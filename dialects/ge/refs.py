@@ -116,7 +116,7 @@ class RowsOp(CompactOp):
     result = result_def(RefType)
     traits = traits_def(Pure())
 
-    def margins(self) -> list[Size]:
+    def guards(self) -> list[Size]:
         """Sizes that are all non-negative if the rows exist."""
         (start,), count = self.start.data, spec_of(self.result).shape[0]
         return [start, count, spec_of(self.ref).shape[0] - start - count]
@@ -125,7 +125,7 @@ class RowsOp(CompactOp):
         old, new = spec_of(self.ref), spec_of(self.result)
         fits = (old.dtype, old.rank, old.shape[1:]) == (new.dtype, new.rank, new.shape[1:])
         require(fits and old.rank and len(self.start.data) == 1, f"{new} are not rows of {old}")
-        is_outside = any(is_nonnegative(-1 - margin) for margin in self.margins())
+        is_outside = any(is_nonnegative(-1 - guard) for guard in self.guards())
         require(not is_outside, f"{new} from row {self.start.data[0]} reach outside {old}")
 
 

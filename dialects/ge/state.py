@@ -50,8 +50,8 @@ class RequireOp(CompactOp):
     """Refuses a call unless each of these sizes is non-negative."""
 
     name = "ge.require"
-    SUBJECT: ClassVar[str | None] = "margins"
-    margins = prop_def(SizesAttr)
+    SUBJECT: ClassVar[str | None] = "guards"
+    guards = prop_def(SizesAttr)
     traits = traits_def(MemoryWriteEffect())
 
 
@@ -103,5 +103,5 @@ def symbols(module: ModuleOp) -> dict[str, SymbolOp]:
     return {op.symbol.data: op for op in module.ops if isinstance(op, SymbolOp)}
 
 
-def typical_sizes(module: ModuleOp) -> dict[str, int]:
+def size_hints(module: ModuleOp) -> dict[str, int]:
     return {name: op.typical.value.data for name, op in symbols(module).items()}

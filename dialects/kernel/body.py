@@ -105,7 +105,7 @@ class IndexedOp(CompactOp):
 
 
 @irdl_op_definition
-class IndexOp(IndexedOp):
+class ApplyOp(IndexedOp):
     """The value of an index expression."""
 
     name = "kernel.index"
@@ -195,7 +195,7 @@ class FmodOp(TypedOp):
 
 
 @irdl_op_definition
-class ReduceOp(TypedOp):
+class RowReduceOp(TypedOp):
     """The sum, product, max or min of a value over the axes `r0, r1, ...`. NaN propagates."""
 
     name = "kernel.reduce"

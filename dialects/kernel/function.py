@@ -49,7 +49,7 @@ from transroad.dialects.kernel.body import (
     ContractOp,
     IndexedOp,
     LoadOp,
-    ReduceOp,
+    RowReduceOp,
     StoreOp,
 )
 from transroad.dialects.syntax import TypedOp, number, require
@@ -66,7 +66,7 @@ KINDS = {
 """The axes that each kind of kernel has."""
 
 _OWN_OPS: dict[str, type[Operation]] = {
-    "reduction": ReduceOp,
+    "reduction": RowReduceOp,
     "contraction": ContractOp,
     "attention": AttendOp,
 }
@@ -97,7 +97,7 @@ class FuncOp(IRDLOperation):
         name: str,
         kind: str,
         domain: dict[str, Size],
-        typical: Sequence[int],
+        size_hints: Sequence[int],
         read_count: int,
         body: Region,
     ) -> Self:
@@ -106,7 +106,7 @@ class FuncOp(IRDLOperation):
             "kind": StringAttr(kind),
             "axes": ArrayAttr(map(StringAttr, domain)),
             "extents": SizesAttr(tuple(domain.values())),
-            "sizes": SizesAttr(tuple(typical)),
+            "sizes": SizesAttr(tuple(size_hints)),
             "read_count": number(read_count),
         }
         return cls.create(properties=properties, regions=[body])
@@ -116,7 +116,7 @@ class FuncOp(IRDLOperation):
         return dict(zip((axis.data for axis in self.axes), self.extents.data, strict=True))
 
     @property
-    def typical(self) -> dict[str, int]:
+    def size_hints(self) -> dict[str, int]:
         return {name: n for name, n in by_axis(self.sizes.data, "s").items() if isinstance(n, int)}
 
     @property
@@ -153,7 +153,7 @@ class FuncOp(IRDLOperation):
         for op in self.body.block.ops:
             own = variables(*op.expressions) & domain if isinstance(op, IndexedOp) else frozenset()
             axes = own.union(*(along[operand] for operand in op.operands))
-            if isinstance(op, ReduceOp | ContractOp | AttendOp):
+            if isinstance(op, RowReduceOp | ContractOp | AttendOp):
                 axes = frozenset(axis for axis in domain if axis[0] in "dmn")
             along.update(dict.fromkeys(op.results, axes))
             if isinstance(op, AttendOp) and op.log_sum_exp:
@@ -170,9 +170,9 @@ class FuncOp(IRDLOperation):
                 printer.print_list(buffers, printer.print_block_argument)
         domain = bracketed(f"{axis} < {extent}" for axis, extent in self.domain.items())
         printer.print_string(f" {self.kind.data} {domain} ")
-        if self.typical:
+        if self.size_hints:
             printer.print_string(
-                f"sizes {bracketed(f'{s} = {n}' for s, n in self.typical.items())} "
+                f"sizes {bracketed(f'{s} = {n}' for s, n in self.size_hints.items())} "
             )
         printer.print_string(f"tuned {self.choice} " if self.tuned else "")
         printer.print_string("in_place " if self.in_place else "")
@@ -200,15 +200,15 @@ class FuncOp(IRDLOperation):
         sizes: Sequence[tuple[str, Size]] = ()
         if parser.parse_optional_keyword("sizes"):
             sizes = parse_bracketed(parser, lambda: named("=", parser.parse_integer))
-        typical = [value for _, value in sizes if isinstance(value, int)]
-        if list(sizes) != list(by_axis(typical, "s").items()) or len(dict(domain)) < len(domain):
+        size_hints = [value for _, value in sizes if isinstance(value, int)]
+        if list(sizes) != list(by_axis(size_hints, "s").items()) or len(dict(domain)) < len(domain):
             parser.raise_error("sizes are named s0, s1, ... in order, and each axis appears once")
         choice = parser.parse_integer() if parser.parse_optional_keyword("tuned") else 0
         in_place = UnitAttr() if parser.parse_optional_keyword("in_place") else None
         body = parser.parse_region([*inputs, *outputs])
         if not body.blocks:
             body.add_block(Block())
-        function = cls.of(name.data, kind, dict(domain), typical, len(inputs), body)
+        function = cls.of(name.data, kind, dict(domain), size_hints, len(inputs), body)
         function.choice, function.in_place = choice, in_place
         return function
 
@@ -225,7 +225,9 @@ class FuncOp(IRDLOperation):
         require(kind in KINDS, f"{kind} is not one of {', '.join(KINDS)}")
         fits = re.fullmatch(KINDS[kind], names) and len(self.axes) == len(self.extents.data)
         require(fits, f"a {kind} kernel cannot have the axes {names}")
-        require(variables(*self.extents.data) <= self.typical.keys(), "extents may use only sizes")
+        require(
+            variables(*self.extents.data) <= self.size_hints.keys(), "extents may use only sizes"
+        )
         require(all(isinstance(b.type, BufferType) for b in self.buffers), "expected only buffers")
 
     def _verify_kind(self) -> None:
@@ -241,7 +243,7 @@ class FuncOp(IRDLOperation):
 
     def _verify_expressions(self) -> None:
         for op in self.find(IndexedOp):
-            known = {*self.domain, *self.typical, *op.indices}
+            known = {*self.domain, *self.size_hints, *op.indices}
             unknown = ", ".join(sorted(variables(*op.expressions) - known))
             require(not unknown, f"{op.name} mentions {unknown}, which is no axis, size or index")
 

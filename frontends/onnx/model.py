@@ -19,7 +19,7 @@ from transroad.frontends.source import Declaration
 from transroad.support import limits
 from transroad.support.dtypes import DType
 from transroad.support.errors import Error
-from transroad.support.files import read_bytes
+from transroad.support.utils.files import read_bytes
 
 _DECIDING = {
     **dict.fromkeys(("Reshape", "Expand", "Tile", "Slice", "Split", "TopK"), (1, 2, 3, 4)),

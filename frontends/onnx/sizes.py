@@ -11,21 +11,21 @@ from transroad.support.index import Size, evaluate, is_nonnegative, substitute, 
 class Sizes:
     """Each symbol is at least 1. What cannot be proved is decided by the typical sizes."""
 
-    def __init__(self, typical: Mapping[str, int]):
-        self.typical = typical
-        self.margins: dict[Size, None] = {}
+    def __init__(self, size_hints: Mapping[str, int]):
+        self.size_hints = size_hints
+        self.guards: dict[Size, None] = {}
         """The trace holds for the sizes that make none of these negative."""
 
     def at(self, size: Size) -> int:
         """At the typical sizes. It promises nothing."""
-        return evaluate(size, self.typical)
+        return evaluate(size, self.size_hints)
 
-    def holds(self, margin: Size) -> bool:
-        """Whether `margin >= 0`."""
-        answer = self.at(margin) >= 0
-        claim = margin if answer else -1 - margin
+    def holds(self, guard: Size) -> bool:
+        """Whether `guard >= 0`."""
+        answer = self.at(guard) >= 0
+        claim = guard if answer else -1 - guard
         if not is_nonnegative(substitute(claim, {x: var(x) + 1 for x in variables(claim)})):
-            self.margins[claim] = None
+            self.guards[claim] = None
         return answer
 
     def equal(self, a: Size, b: Size) -> bool:

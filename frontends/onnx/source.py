@@ -67,15 +67,15 @@ class OnnxSource(NamedSource):
 
     def expected(self) -> Expected:
         """An unnamed dimension goes by its input and axis."""
-        specs, typical = {}, dict[str, int]()
+        specs, size_hints = {}, dict[str, int]()
         for x in self._model.inputs:
             shape: list[Size] = []
             for axis, size in enumerate(x.shape or ()):
                 if not isinstance(size, int):
-                    typical.setdefault(size := size or f"{x.name}_{axis}", GUESSES[axis > 0])
+                    size_hints.setdefault(size := size or f"{x.name}_{axis}", GUESSES[axis > 0])
                 shape.append(size if isinstance(size, int) else var(size))
             specs[x.name] = TensorSpec(x.dtype, tuple(shape))
-        return Expected(specs, typical)
+        return Expected(specs, size_hints)
 
     def portable(self) -> list[Portable]:
         """Also for dimensions of 1 and for an empty cache, where the traces do not hold."""
@@ -83,14 +83,14 @@ class OnnxSource(NamedSource):
             if not self._traces:
                 expected = self.expected()
                 self._trace_unless_served(
-                    [x.shape for x in expected.specs.values()], expected.typical
+                    [x.shape for x in expected.specs.values()], expected.size_hints
                 )
             for trace in [trace for trace, _ in self._traces if not trace.fixed][:1]:
-                typical = ge.typical_sizes(trace.module)
-                for ones in small_subsets([*typical]):
-                    self._trace_unless_served(trace.shapes, typical | dict.fromkeys(ones, 1))
+                size_hints = ge.size_hints(trace.module)
+                for ones in small_subsets([*size_hints]):
+                    self._trace_unless_served(trace.shapes, size_hints | dict.fromkeys(ones, 1))
                 for length in _cache_lengths(trace):
-                    self._trace_unless_served(trace.shapes, typical | {length: 0})
+                    self._trace_unless_served(trace.shapes, size_hints | {length: 0})
             call = [Leaf(name, name) for name in self.inputs]
             return [
                 Portable(
@@ -172,7 +172,7 @@ def _serves(trace: Trace, tensors: Sequence[Tensor]) -> bool:
                 sizes.setdefault(str(size), given or 1) if isinstance(size, Expr) else size
             ):
                 return False
-    return all(evaluate(margin, sizes) >= 0 for margin in trace.margins) and all(
+    return all(evaluate(guard, sizes) >= 0 for guard in trace.guards) and all(
         torch.equal(value, tensors[position].to(value.device))
         for position, value in trace.fixed.items()
     )

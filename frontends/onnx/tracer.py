@@ -29,10 +29,10 @@ from transroad.frontends.onnx.operators import Opsets
 from transroad.frontends.onnx.sizes import Sizes
 from transroad.frontends.onnx.tensors import read_tensor
 from transroad.frontends.onnx.unrounded import Unrounded
-from transroad.support.collector import collector_paused
 from transroad.support.dtypes import as_dtype
 from transroad.support.errors import Error
 from transroad.support.index import Shape, Size
+from transroad.support.utils.collector import collector_paused
 
 Scope = ChainMap[str, Any]
 _REFUSED = object()
@@ -49,7 +49,7 @@ class Trace:
     """Its function takes the model's inputs, and then the `constants`."""
     constants: Sequence[Tensor]
     shapes: Sequence[Shape]
-    margins: Sequence[Size]
+    guards: Sequence[Size]
     fixed: Mapping[int, Tensor]
     """The inputs whose values it is specialised on, by position."""
 
@@ -59,14 +59,14 @@ class Tracer:
         self, model: Model, shapes: Sequence[Sequence[int]], tensors: Sequence[Tensor] | None
     ):
         self._model, self._tensors, self.builder = model, tensors, GraphBuilder()
-        self._typical: dict[str, int] = {}
+        self._hint: dict[str, int] = {}
         self._symbols: dict[object, Size] = {}
         self._constants: dict[SSAValue, NDArray[Any]] = {}
         self._fixed: dict[int, Tensor] = {}
         self._is_free: set[SSAValue] = set()
         """What depends on sizes and constants alone."""
         self._unrounded = Unrounded()
-        self.sizes = Sizes(self._typical)
+        self.sizes = Sizes(self._hint)
         self.known = Known(self.sizes, self._contents)
         self._inputs = [*map(self._input, model.inputs, shapes)]
 
@@ -117,7 +117,7 @@ class Tracer:
             key = (dimension, size) if isinstance(dimension, str) else (declared, axis)
             if size and not isinstance(dimension, int) and key not in self._symbols:
                 name = self._symbol_name(dimension or f"{declared.name}_{axis}")
-                self._symbols[key], self._typical[name] = self.builder.symbol(name, size, 1), size
+                self._symbols[key], self._hint[name] = self.builder.symbol(name, size, 1), size
             sizes.append(self._symbols.get(key, size))
         return self.builder.input(declared.name, declared.dtype, sizes)
 
@@ -125,7 +125,7 @@ class Tracer:
         name = re.sub(r"\W+", "_", text, flags=re.ASCII).strip("_")
         if re.fullmatch(r"\d.*|[dis]\d+|mod|floordiv|", name):
             name = f"n_{name}"
-        while name in self._typical:
+        while name in self._hint:
             name += "_"
         return name
 
@@ -170,10 +170,10 @@ class Tracer:
     def _folded(self, x: Value) -> Value:
         """One number becomes a constant or a size, if that holds for all sizes."""
         if x.spec.numel == 1 and not isinstance(x.ssa.owner, ge.ConstantOp):
-            sizes = Sizes(self._typical)
+            sizes = Sizes(self._hint)
             with suppress(Error):
                 (number,) = Known(sizes, self._constant_contents).elements(x.ssa)
-                x = x if sizes.margins else self.builder.full(x.shape, number, x.dtype)
+                x = x if sizes.guards else self.builder.full(x.shape, number, x.dtype)
         self._is_free.add(x.ssa)
         return x
 
@@ -198,9 +198,9 @@ class Tracer:
         return [_look_up(scope, x.name) for x in graph.output]
 
     def _finish(self, outputs: Sequence[Any]) -> Trace:
-        function, margins = self.builder.function, tuple(self.sizes.margins)
-        if margins:
-            self.builder.insert(ge.RequireOp.of(margins=SizesAttr(margins)))
+        function, guards = self.builder.function, tuple(self.sizes.guards)
+        if guards:
+            self.builder.insert(ge.RequireOp.of(guards=SizesAttr(guards)))
         module = self.builder.finish(*outputs)
         self.builder.drop_dead_code()
         for argument in [x for x in self._constants if not x.uses]:
@@ -209,7 +209,7 @@ class Tracer:
         function.arg_attrs = None
         function.update_function_type()
         constants = [tensor_of(x, "a constant").contiguous() for x in self._constants.values()]
-        return Trace(module, constants, [x.shape for x in self._inputs], margins, self._fixed)
+        return Trace(module, constants, [x.shape for x in self._inputs], guards, self._fixed)
 
 
 def _look_up(scope: Scope, name: str) -> Any:

@@ -13,8 +13,8 @@ from torch import Tensor, nn
 from torch.fx import GraphModule
 
 from transroad.frontends.torch import internals
-from transroad.support.overlap import first_overlap
-from transroad.support.slow_path import SlowPath
+from transroad.support.utils.overlap import first_overlap
+from transroad.support.utils.slow_path import SlowPath
 
 WRITTEN_OVERLAP = (
     "it writes to an input that shares memory with another",

@@ -22,7 +22,7 @@ from transroad.frontends.torch.python.state import PythonState
 from transroad.frontends.torch.tracing import Tracing
 from transroad.support.dtypes import DType
 from transroad.support.errors import Error, IndexOutOfRange, OperatorFailed, OverlappingInputs
-from transroad.support.overlap import first_overlap, repeats_elements
+from transroad.support.utils.overlap import first_overlap, repeats_elements
 
 
 @dataclass(frozen=True)

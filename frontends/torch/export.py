@@ -108,22 +108,22 @@ def expected_inputs(program: ExportedProgram) -> tuple[Expected, dict[str, Any]]
         program.graph_signature.input_specs, _placeholders(program.graph_module), strict=True
     )
     leaves = {x.name: example(x) for spec, x in pairs if spec.kind is InputKind.USER_INPUT}
-    specs, typical = {}, dict[str, int]()
+    specs, size_hints = {}, dict[str, int]()
     for name, tensor in leaves.items():
         if isinstance(tensor, Tensor):
-            sizes = tuple(_declared_size(n, typical) for n in tensor.shape)
+            sizes = tuple(_declared_size(n, size_hints) for n in tensor.shape)
             specs[name] = TensorSpec(as_dtype(tensor.dtype), sizes)
-    return Expected(specs, typical), leaves
+    return Expected(specs, size_hints), leaves
 
 
-def _declared_size(size: Any, typical: dict[str, int]) -> Size:
+def _declared_size(size: Any, size_hints: dict[str, int]) -> Size:
     """A derived `Dim`, such as `2 * n + 1`, keeps its root. That is added to `typical`."""
     if isinstance(size, int):
         return size
     base, rest = size.node.expr.as_coeff_Add()
     step, root = rest.as_coeff_Mul()
     hint = size.node.hint
-    typical[str(root)] = (hint - int(base)) // int(step) if hint else 2
+    size_hints[str(root)] = (hint - int(base)) // int(step) if hint else 2
     return int(step) * var(str(root)) + int(base)
 
 

@@ -52,17 +52,17 @@ class GuardedSizes(Sizes):
 
     def __init__(self) -> None:
         super().__init__()
-        self.margins: dict[Size, None] = {}
+        self.guards: dict[Size, None] = {}
 
     def maximum(self, a: Size, b: Size) -> Size:
-        if self.is_nonnegative(b - a) or (self.typical(a - b) < 0):
+        if self.is_nonnegative(b - a) or (self.hint(a - b) < 0):
             a, b = b, a
         self._require(a - b)
         return a
 
     def constant(self, size: Size) -> int:
-        self._require(size - self.typical(size), self.typical(size) - size)
-        return self.typical(size)
+        self._require(size - self.hint(size), self.hint(size) - size)
+        return self.hint(size)
 
     def assume(self, truth: Symbolic) -> None:
         """It holds for the examples."""
@@ -74,7 +74,7 @@ class GuardedSizes(Sizes):
                 case sympy.Or():
                     self.assume(next(x for x in truth.args if x.xreplace(self._examples)))
                 case sympy.Rel():
-                    self._require(*_margins(truth, *map(self._translate, truth.args)))
+                    self._require(*_guards(truth, *map(self._translate, truth.args)))
                 case _:
                     self.pin(truth)
         except Unsupported:
@@ -91,8 +91,8 @@ class GuardedSizes(Sizes):
             if truth.free_symbols <= self._examples.keys():
                 self.assume(truth)
 
-    def _require(self, *margins: Size) -> None:
-        self.margins |= dict.fromkeys(x for x in margins if not self.is_nonnegative(x))
+    def _require(self, *guards: Size) -> None:
+        self.guards |= dict.fromkeys(x for x in guards if not self.is_nonnegative(x))
 
     def pin(self, expression: Symbolic) -> Symbolic:
         if not expression.free_symbols <= self._examples.keys():
@@ -113,7 +113,7 @@ class GuardedSizes(Sizes):
                 self._examples[symbol] = value
 
 
-def _margins(relation: Symbolic, a: Size, b: Size) -> list[Size]:
+def _guards(relation: Symbolic, a: Size, b: Size) -> list[Size]:
     return {
         "==": [a - b, b - a],
         "!=": [(a - b) * (a - b) - 1],

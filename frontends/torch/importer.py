@@ -26,8 +26,8 @@ from transroad.frontends.torch.provenance import location_of, operator_of
 from transroad.frontends.torch.region import Region
 from transroad.frontends.torch.sizes import Sizes, Symbolic, input_symbols
 from transroad.frontends.torch.specs import Specs
-from transroad.support.collector import collector_paused
 from transroad.support.errors import Error
+from transroad.support.utils.collector import collector_paused
 
 Constants = Mapping[Symbolic, int]
 

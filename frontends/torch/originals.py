@@ -13,7 +13,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from transroad.frontends.torch.internals import has_storage, is_traced
 from transroad.frontends.torch.python.slots import walk
 from transroad.support.errors import Error
-from transroad.support.overlap import overlaps
+from transroad.support.utils.overlap import overlaps
 
 
 @dataclass(frozen=True)

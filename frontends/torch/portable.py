@@ -44,11 +44,11 @@ _ON_FLOATS = {
 class _ClosedRegion(Region):
     """No glue brings it the numbers that follow from sizes, such as `n ** -0.5`."""
 
-    def close(self, outputs: Sequence[Node], margins: Collection[Size]) -> None:
-        """Returns all of a graph's results, for the sizes that make no margin negative."""
+    def close(self, outputs: Sequence[Node], guards: Collection[Size]) -> None:
+        """Returns all of a graph's results, for the sizes that make no guard negative."""
         build, values = self._builder, [*map(self._value, outputs)]
-        if margins:
-            build.insert(ge.RequireOp.of(margins=SizesAttr(tuple(margins))))
+        if guards:
+            build.insert(ge.RequireOp.of(guards=SizesAttr(tuple(guards))))
         tensors = [
             x
             if isinstance(x, Value)
@@ -181,7 +181,7 @@ def _as_function(
                 raise Unsupported(f"it reads {argument.variable!r}, which is {example(node).dtype}")
         region = _Whole(graph, Specs(sizes, device_of(graph)), [*inputs, *constants]).region
         sizes.assume_guards()
-        region.close([results[i] for i in kept], sizes.margins)
+        region.close([results[i] for i in kept], sizes.guards)
     except Unsupported as reason:
         raise Error(str(reason), hint="keep to dense tensors of the supported dtypes") from None
     region.function.detach()

@@ -25,7 +25,7 @@ Symbolic: TypeAlias = Any
 Path: TypeAlias = tuple[int | str, ...]
 """The way from a value to a number in it. An integer is an index, and a string calls a method."""
 
-DATA_DEPENDENT_TYPICAL = 64
+DATA_DEPENDENT_HINT = 64
 """The guess for a size of which tracing saw no example."""
 
 
@@ -122,16 +122,16 @@ class Sizes:
             return position + extent
         return position + extent * self.minimum(self.maximum(-position, 0), 1)
 
-    def typical(self, size: Size) -> int:
+    def hint(self, size: Size) -> int:
         return index.evaluate(size, {name: self._range(name)[1] for name in index.variables(size)})
 
     def declaration(self, name: str) -> ge.SymbolOp:
-        least, typical, most = self._range(name)
+        least, hint, most = self._range(name)
         return ge.SymbolOp.of(
             symbol=StringAttr(name),
             least=number(least) if least else None,
             most=None if most is None else number(most),
-            typical=number(typical),
+            typical=number(hint),
         )
 
     def _range(self, name: str) -> tuple[int, int, int | None]:
@@ -139,8 +139,8 @@ class Sizes:
         lower, upper = self._limits(meaning)
         least, most = int(max(lower, 0)), int(upper) if upper < 1 << 62 else None
         seen = meaning.xreplace(self._examples)
-        typical = max(least, int(seen) if seen.is_number else DATA_DEPENDENT_TYPICAL)
-        return least, typical if most is None else min(typical, most), most
+        hint = max(least, int(seen) if seen.is_number else DATA_DEPENDENT_HINT)
+        return least, hint if most is None else min(hint, most), most
 
     def _limits(self, expression: Symbolic) -> tuple[float, float]:
         bounds = self._environment.bound_sympy(expression)

@@ -32,8 +32,8 @@ from transroad.frontends.torch.python.state import PythonState
 from transroad.frontends.torch.tracing import MoreInputs, Tracing
 from transroad.support.errors import Error, InputError
 from transroad.support.index import evaluate
-from transroad.support.interrupts import Deferral
-from transroad.support.slow_path import SlowPathWarning
+from transroad.support.utils.interrupts import Deferral
+from transroad.support.utils.slow_path import SlowPathWarning
 
 TRACES_KEPT = 64
 SHAPES_KEPT = 4096
@@ -163,7 +163,7 @@ class TracedSource(Source):
         expected = Expected.of(whole.module, whole.inputs)
         symbols = [name for name, op in ge.symbols(whole.module).items() if op.limits[0] == 2]
         for ones in small_subsets(symbols):
-            sizes = {**expected.typical, **dict.fromkeys(ones, 1)}
+            sizes = {**expected.size_hints, **dict.fromkeys(ones, 1)}
             shapes = ([evaluate(n, sizes) for n in x.shape] for x in expected.specs.values())
             with suppress(Error), failing_quietly():  # the model may refuse it
                 call = _resized(trace.call, shapes, self._place)

@@ -44,7 +44,7 @@ class Specs:
     def compact(self, tensor: Tensor) -> TensorSpec:
         """With its axes in the same order in memory, but with no gaps and no overlap."""
         spec = self.logical(tensor)
-        strides = [self.sizes.typical(self.sizes.of_stride(n)) for n in tensor.stride()]
+        strides = [self.sizes.hint(self.sizes.of_stride(n)) for n in tensor.stride()]
         order = sorted(range(spec.rank), key=lambda axis: (strides[axis] != 0, -strides[axis]))
         return spec.laid_out(Tiling.of_order(order))
 

@@ -11,7 +11,7 @@ from torch.fx import GraphModule
 
 from transroad.frontends.torch.importer import Imported, import_graph
 from transroad.frontends.torch.sizes import Path, input_symbols
-from transroad.support.slow_path import SlowPath
+from transroad.support.utils.slow_path import SlowPath
 
 VARIANTS_KEPT = 32
 

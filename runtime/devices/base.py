@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 import torch
 
 from transroad.runtime.roofline import Limits
-from transroad.runtime.tensors import Form
+from transroad.runtime.tensors.forms import Form
 
 if TYPE_CHECKING:
-    from transroad.runtime.binding import Binding
-    from transroad.runtime.tasks import SegmentTask
+    from transroad.runtime.execution.binding import Binding
+    from transroad.runtime.execution.tasks import SegmentTask
 
 Kernel = Any
 """What an engine compiled for its device. Only that device looks inside."""
@@ -51,7 +51,7 @@ Nodes: TypeAlias = Sequence[tuple[Launch, Sequence[int], Collection[int]]]
 """Each is a launch, its addresses, and the earlier nodes that it follows."""
 
 
-class Graph(Protocol):
+class LaunchGraph(Protocol):
     """Launches that a stream takes as one, with no addresses."""
 
     def patch(self, changes: Sequence[tuple[int, Sequence[int]]]) -> None:
@@ -105,4 +105,4 @@ class StreamDevice(Device):
     def stream(self) -> Stream: ...
 
     @abstractmethod
-    def graph(self, nodes: Nodes) -> Graph: ...
+    def graph(self, nodes: Nodes) -> LaunchGraph: ...

@@ -8,13 +8,21 @@ from typing import TYPE_CHECKING
 
 import torch
 
-from transroad.runtime.devices.base import Event, Graph, Kernel, Launch, Nodes, Stream, StreamDevice
-from transroad.runtime.replay import Replay
+from transroad.runtime.devices.base import (
+    Event,
+    Kernel,
+    Launch,
+    LaunchGraph,
+    Nodes,
+    Stream,
+    StreamDevice,
+)
+from transroad.runtime.devices.replay import Replay
 from transroad.runtime.roofline import Limits
 
 if TYPE_CHECKING:
-    from transroad.runtime.binding import Binding
-    from transroad.runtime.tasks import SegmentTask
+    from transroad.runtime.execution.binding import Binding
+    from transroad.runtime.execution.tasks import SegmentTask
 
 LIMIT_SIZE = 8192
 
@@ -41,7 +49,7 @@ class CudaStream(Stream):
 
 
 class CudaDevice(StreamDevice):
-    def __init__(self, place: torch.device, new_graph: Callable[[Nodes], Graph]):
+    def __init__(self, place: torch.device, new_graph: Callable[[Nodes], LaunchGraph]):
         self.place, self._new_graph = place, new_graph
 
     def context(self) -> Hashable:
@@ -61,7 +69,7 @@ class CudaDevice(StreamDevice):
     def event(self) -> Event:
         return torch.cuda.Event()
 
-    def graph(self, nodes: Nodes) -> Graph:
+    def graph(self, nodes: Nodes) -> LaunchGraph:
         return self._new_graph(nodes)
 
     def capture(self, tasks: Sequence[SegmentTask], binding: Binding) -> Callable[[], None]:

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Protocol
 import torch
 
 from transroad.runtime.devices.base import Device, Event, Kernel, Launch, Stream
+from transroad.runtime.execution.tasks import KernelTask
 from transroad.runtime.roofline import Limits
-from transroad.runtime.tasks import KernelTask
 
 if TYPE_CHECKING:
-    from transroad.runtime.binding import Binding
-    from transroad.runtime.tasks import SegmentTask
+    from transroad.runtime.execution.binding import Binding
+    from transroad.runtime.execution.tasks import SegmentTask
 
 _FIRST_PROCESS = os.getpid()
 

@@ -16,25 +16,25 @@ from typing import TYPE_CHECKING
 
 import torch
 
-from transroad.runtime.devices.base import Event, Graph, Launch, Nodes, Stream, StreamDevice
-from transroad.runtime.replay import Replay
+from transroad.runtime.devices.base import Event, Launch, LaunchGraph, Nodes, Stream, StreamDevice
+from transroad.runtime.devices.replay import Replay
 from transroad.support.errors import InternalError
 
 if TYPE_CHECKING:
-    from transroad.runtime.binding import Binding
-    from transroad.runtime.tasks import SegmentTask
+    from transroad.runtime.execution.binding import Binding
+    from transroad.runtime.execution.tasks import SegmentTask
 
 
 @dataclass
-class _Work:
+class _QueuedWork:
     run: Callable[[], object] = lambda: None
-    after: _Work | None = None
+    after: _QueuedWork | None = None
     is_done: bool = False
 
 
 @dataclass
 class SimulatedEvent:
-    latest: _Work | None = None
+    latest: _QueuedWork | None = None
 
 
 class SimulatedStream(Stream):
@@ -45,14 +45,14 @@ class SimulatedStream(Stream):
         self.submit(partial(launch, 0, [table[slot] for slot in slots]))
 
     def submit(self, work: Callable[[], object]) -> None:
-        self._device.enqueue(self, _Work(work))
+        self._device.enqueue(self, _QueuedWork(work))
 
     def record(self, event: Event) -> None:
-        event.latest = _Work()
+        event.latest = _QueuedWork()
         self._device.enqueue(self, event.latest)
 
     def wait(self, event: Event) -> None:
-        self._device.enqueue(self, _Work(after=event.latest))
+        self._device.enqueue(self, _QueuedWork(after=event.latest))
 
     def synchronize(self) -> None:
         self._device.drain(self)
@@ -82,7 +82,7 @@ class SimulatedDevice(StreamDevice):
     def __init__(self, seed: int = 0):
         self.lock = RLock()
         self._random = random.Random(seed)
-        self._queues: dict[Stream, deque[_Work]] = {}
+        self._queues: dict[Stream, deque[_QueuedWork]] = {}
         self._main = SimulatedStream(self)
 
     def current_stream(self) -> Stream:
@@ -94,7 +94,7 @@ class SimulatedDevice(StreamDevice):
     def event(self) -> Event:
         return SimulatedEvent()
 
-    def graph(self, nodes: Nodes) -> Graph:
+    def graph(self, nodes: Nodes) -> LaunchGraph:
         return SimulatedGraph(nodes, self._random)
 
     def capture(self, tasks: Sequence[SegmentTask], binding: Binding) -> Callable[[], None]:
@@ -107,7 +107,7 @@ class SimulatedDevice(StreamDevice):
 
         return run
 
-    def enqueue(self, stream: Stream, work: _Work) -> None:
+    def enqueue(self, stream: Stream, work: _QueuedWork) -> None:
         with self.lock:
             self._queues.setdefault(stream, deque()).append(work)
 

@@ -8,7 +8,7 @@ import torch
 import transroad
 from helpers.sessions import Model
 from transroad.dialects import task
-from transroad.support.interrupts import Deferral, uninterrupted
+from transroad.support.utils.interrupts import Deferral, uninterrupted
 
 
 @torch.library.custom_op("all_or_nothing::positive", mutates_args=())

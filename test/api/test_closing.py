@@ -8,8 +8,8 @@ import torch
 
 import transroad
 from helpers.branching_graphs import branching_graph
-from transroad.codegen.native.jit import Library
-from transroad.runtime.binding import Binding
+from transroad.codegen.native.jit import LoadedCode
+from transroad.runtime.execution.binding import Binding
 
 
 def live():
@@ -40,7 +40,7 @@ def test_a_closed_session_holds_no_memory_or_code_and_refuses_all():
     before = live()
     session, graph = used_and_closed()
     grown = live() - before
-    assert (grown[torch.Tensor], grown[Library], grown[Binding]) == (0, 0, 0)
+    assert (grown[torch.Tensor], grown[LoadedCode], grown[Binding]) == (0, 0, 0)
     session.close()
     for use in (graph, graph.explain, session.state_dict, lambda: session.add_graph("x.mlir")):
         with pytest.raises(transroad.Error, match="the Session is closed"):
@@ -53,7 +53,7 @@ def test_a_session_that_is_left_to_the_collector_goes_too():
     session.add_graph(branching_graph(1, steps=2))(*torch.ones(4, 3, 8))
     session.itself = session
     del session
-    assert (live() - before)[Library] == 0
+    assert (live() - before)[LoadedCode] == 0
 
 
 @pytest.mark.parametrize("inputs", [torch.ones(3, 3, 8), torch.ones(4, 3, 7), [None] * 4])

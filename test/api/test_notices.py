@@ -9,8 +9,8 @@ import torch
 from torch import nn, randn
 
 import transroad
-from transroad.support import progress, slow_path
-from transroad.support.slow_path import SlowPathWarning
+from transroad.support.utils import progress, slow_path
+from transroad.support.utils.slow_path import SlowPathWarning
 
 
 class Terminal(io.StringIO):

@@ -10,10 +10,10 @@ from torch.testing import assert_close
 import transroad
 from helpers.sessions import SIDE, Model, integers, reader, roads
 from transroad.engine.native import NativeEngine
-from transroad.runtime.signature import Signature
-from transroad.runtime.variable import Variable
+from transroad.runtime.execution.signature import Signature
+from transroad.runtime.variables.variable import StoredVariable
 
-CHECKS = (Variable, "accept"), (Signature, "check")
+CHECKS = (StoredVariable, "accept"), (Signature, "check")
 ALLOCATIONS = (torch, "empty"), (torch, "empty_strided"), (torch, "zeros")
 COMPILES = [(NativeEngine, x) for x in ("optimize_graph", "build_graph", "compile_kernel")]
 

@@ -7,7 +7,7 @@ from torch.testing import assert_close
 
 import transroad
 from helpers.sessions import SIDE, Model, integers, reader, roads
-from transroad.runtime.variable import Derived
+from transroad.runtime.variables.variable import Derived
 
 NZ, ZZ = "FRACTAL_NZ", "FRACTAL_ZZ"
 PADDED_BYTES = 32 * 32 * 4

@@ -13,7 +13,7 @@ import transroad
 from helpers.engines import main
 from helpers.graphs import Graph
 from transroad.dialects import ge
-from transroad.runtime.lock import FairLock
+from transroad.runtime.variables.lock import FairLock
 from transroad.support.dtypes import DType
 
 

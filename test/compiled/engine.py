@@ -6,7 +6,7 @@ from typing import ClassVar
 from compiled.execution import Buffer, Executable, Fault
 
 from transroad.codegen.triton.compiler import compile_plan
-from transroad.codegen.triton.emitter import Plan
+from transroad.codegen.triton.emitter import TritonKernel
 from transroad.codegen.triton.variants import GENERAL, is_aligned
 from transroad.dialects.attributes import dtype_of
 from transroad.engine.triton import TritonEngine
@@ -27,7 +27,7 @@ def checked_engine(**target):
             self.target = replace(self.target, **target)
 
         def compile_kernel(self, function):
-            return CheckedKernel(Plan(function, self.target), self.executables)
+            return CheckedKernel(TritonKernel(function, self.target), self.executables)
 
     return CheckedEngine
 

@@ -27,7 +27,7 @@ def test_static_sizes(case):
 @every_case
 def test_symbolic_sizes(case):
     case.check(engine := checked_engine(), dynamic=True)
-    assert any(plan.func.typical for plan, _ in engine.executables)
+    assert any(plan.func.size_hints for plan, _ in engine.executables)
 
 
 @every_case
@@ -47,7 +47,7 @@ def test_a_deterministic_scatter(name, request):
     request.addfinalizer(lambda: torch.use_deterministic_algorithms(False))
     torch.use_deterministic_algorithms(True)
     CASES[name].check(engine := checked_engine())
-    assert any(axis.is_swept for plan, _ in engine.executables for axis in plan.schedule.axes)
+    assert any(axis.is_serial for plan, _ in engine.executables for axis in plan.schedule.axes)
 
 
 @pytest.mark.parametrize("name", ["embedding", "accumulating_scatter"])

@@ -10,7 +10,7 @@ from compiled.engine import checked_engine
 from compiled.execution import Fault
 from ttsem.races import strip_barriers
 
-from transroad.codegen.triton.emitter import Plan
+from transroad.codegen.triton.emitter import TritonKernel
 from transroad.codegen.triton.indexer import Indexer
 
 
@@ -19,13 +19,13 @@ def plant(monkeypatch):
     """Has the emitter write `replacement` where it would write `pattern`."""
 
     def plant(pattern, replacement):
-        emit = Plan.emit
+        emit = TritonKernel.emit
 
         def faulty(*arguments):
             emitted = emit(*arguments)
             return replace(emitted, definition=re.sub(pattern, replacement, emitted.definition))
 
-        monkeypatch.setattr(Plan, "emit", faulty)
+        monkeypatch.setattr(TritonKernel, "emit", faulty)
 
     return plant
 

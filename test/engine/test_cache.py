@@ -45,14 +45,14 @@ from transroad.codegen.triton import compiler, emitter, variants
 from transroad.dialects import kernel
 from transroad.engine import cache
 from transroad.support.target import SM90
-from transroad.transforms.fuse import Fuse
+from transroad.transforms.fusion.fuse import Fuse
 
 calls = []
 for owner, name in (jit, "_optimized"), (compiler, "compile_plan"), (Fuse, "apply"):
     setattr(owner, name, lambda *a, f=getattr(owner, name), n=name: calls.append(n) or f(*a))
 graph = transroad.Session().add_graph(branching_graph(1, steps=4))
 results = graph(*torch.ones(4, 3, 8))
-plan = emitter.Plan([*kernel.kernels(graph.explain().modules[0]).values()][-1], SM90)
+plan = emitter.TritonKernel([*kernel.kernels(graph.explain().modules[0]).values()][-1], SM90)
 binary = compiler.remembered(plan, variants.GENERAL, cache.DiskCache.from_environment().remember)
 print(sorted(set(calls)))
 print(graph.explain(), results, binary, len(binary.cubin))

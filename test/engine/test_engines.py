@@ -85,7 +85,7 @@ def test_three_engines_run_as_one_model():
     graph = transroad.Session(engine=First).add_graph(tanh_of_exp())
     assert_close(graph(X)[0], -X.exp().tanh())
     whole, *parts = graph.explain().modules
-    calls = [op.function.data for op in whole.walk() if isinstance(op, task.HostOp)]
+    calls = [op.function.data for op in whole.walk() if isinstance(op, task.HostCallOp)]
     assert (calls, len(parts)) == (["custom0", "custom1"], 2)
 
 

@@ -9,7 +9,7 @@ from transroad.dialects import ge
 from transroad.dialects.ge.graph import GraphBuilder
 from transroad.dialects.text import parse
 from transroad.engine.evaluator import ELEMENTWISE, evaluate
-from transroad.runtime.tensors import dtype_of
+from transroad.runtime.tensors.forms import dtype_of
 from transroad.support.dtypes import DType
 from transroad.support.errors import DivisionByZero, Error, IndexOutOfRange
 from transroad.support.index import axes

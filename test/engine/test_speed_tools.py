@@ -11,7 +11,7 @@ import transroad
 from helpers.engines import Comparison, threads
 from helpers.graphs import Graph
 from transroad.codegen.native import workers
-from transroad.codegen.native.contraction import BLOCKINGS
+from transroad.codegen.native.algorithms.packed_gemm import BLOCKINGS
 from transroad.dialects import flat, kernel
 from transroad.dialects.text import parse, show
 from transroad.engine import tuning
@@ -19,7 +19,7 @@ from transroad.engine.compiling import CompilingEngine
 from transroad.engine.options import Options
 from transroad.engine.registry import open_engine
 from transroad.runtime.roofline import Limits
-from transroad.support import jobs
+from transroad.support.utils import jobs
 
 
 @pytest.fixture(autouse=True)
@@ -29,14 +29,14 @@ def own_cache(monkeypatch, tmp_path):
 
 @pytest.mark.parametrize("best", range(len(BLOCKINGS)))
 def test_the_tuner_keeps_the_fastest_choice(monkeypatch, best):
-    stock, measured = CompilingEngine.rehearse, []
+    stock, measured = CompilingEngine.benchmark, []
 
-    def rehearse(self, module):
+    def benchmark(self, module):
         (function,) = kernel.kernels(module).values()
         measured.append(function.choice)
         return [replace(row, duration=1 + (function.choice != best)) for row in stock(self, module)]
 
-    monkeypatch.setattr(CompilingEngine, "rehearse", rehearse)
+    monkeypatch.setattr(CompilingEngine, "benchmark", benchmark)
     model, x = nn.Linear(1100, 50), torch.randn(7, 1100)
     for _ in range(2):
         graph = transroad.Session(tune=True).add_graph(model)

@@ -79,7 +79,7 @@ def _scratch(name):
 
 def _modest(engine, function, compile=NativeEngine.compile_kernel):
     """A damaged size can make a valid graph that would run for days."""
-    if evaluate(product(function.domain.values()), function.typical) > MOST_ELEMENTS << 8:
+    if evaluate(product(function.domain.values()), function.size_hints) > MOST_ELEMENTS << 8:
         raise transroad.Error("that is too much work for a test")
     return compile(engine, function)
 
@@ -90,7 +90,7 @@ def _run(path, seed, graph=None):
     with suppress(transroad.Error), guard_bands(seed) as guard:
         opened = open_file(path, graph, "cpu")
         with opened.session:
-            sizes, specs = opened.expected.typical, opened.expected.specs.values()
+            sizes, specs = opened.expected.size_hints, opened.expected.specs.values()
             if all(evaluate(product(x.shape), sizes) <= MOST_ELEMENTS for x in specs):
                 inputs = seeded_inputs([], opened.expected).items()
                 opened.run({name: guard(x.flatten()).view(x.shape) for name, x in inputs})

@@ -99,7 +99,7 @@ class Draw(random.Random):
             x.view(-1)[self.randrange(x.numel())] = self.choice([math.nan, math.inf, -math.inf])
         return x
 
-    def turned(self, x):
+    def swap_channels(self, x):
         """Perhaps with its rows down the columns, and the axis that they then run along."""
         return (x, -1) if self.random() < 0.6 else (x.T.contiguous(), 0)
 
@@ -133,7 +133,7 @@ def scan(draw):
         x = (1 - x.softmax(-1)).masked_fill(is_neutral, 1)
     else:
         x = x.masked_fill(is_neutral, -math.inf)
-    x, axis = draw.turned(draw.spoilt(x))
+    x, axis = draw.swap_channels(draw.spoilt(x))
     is_neutral = x == {"cumsum": 0, "cumprod": 1}.get(kind, -math.inf)
     stays = {"stays where nothing is added": lambda r: is_neutral & (r == r.roll(1, axis))}
     text = f"x.{kind}({axis})" + "[0]" * (kind == "cummax")
@@ -144,7 +144,7 @@ def softmax(draw):
     x, least = draw.rows(draw.choice([0.01, 1, 10])), torch.finfo(draw.dtype).min
     x[draw.some(x.shape, draw.choice([0, 0.5]))] = draw.choice([least, -math.inf])
     x[0] = draw.choice([least, -math.inf, 3.3])
-    x, axis = draw.turned(draw.spoilt(x))
+    x, axis = draw.swap_channels(draw.spoilt(x))
     scaled = f"(x * {draw.choice([1, 0.3, 0.0883])})"
     if draw.random() < 0.3:
         return Case(f"{scaled}.log_softmax({axis})", [x], within(-math.inf, 0), keeps_zeros=False)
@@ -158,7 +158,7 @@ def _offset_rows(draw, x):
 
 
 def statistic(draw):
-    x, axis = draw.turned(_offset_rows(draw, draw.rows()))
+    x, axis = draw.swap_channels(_offset_rows(draw, draw.rows()))
     kind = draw.choice(["var", "std", "mean"])
     if kind != "mean":
         return Case(f"x.{kind}({axis}, correction={draw.choice([0, 1])})", [x], within(0))

@@ -13,7 +13,7 @@ from torch import nn
 import transroad
 from fuzzing.graphs import showing
 from helpers import random_graphs
-from transroad.support.overlap import repeats_elements
+from transroad.support.utils.overlap import repeats_elements
 
 SIZES = (1, 2, 3, 4, 4, 6, 17)
 DTYPES = (*[torch.float32] * 4, torch.float64, torch.int64, torch.int32)

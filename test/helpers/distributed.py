@@ -13,7 +13,7 @@ from torch import nn
 import transroad
 from helpers.training import assert_close, loss_fn, mlp, over_all, points, stock_step
 from transroad.dialects import task
-from transroad.runtime.collectives import Group
+from transroad.runtime.collectives import Communicator
 
 
 def _step(session, seed=0, **settings):
@@ -39,7 +39,7 @@ def follows_one_process(rank, session=None):
         stock_step(alone, optimizer, *batches, max_grad_norm=0.3)
     assert_close(session.state_dict(), alone.state_dict())
     (module,) = step.explain().modules
-    exchanges = sum(isinstance(op, task.AllReduceOp) for op in module.walk())
+    exchanges = sum(isinstance(op, task.CollectiveOp) for op in module.walk())
     return exchanges, step.explain().conversions
 
 
@@ -109,7 +109,7 @@ def stands_in_for_nccl(rank):
             return lambda *arguments: SimpleNamespace(wait=partial(wait, *arguments))
 
     dist.get_backend, dist.ProcessGroupNCCL = lambda group: "nccl", Nccl
-    group = Group(dist.group.WORLD, torch.device("cuda", rank))
+    group = Communicator(dist.group.WORLD, torch.device("cuda", rank))
     assert not seen and group._backend and "TORCH_NCCL_BLOCKING_WAIT" not in os.environ
     group._place = torch.device("cpu")
     assert group.gather("x" * 99 * rank) == {0: "", 1: "x" * 99}

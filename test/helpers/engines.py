@@ -13,14 +13,14 @@ from transroad.engine.options import Options
 from transroad.engine.reference import ReferenceEngine
 from transroad.engine.registry import find_engine
 from transroad.frontends.source import Traced
-from transroad.runtime.store import Store, Write
-from transroad.runtime.tensors import TORCH_DTYPES, tiled, untiled
-from transroad.runtime.variable import Variable
+from transroad.runtime.tensors.forms import TORCH_DTYPES, tiled, untiled
+from transroad.runtime.variables.store import Store, Write
+from transroad.runtime.variables.variable import StoredVariable
 from transroad.support.index import evaluate
 from transroad.support.road import stored_form
+from transroad.transforms.analysis.variables import assigned_variables
 from transroad.transforms.driver import functions
 from transroad.transforms.running import run_passes
-from transroad.transforms.variables.analysis import assigned_variables
 
 needs_gpu = pytest.mark.gpu
 
@@ -99,7 +99,7 @@ class Comparison:
         self.theirs = {x: _stored(type, small_integers, {}) for x, type in self.declared.items()}
         self.reference = build(module, "reference", variables=self.theirs).functions[name]
         self.ours = {
-            x: Variable(x, name, tuple(tensor.shape), self._placed(tensor), True)
+            x: StoredVariable(x, name, tuple(tensor.shape), self._placed(tensor), True)
             for x, tensor in self.theirs.items()
         }
         engine = _opened(engine, place, **options)

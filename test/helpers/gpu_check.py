@@ -13,7 +13,7 @@ from packaging.requirements import Requirement
 
 from benchmarks import machine
 from helpers.parts import Part, run_parts
-from transroad.support.jobs import cores
+from transroad.support.utils.jobs import cores
 
 SECONDS = 420
 """With the setup before and the parts' grace after, a command stays under eight minutes."""

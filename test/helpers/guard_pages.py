@@ -9,8 +9,8 @@ from unittest import mock
 
 import torch
 
-from transroad.runtime.tensors import Form, OutOfMemory
-from transroad.transforms.plan_memory import PlanMemory
+from transroad.runtime.tensors.forms import Form, OutOfMemory
+from transroad.transforms.tasks.plan_memory import PlanMemory
 
 PAGE = mmap.PAGESIZE
 _PROT_NONE = 0

@@ -10,8 +10,8 @@ from types import SimpleNamespace
 import torch
 
 from transroad.engine.triton import TritonEngine
-from transroad.runtime import store
-from transroad.runtime.ordering import CudaStreamOrder
+from transroad.runtime.variables import store
+from transroad.runtime.variables.ordering import CudaStreamOrder
 
 H100 = SimpleNamespace(
     name="H100",

@@ -7,8 +7,8 @@ import transroad
 from helpers.sessions import SIDE, integers, reader
 from transroad.codegen.triton import interpreter
 from transroad.runtime.devices.simulated import SimulatedDevice
-from transroad.runtime.store import Store
-from transroad.runtime.tensors import Form
+from transroad.runtime.tensors.forms import Form
+from transroad.runtime.variables.store import Store
 
 NAMES = "abc"
 

@@ -10,7 +10,7 @@ from helpers.random_graphs import library_call
 from helpers.torch_cuda import H100, FakeCuda, HostMemoryEngine
 from transroad.codegen.triton import compiler
 from transroad.engine.options import Options
-from transroad.runtime.tensors import Form
+from transroad.runtime.tensors.forms import Form
 from transroad.support.dtypes import DType
 from transroad.support.errors import Error
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from transroad.runtime.library import library_function
+from transroad.runtime.execution.library import library_function
 from transroad.support.errors import Error
 from transroad.support.library_call import LibraryCall, Reference
 

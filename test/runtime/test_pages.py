@@ -2,7 +2,7 @@ import mmap
 
 import pytest
 
-from transroad.runtime.pages import SLAB_BYTES, SMALLEST_BYTES, Pages
+from transroad.runtime.tensors.pages import SLAB_BYTES, SMALLEST_BYTES, Pages
 
 pytestmark = pytest.mark.skipif(not hasattr(mmap, "MADV_HUGEPAGE"), reason="Linux alone has them")
 

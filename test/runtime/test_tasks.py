@@ -9,8 +9,8 @@ import transroad
 from helpers.engines import Comparison, main, threads
 from helpers.graphs import Graph
 from transroad.dialects.ge import compositions
-from transroad.runtime import tasks
-from transroad.runtime.frame import Frame
+from transroad.runtime.execution import tasks
+from transroad.runtime.execution.frame import Frame
 from transroad.support.dtypes import DType
 from transroad.support.errors import Error, IndexOutOfRange
 

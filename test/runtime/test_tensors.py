@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from transroad.runtime.tensors import TORCH_DTYPES, dtype_of, empty
+from transroad.runtime.tensors.forms import TORCH_DTYPES, dtype_of, empty
 from transroad.support.dtypes import DType
 from transroad.support.errors import Error
 from transroad.support.formats import named_tiling

@@ -1,7 +1,7 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-from transroad.support.lazy import cached_property
+from transroad.support.utils.lazy import cached_property
 
 
 def test_two_threads_compute_at_once_and_each_value_is_kept():

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from transroad.tools.opt import main
-from transroad.transforms.recover import Recover
+from transroad.transforms.simplification.recover import Recover
 
 GOOD = (Path(__file__).parents[2] / "examples/mlp.mlir").read_bytes()
 

@@ -8,11 +8,11 @@ from transroad import GraphBuilder
 from transroad.dialects import ge
 from transroad.dialects.ge import compositions
 from transroad.support.layout import Tiling
-from transroad.transforms.canonicalize import Canonicalize
-from transroad.transforms.narrow_precision import NarrowPrecision
-from transroad.transforms.orient_matmuls import OrientMatmuls
-from transroad.transforms.recover import Recover
-from transroad.transforms.split_sums import SplitSums
+from transroad.transforms.algorithms.narrow_precision import NarrowPrecision
+from transroad.transforms.algorithms.split_sums import SplitSums
+from transroad.transforms.layouts.orient_matmuls import OrientMatmuls
+from transroad.transforms.simplification.canonicalize import Canonicalize
+from transroad.transforms.simplification.recover import Recover
 
 
 def check(module, each, **sizes):

@@ -7,10 +7,10 @@ from helpers.engines import AfterPasses, Comparison, small_integers
 from transroad import GraphBuilder
 from transroad.dialects import ge, kernel
 from transroad.support.target import CPU_TARGETS, SM90
+from transroad.transforms.algorithms.split_attention import SplitAttention
+from transroad.transforms.algorithms.split_sums import SplitSums
 from transroad.transforms.pipeline import graph_passes
 from transroad.transforms.running import run_passes
-from transroad.transforms.split_attention import SplitAttention
-from transroad.transforms.split_sums import SplitSums
 
 HEADS, QUERIES, DEPTH, WIDTH = 2, 3, 8, 6
 

@@ -10,7 +10,7 @@ from transroad.dialects.attributes import SizesAttr
 from transroad.dialects.ge import compositions
 from transroad.dialects.ge.convolving import convolve
 from transroad.support.layout import TensorSpec
-from transroad.transforms.winograd import Winograd
+from transroad.transforms.algorithms.winograd import Winograd
 
 
 def convolution(height=14, padding=1, is_variable=True, transposed=False):

@@ -23,23 +23,27 @@ from transroad.support.index import (
     var,
     variables,
 )
-from transroad.transforms.fusion.trace import Trace
+from transroad.transforms.fusion.body import KernelBody
 
 
-def finish(trace: Trace, name: str, typical: Mapping[str, int]) -> tuple[kernel.FuncOp, SizesAttr]:
+def finish(
+    body: KernelBody, name: str, size_hints: Mapping[str, int]
+) -> tuple[kernel.FuncOp, SizesAttr]:
     """The kernel, and the sizes to call it with."""
-    block = trace.code.block
+    block = body.code.block
     for op in reversed(list(block.ops)):
         if isinstance(op, arith.ConstantOp) and not op.result.uses:
             block.erase_op(op)
-    domain = _Domain(trace, typical)
+    domain = _Domain(body, size_hints)
     domain.split()
     domain.order()
     domain.merge()
     kind, names = domain.kind, domain.final_names()
     spans = {b: b.type.span.data[0] for b in block.args if isinstance(b.type, kernel.BufferType)}
     everything = [*domain.extents.values(), *spans.values(), *domain.expressions()]
-    symbols = list(dict.fromkeys(s for x in everything for s in sorted(variables(x) & {*typical})))
+    symbols = list(
+        dict.fromkeys(s for x in everything for s in sorted(variables(x) & {*size_hints}))
+    )
     sizes = dict(zip(symbols, axes(len(symbols), "s"), strict=True))
     domain.substitute({old: var(new) for old, new in names.items()} | sizes, None)
     for buffer, span in spans.items():
@@ -50,22 +54,22 @@ def finish(trace: Trace, name: str, typical: Mapping[str, int]) -> tuple[kernel.
     extents = {new: substitute(domain.extents[old], sizes) for old, new in names.items()}
     if kind == "reduction":
         extents.setdefault("r0", 1)
-    values = [typical[symbol] for symbol in symbols]
-    function = kernel.FuncOp.of(name, kind, extents, values, len(trace.inputs), Region(block))
-    function.location = trace.group.op.location
+    values = [size_hints[symbol] for symbol in symbols]
+    function = kernel.FuncOp.of(name, kind, extents, values, len(body.inputs), Region(block))
+    function.location = body.group.op.location
     return function, SizesAttr(tuple(map(var, symbols)))
 
 
 class _Domain:
-    def __init__(self, trace: Trace, typical: Mapping[str, int]):
-        self.typical, self.extents = typical, dict(trace.extents)
-        self.ops = [op for op in trace.code.block.ops if isinstance(op, kernel.IndexedOp)]
-        self.kind, named = _kind(trace.group.op, trace.group.reduced is not None)
+    def __init__(self, body: KernelBody, size_hints: Mapping[str, int]):
+        self.size_hints, self.extents = size_hints, dict(body.extents)
+        self.ops = [op for op in body.code.block.ops if isinstance(op, kernel.IndexedOp)]
+        self.kind, named = _kind(body.group.op, body.group.reduced is not None)
         names, count = list(self.extents), len(self.extents) - len(named)
         self.named = dict(zip(names[count:], named, strict=True))
         """The axes of a contraction or attention, which stay as they are."""
         free = [name for name in names[:count] if self.extents[name] != 1]
-        reduced = trace.group.reduced or frozenset()
+        reduced = body.group.reduced or frozenset()
         self.runs = {
             "d": [name for name in free if name not in reduced],
             "r": [name for name in free if name in reduced],
@@ -102,7 +106,7 @@ class _Domain:
         for run in self.runs.values():
             offsets = (op.offset for op in accesses if variables(op.offset) >= set(run))
             offset = next(offsets, 0)
-            origin = dict.fromkeys(variables(offset), 0) | dict(self.typical)
+            origin = dict.fromkeys(variables(offset), 0) | dict(self.size_hints)
             start = evaluate(offset, origin)
             strides = {name: abs(evaluate(offset, origin | {name: 1}) - start) for name in run}
             run.sort(key=strides.__getitem__, reverse=True)

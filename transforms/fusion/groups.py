@@ -26,21 +26,21 @@ _Ordered = ge.AssignOp | ge.LibraryOp | ge.HostOp | ge.AllReduceOp | ge.FenceOp 
 
 
 @dataclass(eq=False)
-class Step:
+class ScheduleNode:
     """Something that runs: a group, or an op with effects."""
 
     op: Operation
     """The op itself, or the group's first."""
-    before: dict[Step, None] = field(default_factory=dict)
-    after: list[Step] = field(default_factory=list)
+    before: dict[ScheduleNode, None] = field(default_factory=dict)
+    after: list[ScheduleNode] = field(default_factory=list)
 
-    def follow(self, steps: Iterable[Step]) -> None:
+    def follow(self, steps: Iterable[ScheduleNode]) -> None:
         for step in steps:
             if step is not self and step not in self.before:
                 self.before[step] = None
                 step.after.append(self)
 
-    def precedes_any(self, steps: set[Step]) -> bool:
+    def precedes_any(self, steps: set[ScheduleNode]) -> bool:
         seen, todo = set(), [self] if steps else []
         while todo:
             for step in todo.pop().after:
@@ -53,7 +53,7 @@ class Step:
 
 
 @dataclass(eq=False)
-class Group(Step):
+class FusionGroup(ScheduleNode):
     shape: Shape = ()
     """The domain, whose axes are `d0, d1, ...`."""
     reduced: frozenset[str] | None = None
@@ -65,11 +65,11 @@ class Group(Step):
     """Why its first op joined none of the groups that it reads from."""
 
     @staticmethod
-    def around(op: Operation) -> Group:
+    def around(op: Operation) -> FusionGroup:
         """A group whose domain suits `op`."""
         covered = op.source if isinstance(op, ge.ReduceOp) else op.results[0]
         shape = spec_of(op.updates if isinstance(op, ge.ScatterOp) else covered).shape
-        group = Group(op, shape=shape)
+        group = FusionGroup(op, shape=shape)
         group.add(op, group.simplified(axes(len(shape))))
         return group
 
@@ -103,14 +103,14 @@ class Grouping:
         self.roots = roots
         self._mixed: set[Operation] = set()
         """The ops that have a `ge.mix` inlined."""
-        self.steps: dict[Step, int] = {}
+        self.steps: dict[ScheduleNode, int] = {}
         """Each step, with its place in program order."""
-        self.producer: dict[SSAValue, Step] = {}
+        self.producer: dict[SSAValue, ScheduleNode] = {}
         self.stored: set[SSAValue] = set()
         """The roots that are used outside their group."""
-        self._accesses: dict[str | SSAValue, list[Step]] = {}
-        self._last_effect: list[Step] = []
-        self._fence: list[Step] = []
+        self._accesses: dict[str | SSAValue, list[ScheduleNode]] = {}
+        self._last_effect: list[ScheduleNode] = []
+        self._fence: list[ScheduleNode] = []
         """The latest, if any. What comes after it joins no earlier group."""
         for op in block.ops:
             inlined = (x.owner for x in op.operands if x not in roots)
@@ -121,9 +121,9 @@ class Grouping:
             elif op.results[0] in roots:
                 self._add_root(op)
 
-    def schedule(self) -> list[Step]:
+    def schedule(self) -> list[ScheduleNode]:
         """Program order, except that a step brings forward what it needs."""
-        done: dict[Step, None] = {}
+        done: dict[ScheduleNode, None] = {}
         todo = list(reversed(self.steps))
         while todo:
             waiting = [step for step in todo[-1].before if step not in done]
@@ -134,7 +134,7 @@ class Grouping:
         return list(done)
 
     def _add_effect(self, op: Operation) -> None:
-        step = Step(op)
+        step = ScheduleNode(op)
         self.steps[step] = len(self.steps)
         if isinstance(op, ge.ReadOp | ge.AssignOp):
             # The list holds the last assign to this storage, if any, and the reads since.
@@ -158,7 +158,7 @@ class Grouping:
         refusals = []
         # Later groups are less likely to have others waiting for them.
         for group in sorted(producers, key=self.steps.__getitem__, reverse=True):
-            if isinstance(group, Group):
+            if isinstance(group, FusionGroup):
                 place = self._place(op, group)
                 if not isinstance(place, str) and group.precedes_any(set(producers) - {group}):
                     place = "it also needs a kernel that has to run in between"
@@ -167,12 +167,12 @@ class Grouping:
                     break
                 refusals.append(f"{op.name} after {group.op.name}: {place}")
         else:
-            group = Group.around(op)
+            group = FusionGroup.around(op)
             group.refusal = next(iter(refusals), None)
             self.steps[group] = len(self.steps)
         self._connect(op, group, inputs)
 
-    def _connect(self, op: Operation, step: Step, inputs: Iterable[SSAValue]) -> None:
+    def _connect(self, op: Operation, step: ScheduleNode, inputs: Iterable[SSAValue]) -> None:
         outside = [value for value in inputs if self.producer.get(value, step) is not step]
         step.follow(self.producer[value] for value in outside)
         self.stored.update(outside)
@@ -192,7 +192,7 @@ class Grouping:
                     todo += value.owner.operands
         return [value for value in seen if not self._is_inlined(value)]
 
-    def _place(self, op: Operation, group: Group) -> Index | str:
+    def _place(self, op: Operation, group: FusionGroup) -> Index | str:
         """The index at which `op`, or a reduction's source, is computed in `group`. Or why not."""
         if isinstance(op, ge.MatmulOp | ge.AttentionOp | ge.ScatterOp):
             return "it needs its operands whole, in memory"
@@ -214,7 +214,7 @@ class Grouping:
                 return index
         return refusal
 
-    def _guesses(self, op: Operation, group: Group, seen: set[SSAValue]) -> Iterator[Index]:
+    def _guesses(self, op: Operation, group: FusionGroup, seen: set[SSAValue]) -> Iterator[Index]:
         """Carries the members' indices forward to `op`, through ops that keep elements apart."""
         if isinstance(op, ge.BroadcastOp):
             shape = spec_of(op.result).shape
@@ -233,7 +233,9 @@ class Grouping:
                         index = group.simplified(op.result_index(index))
                     yield index
 
-    def _agrees(self, op: Operation, index: Index | None, group: Group, seen: set[object]) -> bool:
+    def _agrees(
+        self, op: Operation, index: Index | None, group: FusionGroup, seen: set[object]
+    ) -> bool:
         """Whether `op` at `index` reads members only where they are. None is an unknown index."""
         if index is not None and isinstance(op, ge.ViewOp):
             index = group.simplified(op.source_index(index))

@@ -86,10 +86,10 @@ def expand_updates(module: ModuleOp, recipe: Recipe) -> None:
     """Declares the state that it needs, under `state_name`. That starts as zeros."""
     for function in functions(module):
         if given := [op for op in function.body.block.ops if isinstance(op, ge.GradientOp)]:
-            _Step(module, recipe, builder_before(given[-1])).expand(given)
+            _UpdateBuilder(module, recipe, builder_before(given[-1])).expand(given)
 
 
-class _Step:
+class _UpdateBuilder:
     def __init__(self, module: ModuleOp, recipe: Recipe, build: Builder):
         self.recipe, self.declarations = recipe, Declarations(module)
         self.variables, self.build = self.declarations.variables, build

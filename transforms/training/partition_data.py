@@ -25,20 +25,20 @@ class PartitionData(ModulePass):
     """Larger buckets need fewer exchanges, and more memory."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        typical = ge.typical_sizes(op)
+        size_hints = ge.size_hints(op)
         for function in functions(op):
             for kind, run in groupby(list(function.body.block.ops), key=_kind):
                 means = [x for x in run if isinstance(x, ge.ReplicatedOp)] if kind else []
-                for bucket in list(self._buckets(means, typical)):
+                for bucket in list(self._buckets(means, size_hints)):
                     _exchange(bucket)
 
     def _buckets(
-        self, means: Sequence[ge.ReplicatedOp], typical: dict[str, int]
+        self, means: Sequence[ge.ReplicatedOp], size_hints: dict[str, int]
     ) -> Iterator[list[ge.ReplicatedOp]]:
         bucket: list[ge.ReplicatedOp] = []
         total = 0
         for mean in means:
-            size = evaluate(spec_of(mean.result).nbytes, typical)
+            size = evaluate(spec_of(mean.result).nbytes, size_hints)
             if bucket and (total + size > self.bucket_bytes or mean.source.owner in bucket):
                 yield bucket
                 bucket, total = [], 0

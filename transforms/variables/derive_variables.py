@@ -23,6 +23,7 @@ from transroad.dialects.ge.graph import GraphBuilder
 from transroad.dialects.syntax import SymbolNames
 from transroad.support.index import evaluate
 from transroad.support.layout import Strides, TensorSpec
+from transroad.transforms.analysis.variables import from_variables, steady_variables
 from transroad.transforms.driver import (
     apply_patterns,
     builder_after,
@@ -31,7 +32,6 @@ from transroad.transforms.driver import (
     users,
 )
 from transroad.transforms.fusion.roots import is_free
-from transroad.transforms.variables.analysis import from_variables, steady_variables
 
 SMALL_BYTES = 1 << 20
 """A copy up to this size is always worth its memory."""

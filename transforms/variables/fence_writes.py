@@ -21,7 +21,7 @@ from transroad.dialects.ge.builder import Value
 from transroad.support.dtypes import DType
 from transroad.support.index import Shape
 from transroad.transforms.driver import builder_before, functions, replace_value
-from transroad.transforms.folding import constant
+from transroad.transforms.simplification.folding import constant
 from transroad.transforms.variables.expand_rows import ExpandRows
 
 _Call = ge.LibraryOp | ge.HostOp

@@ -23,9 +23,9 @@ from transroad.dialects.syntax import where
 from transroad.support.errors import Error
 from transroad.support.index import evaluate
 from transroad.support.layout import Strides, TensorSpec
-from transroad.support.road import Road, Step, shortest, stored_form
+from transroad.support.road import Road, RoadStep, shortest, stored_form
+from transroad.transforms.analysis.variables import assigned_variables
 from transroad.transforms.driver import builder_after, builder_before, replace_value, retype, users
-from transroad.transforms.variables.analysis import assigned_variables
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,8 @@ class FuseVariables(ModulePass):
         for ref in op.walk():
             if isinstance(ref, ge.RefOp):
                 refs[ref.variable_name].append(ref.result)
-        typical, order = ge.typical_sizes(op), {x: time for time, x in enumerate(op.walk())}
-        roads = {name: _choose(x, refs[name], typical, order) for name, x in variables.items()}
+        size_hints, order = ge.size_hints(op), {x: time for time, x in enumerate(op.walk())}
+        roads = {name: _choose(x, refs[name], size_hints, order) for name, x in variables.items()}
         leaders = _leaders(op, variables)
         for name in sorted(assigned_variables(op) & variables.keys() & leaders.keys()):
             if not (variable := variables[name]).wanted and not variable.fixed:
@@ -62,7 +62,7 @@ def _declared(variable: ge.VariableOp) -> TensorSpec:
 def _choose(
     variable: ge.VariableOp,
     refs: list[SSAValue],
-    typical: Mapping[str, int],
+    size_hints: Mapping[str, int],
     order: Mapping[Operation, int],
 ) -> Road:
     """The road that saves most. Between equals, the one that the data is on, or else the first.
@@ -75,10 +75,10 @@ def _choose(
     wishes = [wish for read in reads for wish in _conversions(read.result, ())]
     for road, conversion in sorted(wishes, key=lambda wish: order[wish[1]]):
         worth[shortest(declared, _with_dtype(road, declared))] += _work_on(
-            conversion.result, typical
+            conversion.result, size_hints
         )
     if not worth and (layout := spec_of(variable.type).layout):
-        worth[(Step("transdata", declared.laid_out(layout)),)] = 0
+        worth[(RoadStep("transdata", declared.laid_out(layout)),)] = 0
     if not worth:
         return held
     best = held if variable.fixed else max(worth, key=lambda road: (worth[road], road == held))
@@ -97,22 +97,22 @@ def _conversions(value: SSAValue, road: Road) -> Iterator[tuple[Road, ge.Transda
         elif isinstance(op, ge.BijectiveViewOp):
             order = op.order if isinstance(op, ge.TransposeOp) else ()
             kind = op.name.removeprefix("ge.")
-            longer = (*road, Step(kind, spec_of(op.result), order))  # type: ignore[arg-type]
+            longer = (*road, RoadStep(kind, spec_of(op.result), order))  # type: ignore[arg-type]
             if not isinstance(op, ge.TransdataOp):
                 yield from _conversions(op.result, longer)
             elif not isinstance(spec_of(op.result).layout, Strides):
                 yield longer, op
 
 
-def _work_on(value: SSAValue, typical: Mapping[str, int]) -> int:
+def _work_on(value: SSAValue, size_hints: Mapping[str, int]) -> int:
     """How many times, in one call, an element of `value` is used."""
 
     def work(op: Operation) -> int:
         if isinstance(op, ge.CastOp | ge.ViewOp):
-            return _work_on(op.result, typical)
+            return _work_on(op.result, size_hints)
         if isinstance(op, ge.MatmulOp):
-            return evaluate(spec_of(op.result).numel * spec_of(op.lhs).shape[-1], typical)
-        return evaluate(spec_of(value).numel, typical)
+            return evaluate(spec_of(op.result).numel * spec_of(op.lhs).shape[-1], size_hints)
+        return evaluate(spec_of(value).numel, size_hints)
 
     return sum(map(work, users(value)))
 

@@ -178,8 +178,8 @@ def _taps(node: Node, at: Value, size: Size, mode: str) -> list[tuple[Value, Val
 
     def brought_in(at: Value) -> Value:
         if padding == "reflection" and node.sizes.holds(size - 2):
-            margin, span = (0.0, size - 1) if node["align_corners"] else (0.5, size)
-            at = -abs(abs(at + margin).map(ge.RemOp, 2 * span) - span) + span - margin
+            border, span = (0.0, size - 1) if node["align_corners"] else (0.5, size)
+            at = -abs(abs(at + border).map(ge.RemOp, 2 * span) - span) + span - border
         return _clamped(at, size)
 
     at = at if padding == "zeros" or mode == "cubic" else brought_in(at)

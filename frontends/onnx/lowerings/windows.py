@@ -6,7 +6,7 @@ from transroad.dialects import ge
 from transroad.dialects.ge import compositions
 from transroad.dialects.ge.builder import Value
 from transroad.dialects.ge.compositions import widened
-from transroad.dialects.ge.convolving import convolve, turned
+from transroad.dialects.ge.convolving import convolve, swap_channels
 from transroad.dialects.ge.pooling import Pool
 from transroad.frontends.lowering import Lowering, lowers
 from transroad.frontends.onnx.lowerings.creation import extents
@@ -88,7 +88,7 @@ def transposed_convolution(node: Node, x: Value, w: Value, bias: Value | None = 
                 whole = node.sizes.maximum(whole, wanted)
             geometry.share(axis, whole - wanted)
         shape.append(whole - geometry.before[axis] - geometry.after[axis])
-    w = turned(w, node["group"])
+    w = swap_channels(w, node["group"])
     y = convolve(x, w, [x.shape[0], w.shape[0], *extents(node, shape)], geometry.steps(), True)
     return biased(node, y, bias).cast(x.dtype)
 

@@ -12,7 +12,7 @@ from transroad.frontends.torch.specs import Specs
 from transroad.support.dtypes import DType
 from transroad.support.index import Shape, Size, axes, flatten
 from transroad.support.layout import TensorSpec
-from transroad.support.lazy import cached_property
+from transroad.support.utils.lazy import cached_property
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Call:
         """
         for axis in range(-min(x.rank, len(shape)), 0):
             ours, theirs = x.shape[axis], shape[axis]
-            if ours not in (1, theirs) and self.sizes.typical(ours) == self.sizes.typical(theirs):
+            if ours not in (1, theirs) and self.sizes.hint(ours) == self.sizes.hint(theirs):
                 x = x.narrow(axis, 0, theirs)
         return x
 

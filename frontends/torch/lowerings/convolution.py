@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from transroad.dialects.ge.builder import Value
 from transroad.dialects.ge.compositions import widened
-from transroad.dialects.ge.convolving import Steps, convolve, filter_gradient, turned
+from transroad.dialects.ge.convolving import Steps, convolve, filter_gradient, swap_channels
 from transroad.frontends.lowering import lowers
 from transroad.frontends.torch.lowerings.call import Call
 from transroad.frontends.torch.lowerings.contractions import allows_tf32
@@ -34,7 +34,7 @@ def convolution(
     groups: Size,
 ) -> Value:
     steps, groups = _settled(call, x, w, (strides, padding, dilations), groups)
-    w = turned(w, groups) if transposed else w
+    w = swap_channels(w, groups) if transposed else w
     x = call.aligned(x, (call.shape[0], groups * w.shape[1], *x.shape[2:]))
     # Rounding decides the near ties of a ReLU or a pool, and so where whole gradients go.
     precise = is_differentiated(call.node.graph)
@@ -61,7 +61,9 @@ def convolution_backward(
 ) -> list[Value | None]:
     steps, groups = _settled(call, x, w, (strides, padding, dilations), groups)
     tf32 = allows_tf32(x.dtype)
-    dx = convolve(dy, w if transposed else turned(w, groups), x.shape, steps, not transposed, tf32)
+    dx = convolve(
+        dy, w if transposed else swap_channels(w, groups), x.shape, steps, not transposed, tf32
+    )
     wide, narrow = (dy, x) if transposed else (x, dy)
     dw = filter_gradient(wide, narrow, w.shape, steps, tf32)
     db = widened(dy).sum([0, *range(2, dy.rank)]).reshape([dy.shape[1]])

@@ -36,14 +36,14 @@ class AdaptivePool:
         return _within(patches, map(sub, self.lengths, axes(len(self.shape))[-self.count :]), fill)
 
     def holders(self, shape: Shape) -> tuple[Shape, Index, list[Size]]:
-        index, counts, places, margins = axes(len(self.shape)), [], [], []
+        index, counts, places, guards = axes(len(self.shape)), [], [], []
         for axis in self.over:
             position = index[axis - self.count]
             old, new = shape[axis - self.count], self.shape[axis - self.count]
             counts.append((new + 2 * old - 2) // old)
             places.append(position * new // old + index[axis])
-            margins.append((position + 1) * new - places[-1] * old)
-        return (*shape, *counts), (*index[: -2 * self.count], *places), margins
+            guards.append((position + 1) * new - places[-1] * old)
+        return (*shape, *counts), (*index[: -2 * self.count], *places), guards
 
     def averaged(self, total: Value) -> Value:
         for length in self.lengths:
@@ -51,9 +51,9 @@ class AdaptivePool:
         return total
 
 
-def _within(x: Value, margins: Iterable[Size], fill: float) -> Value:
-    for margin in margins:
-        x = (x.builder.index(x.shape, margin) > 0).select(x, fill)
+def _within(x: Value, guards: Iterable[Size], fill: float) -> Value:
+    for guard in guards:
+        x = (x.builder.index(x.shape, guard) > 0).select(x, fill)
     return x
 
 
@@ -129,8 +129,8 @@ def _averaged(
 
 
 def _spread(dy: Value, x: Value, pool: Pool | AdaptivePool) -> Value:
-    shape, at, margins = pool.holders(x.shape)
-    return _within(dy.window(shape, at), margins, 0).sum(pool.over)
+    shape, at, guards = pool.holders(x.shape)
+    return _within(dy.window(shape, at), guards, 0).sum(pool.over)
 
 
 def _routed(dy: Value, x: Value, found: Value, pool: Pool | AdaptivePool) -> Value:

@@ -15,7 +15,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode, in_kernel_invocation_m
 
 import transroad
 from helpers.training import assert_close, loss_fn, mlp, points, stock_step
-from transroad.runtime.store import Store
+from transroad.runtime.variables.store import Store
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 

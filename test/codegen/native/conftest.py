@@ -5,8 +5,8 @@ import torch
 from helpers.engines import Comparison, threads
 from helpers.guard_pages import guarded
 from transroad.engine.native import NativeEngine
-from transroad.runtime.binding import Binding
 from transroad.runtime.devices.native import NativeDevice
+from transroad.runtime.execution.binding import Binding
 from transroad.support.target import CPU_TARGETS
 
 NEEDS = {"avx2": "avx2", "avx512": "avx512bw", "neon": "neon"}

@@ -54,7 +54,7 @@ def load_beside_holes(source):
     code, libraries = jit.object_code(source, target), []
     for pages in range(1, 7):
         leave_a_hole_above_a_huge_mapping(pages)
-        libraries.append(jit.Library(code, target))
+        libraries.append(jit.LoadedCode(code, target))
         print(ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(libraries[-1].address("entry"))(1))
 
 
@@ -71,7 +71,7 @@ def test_a_function_that_the_process_lacks_is_an_error():
     target = jit.host_target()
     code = jit.object_code(CALLS_THE_C_LIBRARY.replace("lround", "nowhere"), target)
     with pytest.raises(transroad.Error, match="calls nowhere"):
-        jit.Library(code, target)
+        jit.LoadedCode(code, target)
 
 
 if __name__ == "__main__":

@@ -8,10 +8,10 @@ import torch
 import transroad
 from helpers.engines import Comparison, small_integers
 from helpers.graphs import Graph
+from transroad.codegen.native.algorithms.swapped_gemm import Turned
+from transroad.codegen.native.algorithms.vnni_gemm import Pairs
 from transroad.codegen.native.emitter import schedules
 from transroad.codegen.native.jit import host_target
-from transroad.codegen.native.pairs import Pairs
-from transroad.codegen.native.turned import Turned
 from transroad.dialects import kernel
 from transroad.dialects.ge import compositions
 from transroad.dialects.ge.convolving import convolve
@@ -19,7 +19,7 @@ from transroad.support.dtypes import DType
 from transroad.support.index import axes
 from transroad.support.layout import TensorSpec
 from transroad.support.target import AVX512_BF16
-from transroad.transforms.assign_layouts import paired, panels
+from transroad.transforms.layouts.assign_layouts import paired, panels
 
 SHAPES = (
     (1, 1, 1),

@@ -7,7 +7,7 @@ from triton.runtime import interpreter
 
 from transroad.codegen.triton.compiler import compile_kernel
 from transroad.codegen.triton.cuda import CudaKernel
-from transroad.codegen.triton.emitter import Plan
+from transroad.codegen.triton.emitter import TritonKernel
 from transroad.codegen.triton.interpreter import InterpretedKernel
 from transroad.codegen.triton.variants import GENERAL
 from transroad.dialects.attributes import dtype_of
@@ -24,7 +24,7 @@ class Runner:
         self.device, self.status, self.readable = device, None, []
 
     def __call__(self, func, *inputs, sizes=(), misaligned=False, in_place=False):
-        plan = Plan(func, SM90)
+        plan = TritonKernel(func, SM90)
         named = plan.named_sizes(sizes)
         blocks, tensors = zip(
             *(self._allocate(b, named, misaligned) for b in func.buffers), strict=True

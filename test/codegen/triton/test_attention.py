@@ -17,9 +17,9 @@ def expected(query, key, value, bias=None, causal=False):
     scores = 0.25 * query @ key.mT + (0 if bias is None else bias[:, None])
     if causal:
         scores = scores.masked_fill(torch.ones_like(scores).triu(1).bool(), -math.inf)
-    is_blind = (scores == -math.inf).all(-1, keepdim=True)
-    mixed = scores.softmax(-1).masked_fill(is_blind, 0) @ value
-    log_sum_exp = scores.logsumexp(-1).masked_fill(is_blind[..., 0], 0)
+    is_fully_masked = (scores == -math.inf).all(-1, keepdim=True)
+    mixed = scores.softmax(-1).masked_fill(is_fully_masked, 0) @ value
+    log_sum_exp = scores.logsumexp(-1).masked_fill(is_fully_masked[..., 0], 0)
     return [mixed.transpose(1, 2).flatten(), log_sum_exp.flatten()]
 
 

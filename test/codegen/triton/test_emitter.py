@@ -10,7 +10,7 @@ import torch
 from xdsl.dialects.builtin import StringAttr
 
 from helpers.kernel_text import add_bias, attention, layer_norm, linear, parse_kernel
-from transroad.codegen.triton.emitter import Plan, triton_source
+from transroad.codegen.triton.emitter import TritonKernel, triton_source
 from transroad.codegen.triton.variants import GENERAL, Variant
 from transroad.support.errors import Error
 from transroad.support.target import SM90
@@ -54,7 +54,7 @@ def test_queries_are_loaded_outside_the_loop():
     ],
 )
 def test_variants_depend_on_strides_and_reach(sizes, variant):
-    plan = Plan(add_bias("s0", "s1", "f32", (16, 16)), SM90)
+    plan = TritonKernel(add_bias("s0", "s1", "f32", (16, 16)), SM90)
     assert plan.variants.choose(plan.named_sizes(sizes)) == variant
 
 

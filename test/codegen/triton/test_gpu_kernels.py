@@ -7,7 +7,7 @@ import torch
 
 from helpers.kernel_text import add_bias, linear
 from transroad.codegen.triton.compiler import compile_plan
-from transroad.codegen.triton.emitter import Plan
+from transroad.codegen.triton.emitter import TritonKernel
 from transroad.support.target import SM90
 
 pytest.importorskip("transformers")
@@ -16,7 +16,7 @@ from benchmarks.workloads import WORKLOADS
 
 
 def faults(func, **schedule):
-    plan = Plan(func, SM90)
+    plan = TritonKernel(func, SM90)
     plan.schedule = replace(plan.schedule, **schedule)
     return "; ".join(gpu_kernels.faults(plan, compile_plan(plan, None)))
 

@@ -10,7 +10,7 @@ import transroad
 from helpers.kernel_text import linear, parse_kernel
 from transroad.codegen.triton import interpreter
 from transroad.codegen.triton.compiler import compile_kernel, compile_plan
-from transroad.codegen.triton.emitter import Plan
+from transroad.codegen.triton.emitter import TritonKernel
 from transroad.dialects import kernel
 from transroad.support.target import SM90
 
@@ -99,8 +99,10 @@ SCATTERS = {
 def test_a_deterministic_scatter_writes_each_place_from_one_thread_in_order(
     name, deterministic, monkeypatch
 ):
-    (scatter, lanes), plans, emit = SCATTERS[name], [], Plan.emit
-    monkeypatch.setattr(Plan, "emit", lambda plan, *rest: plans.append(plan) or emit(plan, *rest))
+    (scatter, lanes), plans, emit = SCATTERS[name], [], TritonKernel.emit
+    monkeypatch.setattr(
+        TritonKernel, "emit", lambda plan, *rest: plans.append(plan) or emit(plan, *rest)
+    )
     torch.manual_seed(0)
     inputs = torch.randn(5, 40), torch.randint(5, (9, 40)), torch.randn(9, 40) * 1e3
     torch.compiler.reset()

@@ -56,7 +56,7 @@ def test_division_floors(run, misaligned):
     )
     loaded = [*range(-6, 6), -(1 << 40)]
     found = run(func, torch.tensor(loaded), sizes=[3], misaligned=misaligned)
-    for op, values in zip(func.find(kernel.IndexOp), found, strict=True):
+    for op, values in zip(func.find(kernel.ApplyOp), found, strict=True):
         points = itertools.product(range(13), range(32))
         points = ({"d0": a, "d1": b, "s0": 3, "i0": loaded[a]} for a, b in points)
         assert values.tolist() == [evaluate(op.expressions[0], point) for point in points]

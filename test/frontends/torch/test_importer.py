@@ -157,7 +157,7 @@ def test_one_graph_serves_many_sizes():
         return y[-3:] + y.mean(), torch.cat([x, x]).shape[0]
 
     graph = imported(function, *([randn(n, 5)] for n in (9, 6, 12)), strict=True, dynamic=True)
-    assert {5, 9} <= set(ge.typical_sizes(graph.module).values())
+    assert {5, 9} <= set(ge.size_hints(graph.module).values())
 
 
 def test_a_size_outside_the_index_language_is_a_symbol_of_its_own():

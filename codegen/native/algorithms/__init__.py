@@ -1,0 +1,1 @@
+"""The loops of each schedule, one algorithm a file."""

@@ -1,0 +1,250 @@
+"""Attention with an online softmax: only one tile of scores exists at a time.
+
+An item is a block of queries. It packs a block of keys and values, and for each tile of queries
+scores the keys, updates each row's running maximum and sum, and adds the weighted values.
+"""
+
+import operator
+from collections.abc import Callable, Iterable, Mapping
+from math import inf
+
+from transroad.codegen.native.algorithms.base import Algorithm, Work
+from transroad.codegen.native.algorithms.dot_product import dot_block
+from transroad.codegen.native.algorithms.microkernel import Left, heights, multiply, vectors_for
+from transroad.codegen.native.algorithms.packing import Span, pack
+from transroad.codegen.native.algorithms.point import Point
+from transroad.codegen.native.algorithms.reduction import across_lanes
+from transroad.codegen.native.llvm import vector_math
+from transroad.codegen.native.llvm.builder import LANE, Matrix
+from transroad.codegen.native.llvm.values import F32, I1, Register
+from transroad.dialects import kernel
+from transroad.support.index import Size, ceil_div, round_up, var, variables
+from transroad.support.target import CpuTarget
+
+KEYS = 192
+"""Keys in a block: a multiple of every panel width."""
+
+FEW_QUERIES = 2
+
+MOST_TILES = 64
+"""Tiles of queries in an item."""
+
+_HIGHEST, _TOTAL, _FADE = range(3)
+"""The columns of the running state of each query."""
+
+
+class Attention(Algorithm):
+    PARAMETERS = ("tiles",)
+
+    def __init__(self, function: kernel.FuncOp, target: CpuTarget):
+        super().__init__(function, target)
+        (self.op,) = function.find(kernel.AttendOp)
+        self.height = target.tile[0]
+        self.key_width = vectors_for(self.hint("j"), target) * self.lanes
+        self.value_width = vectors_for(self.hint("n"), target) * self.lanes
+        self.features = round_up(self.domain["k"], self.lanes)
+
+    def partition(self, extents: Mapping[str, int], threads: int) -> Work:
+        batches, total = self.batches(extents), -(-extents["m"] // self.height)
+        parts = max(-(-total // MOST_TILES), -(-2 * threads // max(batches, 1)) * (threads > 1), 1)
+        tiles = max(-(-total // parts), min(total, 4), 1)
+        return Work(batches * -(-total // tiles), {"tiles": tiles})
+
+    def scratch(self) -> Mapping[str, tuple[Size, Size]]:
+        rows, columns = var("tiles") * self.height, round_up(self.domain["n"], self.value_width)
+        return {
+            "queries": (rows + self.lanes, self.features),
+            "keys": (KEYS // self.key_width * self.features, self.key_width),
+            "values": (KEYS, columns),
+            "scores": (self.height, KEYS),
+            "sums": (rows, columns),
+            "state": (rows, 3),
+        }
+
+    def write_item(self, item: Size, origin: Point, scratch: Mapping[str, Matrix]) -> None:
+        code, m, step = origin.code, self.domain["m"], var("tiles") * self.height
+        high = code.opaque(ceil_div(m, step))
+        point = origin.at(**self.unravel(code, code.opaque(item // high), self.batch))
+        queries = Span.block(code, "m", m, code.opaque(item % high), step)
+        self._load_queries(point, queries, scratch)
+        for row in code.loop(queries.count):
+            scratch["state"].put(row, _HIGHEST, code.number(-inf, F32))
+            scratch["state"].put(row, _TOTAL, code.number(0.0, F32))
+            for vector in code.loop(scratch["sums"].stride // self.lanes):
+                scratch["sums"].put(row, vector * self.lanes, code.floats(0.0))
+        visible = self._unmasked(
+            point, self._visible(point, Span("j", 0, self.domain["j"]), queries), queries
+        )
+        for block in code.loop(ceil_div(visible.count, KEYS)):
+            keys = Span.block(code, "j", visible.count, block, KEYS)
+            self._load_keys(point, keys, scratch)
+            for tile in code.loop(ceil_div(queries.count, self.height)):
+                rows = queries.part(code, tile, self.height)
+                own = {
+                    x: scratch[x].below(tile * self.height) for x in ("queries", "sums", "state")
+                }
+                self._tile(point, rows, self._visible(point, keys, rows), {**scratch, **own})
+        self._finish(point, queries, scratch)
+
+    def _visible(self, point: Point, keys: Span, queries: Span) -> Span:
+        if not self.op.causal:
+            return keys
+        reach = point.code.positive(queries.start + queries.count - keys.start)
+        return Span("j", keys.start, point.code.least(keys.count, reach))
+
+    def _unmasked(self, point: Point, keys: Span, queries: Span) -> Span:
+        """Without the keys at the end that the bias hides: padding, and a cache's unused slots."""
+        if self.op.bias is None:
+            return keys
+        code, vectors = point.code, ceil_div(keys.count, self.lanes)
+        left = code.local(code.index(vectors))
+        for after in code.forever():
+            code.leave(after, left.get() < 1)
+            start, is_seen = code.name(left.get() - 1) * self.lanes, code.local(code.number(0, I1))
+            line = point.at(code.mask(keys.count - start), j=start + LANE)
+            for row in code.loop(queries.count if "m" in self.along[self.op.bias] else 1):
+                seen = line.at(m=queries.start + row).floats(self.op.bias).compare("!=", -inf)
+                is_seen.set(is_seen.get() | (seen & line.mask if line.mask else seen).any())
+            code.leave(after, is_seen.get())
+            left.set(left.get() - 1)
+        return Span("j", 0, code.least(keys.count, code.name(left.get()) * self.lanes))
+
+    def _load_queries(self, point: Point, queries: Span, scratch: Mapping[str, Matrix]) -> None:
+        features = Span("k", 0, self.domain["k"])
+        pack(self, point, self.op.query, queries, features, scratch["queries"])
+
+    def _load_keys(self, point: Point, keys: Span, scratch: Mapping[str, Matrix]) -> None:
+        features, columns = (Span(axis, 0, self.domain[axis]) for axis in "kn")
+        for panel in point.code.loop(ceil_div(keys.count, self.key_width)):
+            part = keys.part(point.code, panel, self.key_width)
+            pack(
+                self,
+                point,
+                self.op.key,
+                features,
+                part,
+                scratch["keys"].below(panel * self.features),
+            )
+        pack(self, point, self.op.value, keys, columns, scratch["values"])
+
+    def _products(
+        self, point: Point, rows: Span, keys: Span, scratch: Mapping[str, Matrix]
+    ) -> None:
+        code, left = point.code, Left(scratch["queries"].address)
+        for panel in code.loop(ceil_div(keys.count, self.key_width)):
+            right = scratch["keys"].below(panel * self.features).vector
+            for height in code.cases(rows.count, self._heights()):
+                shape = height, self.key_width // self.lanes
+                for row, column, score in multiply(code, shape, self.domain["k"], left, right):
+                    scratch["scores"].put(row, panel * self.key_width + column, score)
+
+    def _values(
+        self, point: Point, keys: Span, start: Size, scratch: Mapping[str, Matrix]
+    ) -> Callable[[Size, Size], Register]:
+        return scratch["values"].beside(start).vector
+
+    def _heights(self) -> Iterable[int]:
+        return heights(self.domain["m"], self.height)
+
+    def _tile(self, point: Point, rows: Span, keys: Span, scratch: Mapping[str, Matrix]) -> None:
+        code, sums, state = point.code, scratch["sums"], scratch["state"]
+        self._products(point, rows, keys, scratch)
+        self._soften(point, rows, keys, scratch["scores"], state)
+        for panel in code.loop(ceil_div(self.domain["n"], self.value_width)):
+            start = panel * self.value_width
+            left, right = Left(scratch["scores"].address), self._values(point, keys, start, scratch)
+            for height in code.cases(rows.count, self._heights()):
+                shape = height, self.value_width // self.lanes
+                for row, column, new in multiply(code, shape, keys.count, left, right):
+                    old = sums.vector(row, start + column)
+                    sums.put(row, start + column, old.fma(state.scalar(row, _FADE), new))
+
+    def _soften(self, point: Point, rows: Span, keys: Span, scores: Matrix, state: Matrix) -> None:
+        """Turns scores into weights, relative to the highest score of their row so far."""
+        code = point.code
+        for row in code.loop(rows.count):
+            before = state.scalar(row, _HIGHEST)
+            highest = code.local(before.spread(self.lanes))
+            for column, mask in code.vectors(keys.count):
+                here = point.at(mask, m=rows.start + row, j=keys.start + column + LANE)
+                score = self._score(here, scores.vector(row, column))
+                scores.put(row, column, score)
+                highest.set(highest.get().at_least(score))
+            state.put(row, _HIGHEST, across_lanes(highest.get(), Register.at_least))
+            state.put(row, _FADE, before)
+        for row in code.loop(rows.count):
+            now = state.scalar(row, _HIGHEST)
+            base, total = (now > -inf).select(now, 0.0), code.local(code.floats(0.0))
+            for vector in code.loop(ceil_div(keys.count, self.lanes)):
+                weights = vector_math.decay(scores.vector(row, vector * self.lanes) - base)
+                scores.put(row, vector * self.lanes, weights)
+                total.set(total.get() + weights)
+            fade = vector_math.decay(state.scalar(row, _FADE) - base)
+            added = across_lanes(total.get(), operator.add)
+            state.put(row, _TOTAL, state.scalar(row, _TOTAL).fma(fade, added))
+            state.put(row, _FADE, fade)
+
+    def _score(self, point: Point, product: Register) -> Register:
+        score = product * self.op.factor
+        if self.op.bias:
+            score += point.floats(self.op.bias)
+        if self.op.causal:
+            query, key = (point.code.index(point.position[axis]) for axis in "mj")
+            score = (key > query).select(-inf, score)
+        return point.mask.select(score, -inf) if point.mask else score
+
+    def _finish(self, point: Point, queries: Span, scratch: Mapping[str, Matrix]) -> None:
+        code, state = point.code, scratch["state"]
+        per_row = [
+            op for op in self.stores if "n" not in self.along[op.value] | variables(op.offset)
+        ]
+        for row in code.loop(queries.count):
+            line, total = point.at(m=queries.start + row), state.scalar(row, _TOTAL)
+            sees_nothing = total.compare("==", 0.0)
+            scale = sees_nothing.select(0.0, 1.0 / total)
+            if self.op.log_sum_exp:
+                log_sum_exp = state.scalar(row, _HIGHEST) + vector_math.log(total)
+                line.given(self.op.log_sum_exp, sees_nothing.select(0.0, log_sum_exp))
+            line.hoist((op.value for op in per_row), self.along)
+            for column, mask in code.vectors(self.domain["n"]):
+                here = line.at(mask, n=column + LANE)
+                here.given(self.op.result, scratch["sums"].vector(row, column) * scale)
+                here.store([op for op in self.stores if op not in per_row])
+            line.store(per_row)
+
+
+class FewQueries(Attention):
+    """For decoding: to pack keys and values would cost more than to use them where they lie."""
+
+    def __init__(self, function: kernel.FuncOp, target: CpuTarget):
+        super().__init__(function, target)
+        self._fits = all(self.streams(x, "k") for x in (self.op.query, self.op.key))
+
+    def suits(self, extents: Mapping[str, int]) -> bool:
+        return self._fits and extents["m"] <= FEW_QUERIES
+
+    def _heights(self) -> Iterable[int]:
+        return heights(
+            self.domain["m"], self.height if isinstance(self.domain["m"], int) else FEW_QUERIES
+        )
+
+    def _load_queries(self, point: Point, queries: Span, scratch: Mapping[str, Matrix]) -> None:
+        pass
+
+    def _load_keys(self, point: Point, keys: Span, scratch: Mapping[str, Matrix]) -> None:
+        pass
+
+    def _products(
+        self, point: Point, rows: Span, keys: Span, scratch: Mapping[str, Matrix]
+    ) -> None:
+        dot_block(self, point, self.op.query, self.op.key, rows, keys, scratch["scores"])
+
+    def _values(
+        self, point: Point, keys: Span, start: Size, scratch: Mapping[str, Matrix]
+    ) -> Callable[[Size, Size], Register]:
+        def vector(j: Size, column: Size) -> Register:
+            n, first = self.domain["n"], start + column
+            mask = None if n % self.value_width == 0 else point.code.mask(n - first)
+            return point.at(mask, j=keys.start + j, n=first + LANE).floats(self.op.value)
+
+        return vector

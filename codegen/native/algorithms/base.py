@@ -1,0 +1,133 @@
+"""What all ways to run a kernel have in common.
+
+A schedule cuts the domain into items, which threads take one at a time. The code for an item is
+fixed when it is compiled. How large the items are is decided for each shape and thread count, and
+reaches that code as parameters.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import ClassVar
+
+from llvmlite import ir
+from xdsl.ir import SSAValue
+
+from transroad.codegen.native.algorithms.point import Point, sources
+from transroad.codegen.native.llvm.builder import LANE, Code, Matrix
+from transroad.codegen.native.llvm.values import F32, I64, PTR
+from transroad.dialects import kernel
+from transroad.support.index import (
+    Size,
+    axes,
+    evaluate,
+    product,
+    round_up,
+    substitute,
+    unflatten,
+    var,
+    variables,
+)
+from transroad.support.target import CpuTarget
+
+ITEM_STEPS = 8192
+"""Work in less than so many vector operations is not worth handing to another thread."""
+
+ITEMS_PER_THREAD = 8
+"""With several each, threads finish together even if one is slowed down."""
+
+
+@dataclass(frozen=True)
+class Work:
+    items: int
+    parameters: Mapping[str, int]
+
+
+class Algorithm(ABC):
+    PARAMETERS: ClassVar[tuple[str, ...]]
+
+    def __init__(self, function: kernel.FuncOp, target: CpuTarget):
+        self.function, self.target, self.lanes = function, target, target.lanes
+        self.domain, self.along = function.domain, function.dependence()
+        self.stores = function.find(kernel.StoreOp)
+        self.batch = function.axes_named("d")
+        self.has_checks = bool(function.find(kernel.CheckOp))
+
+    def suits(self, extents: Mapping[str, int]) -> bool:
+        """Whether to prefer this schedule to the kernel's later ones."""
+        return True
+
+    @abstractmethod
+    def partition(self, extents: Mapping[str, int], threads: int) -> Work: ...
+
+    def scratch(self) -> Mapping[str, tuple[Size, Size]]:
+        """The rows and columns of each float32 matrix that an item needs for itself."""
+        return {}
+
+    @abstractmethod
+    def write_item(self, item: Size, origin: Point, scratch: Mapping[str, Matrix]) -> None: ...
+
+    def scratch_offsets(self) -> list[Size]:
+        """Where each matrix starts, and the last ends, in floats."""
+        offsets: list[Size] = [0]
+        for shape in self.scratch().values():
+            offsets.append(offsets[-1] + round_up(product(shape), 16))
+        return offsets
+
+    def write(self, module: ir.Module, name: str) -> None:
+        """Defines `name(table, record, item, scratch)`.
+
+        The record holds each buffer's position in the table of addresses, then that of the status
+        word if there are checks, the sizes and the parameters.
+        """
+        code = Code(module, name, [PTR, PTR, I64, PTR], self.lanes)
+        table, record, item, memory = code.arguments
+        count = len(self.function.buffers) + self.has_checks
+        numbers = [*map(str, axes(len(self.function.size_hints), "s")), *self.PARAMETERS]
+        words = [record.offset(code.number(i), I64).load(I64) for i in range(count + len(numbers))]
+        for number, word in zip(numbers, words[count:], strict=True):
+            code.name(word, name=number)
+        addresses = [table.offset(word, PTR).load(PTR) for word in words[:count]]
+        buffers = dict(zip(self.function.buffers, addresses, strict=False))
+        origin = Point(code, self.function, addresses[-1] if self.has_checks else None, buffers, {})
+        scratch = {
+            label: Matrix(code, memory.offset(code.index(start), F32), shape[1])
+            for (label, shape), start in zip(
+                self.scratch().items(), self.scratch_offsets(), strict=False
+            )
+        }
+        self.write_item(code.name(item), origin, scratch)
+        code.builder.ret_void()
+
+    def hint(self, axis: str) -> int:
+        return evaluate(self.domain[axis], self.function.size_hints)
+
+    def batches(self, extents: Mapping[str, int]) -> int:
+        return prod(extents[axis] for axis in self.batch)
+
+    def unravel(self, code: Code, number: Size, names: Sequence[str]) -> dict[str, Size]:
+        """The positions on these axes of the point with this row-major number."""
+        index = unflatten(number, tuple(self.domain[name] for name in names))
+        return dict(zip(names, map(code.opaque, index), strict=True))
+
+    def is_contiguous(self, access: kernel.AccessOp, axis: str) -> bool:
+        """Whether a vector along `axis` lies side by side in memory."""
+        if any(axis in self.along[index] for index in access.indices.values()):
+            return False
+        lanes = {axis: var(axis) * self.lanes + LANE}
+        offset = substitute(access.offset, lanes, {str(LANE): self.lanes})
+        return str(LANE) not in variables(offset - LANE)
+
+    def loads(self, *values: SSAValue) -> list[kernel.LoadOp]:
+        return [op for op in sources(values) if isinstance(op, kernel.LoadOp)]
+
+    def streams(self, value: SSAValue, axis: str) -> bool:
+        """Whether a vector of `value` along `axis` needs no gather."""
+        loads = (op for op in self.loads(value) if axis in self.along[op.result])
+        return all(self.is_contiguous(op, axis) for op in loads)
+
+
+def share(units: int, steps: int, threads: int) -> int:
+    """How many of `units`, of `steps` vector operations each, make one item."""
+    return max(-(-units // (threads * ITEMS_PER_THREAD)), -(-ITEM_STEPS // max(steps, 1)), 1)

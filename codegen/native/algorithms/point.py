@@ -1,0 +1,175 @@
+"""Evaluates a kernel's body at a point of its domain, or at a vector of neighbouring points."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from xdsl.ir import Operation, SSAValue
+
+from transroad.codegen.native.llvm.builder import LANE, Code
+from transroad.codegen.native.llvm.scalar_ops import (
+    from_memory,
+    memory_type,
+    scalar_op,
+    to_memory,
+    widened,
+)
+from transroad.codegen.native.llvm.values import I32, Register, shaped
+from transroad.dialects import kernel
+from transroad.support.index import Size, substitute
+
+
+def sources(values: Iterable[SSAValue]) -> Iterator[Operation]:
+    """The ops that `values` are computed from, down to loads and what combines many points."""
+    seen, todo = set(), list(values)
+    while todo:
+        op = todo.pop().owner
+        if isinstance(op, Operation) and op not in seen:
+            seen.add(op)
+            yield op
+            if not isinstance(op, kernel.RowReduceOp | kernel.ContractOp | kernel.AttendOp):
+                todo += op.operands
+
+
+def _both(a: Register | None, b: Register | None) -> Register | None:
+    return a & b if a and b else a or b
+
+
+class Point:
+    """Some axes have positions. One that includes `LANE` makes values along that axis vectors."""
+
+    def __init__(
+        self,
+        code: Code,
+        function: kernel.FuncOp,
+        status: Register | None,
+        values: Mapping[SSAValue, Register],
+        position: Mapping[str, Size],
+        mask: Register | None = None,
+    ):
+        self.code, self.function, self.status = code, function, status
+        self.position, self.mask = position, mask
+        self.values = dict(values)
+        """What is known here: the buffers, and all that has been evaluated."""
+
+    def at(self, mask: Register | None = None, /, **position: Size) -> Point:
+        """This point with more axes fixed. `mask` gives the lanes that lie inside the domain."""
+        position = {**self.position, **position}
+        mask = _both(self.mask, mask)
+        return Point(self.code, self.function, self.status, self.values, position, mask)
+
+    def given(self, value: SSAValue, result: Register) -> Point:
+        self.values[value] = result
+        return self
+
+    def get(self, value: SSAValue) -> Register:
+        todo = [value]
+        while todo:
+            op = todo[-1].owner
+            if todo[-1] in self.values:
+                todo.pop()
+            elif isinstance(op, Operation):
+                missing = [operand for operand in op.operands if operand not in self.values]
+                todo += missing
+                if not missing:
+                    self.values[todo.pop()] = self._evaluate(op)
+        return self.values[value]
+
+    def floats(self, value: SSAValue) -> Register:
+        """A full vector of float32, with zeros outside the domain."""
+        vector = widened(self.get(value)).spread(self.code.lanes)
+        return self.mask.select(vector, 0.0) if self.mask else vector
+
+    def hoist(self, values: Iterable[SSAValue], along: Mapping[SSAValue, frozenset[str]]) -> None:
+        """Evaluates here the parts of `values` that the loops to come do not change."""
+        for op in sources(values):
+            if along[op.results[0]] <= self.position.keys():
+                self.get(op.results[0])
+
+    def store(self, stores: Sequence[kernel.StoreOp]) -> None:
+        """Loads all that is needed first, so that an output may be an input."""
+        for operand in (operand for op in stores for operand in op.operands):
+            self.get(operand)
+        for op in stores:
+            address, lanes, mask = self._access(op)
+            value = to_memory(self.values[op.value], op.value.type)
+            if op.accumulate:
+                self._add(address, value.spread(lanes), mask)
+                continue
+            if value.lanes and not lanes:  # an offset leaves out an axis of size 1
+                value = value.lane(0)
+            if mask and not mask.lanes:  # a branch is much cheaper than a masked store
+                with self.code.when(mask):
+                    address.store(value.spread(lanes))
+            else:
+                address.store(value.spread(lanes), mask)
+
+    def _add(self, address: Register, value: Register, mask: Register | None) -> None:
+        """Lanes that may share a place take turns. Threads do, since there is only one item."""
+        if not address.lanes:
+            address.store(address.load(value.type, mask) + value, mask)
+            return
+        for lane in range(address.lanes):
+            own = mask and mask.spread(address.lanes).lane(lane)
+            self._add(address.lane(lane), value.lane(lane), own)
+
+    def address(self, load: SSAValue) -> tuple[Register, Register | None]:
+        """Where `load` reads at this point, and whether it does."""
+        assert isinstance(load.owner, kernel.LoadOp)
+        for operand in load.owner.inputs:
+            self.get(operand)
+        address, _, mask = self._access(load.owner)
+        return address, mask
+
+    def prefetch(self, value: SSAValue) -> None:
+        for op in sources([value]):
+            if isinstance(op, kernel.LoadOp) and not op.inputs:
+                address, _, _ = self._access(op)
+                if not address.lanes:
+                    address.prefetch()
+
+    def _expressions(self, op: kernel.IndexedOp) -> list[Size]:
+        loaded = {name: self.code.name(self.values[x]) for name, x in op.indices.items()}
+        names = {**self.position, **loaded}
+        return [substitute(expression, names, self.code.extents) for expression in op.expressions]
+
+    def _own_mask(self, op: kernel.IndexedOp) -> Register | None:
+        return None if op.mask is None else self.values[op.mask]
+
+    def _access(self, op: kernel.AccessOp) -> tuple[Register, int | None, Register | None]:
+        """The address, the number of lanes, and the mask."""
+        (offset,), mask, code = self._expressions(op), self._own_mask(op), self.code
+        assert isinstance(op.buffer.type, kernel.BufferType)
+        buffer, element = self.values[op.buffer], memory_type(op.buffer.type.element)
+        adds = isinstance(op, kernel.StoreOp) and op.accumulate  # then every lane counts
+        if code.is_uniform(offset) and not (mask and mask.lanes) and not adds:
+            return buffer.offset(code.index(offset), element), None, mask
+        if code.is_uniform(first := offset - LANE):
+            address = buffer.offset(code.index(first), element)
+        else:
+            address = buffer.offset(code.index(offset).spread(code.lanes), element)
+        return address, code.lanes, _both(mask, self.mask)
+
+    def _evaluate(self, op: Operation) -> Register:
+        if isinstance(op, kernel.LoadOp):
+            address, lanes, mask = self._access(op)
+            loaded = address.load(shaped(memory_type(op.result.type), lanes), mask)
+            return from_memory(loaded, op.result.type)
+        if not isinstance(op, kernel.IndexedOp):
+            return scalar_op(self.code, op, [self.values[operand] for operand in op.operands])
+        value, *end = map(self.code.index, self._expressions(op))
+        mask = self._own_mask(op)
+        if isinstance(op, kernel.ApplyOp):
+            return mask.select(value, 0) if mask else value
+        inside = value.compare("<", end[0], unsigned=True)
+        if isinstance(op, kernel.CheckOp):
+            self._report(op, ~inside & mask if mask else ~inside)
+        return inside & mask if mask else inside
+
+    def _report(self, op: kernel.CheckOp, fails: Register) -> None:
+        assert self.status is not None
+        with self.code.when((fails & self.mask if self.mask else fails).any()):
+            ordinal = self.function.find(kernel.CheckOp).index(op) + 1
+            # The first fault is kept: the zero that stands in for its result may cause others.
+            with self.code.when(self.status.load(I32).compare("==", 0)):
+                self.status.store(self.code.number(ordinal, I32))

@@ -1,0 +1,85 @@
+"""Pointwise kernels: vectors along the last axis."""
+
+from collections.abc import Mapping
+from math import prod
+
+from xdsl.dialects.builtin import bf16, f32
+
+from transroad.codegen.native.algorithms.base import Algorithm, Work, share
+from transroad.codegen.native.algorithms.packing import Span, pack
+from transroad.codegen.native.algorithms.point import Point
+from transroad.codegen.native.llvm.builder import LANE, Matrix
+from transroad.dialects import kernel
+from transroad.support.index import Size, ceil_div, product, var
+from transroad.support.target import CpuTarget
+
+STRETCH = 1024
+"""Longer rows are cut into stretches, so that threads can share even one row."""
+
+
+class Pointwise(Algorithm):
+    """Works in blocks of one row, or of several when some loads must be transposed."""
+
+    PARAMETERS = ("blocks",)
+
+    def __init__(self, function: kernel.FuncOp, target: CpuTarget):
+        super().__init__(function, target)
+        *self.outer, self.last = self.batch or ["none"]
+        self.domain.setdefault(self.last, 1)
+        strided = [
+            op
+            for op in function.find(kernel.LoadOp)
+            if op.result.type in (f32, bf16) and not self.streams(op.result, self.last)
+        ]
+        wide = [axis for axis in self.outer if self.hint(axis) >= self.lanes // 2]
+        crossing = {a: [op for op in strided if self.is_contiguous(op, a)] for a in wide}
+        self.down = max(crossing, key=lambda axis: len(crossing[axis]), default="row")
+        self.transposed = crossing.get(self.down, [])
+        if self.transposed:
+            self.outer.remove(self.down)
+        else:
+            self.down, self.domain["row"] = "row", 1
+        self.block = (self.lanes, 4 * self.lanes) if self.transposed else (1, STRETCH)
+
+    def _grid(self, extents: Mapping[str, Size]) -> tuple[Size, Size]:
+        rows, columns = extents.get(self.down, 1), extents.get(self.last, 1)
+        return ceil_div(rows, self.block[0]), ceil_div(columns, self.block[1])
+
+    def partition(self, extents: Mapping[str, int], threads: int) -> Work:
+        total = product([*(extents[axis] for axis in self.outer), *self._grid(extents)])
+        assert isinstance(total, int)
+        vectors = -(-prod(extents.values()) // (max(total, 1) * self.lanes))
+        blocks = share(total, vectors * len(self.function.body.block.ops), threads)
+        if threads == 1 or any(store.accumulate for store in self.stores):
+            blocks = max(total, 1)
+        return Work(-(-total // blocks), {"blocks": blocks})
+
+    def scratch(self) -> Mapping[str, tuple[Size, Size]]:
+        return {f"load{i}": self.block for i in range(len(self.transposed))}
+
+    def write_item(self, item: Size, origin: Point, scratch: Mapping[str, Matrix]) -> None:
+        code, first = origin.code, item * var("blocks")
+        high, wide = map(code.opaque, self._grid(self.domain))
+        total = product([*(self.domain[axis] for axis in self.outer), high, wide])
+        tiles = dict(zip((op.result for op in self.transposed), scratch.values(), strict=True))
+        for step in code.loop(code.least(var("blocks"), total - first)):
+            block = code.opaque(first + step)
+            band = code.opaque(block // wide)
+            places = zip(
+                (self.down, self.last), (band % high, block % wide), self.block, strict=True
+            )
+            rows, columns = (
+                Span.block(code, axis, self.domain[axis], code.opaque(number), size)
+                for axis, number, size in places
+            )
+            point = origin.at(**self.unravel(code, code.opaque(band // high), self.outer))
+            for value, tile in tiles.items():
+                pack(self, point, value, rows, columns, tile)
+            for row in code.loop(rows.count):
+                line = point.at(**{rows.axis: rows.start + row})
+                line.hoist((op.value for op in self.stores), self.along)
+                for column, mask in code.vectors(columns.count):
+                    here = line.at(mask, **{columns.axis: columns.start + column + LANE})
+                    for value, tile in tiles.items():
+                        here.given(value, tile.vector(row, column))
+                    here.store(self.stores)

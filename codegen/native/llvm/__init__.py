@@ -1,0 +1,1 @@
+"""A thin layer over llvmlite: values, control flow and elementary functions."""

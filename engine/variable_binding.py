@@ -1,0 +1,160 @@
+"""Decides which variable each of a new graph's declarations means."""
+
+import zlib
+from collections.abc import Hashable, Sequence
+
+import torch
+from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
+
+from transroad.frontends.source import Declaration
+from transroad.runtime.tensors.forms import Form
+from transroad.runtime.tensors.memory import with_memory
+from transroad.runtime.variables.store import Store, Write
+from transroad.runtime.variables.variable import Role, StoredVariable, bits_of, describe
+from transroad.support.errors import Error
+
+
+class Origins:
+    """The tensors that variables were copied from. It keeps none of them alive."""
+
+    def __init__(self) -> None:
+        self._owners = WeakIdKeyDictionary()
+
+    def find(self, tensor: Tensor) -> tuple[StoredVariable, int] | None:
+        """Also gives the checksum that the tensor had."""
+        found = (self._owners.get(owner, {}).get(key) for owner, key in _identities(tensor))
+        return next(filter(None, found), None)
+
+    def add(self, tensor: Tensor, variable: StoredVariable, checksum: int) -> None:
+        for owner, key in _identities(tensor):
+            self._owners.setdefault(owner, {})[key] = variable, checksum
+
+
+def _checksum(tensor: Tensor) -> int:
+    """PyTorch's own count of writes misses those through `.data`, NumPy and fused optimizers."""
+    plain = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous()
+    return zlib.crc32(bits_of(plain).numpy(force=True).data)
+
+
+def _identities(tensor: Tensor) -> list[tuple[object, Hashable]]:
+    """Another object that sees the same memory in the same way is the same tensor."""
+    form = tensor.dtype, tuple(tensor.shape)
+    view = *form, tensor.storage_offset(), tensor.stride()
+    return [(tensor, form), (tensor.untyped_storage(), view)]
+
+
+def _role_of(declaration: Declaration) -> Role:
+    if declaration.is_optimizers:
+        return Role.OPTIMIZER
+    return Role.TRANSIENT if declaration.is_transient else Role.STATE
+
+
+class VariableBinder:
+    """Checks and copies at once. The store sees nothing of it before `commit`."""
+
+    def __init__(
+        self,
+        store: Store,
+        origins: Origins,
+        graph: str,
+        declarations: Sequence[Declaration],
+        prefix: str,
+        share: bool,
+    ):
+        store.check_not_capturing("add a graph")
+        self._store, self._origins, self._graph = store, origins, graph
+        self._declarations, self._prefix, self._share = declarations, prefix, share
+        self._own_origins = Origins()
+        store.collect(is_for_a_read=True)
+        self._first_writes: list[Write] = []
+        self._first_values: dict[StoredVariable, Tensor] = {}
+        # Taken names first, so that a tensor tied to one means that variable under all its names.
+        ordered = sorted(declarations, key=lambda x: prefix + x.name not in store.variables)
+        self.variables = {x.name: self._admit(x) for x in ordered}
+        """By the graph's own names for them."""
+
+    def commit(self) -> None:
+        with self._store.lock.exclusive:
+            self._store.collect(is_for_a_read=True)
+            self._store.commit([x for x in self._first_writes if not x.variable.has_value])
+            for variable, first in self._first_values.items():
+                variable.first_value = first
+            for declaration in self._declarations:
+                name, variable = self._prefix + declaration.name, self.variables[declaration.name]
+                self._store.variables[name] = variable
+                self._store.roles.setdefault(name, _role_of(declaration))
+                if (value := declaration.value) is not None and (
+                    own := self._own_origins.find(value)
+                ):
+                    self._origins.add(value, *own)
+
+    def _admit(self, declaration: Declaration) -> StoredVariable:
+        name, value = self._prefix + declaration.name, declaration.value
+        named, known = self._store.variables.get(name), None
+        if value is not None:
+            if value.is_meta or value.layout != torch.strided or value.is_quantized:
+                raise Error(
+                    f"{name!r} has no plain data", hint="give it a dense tensor on a device"
+                )
+            with_memory(value, repr(name))
+            tied, checksum = self._own_origins.find(value) or (None, _checksum(value))
+            known = tied or self._unchanged(name, value, checksum)
+            if tied and named and tied is not named:
+                raise Error(
+                    f"graph {self._graph!r} ties {name!r} to {tied.name!r}, "
+                    f"but graph {named.graph!r} has it as a variable of its own",
+                    hint='keep them apart with prefix="...", or add the tied model first',
+                )
+        if named is not None:
+            self._check_sharing(name, declaration, named, is_same_tensor=known is named)
+        variable = named or known or self._create(name, declaration)
+        if value is not None:
+            self._own_origins.add(value, variable, checksum)
+            if not variable.has_value:
+                self._first_writes.append(
+                    Write(variable, variable.accept(name, value, value.shape))
+                )
+            if declaration.is_transient and not named and variable.first_value is None:
+                first = variable.accept(name, value, value.shape)
+                if bits_of(first).any():
+                    self._first_values[variable] = first.clone()
+        return variable
+
+    def _unchanged(self, name: str, value: Tensor, checksum: int) -> StoredVariable | None:
+        """Its variable, if it is as it was taken, or as the variable is now."""
+        variable, taken = self._origins.find(value) or (None, None)
+        if variable is None or taken == checksum:
+            return variable
+        (stored,) = self._store.read([variable])
+        own = variable.accept(name, value, value.shape)
+        return variable if torch.equal(bits_of(stored), bits_of(own)) else None
+
+    def _check_sharing(
+        self, name: str, declaration: Declaration, taken: StoredVariable, is_same_tensor: bool
+    ) -> None:
+        wanted = describe(declaration.dtype, declaration.shape)
+        if wanted != taken.signature:
+            raise Error(
+                f"graph {self._graph!r} declares the variable {name!r} as {wanted}, "
+                f"but graph {taken.graph!r} declared it as {taken.signature}",
+                hint='keep them apart with prefix="..."',
+            )
+        if (
+            declaration.value is not None
+            and taken.has_value
+            and not (is_same_tensor or self._share)
+        ):
+            raise Error(
+                f"graph {self._graph!r} brings another tensor, or one that has changed, "
+                f"for the variable {name!r} of graph {taken.graph!r}",
+                hint='keep them apart with prefix="...", or use the stored value with share=True',
+            )
+
+    def _create(self, name: str, declaration: Declaration) -> StoredVariable:
+        value = declaration.value
+        with torch.inference_mode(False), torch.no_grad():
+            tensor = Form.dense(declaration.dtype, declaration.shape, self._store.place).empty()
+            tensor = tensor.zero_() if value is None else tensor.copy_(value)
+        self._store.order.share(tensor)
+        return StoredVariable(name, self._graph, declaration.shape, tensor, value is not None)

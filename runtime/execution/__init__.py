@@ -1,0 +1,1 @@
+"""Runs a function of the task dialect."""

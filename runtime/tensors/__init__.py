@@ -1,0 +1,1 @@
+"""Tensors at run time: their memory, their forms, and copies between them."""

@@ -1,0 +1,149 @@
+"""Copies between tensors and between places."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from transroad.runtime.devices.base import Stream
+from transroad.runtime.devices.cuda import CudaStream
+from transroad.runtime.tensors.dense import DenseTensor, TensorMeta
+from transroad.runtime.tensors.forms import place_of
+from transroad.runtime.tensors.selected_rows import SelectedRows
+from transroad.support.errors import Error
+from transroad.support.utils.overlap import shares_elements
+
+Copyable = Tensor | DenseTensor | SelectedRows
+
+Place = str | torch.device
+"""`"host"` or `"cpu"`, `"pinned"`, or a CUDA device."""
+
+
+def copy(
+    src: Copyable,
+    dst: Copyable | None = None,
+    place: Place | None = None,
+    blocking: bool = True,
+    stream: Stream | torch.cuda.Stream | None = None,
+) -> Any:
+    """Copies `src` into `dst`, or into a new tensor, and gives that. Nothing is converted.
+
+    A `DenseTensor` takes the source's shape and dtype, and keeps its memory if that has room and is
+    at `place`. The two may overlap. Unless `blocking`, the copy may be queued on `stream`.
+    """
+    if not isinstance(src, Copyable):
+        raise Error(f"cannot copy a {type(src).__name__}", hint="give a tensor or SelectedRows")
+    if dst is not None and isinstance(src, SelectedRows) != isinstance(dst, SelectedRows):
+        raise Error(f"cannot copy {type(src).__name__} into {type(dst).__name__}")
+    if not isinstance(stream, Stream | torch.cuda.Stream | None):
+        raise Error(f"{stream!r} is not a stream", hint="give a torch.cuda.Stream, or None")
+    if isinstance(src, SelectedRows):
+        return _copy_rows(src, dst, place, blocking, stream)
+    source = src if isinstance(src, DenseTensor) else DenseTensor.from_torch(src)
+    values = source.to_torch()
+    result: Any = DenseTensor(None, source.meta) if dst is None else dst
+    if isinstance(result, DenseTensor):
+        _make_room(result, source, values, place)
+        target = result.to_torch()
+    else:
+        target = _checked(result, values, place)
+    _transfer(values, target, blocking, stream)
+    return target if dst is None and isinstance(src, Tensor) else result
+
+
+def _copy_rows(src: SelectedRows, dst: Any, place: Place | None, *how: Any) -> SelectedRows:
+    rows, height, target = src.rows, src.height, dst and dst.value
+    if isinstance(target, Tensor) and not _fits(target, src._values, place):
+        place, target = place or _place_of(target), None
+    value: Any = copy(src.value, target, place, *how)
+    result: SelectedRows = dst or SelectedRows.__new__(SelectedRows)
+    result.value, result.height = value, height
+    result.rows = rows.to(result._values.device, copy=True)
+    return result
+
+
+def _resolved(place: Place) -> tuple[torch.device, bool]:
+    """The device, and whether the memory is pinned."""
+    if place == "pinned" and not torch.cuda.is_available():
+        raise Error("pinned memory needs a GPU", hint='use place="host"')
+    return place_of("cpu" if place in ("host", "pinned") else place), place == "pinned"
+
+
+def _place_of(tensor: Tensor) -> Place:
+    return "pinned" if tensor.is_pinned() else tensor.device
+
+
+def _fits(dst: Tensor, values: Tensor, place: Place | None) -> bool:
+    return (dst.dtype, dst.shape) == (values.dtype, values.shape) and _lies_at(dst, place)
+
+
+def _lies_at(tensor: Tensor, place: Place | None) -> bool:
+    return place is None or _resolved(place) == (tensor.device, tensor.is_pinned())
+
+
+def _make_room(dst: DenseTensor, source: DenseTensor, values: Tensor, place: Place | None) -> None:
+    old, new = dst.meta, source.meta
+    if old.format != new.format:
+        raise Error(f"cannot copy {new.format} into {old.format}", hint="use transroad.transdata")
+    plain = TensorMeta(new.dtype, new.shape, format=new.format)
+    current = None if dst.holder is None else dst.to_torch()
+    if current is not None and _lies_at(current, place):
+        if (old.dtype, old.shape) == (new.dtype, new.shape):
+            return
+        # Only its own bytes count as room: the rest of the holder may be a neighbour's.
+        is_aligned = old.offset % new.dtype.itemsize == 0
+        if current.is_contiguous() and values.nbytes <= current.nbytes and is_aligned:
+            dst.meta = replace(plain, offset=old.offset)
+            return
+    device, is_pinned = _resolved(place or _place_of(values if current is None else current))
+    memory = torch.empty(values.nbytes, dtype=torch.uint8, device=device, pin_memory=is_pinned)
+    dst.reset(memory.untyped_storage(), plain)
+
+
+def _checked(dst: object, values: Tensor, place: Place | None) -> Tensor:
+    if not isinstance(dst, Tensor):
+        raise Error(f"cannot copy into a {type(dst).__name__}", hint="give a tensor, or None")
+    DenseTensor.from_torch(dst)  # refuses a sparse one, and the like
+    if not _fits(dst, values, place):
+        found = f"{values.dtype}{list(values.shape)} into {dst.dtype}{list(dst.shape)}"
+        raise Error(f"cannot copy {found} on {dst.device}", hint="a DenseTensor would make room")
+    return dst.detach()
+
+
+def _transfer(source: Tensor, target: Tensor, blocking: bool, stream: Any) -> None:
+    if (source.device, source.data_ptr(), source.stride()) == (
+        target.device,
+        target.data_ptr(),
+        target.stride(),
+    ):
+        return
+    if any(step == 0 and n > 1 for n, step in zip(target.shape, target.stride(), strict=True)):
+        raise Error("the destination holds one element in several places", hint="clone it first")
+    if isinstance(stream, torch.cuda.Stream):
+        stream = _joined(stream, source, target)
+    if stream is None:
+        _move(source, target, blocking)
+        if blocking and target.is_cuda:
+            torch.cuda.current_stream(target.device).synchronize()
+    else:
+        stream.submit(partial(_move, source, target, False))
+        if blocking:
+            stream.synchronize()
+
+
+def _joined(stream: torch.cuda.Stream, *tensors: Tensor) -> Stream:
+    """The caller's stream may still be using their memory, and may not reuse it too early."""
+    for tensor in tensors:
+        if tensor.is_cuda:
+            stream.wait_stream(torch.cuda.current_stream(tensor.device))
+            tensor.record_stream(stream)
+    return CudaStream(stream)
+
+
+def _move(source: Tensor, target: Tensor, blocking: bool) -> None:
+    is_shared = source.untyped_storage() is target.untyped_storage() or shares_elements(
+        source, target
+    )
+    target.copy_(source.clone() if is_shared else source, non_blocking=not blocking)

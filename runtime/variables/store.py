@@ -1,0 +1,207 @@
+"""The variable store. Whatever changes it first checks and allocates, and then cannot fail."""
+
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Protocol
+from weakref import WeakValueDictionary
+
+import torch
+from torch import Tensor
+
+from transroad.runtime.tensors.forms import Form
+from transroad.runtime.tensors.pages import Pages
+from transroad.runtime.variables.lock import FairLock
+from transroad.runtime.variables.ordering import order_at
+from transroad.runtime.variables.variable import Derived, Role, StoredVariable
+from transroad.support.errors import Error
+from transroad.support.index import evaluate
+from transroad.support.layout import TensorSpec
+from transroad.support.road import Road, stored_form
+from transroad.support.utils.interrupts import uninterrupted
+
+Move = Callable[[], object]
+"""A copy that is ready to run. It allocates nothing, and can be repeated."""
+
+
+class Convert(Protocol):
+    def __call__(
+        self,
+        declared: TensorSpec,
+        source: tuple[Road, Tensor],
+        destination: tuple[Road, Tensor],
+        rows: range | None = None,
+    ) -> Move:
+        """With `rows`, the side that has no road holds only those."""
+
+
+class ExternalCopies(Protocol):
+    """Tensors outside the store that stand for some of its variables."""
+
+    def take(self, is_for_a_read: bool) -> None:
+        """Writes to the store what has been written to them."""
+
+    def update(self) -> None:
+        """The store has been written."""
+
+
+@dataclass(frozen=True)
+class Write:
+    variable: StoredVariable
+    value: Tensor
+    """As `Variable.accept` gives it."""
+    rows: range | None = None
+    road: Road = ()
+    """The one that `value` is on."""
+
+
+class Store:
+    def __init__(self, place: torch.device, convert: Convert):
+        self.place, self._convert = place, convert
+        self.lock, self.order = FairLock(), order_at(place)
+        self.variables: dict[str, StoredVariable] = {}
+        """A tied variable is here under each of its names."""
+        self.roles: dict[str, Role] = {}
+        self.derived: WeakValueDictionary[Hashable, Derived] = WeakValueDictionary()
+        self.captured: dict[object, Sequence[Derived]] = {}
+        """For each build in a caller's CUDA graph, those that it reads. Writes refresh them."""
+        self.copies: ExternalCopies | None = None
+        self.epoch = 0
+        """Rises with every write, so one comparison tells that no derived variable is stale."""
+        self._is_open, self._pages = True, Pages()
+
+    def check_open(self) -> None:
+        if not self._is_open:
+            raise Error("the Session is closed", hint="make a new one")
+
+    def check_not_capturing(self, what: str) -> None:
+        if self.order.is_capturing():
+            hint = "do it before the capture, where a warm-up call builds the graph"
+            raise Error(f"cannot {what} while a CUDA graph is being captured", hint=hint)
+
+    def close(self) -> None:
+        """The caller holds the lock."""
+        for variable in self.variables.values():
+            variable.tensor, variable.first_value = variable.tensor.new_empty(0), None
+        self._is_open = False
+        self.variables.clear()
+        self.roles.clear()
+        self.captured.clear()
+
+    @property
+    def nbytes(self) -> int:
+        with self.lock.shared:
+            primary = sum(variable.tensor.nbytes for variable in set(self.variables.values()))
+            return primary + sum(derived.tensor.nbytes for derived in self.derived.values())
+
+    def allocate(self, spec: TensorSpec) -> Tensor:
+        with torch.inference_mode(False):
+            form = Form.of_spec(spec, {}, self.place)
+            is_host = self.place.type == "cpu"
+            memory = self._pages.zeros(evaluate(spec.nbytes, {})) if is_host else None
+            if memory is None:
+                self.order.share(tensor := form.empty())
+                return tensor
+            return memory.view(form.dtype).as_strided(form.shape, form.strides)
+
+    def read(self, variables: Iterable[StoredVariable], rows: range | None = None) -> list[Tensor]:
+        """Copies in the declared form, all from one instant."""
+        self.collect(is_for_a_read=True)
+        return self.read_as_stored(variables, rows)
+
+    def read_as_stored(
+        self, variables: Iterable[StoredVariable], rows: range | None = None
+    ) -> list[Tensor]:
+        """As `read`, but without what users have written to their copies."""
+        with self.lock.shared:
+            self.check_open()
+            self.check_not_capturing("read a variable")
+            self.order.before_read()
+            return [self._read(variable, rows) for variable in variables]
+
+    def _read(self, variable: StoredVariable, rows: range | None) -> Tensor:
+        if not variable.road:
+            return _rows_of(variable.tensor, rows).clone()
+        shape = variable.shape if rows is None else (len(rows), *variable.shape[1:])
+        copy = variable.tensor.new_empty(shape)
+        self._convert(variable.declared, (variable.road, variable.tensor), ((), copy), rows)()
+        return copy
+
+    def write(self, writes: Sequence[Write]) -> None:
+        """All of them, or none."""
+        with self.lock.exclusive:
+            self.check_not_capturing("write a variable")
+            self.collect()
+            self.commit(writes)
+
+    def commit(self, writes: Sequence[Write]) -> None:
+        """As `write`, for a caller that holds the lock and has collected."""
+        self.check_open()
+        self.order.before_write()
+        moves = [self._move(write) for write in writes]
+        uninterrupted(self._commit, moves, [write.variable for write in writes])
+
+    def _commit(self, moves: Sequence[Move], variables: Sequence[StoredVariable]) -> None:
+        self.mark_written(variables)
+        done = 0
+        try:
+            for move in moves:
+                move()
+                done += 1
+        except KeyboardInterrupt:  # one that is no signal, as a debugger's, has to wait too
+            for move in moves[done:]:
+                move()
+            raise
+        finally:
+            self.after_write()
+
+    def collect(self, is_for_a_read: bool = False) -> None:
+        """Takes what has been written to copies that users hold. It comes before each access."""
+        if self.copies is not None:
+            self.copies.take(is_for_a_read)
+
+    def after_write(self) -> None:
+        self.refresh_captured()
+        if self.copies is not None:
+            self.copies.update()
+
+    def refresh_captured(self) -> None:
+        for derived in {x for group in self.captured.values() for x in group}:
+            if derived.refresh() and self.order.is_capturing():
+                derived.mark_stale()  # the refresh is in the caller's graph, and has not run
+
+    def _move(self, write: Write) -> Move:
+        variable = write.variable
+        if variable.road == write.road:
+            return partial(_rows_of(variable.tensor, write.rows).copy_, write.value)
+        stored = variable.road, variable.tensor
+        return self._convert(variable.declared, (write.road, write.value), stored, write.rows)
+
+    def mark_written(self, variables: Iterable[StoredVariable]) -> None:
+        for variable in variables:
+            variable.version += 1
+            variable.has_value = True
+        self.epoch += 1
+
+    def reroute(
+        self, changes: Mapping[StoredVariable, tuple[Road, Tensor]], expire: Callable[[], None]
+    ) -> None:
+        """Moves variables to new roads and storage. The caller holds the lock.
+
+        `expire` drops the builds for the old ones. In this order, a failure anywhere is safe.
+        """
+        self.order.before_write()
+        for variable, new in changes.items():
+            self._convert(variable.declared, (variable.road, variable.tensor), new)()
+        expire()
+        for variable, new in changes.items():
+            variable.road, variable.tensor = new
+
+    def storage_for(self, variable: StoredVariable, road: Road) -> Tensor:
+        if road == variable.road:
+            return variable.tensor
+        return self.allocate(stored_form(variable.declared, road))
+
+
+def _rows_of(tensor: Tensor, rows: range | None) -> Tensor:
+    return tensor if rows is None else tensor.narrow(0, rows.start, len(rows))

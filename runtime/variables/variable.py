@@ -1,0 +1,111 @@
+"""Variables as the store holds them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+import torch
+from torch import Tensor
+
+from transroad.runtime.tensors.forms import dtype_of
+from transroad.runtime.tensors.memory import with_memory
+from transroad.support.errors import Error, StateError
+from transroad.support.layout import TensorSpec
+from transroad.support.road import Road
+from transroad.support.utils.arrays import plain_array
+
+
+class Role(Enum):
+    STATE = auto()
+    """In `state_dict()`."""
+    TRANSIENT = auto()
+    """A buffer that is not persistent. `reset()` gives it its first value again."""
+    OPTIMIZER = auto()
+    """An optimizer's state, which only a saved Session keeps."""
+
+
+@dataclass(eq=False)
+class StoredVariable:
+    name: str
+    """The first of its names, and the one by which graphs know it."""
+    graph: str
+    """The graph that declared it."""
+    shape: tuple[int, ...]
+    tensor: Tensor
+    """The primary copy, in the form that the road ends in. A write never moves it."""
+    has_value: bool
+    road: Road = ()
+    version: int = 0
+    first_value: Tensor | None = None
+    """For `reset()`. None stands for zeros."""
+    is_captured: bool = False
+    """Whether a caller's CUDA graph holds its address, so that its road must stay."""
+    is_volatile: bool = False
+    """Whether such a graph writes it, which no version tells."""
+
+    @property
+    def declared(self) -> TensorSpec:
+        return TensorSpec(dtype_of(self.tensor), self.shape)
+
+    @property
+    def signature(self) -> str:
+        return describe(self.tensor.dtype, self.shape)
+
+    def accept(self, name: str, value: object, shape: Sequence[int]) -> Tensor:
+        """`value` as a conversion can read it, or an error."""
+        dtype = self.tensor.dtype
+        if hasattr(value, "__array_interface__") and not isinstance(value, Tensor):
+            value = torch.from_numpy(plain_array(value, f"the value for variable {name!r}"))
+        if not isinstance(value, Tensor) or not is_dense(value) or value.is_meta:
+            kind = "one without plain data" if isinstance(value, Tensor) else type(value).__name__
+            raise Error(f"variable {name!r} takes a dense tensor, not {kind}")
+        converts = value.dtype is dtype or (value.is_floating_point() and dtype.is_floating_point)
+        if tuple(value.shape) != tuple(shape) or not converts:
+            found, wanted = describe(value.dtype, value.shape), describe(dtype, shape)
+            hint = "give it in the declared form" if converts else f"convert it with .to({dtype})"
+            raise StateError(f"variable {name!r} takes {wanted}, not {found}", hint=hint)
+        value = with_memory(value, f"the value for variable {name!r}")
+        converted = value.detach().to(self.tensor.device, dtype)
+        return converted.resolve_conj().resolve_neg().contiguous()
+
+
+@dataclass(eq=False)
+class Derived:
+    """What `compute` makes of some variables."""
+
+    tensor: Tensor
+    sources: Sequence[StoredVariable]
+    compute: Callable[[Sequence[Tensor]], object]
+    _versions: list[int] | None = field(default=None, init=False)
+
+    @property
+    def is_volatile(self) -> bool:
+        return any(source.is_volatile for source in self.sources)
+
+    def refresh(self) -> bool:
+        """In place, and only if a source has been written since the last time. Says whether."""
+        versions = [source.version for source in self.sources]
+        if is_stale := versions != self._versions or self.is_volatile:
+            self._versions = None
+            self.compute([*(source.tensor for source in self.sources), self.tensor])
+            self._versions = versions
+        return is_stale
+
+    def mark_stale(self) -> None:
+        self._versions = None
+
+    def mark_fresh(self) -> None:
+        """A graph has written it along with its sources."""
+        self._versions = [source.version for source in self.sources]
+
+
+def is_dense(tensor: Tensor) -> bool:
+    return tensor.layout == torch.strided and not tensor.is_nested
+
+
+def bits_of(accepted: Tensor) -> Tensor:
+    return accepted.as_strided([accepted.numel()], [1]).view(torch.uint8)
+
+
+def describe(dtype: torch.dtype, shape: Sequence[int]) -> str:
+    return f"{str(dtype).removeprefix('torch.')}{list(shape)}"

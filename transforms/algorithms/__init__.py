@@ -1,0 +1,1 @@
+"""Passes that choose how a convolution, a sum or attention is computed."""

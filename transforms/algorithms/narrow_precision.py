@@ -1,0 +1,57 @@
+"""Multiplies in bfloat16. Sums, and all other work, stay in float32."""
+
+from dataclasses import dataclass, replace
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
+from xdsl.passes import ModulePass
+from xdsl.transforms.common_subexpression_elimination import cse
+
+from transroad.dialects import ge
+from transroad.dialects.attributes import spec_of
+from transroad.dialects.ge.builder import Builder, Value
+from transroad.support.dtypes import DType
+from transroad.support.layout import Strides
+from transroad.transforms.driver import apply_patterns, functions, has_bound_layout, retype
+from transroad.transforms.layouts.assign_layouts import paired
+
+NARROW = DType.bfloat16
+
+
+def narrow_product(op: ge.MatmulOp, build: Builder) -> Value | None:
+    lhs = spec_of(op.lhs)
+    if lhs.dtype is not DType.float32 or lhs.shape[-1] == 1 or op.keeps_precision is not None:
+        return None
+    return _narrowed(build, op.lhs).matmul(_narrowed(build, op.rhs), DType.float32)
+
+
+def _narrowed(build: Builder, value: SSAValue) -> Value:
+    """The cast goes under the views, so that all who see one tensor share one narrow copy."""
+    op, spec = value.owner, replace(spec_of(value), dtype=NARROW)
+    if isinstance(op, ge.BijectiveViewOp | ge.BroadcastOp | ge.WindowOp):
+        return build.emit(type(op), [_narrowed(build, op.source)], spec, **op.properties)
+    spec = spec.laid_out(None) if isinstance(spec.layout, Strides) else spec
+    return build.emit(ge.CastOp, [build.wrap(value)], spec)
+
+
+@dataclass(frozen=True)
+class NarrowPrecision(ModulePass):
+    """Rounds the operands of float32 matmuls, and so of expanded convolutions, to bfloat16.
+
+    It leaves those with `keeps_precision`, and outer products, such as a rotary embedding's angles,
+    which would be no faster.
+    """
+
+    name = "narrow-precision"
+    pairs: bool = False
+    """Whether the target has dot products of bfloat16. A backward pass could not read pairs."""
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        apply_patterns(op, [narrow_product])
+        for function in functions(op):
+            cse(function)
+        if self.pairs and not any(x.trained for x in ge.declared_variables(op).values()):
+            for cast in [x for x in op.walk() if isinstance(x, ge.CastOp)]:
+                if isinstance(cast.source.owner, ge.ReadOp) and not has_bound_layout(cast.result):
+                    retype(cast.result, paired(spec_of(cast.result)))

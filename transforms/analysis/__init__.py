@@ -1,0 +1,1 @@
+"""Facts about a module, which passes share."""

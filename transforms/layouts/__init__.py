@@ -1,0 +1,1 @@
+"""Passes that choose layouts, and remove the conversions between them."""

@@ -1,0 +1,156 @@
+"""Chooses layouts. Every op is right in any layout, so this pass decides only speed."""
+
+from dataclasses import dataclass, replace
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
+from xdsl.passes import ModulePass
+
+from transroad.dialects import ge
+from transroad.dialects.attributes import spec_of
+from transroad.support.dtypes import DType
+from transroad.support.index import axes
+from transroad.support.layout import Piece, Strides, TensorSpec, Tiling
+from transroad.support.target import best_width
+from transroad.transforms.analysis.variables import from_variables
+from transroad.transforms.driver import builder_before, functions, has_bound_layout, retype, users
+
+Order = tuple[int, ...]
+"""Axes, from the outermost in memory to the innermost."""
+Orders = dict[SSAValue, Order | None]
+
+FEW_COLUMNS = 4
+"""A weight this narrow would be mostly padding."""
+
+
+def panels(rank: int, width: int) -> Tiling:
+    """`[..., K, N]` as `[..., N / width, K, width]`: a matmul then reads it front to back."""
+    *batch, rows, columns = range(rank)
+    column_tile = Piece(columns, width)
+    return Tiling(
+        (*map(Piece, batch), column_tile, Piece(rows), replace(column_tile, is_inner=True))
+    )
+
+
+def paired(spec: TensorSpec) -> TensorSpec:
+    """Panels of bfloat16 with each two rows interleaved, as a CPU's dot products take them."""
+    *outer, rows, columns = spec.tiling.pieces if spec.rank > 1 else (Piece(0), Piece(0))
+    is_panel = columns.is_inner and rows.tile == 1 and rows.axis != columns.axis
+    if spec.dtype is not DType.bfloat16 or not is_panel or spec.shape[rows.axis] % 2 != 0:
+        return spec
+    pairs = Piece(rows.axis, 2)
+    return spec.laid_out(Tiling((*outer, pairs, columns, replace(pairs, is_inner=True))))
+
+
+@dataclass(frozen=True)
+class AssignLayouts(ModulePass):
+    """Asks, with `ge.transdata`, for the layouts that kernels read and write fastest.
+
+    Weights are asked for as panels, and each result lies as its operands do.
+    """
+
+    name = "assign-layouts"
+    panel_width: int | None = None
+    """The most columns in a panel. Without it, weights stay as they lie."""
+    lanes: int = 16
+    """Narrow weights get narrower panels, in steps of this."""
+    pairs: bool = False
+    """Whether the target has dot products of bfloat16."""
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        is_trained = any(x.trained for x in ge.declared_variables(op).values())
+        for function in functions(op):
+            weights = from_variables(function.body.block, ge.declared_variables(op))
+            orders: Orders = {}
+            for inner in list(function.body.block.ops):
+                if isinstance(inner, ge.MatmulOp | ge.AttentionOp):
+                    _follow_transpose(inner.result)
+                elif isinstance(inner, ge.ElementwiseOp | ge.ReduceOp | ge.ConcatOp):
+                    _follow_operands(inner, orders)
+                elif isinstance(inner, ge.PureOp):
+                    orders[inner.result] = _seen_through(inner, orders)
+                # To pack is worth it if that is done just once, or by a kernel that runs anyway.
+                if isinstance(inner, ge.MatmulOp) and (inner.rhs in weights or _is_mix(inner.rhs)):
+                    if self.panel_width:
+                        _pack(inner, self.lanes, self.panel_width, self.pairs and not is_trained)
+                    else:
+                        _straighten(inner)
+
+
+def _order_of(value: SSAValue, orders: Orders) -> Order | None:
+    if value in orders:
+        return orders[value]
+    spec = spec_of(value)
+    if spec.is_tiled or isinstance(spec.layout, Strides):
+        return None
+    return tuple(piece.axis for piece in spec.tiling.pieces)
+
+
+def _seen_through(op: ge.PureOp, orders: Orders) -> Order | None:
+    """The order in which the elements that `op` moves lie in memory, if that is plain to see."""
+    if isinstance(op, ge.TransdataOp | ge.ScatterOp):
+        return _order_of(op.result, {})
+    order = _order_of(op.operands[0], orders) if op.operands else None
+    if order is None or isinstance(op, ge.BroadcastOp | ge.GatherOp):
+        return None
+    if isinstance(op, ge.TransposeOp):
+        return tuple(op.order.index(axis) for axis in order)
+    if isinstance(op, ge.SliceOp | ge.MixOp):
+        return order
+    rank, source = spec_of(op.result).rank, spec_of(op.operands[0])
+    is_plain = source.laid_out(Tiling.of_order(order)).layout is None
+    if isinstance(op, ge.ReshapeOp) and is_plain:
+        return tuple(range(rank))
+    # Otherwise only the innermost axis is followed: through a window, or if a reshape keeps it.
+    at = op.at.data if isinstance(op, ge.WindowOp) else ()
+    if isinstance(op, ge.ReshapeOp):
+        at = op.source_index(axes(rank))
+    inner = [axis for axis, name in enumerate(axes(rank)) if at and at[order[-1]] == name]
+    return (*(axis for axis in range(rank) if axis not in inner), *inner) if inner else None
+
+
+def _follow_operands(op: ge.PureOp, orders: Orders) -> None:
+    """A result lies as its operands do, so activations keep their layout between convolutions."""
+    spec = spec_of(op.result)
+    known = filter(None, (_order_of(operand, orders) for operand in op.operands))
+    specs = [spec.laid_out(Tiling.of_order(order)) for order in known]
+    if not specs:
+        orders[op.result] = None
+    elif spec.layout is None and not has_bound_layout(op.result):
+        retype(op.result, next((x for x in specs if x.layout), spec))
+
+
+def _follow_transpose(result: SSAValue) -> None:
+    """Store heads side by side at once, if the only user puts them so. Rows stay contiguous."""
+    spec = spec_of(result)
+    match users(result):
+        case [ge.TransposeOp(order=order)] if spec.layout is None and order[-1] == spec.rank - 1:
+            retype(result, spec.laid_out(Tiling.of_order(order)))
+
+
+def _is_mix(value: SSAValue) -> bool:
+    """Whether it is a filter as Winograd's method transforms it."""
+    while isinstance(op := value.owner, ge.ReshapeOp):
+        value = op.source
+    return isinstance(op, ge.MixOp)
+
+
+def _pack(op: ge.MatmulOp, lanes: int, widest: int, pairs: bool) -> None:
+    weight = operand = builder_before(op).wrap(op.rhs)
+    if isinstance(view := op.rhs.owner, ge.BroadcastOp):  # one matrix serves a whole batch
+        weight = weight.builder.wrap(view.source)
+    columns = weight.shape[-1] if weight.shape[-2:] == operand.shape[-2:] else None
+    if isinstance(columns, int) and columns > FEW_COLUMNS and not weight.spec.is_tiled:
+        layout = panels(weight.rank, best_width(columns, lanes, widest))
+        layout = paired(weight.spec.laid_out(layout)).tiling if pairs else layout
+        op.operands[1] = weight.transdata(layout).broadcast(operand.shape).ssa
+
+
+def _straighten(op: ge.MatmulOp) -> None:
+    """A filter whose taps and channels are swapped and merged does not lie as a matrix."""
+    match op.rhs.owner:
+        case ge.TransposeOp(source=SSAValue(owner=ge.ReshapeOp(source=merged))):
+            if isinstance(swap := merged.owner, ge.TransposeOp):
+                weight = builder_before(swap).wrap(swap.source)
+                swap.operands[0] = weight.transdata(Tiling.of_order(swap.order)).ssa

@@ -1,0 +1,1 @@
+"""Passes from kernel calls to a plan that the runtime only reads."""
