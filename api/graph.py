@@ -8,7 +8,8 @@ from weakref import WeakKeyDictionary
 
 from torch import Tensor
 
-from transroad.engine.loader import LoadedGraph, Loader, StaleBuild
+from transroad.engine.loaded import LoadedGraph, StaleBuild
+from transroad.engine.loader import Loader
 from transroad.frontends.source import Source, Traced
 from transroad.frontends.torch.internals import may_have_tangents
 from transroad.gradients import cut_off, refuse_tangents, wants_gradients

@@ -53,7 +53,7 @@ class Report:
     """The arena, at the sizes that the graph was built with."""
     builds: int = 0
     roads: tuple[tuple[str, str, str], ...] = ()
-    """Each variable that is not stored as declared or as wished: its name, road, and why not."""
+    """Each variable that is not stored as declared or as preferred: its name, road and why."""
     modules: tuple[ModuleOp, ...] = ()
     """The IR that runs."""
     generators: tuple[Generator | None, ...] = ()
@@ -141,9 +141,16 @@ def _workspace_bytes(module: ModuleOp) -> int:
 
 def _roads(module: ModuleOp) -> Iterator[tuple[str, str, str]]:
     for name, op in ge.declared_variables(module).items():
-        if op.steps or op.note:
-            road = ", ".join(map(str, op.steps)) or "as declared"
-            yield name, road, op.note.data if op.note else ""
+        if op.steps or op.rejected:
+            yield name, ", ".join(map(str, op.steps)) or "as declared", _why_rejected(op)
+
+
+def _why_rejected(op: ge.VariableOp) -> str:
+    if not op.rejected:
+        return ""
+    roads = " or ".join(str(list(road.data)) for road in op.rejected)
+    reason = "the road is fixed" if op.fixed else "other readers gain more by this road"
+    return f"not stored as {roads}: {reason}"
 
 
 def launches_of(module: ModuleOp) -> Iterator[Launch]:
@@ -153,18 +160,18 @@ def launches_of(module: ModuleOp) -> Iterator[Launch]:
             function = kernels[name := op.callee.root_reference.data]
             sizes = by_axis(op.sizes.data if op.sizes else (), "s")
             domain = " x ".join(str(substitute(n, sizes)) for n in function.domain.values())
-            kind = "conversion" if _is_conversion(function) else function.kind.data
+            kind = "conversion" if _is_conversion(function, op) else function.kind.value
             yield Launch(
                 name, kind, domain or "1", where(op), stream_of(op), source_ops(op), remark_of(op)
             )
 
 
-def _is_conversion(function: kernel.FuncOp) -> bool:
+def _is_conversion(function: kernel.FuncOp, launch: task.LaunchOp) -> bool:
     """Whether it only puts the elements of a tensor in another order."""
     match list(function.body.block.ops):
         case [kernel.LoadOp(offset=old) as load, kernel.StoreOp(offset=new) as store]:
             is_whole = load.buffer.type == store.buffer.type
-            return old != new and (is_whole or function.sym_name.data.startswith("transdata"))
+            return old != new and (is_whole or ge.TransdataOp.name in source_ops(launch))
     return False
 
 

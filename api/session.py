@@ -13,7 +13,7 @@ from torch.export import ExportedProgram
 from xdsl.dialects.builtin import ModuleOp
 
 from transroad import state
-from transroad.engine.conversion import Converter
+from transroad.engine.conversion import KernelConverter
 from transroad.engine.loader import Loader
 from transroad.engine.options import Options
 from transroad.engine.registry import open_engine
@@ -46,7 +46,7 @@ class Session:
     def __init__(self, device: str | torch.device = "cpu", **options: Any):
         self.device, self.options = place_of(device), Options.of(options)
         self._engine = open_engine(self.device, self.options)
-        self._converter = Converter(self._engine)
+        self._converter = KernelConverter(self._engine)
         self._store = Store(self.device, self._converter)
         self._loader, self._origins = Loader(self._engine, self._store), Origins()
         self._copies, self._peers = Copies(self._store), Peers()

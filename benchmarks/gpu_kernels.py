@@ -16,9 +16,9 @@ from xdsl.dialects.builtin import ModuleOp
 from benchmarks import contenders, training
 from benchmarks.models import Model
 from benchmarks.workloads import WORKLOADS, Workload
-from transroad.codegen.triton.axes import contiguous_axes
 from transroad.codegen.triton.compiler import Binary, remembered
 from transroad.codegen.triton.emitter import TritonKernel
+from transroad.codegen.triton.grid import contiguous_axes
 from transroad.dialects import ge, kernel
 from transroad.dialects.attributes import dtype_of
 from transroad.dialects.fingerprint import fingerprint
@@ -49,7 +49,7 @@ class _Lowering(TritonEngine):
         self, module: ModuleOp, variables: Mapping[str, Tensor], host: Mapping[str, Function]
     ) -> Build:
         if ge.declared_variables(module):
-            run_passes(module, lowering_passes(self.target.streams))
+            run_passes(module, lowering_passes(self.target))
             raise _Lowered(module)
         return super().build_graph(module, variables, host)  # it refreshes a derived variable
 
@@ -85,7 +85,7 @@ def faults(plan: TritonKernel, binary: Binary) -> Iterator[str]:
         yield "does not fit in shared memory"
     if products := [*plan.func.find(kernel.ContractOp), *plan.func.find(kernel.AttendOp)]:
         is_narrow = dtype_of(products[0].operands[0].type).itemsize == 2
-        due = "wgmma" if is_narrow and (plan.schedule["m"].block or 1) >= 64 else "mma"
+        due = "wgmma" if is_narrow and (plan.grid["m"].block or 1) >= 64 else "mma"
         if due not in _tensor_cores(binary):
             yield f"no {due}"
         yield from _waiting_loads(plan, binary)
@@ -95,8 +95,8 @@ def faults(plan: TritonKernel, binary: Binary) -> Iterator[str]:
 
 def _waiting_loads(plan: TritonKernel, binary: Binary) -> Iterator[str]:
     """Each matrix that a loop reads must come by asynchronous copies, and so by no plain load."""
-    along = plan.func.dependence()
-    looped = {axis.name for axis in plan.schedule.axes if axis.is_serial and axis.blocks != 1}
+    along = plan.func.accesses().along
+    looped = {axis.name for axis in plan.grid.axes if axis.is_serial and axis.blocks != 1}
     bias = {op.bias for op in plan.func.find(kernel.AttendOp)}
     for name, loads, width in _reads(plan, binary):
         axes = [along[op.result] & set("mnkj") for op in loads if op.result not in bias]
@@ -185,9 +185,7 @@ def check(func: kernel.FuncOp) -> bool:
         facts += [compiled(func, target := SM80)[1].shared_bytes]
     except Error as error:
         found.append(f"sm_{target.capability}: {str(error).splitlines()[0]}")
-    print(
-        _row(func.sym_name.data, func.kind.data, *facts), "", "; ".join(found) or "ok", flush=True
-    )
+    print(_row(func.sym_name.data, func.kind, *facts), "", "; ".join(found) or "ok", flush=True)
     if found:
         print(f"  over [{', '.join(f'{axis} < {n}' for axis, n in func.domain.items())}]")
     return not found

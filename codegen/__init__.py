@@ -1,1 +1,1 @@
-"""Back ends. Each spells out the kernel dialect, and decides only tiles, vectors and threads."""
+"""Back ends. Each spells out a kernel as its schedule says, and chooses nothing."""

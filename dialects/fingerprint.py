@@ -11,7 +11,7 @@ def fingerprint(function: kernel.FuncOp) -> Hashable:
     """All but names and locations. Its `repr` is the same in every process."""
     numbers: dict[SSAValue, int] = {buffer: i for i, buffer in enumerate(function.buffers)}
     parts: list[Hashable] = [function.kind, function.axes, function.extents, function.read_count]
-    parts += [function.sizes, function.choice, function.in_place]
+    parts += [function.sizes, function.schedules, function.in_place]
     parts += [buffer.type for buffer in function.buffers]
     for op in function.body.block.ops:
         operands = tuple(numbers[operand] for operand in op.operands)

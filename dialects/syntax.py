@@ -25,7 +25,7 @@ from xdsl.dialects.builtin import (
     f64,
     i64,
 )
-from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.irdl import IRDLOperation, OptionalDef, PropertyDef
 from xdsl.parser import Parser
 from xdsl.printer import Printer
@@ -204,6 +204,7 @@ class CompactOp(IRDLOperation):
                 printer.print_string(lead)
                 printer.print_list(operands, printer.print_ssa_value)
         self.print_properties(printer, skipped=(self.SUBJECT, READS))
+        printer.print_op_attributes(self.attributes)
         self.print_types(printer)
 
     def print_properties(self, printer: Printer, skipped: Container[str | None]) -> None:
@@ -213,7 +214,6 @@ class CompactOp(IRDLOperation):
                 if not isinstance(value, UnitAttr):
                     printer.print_string(" ")
                     _print_property(printer, value)
-        printer.print_op_attributes(self.attributes)
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
@@ -226,23 +226,21 @@ class CompactOp(IRDLOperation):
             properties[READS] = number(len(operands))
             if parser.parse_optional_punctuation("->"):
                 operands += _parse_operands(parser)
-        attributes = cls.parse_properties(parser, properties)
+        cls.parse_properties(parser, properties)
+        attributes = parser.parse_optional_attr_dict()
         results = cls.parse_types(parser, operands)
         return cls.create(
             operands=operands, result_types=results, properties=properties, attributes=attributes
         )
 
     @classmethod
-    def parse_properties(
-        cls, parser: Parser, properties: dict[str, Attribute]
-    ) -> dict[str, Attribute]:
-        """Adds those that `properties` lacks, and gives the attributes that follow them."""
+    def parse_properties(cls, parser: Parser, properties: dict[str, Attribute]) -> None:
+        """Adds those that `properties` lacks."""
         for name, definition in cls.get_irdl_definition().properties.items():
             is_optional = isinstance(definition, OptionalDef)
             keyword = parser.parse_optional_keyword if is_optional else parser.parse_keyword
             if name not in properties and keyword(name):
                 properties[name] = _parse_property(parser, definition)
-        return parser.parse_optional_attr_dict()
 
     def print_types(self, printer: Printer) -> None:
         if self.results:
@@ -285,6 +283,49 @@ class TypedOp(CompactOp):
         first = parser.parse_type()
         expect_types(parser, operands, [first] * len(operands))
         return [parser.parse_type() if parser.parse_optional_keyword("to") else first]
+
+
+class RegionOp(CompactOp):
+    """An op whose regions follow its types. Its attributes come last, after their keyword."""
+
+    KEYWORDS: ClassVar[tuple[str, ...]] = ("",)
+    """The word before each region."""
+
+    def print(self, printer: Printer) -> None:
+        if self.operands:
+            printer.print_string(" ")
+            printer.print_list(self.operands, printer.print_ssa_value)
+        self.print_properties(printer, skipped=())
+        self.print_types(printer)
+        for keyword, region in zip(self.KEYWORDS, self.regions, strict=True):
+            printer.print_string(f" {keyword} " if keyword else " ")
+            printer.print_region(region, print_empty_block=False)
+        printer.print_op_attributes(self.attributes, print_keyword=True)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        operands, properties = _parse_operands(parser), dict[str, Attribute]()
+        cls.parse_properties(parser, properties)
+        results, regions = cls.parse_types(parser, operands), []
+        for keyword in cls.KEYWORDS:
+            if keyword:
+                parser.parse_keyword(keyword)
+            regions.append(parse_body(parser))
+        attributes = parser.parse_optional_attr_dict_with_keyword()
+        return cls.create(
+            operands=operands,
+            result_types=results,
+            properties=properties,
+            attributes=attributes.data if attributes else {},
+            regions=regions,
+        )
+
+
+def parse_body(parser: Parser) -> Region:
+    region = parser.parse_region()
+    if not region.blocks:
+        region.add_block(Block())
+    return region
 
 
 class SymbolNames:

@@ -9,20 +9,30 @@ import sys
 from collections.abc import Sequence
 from typing import ClassVar, Self
 
+from xdsl.dialects import func
 from xdsl.dialects.builtin import IntegerAttr, StringAttr, SymbolRefAttr, UnitAttr
 from xdsl.ir import Attribute, Dialect, SSAValue
 from xdsl.irdl import (
     irdl_op_definition,
     opt_prop_def,
     prop_def,
+    region_def,
     result_def,
     traits_def,
     var_operand_def,
 )
-from xdsl.traits import MemoryAllocEffect, MemoryReadEffect, MemoryWriteEffect
+from xdsl.traits import (
+    HasParent,
+    MemoryAllocEffect,
+    MemoryFreeEffect,
+    MemoryReadEffect,
+    MemoryWriteEffect,
+    NoTerminator,
+    RecursiveMemoryEffect,
+)
 
 from transroad.dialects.attributes import RefType, SizesAttr, spec_of
-from transroad.dialects.syntax import CompactOp, number, ops_of, require
+from transroad.dialects.syntax import CompactOp, RegionOp, number, ops_of, require
 from transroad.support.index import Size, round_up
 
 ALIGNMENT = 64
@@ -60,6 +70,29 @@ class AllocOp(CompactOp):
         return self.offset.data[0], self.offset.data[0] + self.size
 
 
+@irdl_op_definition
+class StatusOp(CompactOp):
+    """How many status words a call needs: one for each launch of a kernel that has checks."""
+
+    name = "task.status"
+    SUBJECT: ClassVar[str | None] = "words"
+    words = prop_def(IntegerAttr)
+    traits = traits_def(MemoryAllocEffect())
+
+
+@irdl_op_definition
+class DeallocOp(CompactOp):
+    """Frees tensors that PyTorch or the host gave, right after a task that calls Python."""
+
+    name = "task.dealloc"
+    buffers = var_operand_def(RefType)
+    traits = traits_def(MemoryFreeEffect())
+
+    def verify_(self) -> None:
+        follows_a_call = isinstance(self.prev_op, PythonCallOp | FaultCheckOp)
+        require(follows_a_call, "it stands right after a task that calls Python")
+
+
 class TaskOp(CompactOp):
     """Work for a stream: `%read, ... -> %written, ...`."""
 
@@ -88,13 +121,17 @@ class TaskOp(CompactOp):
 
 @irdl_op_definition
 class LaunchOp(TaskOp):
-    """Runs a generated kernel. A `partial` one keeps what it does not overwrite."""
+    """Runs a generated kernel. A `partial` one keeps what it does not overwrite.
+
+    A check that fails writes its number to the word `status`, which ends the call.
+    """
 
     name = "task.launch"
     SUBJECT: ClassVar[str | None] = "callee"
     callee = prop_def(SymbolRefAttr)
     sizes = opt_prop_def(SizesAttr)
     partial = opt_prop_def(UnitAttr)
+    status = opt_prop_def(IntegerAttr)
     stream = opt_prop_def(IntegerAttr)
 
     def verify_(self) -> None:
@@ -188,6 +225,38 @@ class WaitOp(EventOp):
     """Later tasks of this stream start only when the event has happened."""
 
     name = "task.wait"
+
+
+@irdl_op_definition
+class BarrierOp(CompactOp):
+    """Later launches of an overlapped segment start only when all earlier ones are done."""
+
+    name = "task.barrier"
+    traits = traits_def(MemoryWriteEffect())
+
+    def verify_(self) -> None:
+        parent = self.parent_op()
+        require(
+            isinstance(parent, SegmentOp) and parent.overlapped, "it needs an overlapped segment"
+        )
+
+
+@irdl_op_definition
+class SegmentOp(RegionOp):
+    """Launches and events that run with no Python: as one native call, or one CUDA graph.
+
+    In one that is `overlapped`, all the launches between two barriers may run side by side.
+    """
+
+    name = "task.segment"
+    overlapped = opt_prop_def(UnitAttr)
+    body = region_def("single_block")
+    traits = traits_def(NoTerminator(), RecursiveMemoryEffect(), HasParent(func.FuncOp))
+
+    def verify_(self) -> None:
+        require(not self.body.block.args, "it has no arguments")
+        for op in self.body.ops:
+            require(isinstance(op, LaunchOp | EventOp | BarrierOp), f"it cannot hold {op.name}")
 
 
 def _check_number(number: IntegerAttr | None, what: str) -> None:

@@ -5,15 +5,19 @@ from collections.abc import Iterator, Sequence
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.ir import Block, Operation, SSAValue
+from xdsl.traits import IsolatedFromAbove
 from xdsl.utils.exceptions import DiagnosticException
 
 from transroad.dialects import ge, kernel, task
-from transroad.dialects.attributes import SizesAttr, spec_of, tensor_type
-from transroad.dialects.ordering import check_order, uses_streams
+from transroad.dialects.attributes import SizesAttr, bracketed, spec_of, tensor_type
+from transroad.dialects.ordering import check_barriers, check_order, uses_streams
 from transroad.dialects.syntax import require, summary, where
 from transroad.support.errors import Error, unknown
 from transroad.support.index import Size, by_axis, substitute, variables
 from transroad.support.layout import Strides
+
+_GRAPHS = func.FuncOp | ge.ControlOp | ge.DerivedOp | task.SegmentOp
+"""The ops in whose regions sizes are the module's symbols."""
 
 
 def verify(module: ModuleOp) -> None:
@@ -21,14 +25,15 @@ def verify(module: ModuleOp) -> None:
     scope = _Scope(module)
     op: Operation = module
     try:
-        for op in module.walk():
-            if op.regions and op is not module:
-                _check_dominance(op)
+        for op in module.ops:
+            _check_dominance(op, set())
         for op in module.walk(region_first=True):
             op.verify(verify_nested_ops=False)
             scope.check(op)
-            if isinstance(op, func.FuncOp) and any(map(uses_streams, op.walk())):
-                check_order(op.body.block)
+            if isinstance(op, func.FuncOp):
+                _check_tasks(op)
+            elif isinstance(op, task.SegmentOp) and op.overlapped:
+                check_barriers(op)
     except DiagnosticException as error:
         raise Error(f"{op.name}: {error}", where=where(op), hint=summary(type(op))) from None
     except Error as error:
@@ -36,15 +41,38 @@ def verify(module: ModuleOp) -> None:
         raise Error(error.message, where=error.where or where(op), hint=hint) from None
 
 
-def _check_dominance(parent: Operation) -> None:
-    """xDSL accepts a use before its definition, and even a cycle."""
-    for block in parent.regions[0].blocks:
-        defined: set[SSAValue] = set(block.args)
-        for op in block.ops:
-            if not defined.issuperset(op.operands):
-                message = f"{op.name}: an operand is used before it is defined"
-                raise Error(message, where=where(op), hint="move its definition up")
-            defined.update(op.results)
+def _check_dominance(op: Operation, visible: set[SSAValue]) -> None:
+    """xDSL accepts a use before its definition, a cycle, and a use outside a value's region."""
+    if not visible.issuperset(op.operands):
+        message = f"{op.name}: an operand is used before it is defined"
+        raise Error(message, where=where(op), hint="move its definition up")
+    for block in (block for region in op.regions for block in region.blocks):
+        inner = {*block.args} if op.has_trait(IsolatedFromAbove) else visible | {*block.args}
+        for child in block.ops:
+            _check_dominance(child, inner)
+            inner.update(child.results)
+
+
+def _check_tasks(function: func.FuncOp) -> None:
+    ops = list(function.walk())
+    if any(map(uses_streams, ops)):
+        check_order(function.body.block)
+    declared = sum(op.words.value.data for op in ops if isinstance(op, task.StatusOp))
+    words = [
+        op.status.value.data
+        for op in ops
+        if isinstance(op, task.LaunchOp) and op.status is not None
+    ]
+    require(
+        sorted(words) == [*range(len(words))] and declared == len(words),
+        "each status word belongs to one launch",
+    )
+    freed: set[SSAValue] = set()
+    for op in ops:
+        if freed and not freed.isdisjoint(op.operands):
+            raise Error(f"{op.name}: an operand has been freed", where=where(op))
+        if isinstance(op, task.DeallocOp):
+            freed.update(op.buffers)
 
 
 class _Scope:
@@ -54,7 +82,7 @@ class _Scope:
         self.symbols = ge.symbols(module)
         self.variables = ge.declared_variables(module)
         self.kernels = kernel.kernels(module)
-        self.functions = {op.sym_name.data: op for op in module.ops if isinstance(op, func.FuncOp)}
+        self.stored = ge.stored_forms(module)
         self._named: dict[tuple[Operation | None, str], Operation] = {}
 
     def check(self, op: Operation) -> None:
@@ -63,31 +91,34 @@ class _Scope:
             if first is not op:
                 hint = f"rename this one, or the one at {where(first) or 'the first place'}"
                 raise Error(f"@{symbol.data} is defined twice", hint=hint)
-        if isinstance(op.parent_op(), func.FuncOp) or isinstance(op, func.FuncOp):
+        if isinstance(op.parent_op(), _GRAPHS) or isinstance(op, func.FuncOp):
             for name in variables(*sizes_of(op)):
                 if name not in self.symbols:
                     hint = f'declare it with ge.symbol "{name}" typical 8'
                     raise Error(f"{op.name}: the size {name} is not declared", hint=hint)
         if isinstance(op, ge.RefOp):
-            if op.variable_name not in self.variables:
-                raise unknown("variable", op.variable_name, self.variables)
-            stored = self.variables[op.variable_name].stored
+            if op.variable_name not in self.stored:
+                raise unknown("variable", op.variable_name, self.stored)
+            stored = self.stored[op.variable_name]
             require(spec_of(op.result) == stored, f"the variable is {tensor_type(stored)}")
         elif isinstance(op, ge.GradientOp):
             self._check_gradient(op)
         elif isinstance(op, ge.SymbolOp):
             require(self.symbols.get(op.symbol.data) is op, f"{op.symbol} must be declared once")
-        elif isinstance(op, ge.VariableOp) and op.refresh:
-            self._check_refresh(op, op.refresh.root_reference.data)
+        elif isinstance(op, ge.VariableOp) and op.tied:
+            first = self._variable(op.tied.root_reference.data)
+            require(first.type == op.type and not first.tied, f"it cannot be tied to {op.tied}")
+        elif isinstance(op, ge.DerivedOp):
+            given = [tensor_type(self._variable(name).stored) for name in op.source_names]
+            require([*op.refresh.block.arg_types] == given, f"it takes {bracketed(given)}")
         elif isinstance(op, kernel.CallOp):
             self._check_call(op, op.reads, op.outputs)
         elif isinstance(op, task.LaunchOp):
             self._check_call(op, op.reads, op.writes)
+            self._check_status(op)
 
     def _check_gradient(self, op: ge.GradientOp) -> None:
-        if op.variable_name not in self.variables:
-            raise unknown("variable", op.variable_name, self.variables)
-        own, given = spec_of(self.variables[op.variable_name].type), spec_of(op.value)
+        own, given = spec_of(self._variable(op.variable_name).type), spec_of(op.value)
         first = int(op.rows is not None)
         fits = (own.dtype, own.rank, own.shape[first:]) == (
             given.dtype,
@@ -96,15 +127,16 @@ class _Scope:
         )
         require(fits and own.dtype.is_float, f"{given} is no gradient of {own}")
 
-    def _check_refresh(self, op: ge.VariableOp, name: str) -> None:
-        if name not in self.functions:
-            raise unknown("function", name, self.functions)
-        for source in op.source_names:
-            if source not in self.variables:
-                raise unknown("variable", source, self.variables)
-        given = [*(self.variables[source].stored for source in op.source_names), op.stored]
-        taken = list(map(spec_of, self.functions[name].function_type.inputs))
-        require(given == taken, f"@{name} must take the sources, and a ref to this variable")
+    def _variable(self, name: str) -> ge.VariableOp:
+        if name not in self.variables:
+            raise unknown("variable", name, self.variables)
+        return self.variables[name]
+
+    def _check_status(self, op: task.LaunchOp) -> None:
+        if isinstance(op.parent_op(), task.SegmentOp):
+            has_checks = bool(self.kernels[op.callee.root_reference.data].find(kernel.CheckOp))
+            message = "it has a status word just if its kernel has checks"
+            require(has_checks == (op.status is not None), message)
 
     def _check_call(
         self,
@@ -124,9 +156,8 @@ class _Scope:
         require((len(reads), len(writes), len(sizes)) == counts, message)
         for buffer, value in zip(callee.buffers, (*reads, *writes), strict=True):
             assert isinstance(buffer.type, kernel.BufferType)
-            span = SizesAttr((substitute(buffer.type.span.data[0], sizes),))
-            given = kernel.BufferType.of(spec_of(value))
-            fits = given == kernel.BufferType(buffer.type.element, span)
+            given, wanted = kernel.BufferType.of(spec_of(value)), buffer.type.with_sizes(sizes)
+            fits = (given.element, given.span) == (wanted.element, wanted.span)
             require(fits, f"@{name} takes {buffer.type}, not {given}")
 
 

@@ -6,6 +6,7 @@ from itertools import count
 from typing import Any
 
 from torch import Tensor
+from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 
 from transroad.dialects.syntax import where
@@ -14,8 +15,10 @@ from transroad.engine.base import Build, Engine, Function
 from transroad.engine.dump import Dumper
 from transroad.support.errors import Error
 from transroad.transforms.outline import outline
+from transroad.transforms.pipeline import session_passes
 from transroad.transforms.running import run_passes
 from transroad.transforms.simplification.canonicalize import Canonicalize
+from transroad.transforms.variables.storage import StorageConstraint, StoragePlan, constrain
 
 
 class Compilation:
@@ -27,8 +30,16 @@ class Compilation:
         module: ModuleOp,
         dumper: Dumper | None = None,
         host: Mapping[str, Any] | None = None,
+        constraints: Mapping[str, StorageConstraint] | None = None,
     ):
-        """`host` has the functions that the module's own `ge.host` ops and collectives name."""
+        """`host` has the functions that the module's own `ge.host` ops and collectives name.
+
+        A graph whose variables are in a store comes with that store's `constraints`.
+        """
+        if constraints is not None:
+            constrain(module, constraints)
+            for each in session_passes():
+                each.apply(Context(), module)
         self._module = module
         self._host: dict[str, Function] = {
             **(host or {}),
@@ -53,6 +64,9 @@ class Compilation:
         for name, part in outline(self._module, engine.supports, names).items():
             engine.optimize_graph(part)
             self._parts[name] = engine, part
+
+    def storage_plan(self) -> StoragePlan:
+        return StoragePlan.of(self._module)
 
     def build(self, variables: Mapping[str, Tensor]) -> Build:
         parts = {name: engine.build_graph(x, {}, {}) for name, (engine, x) in self._parts.items()}

@@ -22,8 +22,7 @@ from transroad.runtime.execution.program import Program
 from transroad.runtime.profiling import Row
 from transroad.runtime.tensors.forms import empty
 from transroad.support.target import Target
-from transroad.support.utils.jobs import finish, side_by_side
-from transroad.transforms.driver import functions
+from transroad.transforms.analysis.effects import functions
 from transroad.transforms.pipeline import graph_passes, lowering_passes
 from transroad.transforms.running import run_passes
 
@@ -32,12 +31,12 @@ class CompilingEngine(Engine, ABC):
     target: Target
     device: Device
 
-    @abstractmethod
-    def compile_kernel(self, function: kernel.FuncOp) -> Kernel: ...
+    can_measure: bool = True
+    """Whether the times of its kernels mean anything."""
 
-    def choices(self, function: kernel.FuncOp) -> int:
-        """How many ways to run it are worth measuring."""
-        return 1
+    @abstractmethod
+    def compile_kernels(self, functions: Sequence[kernel.FuncOp]) -> Sequence[Kernel]:
+        """Each has its schedules already."""
 
     def code_of(self, function: kernel.FuncOp) -> str:
         """The source that is generated for it, if the engine can show that."""
@@ -59,16 +58,15 @@ class CompilingEngine(Engine, ABC):
     def build_graph(
         self, module: ModuleOp, variables: Mapping[str, Tensor], host: Mapping[str, Function]
     ) -> Build:
-        self._run_passes(module, lowering_passes(self.options.streams or self.target.streams))
-        if self.options.tune:
-            tuning.choose_tiles(self, module)
-        return Build(module, self._models(module, variables, host), generator=self)
+        self._run_passes(module, lowering_passes(self.target, self.options.streams))
+        if self.options.tune and self.can_measure:
+            tuning.choose_schedules(self, module)
+        return Build(module, self._executables(module, variables, host), generator=self)
 
-    def _models(
+    def _executables(
         self, module: ModuleOp, variables: Mapping[str, Tensor], host: Mapping[str, Function]
     ) -> dict[str, Executable]:
-        with side_by_side():
-            kernels = {name: self._kernel(op) for name, op in kernel.kernels(module).items()}
+        kernels = self._kernels_of(module)
         programs = {
             op.sym_name.data: Program(op, module, kernels, variables, host, self.device.place)
             for op in functions(module)
@@ -77,13 +75,14 @@ class CompilingEngine(Engine, ABC):
 
     def benchmark(self, module: ModuleOp) -> list[Row]:
         """Times the kernels of a build at its typical sizes, on memory of their own."""
-        twin = copy(self)
-        twin.initialize(self.place, self.options)
-        specs = {name: op.stored for name, op in ge.declared_variables(module).items()}
+        scratch_engine = copy(self)
+        scratch_engine.initialize(self.place, self.options)
+        specs = ge.stored_forms(module)
         variables = {name: empty(spec, {}, self.place).zero_() for name, spec in specs.items()}
-        models = twin._models(module, variables, {}).values()
-        finish()
-        return [row for model in models for row in model.benchmark(ge.size_hints(module))]
+        executables = scratch_engine._executables(module, variables, {}).values()
+        return [
+            row for executable in executables for row in executable.benchmark(ge.size_hints(module))
+        ]
 
     def _run_passes(self, module: ModuleOp, passes: Sequence[ModulePass]) -> None:
         """Or takes what they gave before from the cache."""
@@ -99,10 +98,14 @@ class CompilingEngine(Engine, ABC):
         if not is_fresh:
             flat.restore(module, data)
 
-    def _kernel(self, function: kernel.FuncOp) -> Kernel:
+    def _kernels_of(self, module: ModuleOp) -> dict[str, Kernel]:
         """Builds share a kernel for as long as one of them lives."""
+        definitions = kernel.kernels(module)
         # As text, since a key is hashed again when its kernel dies, which may be during exit.
-        key = f"{function.sym_name} {fingerprint(function)}"
-        if (compiled := self._kernels.get(key)) is None:
-            compiled = self._kernels[key] = self.compile_kernel(function)
-        return compiled
+        keys = {name: f"{name!r} {fingerprint(op)}" for name, op in definitions.items()}
+        known = {name: x for name, key in keys.items() if (x := self._kernels.get(key))}
+        missing = [name for name in definitions if name not in known]
+        compiled = self.compile_kernels([definitions[name] for name in missing])
+        for name, new in zip(missing, compiled, strict=True):
+            known[name] = self._kernels[keys[name]] = new
+        return known

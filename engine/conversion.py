@@ -8,35 +8,35 @@ from xdsl.dialects.builtin import ModuleOp
 from transroad.dialects.ge.graph import GraphBuilder
 from transroad.engine.base import Engine, Function
 from transroad.runtime.execution.executable import Executable
-from transroad.runtime.variables.store import Move
+from transroad.runtime.variables.store import Conversion, Move
+from transroad.support.index import evaluate
 from transroad.support.layout import TensorSpec
 from transroad.support.road import Road, stored_form
 
 
-class Converter:
-    """The store's `Convert`. Each kind of conversion is built once."""
+class KernelConverter:
+    """The store's `Converter`. Each kind of conversion is built once."""
 
     def __init__(self, engine: Engine):
         self._engine = engine.last_compiler
-        self._functions: dict[tuple[TensorSpec, Road, Road, bool], Function] = {}
+        self._functions: dict[Conversion, Function] = {}
 
-    def __call__(
-        self,
-        declared: TensorSpec,
-        source: tuple[Road, Tensor],
-        destination: tuple[Road, Tensor],
-        rows: range | None = None,
+    def compile(self, conversion: Conversion) -> None:
+        if conversion not in self._functions:
+            build = self._engine.build_graph(_graph(*conversion), {}, {})
+            self._functions[conversion] = build.functions["main"]
+
+    def move(
+        self, conversion: Conversion, source: Tensor, destination: Tensor, rows: range | None
     ) -> Move:
-        key = declared, source[0], destination[0], rows is not None
-        if key not in self._functions:
-            self._functions[key] = self._engine.build_graph(_graph(*key), {}, {}).functions["main"]
-        function, tensors = self._functions[key], [source[1], destination[1]]
+        self.compile(conversion)
+        function = self._functions[conversion]
         sizes = {} if rows is None else {"start": rows.start, "count": len(rows)}
         if isinstance(function, Executable):
-            return function.prepare(tensors, sizes)
+            return function.prepare([source, destination], sizes)
         # Another engine may allocate as it goes, so it converts now, and what is left is a copy.
-        function([source[1], converted := destination[1].clone()], sizes)
-        return partial(destination[1].copy_, converted)
+        function([source, converted := destination.clone()], sizes)
+        return partial(destination.copy_, converted)
 
     def clear(self) -> None:
         self._functions.clear()
@@ -45,7 +45,11 @@ class Converter:
 def _graph(declared: TensorSpec, old: Road, new: Road, takes_rows: bool) -> ModuleOp:
     graph, plain = GraphBuilder(), declared
     if takes_rows:
-        start, count = graph.symbol("start", 0), graph.symbol("count", declared.shape[0])  # type: ignore[arg-type]
+        # With odd hints a GPU kernel assumes no alignment, and so has one variant for all rows.
+        start, count = (
+            graph.symbol("start", 1),
+            graph.symbol("count", evaluate(declared.shape[0], {}) | 1),
+        )
         plain = TensorSpec(declared.dtype, (count, *declared.shape[1:]))
     before, after = stored_form(plain, old), stored_form(plain, new)
     source = graph.input("source", before.dtype, before.shape, before.layout)

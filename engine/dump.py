@@ -20,8 +20,8 @@ from xdsl.ir import Operation
 from transroad.dialects import ge
 from transroad.dialects.syntax import where
 from transroad.support.errors import Error, unknown
-from transroad.transforms.driver import builder_after, functions
-from transroad.transforms.fusion.roots import is_computed
+from transroad.transforms.analysis.effects import functions, is_computed
+from transroad.transforms.driver import builder_after
 
 MODES = ("input", "output", "all")
 

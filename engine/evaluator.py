@@ -5,6 +5,7 @@ in a function's results, and in the operands of a library call.
 """
 
 import operator
+from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -14,7 +15,7 @@ import torch
 from torch import Tensor
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 
 from transroad.dialects import ge
 from transroad.dialects.attributes import spec_of
@@ -25,6 +26,7 @@ from transroad.runtime.tensors.forms import TORCH_DTYPES, empty
 from transroad.support import index
 from transroad.support.errors import DivisionByZero, Error, IndexOutOfRange, unknown
 from transroad.support.index import Size
+from transroad.transforms.analysis.effects import live_ins
 
 
 def _divide(x: Tensor, y: Tensor) -> Tensor:
@@ -109,18 +111,10 @@ def evaluate(
     block = functions[function].body.block
     device = torch.device(place or next((x.device for x in (*inputs, *variables.values())), "cpu"))
     evaluator = _Evaluator(sizes, variables, device, host or {})
-    values: dict[SSAValue, Tensor] = dict(zip(block.args, inputs, strict=True))
-    *body, end = block.ops
-    last_users = {operand: op for op in block.ops for operand in op.operands}
+    assert block.last_op is not None
     with torch.no_grad(), torch.autocast(device.type, enabled=False):
-        for op in body:
-            results = evaluator.run(op, [values[operand] for operand in op.operands])
-            for result, tensor in zip(op.results, results, strict=True):
-                values[result] = tensor.to(TORCH_DTYPES[spec_of(result).dtype])
-            for operand in set(op.operands):
-                if last_users[operand] is op:
-                    del values[operand]
-        return [evaluator.laid_out(value, values[value]) for value in end.operands]
+        results = evaluator.run_block(block, inputs, {})
+        return [*map(evaluator.laid_out, block.last_op.operands, results)]
 
 
 @dataclass(frozen=True)
@@ -129,6 +123,38 @@ class _Evaluator:
     variables: Mapping[str, Tensor]
     device: torch.device
     host: Mapping[str, HostFunction]
+
+    def run_block(
+        self, block: Block, arguments: Sequence[Tensor], outer: Mapping[SSAValue, Tensor]
+    ) -> list[Tensor]:
+        """Gives the operands of its terminator. `outer` has the values that it captures."""
+        own: dict[SSAValue, Tensor] = dict(zip(block.args, arguments, strict=True))
+        values = ChainMap(own, outer)  # type: ignore[arg-type]
+        *body, end = block.ops
+        last_users = {value: op for op in block.ops for value in live_ins(op)}
+        for op in body:
+            operands = [values[operand] for operand in op.operands]
+            if isinstance(op, ge.ControlOp):
+                results = self.run_regions(op, operands, values)
+            else:
+                results = self.run(op, operands)
+            for result, tensor in zip(op.results, results, strict=True):
+                own[result] = tensor.to(TORCH_DTYPES[spec_of(result).dtype])
+            for value in live_ins(op):
+                if last_users[value] is op:
+                    own.pop(value, None)
+        return [values[operand] for operand in end.operands]
+
+    def run_regions(
+        self, op: ge.ControlOp, operands: list[Tensor], outer: Mapping[SSAValue, Tensor]
+    ) -> Sequence[Tensor]:
+        if isinstance(op, ge.IfOp):
+            return self.run_block((op.if_true if operands[0] else op.if_false).block, [], outer)
+        assert isinstance(op, ge.WhileOp)
+        carried = operands
+        while self.run_block(op.test.block, carried, outer)[0]:
+            carried = self.run_block(op.body.block, carried, outer)
+        return carried
 
     def run(self, op: Operation, operands: list[Tensor]) -> Sequence[Tensor]:
         """The results of `op`, which may still have to be rounded to their dtypes."""

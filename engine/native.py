@@ -1,15 +1,17 @@
 """Native kernels on the CPU."""
 
+from collections.abc import Sequence
+from contextlib import closing
 from functools import partial
 
 import torch
 
-from transroad.codegen.native.algorithms.packed_gemm import BLOCKINGS
 from transroad.codegen.native.emitter import llvm_source
 from transroad.codegen.native.jit import host_target, optimized
 from transroad.codegen.native.kernel import NativeKernel
 from transroad.codegen.native.peak import measure
 from transroad.codegen.native.segment import Linker
+from transroad.codegen.native.workers import Workers
 from transroad.dialects import kernel
 from transroad.engine.compiling import CompilingEngine
 from transroad.engine.options import Options
@@ -17,6 +19,7 @@ from transroad.runtime.devices.base import Kernel
 from transroad.runtime.devices.native import NativeDevice, parallel_entry
 from transroad.support.errors import Error
 from transroad.support.target import CpuTarget
+from transroad.support.utils.jobs import parallel_map
 
 
 class NativeEngine(CompilingEngine):
@@ -32,13 +35,14 @@ class NativeEngine(CompilingEngine):
             raise Error(f"the native engine cannot run on {place}", hint='use engine="triton"')
         super().initialize(place, options)
         linker = Linker(self.target, parallel_entry(), self.cache.remember)
-        self.device = NativeDevice(linker.link, partial(measure, self.target, linker))
+        self.device = NativeDevice(linker, partial(measure, self.target, linker))
 
-    def compile_kernel(self, function: kernel.FuncOp) -> Kernel:
-        return NativeKernel(function, self.target, self.cache.remember)
+    def compile_kernels(self, functions: Sequence[kernel.FuncOp]) -> Sequence[Kernel]:
+        def compile(function: kernel.FuncOp) -> Kernel:
+            return NativeKernel(function, self.target, self.cache.remember, workers.object_code)
 
-    def choices(self, function: kernel.FuncOp) -> int:
-        return len(BLOCKINGS) if function.kind.data == "contraction" else 1
+        with closing(Workers()) as workers:
+            return parallel_map(compile, functions)
 
     def code_of(self, function: kernel.FuncOp) -> str:
         return optimized(llvm_source([function], self.target), self.target)

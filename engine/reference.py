@@ -16,7 +16,7 @@ from transroad.runtime.execution.signature import Signature
 from transroad.runtime.tensors.forms import tiled, untiled
 from transroad.support import index
 from transroad.support.layout import TensorSpec
-from transroad.transforms.driver import functions
+from transroad.transforms.analysis.effects import functions
 
 
 class ReferenceEngine(Engine):
@@ -41,7 +41,7 @@ class ReferenceEngine(Engine):
         host: Mapping[str, Function],
     ) -> Function:
         signature, place = Signature(op, module), self.place
-        declared = {name: x.stored for name, x in ge.declared_variables(module).items()}
+        declared = ge.stored_forms(module)
         returned = [spec_of(type) for type in op.function_type.outputs]
 
         def run(inputs: Sequence[Tensor], given: Mapping[str, int] = NO_SIZES) -> list[Tensor]:

@@ -1,5 +1,6 @@
 """Triton kernels: compiled on a GPU, and interpreted on the simulated device for CPU tensors."""
 
+from collections.abc import Sequence
 from importlib.util import find_spec
 from typing import Any
 
@@ -8,7 +9,6 @@ from xdsl.dialects.builtin import ModuleOp
 
 from transroad.codegen.triton.emitter import triton_source
 from transroad.codegen.triton.interpreter import InterpretedKernel
-from transroad.codegen.triton.tiles import CHOICES
 from transroad.dialects import kernel
 from transroad.engine import tuning
 from transroad.engine.compiling import CompilingEngine
@@ -18,7 +18,7 @@ from transroad.runtime.devices.cuda import CudaDevice
 from transroad.runtime.devices.simulated import SimulatedDevice
 from transroad.support.errors import Error
 from transroad.support.target import SM80, SM90, GpuTarget
-from transroad.support.utils.jobs import start
+from transroad.support.utils.jobs import parallel_map
 
 
 class TritonEngine(CompilingEngine):
@@ -34,25 +34,22 @@ class TritonEngine(CompilingEngine):
             self.device = CudaDevice(place, CudaGraph)
         elif place.type == "cpu":
             self.target, self.device = SM90, SimulatedDevice()
+            self.can_measure = False
         else:
             raise Error(f"the triton engine cannot run on {place}", hint='use engine="reference"')
 
-    def compile_kernel(self, function: kernel.FuncOp) -> Kernel:
-        if self.place.type == "cuda":
-            from transroad.codegen.triton.cuda import CudaKernel
+    def compile_kernels(self, functions: Sequence[kernel.FuncOp]) -> Sequence[Kernel]:
+        if self.place.type != "cuda":
+            return [InterpretedKernel(function, self.target) for function in functions]
+        from transroad.codegen.triton.cuda import CudaKernel
 
-            compiled = CudaKernel(function, self.target, self.cache.remember)
-            start(compiled.precompile)
-            return compiled
-        return InterpretedKernel(function, self.target)
-
-    def choices(self, function: kernel.FuncOp) -> int:
-        """The interpreter's times would mean nothing."""
-        return CHOICES if self.place.type == "cuda" and function.kind.data == "contraction" else 1
+        kernels = [CudaKernel(function, self.target, self.cache.remember) for function in functions]
+        parallel_map(CudaKernel.precompile, kernels)
+        return kernels
 
     def optimize_graph(self, module: ModuleOp) -> None:
         super().optimize_graph(module)
-        if self.options.tune and self.place.type == "cuda":
+        if self.options.tune and self.can_measure:
             tuning.choose_library(self, module)
 
     def code_of(self, function: kernel.FuncOp) -> str:

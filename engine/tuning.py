@@ -2,26 +2,29 @@
 
 from collections import Counter
 from functools import cache, partial
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import torch
 from xdsl.dialects.builtin import ModuleOp, StringAttr
-from xdsl.rewriter import Rewriter
 
 from transroad.dialects import ge, kernel
 from transroad.dialects.attributes import spec_of
 from transroad.dialects.fingerprint import fingerprint
+from transroad.dialects.ge.builder import Builder, Value
 from transroad.dialects.ge.graph import GraphBuilder
+from transroad.engine.cache import DiskCache
+from transroad.runtime.devices.base import Device
+from transroad.runtime.profiling import Row
 from transroad.runtime.tensors.forms import TORCH_DTYPES
 from transroad.support.index import evaluate
 from transroad.support.library_call import LibraryCall, Reference
-from transroad.support.utils import jobs
-from transroad.transforms.driver import apply_patterns, builder_before, replace_value
-from transroad.transforms.pipeline import lowering_passes
+from transroad.support.target import Target
+from transroad.transforms.driver import (
+    apply_patterns_once,
+    remove_dead_ops,
+)
+from transroad.transforms.pipeline import lowering_passes, scheduler_for
 from transroad.transforms.running import run_passes
-
-if TYPE_CHECKING:
-    from transroad.engine.compiling import CompilingEngine
 
 GAIN = 0.97
 """Against noise, the model's choice stands unless another takes under this share of its time."""
@@ -29,66 +32,78 @@ CALL_SECONDS, BYTES_PER_SECOND = 30e-6, 1e12
 """A library call ends a segment, and its result is read and written again by the epilogue."""
 
 
-def choose_tiles(engine: "CompilingEngine", module: ModuleOp) -> None:
-    """All kernels try their next choice together, so that each meets the caches as it will."""
-    kernels = kernel.kernels(module)
-    counts = {name: engine.choices(x) for name, x in kernels.items()}
+class Bench(Protocol):
+    """What the tuner needs of an engine."""
+
+    place: torch.device
+    device: Device
+    cache: DiskCache
+
+    @property
+    def target(self) -> Target: ...
+
+    def benchmark(self, module: ModuleOp) -> list[Row]: ...
+
+
+def choose_schedules(engine: Bench, module: ModuleOp) -> None:
+    """All kernels try their next candidate together, so that each meets the caches as it will."""
+    kernels, scheduler = kernel.kernels(module), scheduler_for(engine.target)
+    candidates = {name: [x.schedules, *scheduler.alternatives(x)] for name, x in kernels.items()}
 
     @cache
     def times() -> list[Counter[str]]:
-        trial, totals = module.clone(), []
-        jobs.finish()
-        for choice in range(max(counts.values())):
+        trial, rounds = module.clone(), []
+        for number in range(max(map(len, candidates.values()))):
             for name, function in kernel.kernels(trial).items():
-                function.choice = choice if choice < counts[name] else 0
+                own = candidates[name]
+                function.schedules = own[number if number < len(own) else 0]
             total = Counter[str]()
             for row in engine.benchmark(trial):
                 total[row.name] += round(row.duration * 1e9)
-            totals.append(total)
-        return totals
+            rounds.append(total)
+        return rounds
 
     def best(name: str) -> bytes:
-        own = [total[name] for total in times()[: counts[name]]]
+        own = [total[name] for total in times()[: len(candidates[name])]]
         return b"%d" % (own.index(min(own)) if min(own) < GAIN * own[0] else 0)
 
-    keys = {
-        name: f"tiles {engine.target} {engine.device.context()} {fingerprint(function)}"
-        for name, function in kernels.items()
-        if counts[name] > 1
-    }
-    for name, key in keys.items():
-        kernels[name].choice = int(engine.cache.remember(key, partial(best, name)))
+    for name, function in kernels.items():
+        if len(candidates[name]) > 1:
+            key = f"schedules {engine.target} {engine.device.context()} {fingerprint(function)}"
+            function.schedules = candidates[name][
+                int(engine.cache.remember(key, partial(best, name)))
+            ]
 
 
-def choose_library(engine: "CompilingEngine", module: ModuleOp) -> None:
+def choose_library(engine: Bench, module: ModuleOp) -> None:
     """Gives the vendor's library the plain matmuls that it makes faster."""
     size_hints = ge.size_hints(module)
-    for op in [x for x in module.walk() if isinstance(x, ge.MatmulOp)]:
-        a, b, c = map(spec_of, (op.lhs, op.rhs, op.result))
-        view = op.rhs.owner
+
+    def call_library(op: ge.MatmulOp, build: Builder) -> Value | None:
+        view, result = op.rhs.owner, spec_of(op.result)
         operands = [op.lhs, view.source if isinstance(view, ge.TransposeOp) else op.rhs]
-        if c.rank != 2 or c.dtype is not a.dtype or any(spec_of(x).is_tiled for x in operands):
-            continue
-        is_transposed = operands[1] is not op.rhs
-        shapes = [[evaluate(n, size_hints) for n in spec_of(x).shape] for x in operands]
-        case = TORCH_DTYPES[b.dtype], shapes, is_transposed, op.tf32 is not None
+        specs, is_transposed = [*map(spec_of, operands)], operands[1] is not op.rhs
+        if result.rank != 2 or any(x.is_tiled or x.dtype is not result.dtype for x in specs):
+            return None
+        shapes = [[evaluate(n, size_hints) for n in spec.shape] for spec in specs]
+        case = TORCH_DTYPES[result.dtype], shapes, is_transposed, op.tf32 is not None
         measure = partial(_library_wins, engine, *case)
-        if engine.cache.remember(f"library {engine.target} {case}", measure) == b"yes":
-            call = LibraryCall([Reference("tensor", 0), Reference("tensor", 1)])
-            product = builder_before(op).emit(
-                ge.LibraryOp,
-                [*map(builder_before(op).wrap, operands)],
-                c.laid_out(None),
-                operator=StringAttr("aten.linear.default" if is_transposed else "aten.mm.default"),
-                arguments=StringAttr(call.to_json()),
-            )
-            replace_value(op.result, product)
-            Rewriter.erase_op(op)
-    apply_patterns(module, [])
+        if engine.cache.remember(f"library {engine.target} {case}", measure) != b"yes":
+            return None
+        return build.emit(
+            ge.LibraryOp,
+            [*map(build.wrap, operands)],
+            result.laid_out(None),
+            operator=StringAttr("aten.linear.default" if is_transposed else "aten.mm.default"),
+            arguments=StringAttr(LibraryCall([Reference("tensor", i) for i in (0, 1)]).to_json()),
+        )
+
+    apply_patterns_once(module, [call_library])
+    remove_dead_ops(module)
 
 
 def _library_wins(
-    engine: "CompilingEngine",
+    engine: Bench,
     dtype: torch.dtype,
     shapes: list[list[int]],
     is_transposed: bool,
@@ -97,7 +112,7 @@ def _library_wins(
     graph = GraphBuilder()
     a, b = (graph.input("x", dtype, shape) for shape in shapes)
     module = graph.finish(a.matmul(b.T if is_transposed else b, tf32=tf32))
-    run_passes(module, lowering_passes())
+    run_passes(module, lowering_passes(engine.target))
     ours = sum(row.duration for row in engine.benchmark(module))
     x, y = (torch.ones(shape, dtype=dtype, device=engine.place) for shape in shapes)
     work = partial(torch.mm, x, y.T if is_transposed else y)

@@ -75,6 +75,8 @@ class VariableBinder:
         """By the graph's own names for them."""
 
     def commit(self) -> None:
+        """The caller keeps roads from changing."""
+        self._store.prepare_writes(self._first_writes)
         with self._store.lock.exclusive:
             self._store.collect(is_for_a_read=True)
             self._store.commit([x for x in self._first_writes if not x.variable.has_value])

@@ -62,9 +62,9 @@ class IrSource(NamedSource):
             self.inputs, self.outputs = tuple(like.inputs), tuple(like.outputs)
         self._mutated = [x.index for x in block.args if isinstance(x.type, RefType)]
         self.mutated = [self.inputs[position] for position in self._mutated]
-        assigns = (op for op in block.ops if isinstance(op, ge.AssignOp))
+        assigns = (op for op in block.walk() if isinstance(op, ge.AssignOp))
         assigned = [name for op in assigns if (name := ge.variable_of(op.ref)) is not None]
-        calls = (op for op in block.ops if isinstance(op, ge.LibraryOp))
+        calls = (op for op in block.walk() if isinstance(op, ge.LibraryOp))
         fallbacks = [
             Fallback(op.operator.data, "it is a ge.library", where(op))
             for op in calls
@@ -103,7 +103,7 @@ class IrSource(NamedSource):
 def _keep_entry(module: ModuleOp) -> func.FuncOp:
     """Removes all functions but `@main`, or the only one, and checks that it is plain `ge`."""
     for op in module.walk():
-        is_planned = isinstance(op, ge.VariableOp) and (op.road or op.refresh)
+        is_planned = isinstance(op, ge.DerivedOp) or (isinstance(op, ge.VariableOp) and op.road)
         if is_planned or op.name.startswith(("kernel.", "task.")):
             message = f"a Session takes a graph before it is compiled, but here is {op.name}"
             raise Error(message, where=where(op), hint="give it the input of transroad-opt")

@@ -29,7 +29,7 @@ class Cost:
         """The operations of its products, and the bytes that it touches, each counted once."""
         function, named = self.function, {f"s{i}": size for i, size in enumerate(sizes)}
         extents = {axis: evaluate(n, named) for axis, n in function.domain.items()}
-        along, moved = function.dependence(), 0
+        along, moved = function.accesses().along, 0
         for buffer in function.buffers:
             assert isinstance(buffer.type, kernel.BufferType)
             values = (use.operation for use in buffer.uses)
@@ -39,11 +39,11 @@ class Cost:
             touched = sum(prod(extents[axis] for axis in each) for each in axes)
             span = evaluate(buffer.type.span.data[0], named)
             moved += min(touched, span) * dtype_of(buffer.type.element).itemsize
-        return _flops(function.kind.data, extents), moved
+        return _flops(function.kind, extents), moved
 
 
-def _flops(kind: str, extents: Mapping[str, int]) -> int:
-    if kind == "attention":
+def _flops(kind: kernel.KernelKind, extents: Mapping[str, int]) -> int:
+    if kind is kernel.KernelKind.attention:
         scores = prod(size for axis, size in extents.items() if axis not in "nk")
         return 2 * scores * (extents["k"] + extents["n"])
-    return 2 * prod(extents.values()) * (kind == "contraction")
+    return 2 * prod(extents.values()) if kind is kernel.KernelKind.contraction else 0

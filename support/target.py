@@ -25,21 +25,17 @@ class CpuTarget:
     has_tensor_cores: ClassVar[bool] = False
     streams: ClassVar[int] = 1
     """Each kernel has all the cores, and with one stream memory is reused best."""
+    overlap: ClassVar[int] = 8
+    """How many independent kernels may share one barrier."""
     pieces: ClassVar[int] = 16
     """How many pieces of work a kernel should have. Threads are counted only when it runs."""
     shortest_part: ClassVar[int | None] = None
     """None: a few columns or heads are work enough for the cores."""
 
     @property
-    def tile(self) -> tuple[int, int]:
-        """Rows and vectors of a matmul's accumulators; a row of operands needs the rest."""
-        vectors = self.registers // 8
-        return (self.registers - vectors - 1) // vectors, vectors
-
-    @property
     def panel_width(self) -> int | None:
         """How many columns of a matmul's right operand it wants side by side."""
-        return self.tile[1] * self.lanes
+        return register_tile(self.registers)[1] * self.lanes
 
 
 @dataclass(frozen=True)
@@ -51,6 +47,7 @@ class GpuTarget:
     has_bf16_dots: ClassVar[bool] = False
     has_tensor_cores: ClassVar[bool] = True
     streams: ClassVar[int] = 4
+    overlap: ClassVar[int] = 1
     shortest_part: ClassVar[int | None] = 256
     """The fewest terms or keys that a program should take when a few rows' work is split."""
 
@@ -60,7 +57,7 @@ class GpuTarget:
 
     @property
     def panel_width(self) -> int | None:
-        """None: tensor cores take a matrix as it lies."""
+        """None: tensor cores take a matrix in its own layout."""
         return None
 
     @property
@@ -70,6 +67,12 @@ class GpuTarget:
 
 
 Target = CpuTarget | GpuTarget
+
+
+def register_tile(registers: int) -> tuple[int, int]:
+    """Rows and vectors of a matmul's accumulators. A row of operands needs the other registers."""
+    vectors = registers // 8
+    return (registers - vectors - 1) // vectors, vectors
 
 
 def best_width(columns: int, lanes: int, widest: int) -> int:

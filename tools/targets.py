@@ -9,10 +9,13 @@ from xdsl.utils.target import Target
 
 from transroad.dialects import kernel
 from transroad.support.errors import Error
-from transroad.support.target import CPU_TARGETS, GPU_TARGETS, named_target
+from transroad.support.target import CPU_TARGETS, GPU_TARGETS, CpuTarget, GpuTarget, named_target
+from transroad.transforms.pipeline import scheduler_for
 
 
-def _kernels(module: ModuleOp) -> list[kernel.FuncOp]:
+def _kernels(module: ModuleOp, target: CpuTarget | GpuTarget) -> list[kernel.FuncOp]:
+    """Those that have no schedule for this kind of target get one."""
+    scheduler_for(target).apply(Context(), module)
     if found := list(kernel.kernels(module).values()):
         return found
     raise Error("there is no kernel to print", hint="make some with -p compile, or -p fuse")
@@ -26,7 +29,8 @@ class TritonSource(Target):
     def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
         from transroad.codegen.triton.emitter import triton_source
 
-        output.write(triton_source(_kernels(module), named_target(self.target, GPU_TARGETS)))
+        target = named_target(self.target, GPU_TARGETS)
+        output.write(triton_source(_kernels(module, target), target))
 
 
 @dataclass(frozen=True)
@@ -40,7 +44,7 @@ class LlvmSource(Target):
 
         target = named_target(self.target, CPU_TARGETS)
         finish = jit.assembly if isinstance(self, Assembly) else jit.optimized
-        output.write(finish(llvm_source(_kernels(module), target), target))
+        output.write(finish(llvm_source(_kernels(module, target), target), target))
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,17 @@
-"""Applies patterns until none fires.
+"""Applies patterns.
 
-A pattern is a function from an op, and a builder that stands before it, to the value that replaces
-its result, or None. The annotation of `op` says which ops it sees. It need not think about
-locations, names or layouts: the driver keeps them.
+A pattern is one of xDSL's `RewritePattern`s, or a function from an op, and a builder that stands
+before it, to what replaces the op: a value, a list with one for each result, or None to leave it.
+The annotation of `op` says which ops a function sees, and a pass's method has that pass's options.
+A function need not think about locations, names or layouts: the driver keeps them.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, get_type_hints
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, TypeAlias, get_type_hints
 
 from xdsl import builder as xdsl_builder
-from xdsl.dialects import func
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import ModuleOp, UnknownLoc
 from xdsl.ir import Operation, SSAValue
 from xdsl.pattern_rewriter import (
     GreedyRewritePatternApplier,
@@ -19,34 +20,29 @@ from xdsl.pattern_rewriter import (
     RewritePattern,
 )
 from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.transforms.common_subexpression_elimination import cse
 
-from transroad.dialects import ge, kernel
+from transroad.dialects import ge
 from transroad.dialects.attributes import RefType, spec_of, tensor_type
 from transroad.dialects.ge.builder import Builder, Value
+from transroad.dialects.traits import has_fixed_layouts
 from transroad.support.dtypes import DType
 from transroad.support.errors import InternalError
 from transroad.support.layout import TensorSpec
+from transroad.transforms.analysis.effects import functions
 
 REWRITES_PER_OP = 50
 """The budget. Patterns that need more are undoing each other."""
 
-LAYOUT_BOUND = (func.ReturnOp, ge.LibraryOp, ge.HostOp, ge.AllReduceOp, kernel.CallOp)
-"""Ops to which an operand's layout is more than a matter of speed."""
-
-
-Pattern = Callable[[Any, Builder], Value | None]
-
-
-def functions(module: ModuleOp) -> Iterator[func.FuncOp]:
-    """The functions that have a body."""
-    return (op for op in list(module.ops) if isinstance(op, func.FuncOp) and op.body.blocks)
+Replacement: TypeAlias = Value | Sequence[Value] | None
+Pattern: TypeAlias = RewritePattern | Callable[[Any, Builder], Replacement]
 
 
 def apply_patterns(module: ModuleOp, patterns: Sequence[Pattern]) -> bool:
     """Rewrites to a fixed point, removes dead ops, and tells whether anything changed."""
-    changed = False
+    changed, driver = False, _Driver(patterns)
     for function in functions(module):
-        driver = _Driver(patterns, REWRITES_PER_OP * len(function.body.block.ops))
+        driver.budget = REWRITES_PER_OP * sum(1 for _ in function.walk())
         walker = PatternRewriteWalker(GreedyRewritePatternApplier([driver]))
         changed |= walker.rewrite_region(function.body)
         if driver.budget < 0:
@@ -54,28 +50,91 @@ def apply_patterns(module: ModuleOp, patterns: Sequence[Pattern]) -> bool:
     return changed
 
 
+def apply_patterns_once(module: ModuleOp, patterns: Sequence[Pattern]) -> bool:
+    """Offers them each op in program order, but none of the ops that they make."""
+    changed, driver = False, _Driver(patterns)
+    for function in functions(module):
+        for op in [op for op in function.body.walk() if driver.patterns_for(op)]:
+            if op.parent is not None:  # an earlier rewrite may have erased it
+                changed |= driver.rewrite(op, PatternRewriter(op))
+    return changed
+
+
+def remove_dead_ops(module: ModuleOp) -> None:
+    apply_patterns(module, [])
+
+
+def merge_equal_ops(module: ModuleOp) -> bool:
+    """Common subexpression elimination. Tells whether any op went."""
+    before = sum(1 for _ in module.walk())
+    for function in functions(module):
+        cse(function)
+    return sum(1 for _ in module.walk()) < before
+
+
 class _Driver(RewritePattern):
-    def __init__(self, patterns: Sequence[Pattern], budget: int):
-        self.patterns = [(get_type_hints(pattern)["op"], pattern) for pattern in patterns]
-        self.budget, self.last = budget, ""
+    def __init__(self, patterns: Sequence[Pattern]):
+        self.budget, self.last = 0, ""
+        self._patterns = [(_ops_seen_by(pattern), pattern) for pattern in patterns]
+        self._by_type: dict[type[Operation], list[Pattern]] = {}
+
+    def patterns_for(self, op: Operation) -> list[Pattern]:
+        if type(op) not in self._by_type:
+            self._by_type[type(op)] = [x for kinds, x in self._patterns if isinstance(op, kinds)]
+        return self._by_type[type(op)]
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
-        if self.budget < 0:
-            return
-        builder = Builder.like(op, rewriter)
-        for kinds, pattern in self.patterns:
-            if isinstance(op, kinds) and (new := pattern(op, builder)) is not None:
-                self.budget, self.last = self.budget - 1, pattern.__name__
-                _redirect(op.results[0], new, rewriter)
-                rewriter.erase(op)
-                return
+        if self.budget >= 0 and self.rewrite(op, rewriter):
+            self.budget -= 1
+
+    def rewrite(self, op: Operation, rewriter: PatternRewriter) -> bool:
+        """By the first pattern that fires."""
+        for pattern in self.patterns_for(op):
+            if isinstance(pattern, RewritePattern):
+                if _run_class(pattern, op, rewriter):
+                    self.last = type(pattern).__name__
+                    return True
+            elif _run_function(pattern, op, rewriter):
+                self.last = pattern.__name__
+                return True
+        return False
+
+
+def _ops_seen_by(pattern: Pattern) -> Any:
+    return Operation if isinstance(pattern, RewritePattern) else get_type_hints(pattern)["op"]
+
+
+def _run_class(pattern: RewritePattern, op: Operation, rewriter: PatternRewriter) -> bool:
+    """xDSL does not give the new ops the location of the old one."""
+    rewriter.operation_insertion_handler.append(locate := partial(_locate, op))
+    rewriter.has_done_action = False
+    pattern.match_and_rewrite(op, rewriter)
+    rewriter.operation_insertion_handler.remove(locate)
+    return rewriter.has_done_action
+
+
+def _locate(old: Operation, new: Operation) -> None:
+    if isinstance(new.location, UnknownLoc):
+        new.location = old.location
+
+
+def _run_function(
+    pattern: Callable[[Any, Builder], Replacement], op: Operation, rewriter: PatternRewriter
+) -> bool:
+    if (replacement := pattern(op, Builder.like(op, rewriter))) is None:
+        return False
+    values = [replacement] if isinstance(replacement, Value) else replacement
+    for old, new in zip(op.results, values, strict=False):
+        _redirect(old, new, rewriter)
+    rewriter.erase(op)
+    return True
 
 
 def _redirect(old: SSAValue, new: Value, rewriter: PatternRewriter) -> None:
     new.ssa.name_hint = new.ssa.name_hint or old.name_hint
-    if new.ssa.type != old.type and has_bound_layout(old):
+    if new.ssa.type != old.type and has_fixed_layout(old):
         kept = new.builder.wrap(new.ssa).transdata(spec_of(old).layout).ssa
-        rewriter.replace_uses_with_if(old, kept, lambda u: isinstance(u.operation, LAYOUT_BOUND))
+        rewriter.replace_uses_with_if(old, kept, lambda use: has_fixed_layouts(use.operation))
     rewriter.replace_all_uses_with(old, new.ssa)
 
 
@@ -85,12 +144,8 @@ def replace_value(old: SSAValue, new: Value) -> None:
     _redirect(old, new, PatternRewriter(old.owner))
 
 
-def has_bound_layout(value: SSAValue) -> bool:
-    return any(isinstance(use.operation, LAYOUT_BOUND) for use in value.uses)
-
-
-def users(value: SSAValue) -> list[Operation]:
-    return list(dict.fromkeys(use.operation for use in value.uses))
+def has_fixed_layout(value: SSAValue) -> bool:
+    return any(has_fixed_layouts(use.operation) for use in value.uses)
 
 
 def builder_before(op: Operation) -> Builder:

@@ -16,8 +16,8 @@ from transroad.dialects.attributes import SizesAttr, spec_of
 from transroad.dialects.ge.graph import GraphBuilder
 from transroad.dialects.verify import sizes_of
 from transroad.support.index import var, variables
-from transroad.transforms.driver import builder_before, functions, replace_value
-from transroad.transforms.fusion.roots import is_computed
+from transroad.transforms.analysis.effects import functions, is_computed, live_ins
+from transroad.transforms.driver import builder_before, replace_value
 
 
 def outline(
@@ -38,11 +38,11 @@ def _sort_into_rounds(block: Block, supports: Callable[[Operation], bool]) -> li
     rounds: dict[int, list[Operation]] = defaultdict(list)
     last_effect = 0
     for op in list(block.ops):
-        earliest = max((round_of[operand.owner] for operand in op.operands), default=0)
+        earliest = max((round_of[operand.owner] for operand in live_ins(op)), default=0)
         if not is_computed(op):
-            earliest = max(
-                earliest, last_effect, *(rounds if isinstance(op, func.ReturnOp) else ())
-            )
+            earliest = max(earliest, last_effect)
+        if isinstance(op, func.ReturnOp):
+            earliest = max(earliest, max(rounds, default=0))
         is_supported = is_computed(op) and supports(op)
         round_of[op] = earliest + (earliest % 2 != is_supported)
         last_effect = last_effect if is_computed(op) else round_of[op]

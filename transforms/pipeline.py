@@ -6,7 +6,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from transroad.support.target import TARGETS, Target, named_target
+from transroad.support.target import TARGETS, CpuTarget, Target, named_target
 from transroad.transforms.algorithms.expand_convolutions import ExpandConvolutions
 from transroad.transforms.algorithms.narrow_precision import NarrowPrecision
 from transroad.transforms.algorithms.split_attention import SplitAttention
@@ -17,10 +17,13 @@ from transroad.transforms.layouts.assign_layouts import AssignLayouts
 from transroad.transforms.layouts.fuse_transdata import FuseTransdata
 from transroad.transforms.layouts.orient_matmuls import OrientMatmuls
 from transroad.transforms.running import run_passes
+from transroad.transforms.scheduling.cpu import SelectCpuSchedules
+from transroad.transforms.scheduling.gpu import SelectGpuSchedules
 from transroad.transforms.simplification.canonicalize import Canonicalize
 from transroad.transforms.simplification.recover import Recover
 from transroad.transforms.tasks.assign_streams import AssignStreams
 from transroad.transforms.tasks.expand_copies import ExpandCopies
+from transroad.transforms.tasks.form_segments import FormSegments
 from transroad.transforms.tasks.lower_to_tasks import LowerToTasks
 from transroad.transforms.tasks.plan_memory import PlanMemory
 from transroad.transforms.tasks.resolve_aliases import ResolveAliases
@@ -30,6 +33,12 @@ from transroad.transforms.variables.derive_variables import DeriveVariables
 from transroad.transforms.variables.expand_rows import ExpandRows
 from transroad.transforms.variables.fence_writes import FenceWrites
 from transroad.transforms.variables.fuse_variables import FuseVariables
+from transroad.transforms.variables.merge_tied import MergeTiedVariables
+
+
+def session_passes() -> list[ModulePass]:
+    """What a graph with variables needs, whichever engine builds it."""
+    return [MergeTiedVariables(), FenceWrites()]
 
 
 def graph_passes(
@@ -55,24 +64,32 @@ def graph_passes(
     ]
 
 
-def lowering_passes(streams: int = 1) -> list[ModulePass]:
-    """From `ge` to kernels and tasks."""
+def lowering_passes(target: Target, streams: int | None = None) -> list[ModulePass]:
+    """From `ge` to scheduled kernels, and a plan of tasks."""
     return [
         Fuse(),
         LowerToTasks(),
         ResolveAliases(),
         ExpandCopies(),
-        AssignStreams(streams),
+        scheduler_for(target),
+        AssignStreams(streams or target.streams),
         PlanMemory(),
+        FormSegments(target.overlap),
     ]
+
+
+def scheduler_for(target: Target) -> SelectCpuSchedules | SelectGpuSchedules:
+    if isinstance(target, CpuTarget):
+        return SelectCpuSchedules.for_target(target)
+    return SelectGpuSchedules.for_target(target)
 
 
 @dataclass(frozen=True)
 class Compile(ModulePass):
     """The whole pipeline, with the options that suit a target.
 
-    It leaves out `expand-updates` and `narrow-precision`, which a training step and `precision`
-    ask for, and runs `fuse-transdata` again after `split-sums`.
+    It leaves out `expand-updates`, `fence-writes` and `narrow-precision`, which a training step, a
+    Session and `precision` ask for. It runs `fuse-transdata` again after `split-sums`.
     """
 
     name = "compile"
@@ -84,11 +101,14 @@ class Compile(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         target = named_target(self.target, TARGETS)
         on_graphs = graph_passes(target, winograd=self.winograd)
-        run_passes(op, [PartitionData(), *on_graphs, *lowering_passes(target.streams)])
+        run_passes(
+            op, [MergeTiedVariables(), PartitionData(), *on_graphs, *lowering_passes(target)]
+        )
 
 
 PASSES = (
     ExpandUpdates,
+    MergeTiedVariables,
     PartitionData,
     ExpandRows,
     FenceWrites,
@@ -108,7 +128,10 @@ PASSES = (
     LowerToTasks,
     ResolveAliases,
     ExpandCopies,
+    SelectCpuSchedules,
+    SelectGpuSchedules,
     AssignStreams,
     PlanMemory,
+    FormSegments,
     Compile,
 )

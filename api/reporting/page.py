@@ -10,7 +10,7 @@ from transroad.report import Launch, Report, launches_of
 from transroad.reporting.arena import arena
 from transroad.reporting.markup import Markup, in_bytes, joined, number, table, tag
 from transroad.runtime.profiling import Profile
-from transroad.transforms.driver import functions
+from transroad.transforms.analysis.effects import functions
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'"
 

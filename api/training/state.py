@@ -41,6 +41,7 @@ class TrainingState:
         self.rules: dict[str, Rule] = {}
         """The same object for as long as the optimizer's groups stay as they are."""
         self._refuse_others(self._declarations(rules_of(optimizer, self._model.names)))
+        self._store.prepare_copies({x: x.road for x in self._store.variables.values()})
 
     def attach(self) -> None:
         with self._store.lock.exclusive:

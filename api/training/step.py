@@ -14,7 +14,8 @@ from torch import Tensor, nn, optim
 
 from transroad.dialects import ge, task
 from transroad.dialects.attributes import spec_of
-from transroad.engine.loader import LoadedGraph, Loader
+from transroad.engine.loaded import LoadedGraph
+from transroad.engine.loader import Loader
 from transroad.frontends import ir
 from transroad.frontends.named import Outputs
 from transroad.frontends.source import Traced

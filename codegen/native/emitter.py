@@ -1,45 +1,44 @@
 """Kernels as LLVM IR."""
 
 from collections.abc import Iterable
+from typing import Any
 
 from llvmlite import ir
 
-from transroad.codegen.native.algorithms.attention import Attention, FewQueries
+from transroad.codegen.native.algorithms.attention import AttentionLoops, DecodeAttentionLoops
 from transroad.codegen.native.algorithms.base import Algorithm
-from transroad.codegen.native.algorithms.dot_product import Dots
-from transroad.codegen.native.algorithms.gemv import Sweeps
-from transroad.codegen.native.algorithms.packed_gemm import Panels
-from transroad.codegen.native.algorithms.pointwise import Pointwise
-from transroad.codegen.native.algorithms.reduction import Reduction
-from transroad.codegen.native.algorithms.swapped_gemm import Turned
-from transroad.codegen.native.algorithms.vnni_gemm import Pairs
+from transroad.codegen.native.algorithms.dot_product import DotProductLoops
+from transroad.codegen.native.algorithms.gemv import GemvLoops
+from transroad.codegen.native.algorithms.packed_gemm import PackedGemmLoops
+from transroad.codegen.native.algorithms.pointwise import PointwiseLoops
+from transroad.codegen.native.algorithms.reduction import ReductionLoops
+from transroad.codegen.native.algorithms.swapped_gemm import SwappedGemmLoops
+from transroad.codegen.native.algorithms.vnni_gemm import VnniGemmLoops
 from transroad.dialects import kernel
-from transroad.support.index import evaluate
+from transroad.dialects.kernel import cpu_schedules
+from transroad.dialects.syntax import where
+from transroad.support.errors import Error
 from transroad.support.target import CpuTarget
 
-_SCHEDULES: dict[str, tuple[type[Algorithm], ...]] = {
-    "pointwise": (Pointwise,),
-    "reduction": (Reduction,),
-    "contraction": (Pairs, Turned, Dots, Sweeps, Panels),
-    "attention": (FewQueries, Attention),
+ALGORITHMS: dict[type[kernel.Schedule], type[Algorithm[Any]]] = {
+    cpu_schedules.VectorLoop: PointwiseLoops,
+    cpu_schedules.VectorReduction: ReductionLoops,
+    cpu_schedules.PackedGemm: PackedGemmLoops,
+    cpu_schedules.VnniGemm: VnniGemmLoops,
+    cpu_schedules.SwappedGemm: SwappedGemmLoops,
+    cpu_schedules.DotProduct: DotProductLoops,
+    cpu_schedules.Gemv: GemvLoops,
+    cpu_schedules.PackedAttention: AttentionLoops,
+    cpu_schedules.DecodeAttention: DecodeAttentionLoops,
 }
 
 
-def schedules(function: kernel.FuncOp, target: CpuTarget) -> dict[str, Algorithm]:
-    """By symbol, in order of preference, all that some shape may need: none is compiled late."""
-    *special, general = (kind(function, target) for kind in _SCHEDULES[function.kind.data])
-    probes = [dict.fromkeys(function.size_hints, size) for size in (1, 1 << 10)] + [
-        function.size_hints
-    ]
-    shapes = [{a: evaluate(n, sizes) for a, n in function.domain.items()} for sizes in probes]
-    needed = [schedule for schedule in special if any(map(schedule.suits, shapes))]
-    if function.choice:  # the tuner may find that few rows are better off in panels too
-        needed = [schedule for schedule in needed if isinstance(schedule, Panels)]
-    if not function.size_hints:
-        needed = needed[:1]
-    if function.size_hints or not needed:
-        needed.append(general)
-    return {f"{function.sym_name.data}.{type(x).__name__.lower()}": x for x in needed}
+def algorithms(function: kernel.FuncOp, target: CpuTarget) -> list[Algorithm[Any]]:
+    """One for each of its schedules."""
+    if not function.is_scheduled_for(kernel.CpuSchedule):
+        message = f"the kernel {function.sym_name.data!r} has no schedule for a CPU"
+        raise Error(message, where=where(function), hint="run select-cpu-schedules")
+    return [ALGORITHMS[type(x)](function, x, target) for x in function.schedules]
 
 
 def new_module(target: CpuTarget) -> ir.Module:
@@ -51,6 +50,7 @@ def new_module(target: CpuTarget) -> ir.Module:
 def llvm_source(kernels: Iterable[kernel.FuncOp], target: CpuTarget) -> str:
     module = new_module(target)
     for function in kernels:
-        for symbol, schedule in schedules(function, target).items():
-            schedule.write(module, symbol)
+        for algorithm in algorithms(function, target):
+            name = f"{function.sym_name.data}.{algorithm.schedule.NAME}"
+            algorithm.write(module, module.get_unique_name(name))
     return str(module)

@@ -2,7 +2,7 @@
 
 Each thread walks the list of launches. It takes items of a launch until none is left, and waits
 until all are done. It waits for work and not for threads, so a thread that has no core and holds no
-item delays nobody. Launches that do not depend on each other, such as those for a query, key and
+item delays nobody. Launches with no barrier between them, such as those for a query, key and
 value, are waited for as one. A fault ends the segment, so that what follows writes to no variable.
 """
 
@@ -54,12 +54,12 @@ class Linker:
         table: int,
         scratch: int,
         threads: int,
-        siblings: Container[int] = (),
+        overlapping: Container[int] = (),
     ) -> Callable[[], None]:
         """A function that runs the launches, each with its positions in the table of addresses.
 
         `scratch` is the address of as many bytes for each thread as any of the launches needs.
-        The launches whose numbers are in `siblings` need not wait for the one before.
+        The launches whose numbers are in `overlapping` need not wait for the one before.
         """
         most = max(launch.items for launch, _ in launches) if self._parallel else 1
         scratch_bytes = max(launch.scratch_bytes for launch, _ in launches)
@@ -69,7 +69,7 @@ class Linker:
         waiting = 0
         for number, (launch, slots) in enumerate(launches):
             waiting += launch.items
-            goal, waiting = (-1, waiting) if number + 1 in siblings else (waiting, 0)
+            goal, waiting = (-1, waiting) if number + 1 in overlapping else (waiting, 0)
             record = [*slots, *launch.numbers]
             length, status = _RECORD + len(record), slots[-1] if launch.has_checks else -1
             words.extend([launch.address, launch.items, length, status, goal, 0, 0, *record])

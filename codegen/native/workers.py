@@ -9,23 +9,31 @@ from contextlib import suppress
 
 from transroad.codegen.native import jit
 from transroad.support.target import CpuTarget
-from transroad.support.utils import jobs
+from transroad.support.utils.jobs import cores
 
 WORTH_A_PROCESS = 150_000
-"""A batch's first characters of IR are compiled here, in the time that a process takes to start."""
+"""A build's first characters of IR are compiled here, in the time that a process takes to start."""
 
 
-def object_code(source: str, target: CpuTarget) -> bytes:
-    if (batch := jobs.CURRENT.get()) is not None:
-        batch.shared[_Worker] = written = batch.shared.get(_Worker, 0) + len(source)
-        if written > WORTH_A_PROCESS:
+class Workers:
+    """The processes of one build: at most one for each thread that compiles."""
+
+    def __init__(self) -> None:
+        self._characters = 0
+        self._workers: dict[int, _Worker] = {}
+
+    def object_code(self, source: str, target: CpuTarget) -> bytes:
+        self._characters += len(source)
+        if self._characters > WORTH_A_PROCESS and cores() > 1:
             with suppress(OSError, EOFError, pickle.PickleError):  # then it is done here
-                if (key := (_Worker, threading.get_ident())) not in batch.shared:
-                    batch.shared[key] = _Worker()
-                    batch.stack.callback(batch.shared[key].close)
-                code: bytes = batch.shared[key].compile(source, target)
-                return code
-    return jit.object_code(source, target)
+                if (thread := threading.get_ident()) not in self._workers:
+                    self._workers[thread] = _Worker()
+                return self._workers[thread].compile(source, target)
+        return jit.object_code(source, target)
+
+    def close(self) -> None:
+        for worker in self._workers.values():
+            worker.close()
 
 
 class _Worker:

@@ -31,7 +31,7 @@ class Body:
         self.anchors: dict[SSAValue, str] = {}
         self.pointers = {b: self.code.names.fresh(f"{self._stem(b)}_ptr") for b in func.buffers}
         self._expressions = {
-            op: [indexer.schedule.flattened(expression) for expression in op.expressions]
+            op: [indexer.grid.flattened(expression) for expression in op.expressions]
             for op in func.find(kernel.IndexedOp)
         }
         self._along = dict.fromkeys(func.buffers, frozenset[str]())
@@ -184,7 +184,7 @@ class Body:
         return {index: Named(names[v], self._along[v]) for index, v in op.indices.items()}
 
     def _trace_dependence(self) -> None:
-        kept = frozenset(axis.name for axis in self.indexer.schedule.parallel if axis.block)
+        kept = frozenset(axis.name for axis in self.indexer.grid.parallel if axis.block)
         for op in self.func.body.block.ops:
             along = kept if isinstance(op, _Anchor) else self.along(op)
             self._along.update(dict.fromkeys(op.results, along))

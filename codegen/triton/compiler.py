@@ -17,9 +17,9 @@ from triton.runtime.jit import JITFunction
 
 from transroad.codegen.triton.emitter import Emitted, TritonKernel
 from transroad.codegen.triton.loader import LANGUAGE_LOCK, load
-from transroad.codegen.triton.tiles import WARP_THREADS
 from transroad.codegen.triton.variants import Variant
 from transroad.dialects import kernel
+from transroad.dialects.kernel.gpu_schedules import WARP_THREADS
 from transroad.support.errors import InternalError
 from transroad.support.target import ALIGNMENT, GpuTarget
 from transroad.support.utils.lazy import cached_property
@@ -73,8 +73,8 @@ def remembered(plan: TritonKernel, variant: Variant, memo: Memo) -> Binary:
         facts = [binary.name, binary.threads, binary.shared_bytes, binary.ttgir, binary.ptx]
         return json.dumps(facts).encode() + b"\n" + binary.cubin
 
-    emitted, schedule = plan.emit(variant), plan.schedule
-    key = f"{plan.target} {schedule.warps} {schedule.stages} {emitted.parameters} {emitted.source}"
+    emitted, grid = plan.emit(variant), plan.grid
+    key = f"{plan.target} {grid.warps} {grid.stages} {emitted.parameters} {emitted.source}"
     facts, cubin = memo(key, compile).split(b"\n", 1)
     name, threads, shared_bytes, ttgir, ptx = json.loads(facts)
     return Binary(name, threads, shared_bytes, ttgir, ptx, cubin)
@@ -97,7 +97,7 @@ def _writable_cache() -> Iterator[None]:
 def compile_plan(plan: TritonKernel, variant: Variant | None) -> Binary:
     emitted = plan.emit(variant)
     # Only Triton knows which of a prologue's loads it will buffer, so the depth is found by trial.
-    for stages in range(plan.schedule.stages, 0, -1):
+    for stages in range(plan.grid.stages, 0, -1):
         try:
             binary = _compile(plan, emitted, stages)
         except InternalError:  # Triton's passes that pipeline a loop fail on some valid kernels
@@ -116,12 +116,12 @@ def _compile(plan: TritonKernel, emitted: Emitted, stages: int) -> Binary:
         if parameter.is_aligned
     }
     options = {
-        "num_warps": plan.schedule.warps,
+        "num_warps": plan.grid.warps,
         "num_stages": stages,
         # In a softmax, fma(x, scale, -peak) is not 0 at the peak, which was rounded.
         "enable_fp_fusion": False,
         # PyTorch keeps subnormals. Softmax weights need none, which makes exp2 one instruction.
-        "enable_reflect_ftz": plan.func.kind.data == "attention",
+        "enable_reflect_ftz": plan.func.kind is kernel.KernelKind.attention,
     }
     target = GPUTarget("cuda", plan.target.capability, WARP_THREADS)
     with LANGUAGE_LOCK, _writable_cache():

@@ -7,9 +7,9 @@ from typing import TypeAlias
 
 from xdsl.ir import Attribute
 
-from transroad.codegen.triton import kinds, prelude, tiles
-from transroad.codegen.triton.axes import Grid
+from transroad.codegen.triton import kinds, prelude
 from transroad.codegen.triton.body import STATUS, Body
+from transroad.codegen.triton.grid import grid_of
 from transroad.codegen.triton.indexer import Indexer, block
 from transroad.codegen.triton.variants import Variant, Variants
 from transroad.codegen.triton.writer import Namespace, SourceWriter
@@ -52,20 +52,23 @@ class Emitted:
 class TritonKernel:
     """A kernel with its schedule for a target: what all its variants and launches share."""
 
-    def __init__(self, func: kernel.FuncOp, target: GpuTarget, schedule: Grid | None = None):
+    def __init__(self, func: kernel.FuncOp, target: GpuTarget, is_deterministic: bool = False):
         self.func, self.target = func, target
-        self.schedule = schedule or tiles.schedule(func, target)
-        self.variants = Variants(func, self.schedule)
+        if not func.is_scheduled_for(kernel.GpuSchedule):
+            raise self.error("has no schedule for a GPU", "run select-gpu-schedules")
+        usable = (x for x in func.schedules if is_deterministic or x.IS_GENERAL)
+        self.grid = grid_of(func, next(usable))
+        self.variants = Variants(func, self.grid)
         self.has_status = bool(func.find(kernel.CheckOp))
         self.address_count = len(func.buffers) + self.has_status
-        self._size_names, self._programs = tuple(func.size_hints), self.schedule.programs
+        self._size_names, self._programs = tuple(func.size_hints), self.grid.programs
 
     @cached_property
     def deterministic(self) -> "TritonKernel":
         """One that gives the same bits on every run."""
-        if self.func.kind.data != "pointwise" or not self.func.colliding_stores():
+        if self.func.schedules[0].IS_GENERAL:
             return self
-        return TritonKernel(self.func, self.target, tiles.deterministic(self.func))
+        return TritonKernel(self.func, self.target, is_deterministic=True)
 
     def named_sizes(self, sizes: Mapping[str, int] | Iterable[int]) -> dict[str, int]:
         """The kernel's sizes in order, from their values by name or by position."""
@@ -93,11 +96,11 @@ class TritonKernel:
 
     def emit(self, variant: Variant | None = None, names: Namespace | None = None) -> Emitted:
         """By default, the variant for the typical sizes. Its name is not yet one of `names`."""
-        func, schedule = self.func, self.schedule
+        func, grid = self.func, self.grid
         variant = variant or self.variants.choose(func.size_hints)
-        axes = [name for axis in schedule.axes for name in (axis.name, block(axis.name))]
+        axes = [name for axis in grid.axes for name in (axis.name, block(axis.name))]
         code = SourceWriter(Namespace([*prelude.GLOBALS, STATUS, *self._size_names, *axes]))
-        indexer = Indexer(code, schedule, variant)
+        indexer = Indexer(code, grid, variant)
         body = Body(func, indexer)
         indexer.begin()
         kinds.write(body)
@@ -116,8 +119,8 @@ class TritonKernel:
         name = (names or Namespace(prelude.GLOBALS)).fresh(func.sym_name.data)
         domain = ", ".join(f"{axis} < {extent}" for axis, extent in func.domain.items())
         lines = [
-            f"# {func.kind.data} over [{domain}]",
-            f"# grid=({self._programs},), num_warps={schedule.warps}, num_stages={schedule.stages}",
+            f"# {func.kind} over [{domain}]",
+            f"# grid=({self._programs},), num_warps={grid.warps}, num_stages={grid.stages}",
             *code.lines,
         ]
         header = f"@triton.jit\ndef {name}({', '.join(p.name for p in parameters)}):\n"

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import NamedTuple, TypeAlias
 
-from transroad.codegen.triton.axes import Axis, Grid
+from transroad.codegen.triton.grid import Axis, Grid
 from transroad.codegen.triton.variants import NARROW_LIMIT, Variant
 from transroad.codegen.triton.writer import SourceWriter, grouped
 from transroad.support.index import (
@@ -43,16 +43,16 @@ def shape(tile: Tile, along: Collection[str] | None = None) -> str:
 
 
 class Indexer:
-    def __init__(self, code: SourceWriter, schedule: Grid, variant: Variant):
-        self.code, self.schedule = code, schedule
-        self.blocked = frozenset(axis.name for axis in schedule.axes if axis.block)
+    def __init__(self, code: SourceWriter, grid: Grid, variant: Variant):
+        self.code, self.grid = code, grid
+        self.blocked = frozenset(axis.name for axis in grid.axes if axis.block)
         self._widen = "" if variant.is_fast else ".to(tl.int64)"
-        self._parts = {at: part for part, at in schedule.coordinates.items()}
+        self._parts = {at: part for part, at in grid.coordinates.items()}
         self._positions: dict[str, str] = {}
 
     def begin(self) -> None:
         """Defines every axis that needs no loop."""
-        axes = self.schedule.axes
+        axes = self.grid.axes
         self.code.write(*(f"{block(a.name)}: tl.constexpr = {a.block}" for a in axes if a.block))
         self._positions = self._place_program()
         for axis in axes:
@@ -68,7 +68,7 @@ class Indexer:
         return f"({position} + 1) * {block(name)}" if position else block(name)
 
     def is_looped(self, name: str) -> bool:
-        return self.schedule[name].is_serial and self.schedule[name].blocks != 1
+        return self.grid[name].is_serial and self.grid[name].blocks != 1
 
     @contextmanager
     def loop(self, name: str, stop: str | None = None) -> Iterator[None]:
@@ -76,7 +76,7 @@ class Indexer:
         if not self.is_looped(name):
             yield
             return
-        axis = self.schedule[name]
+        axis = self.grid[name]
         end = self.spell(axis.extent)
         if isinstance(axis.extent, int) and axis.extent > NARROW_LIMIT:
             end = f"tl.full((), {end}, tl.int64)"  # Triton may read the literal as unsigned
@@ -93,7 +93,7 @@ class Indexer:
     def masks(self, tile: Tile, along: Collection[str]) -> list[str]:
         """The conditions under which a value that varies `along` some axes is in the domain."""
         found = []
-        for axis in (self.schedule[name] for name in tile if name in along):
+        for axis in (self.grid[name] for name in tile if name in along):
             if axis.is_ragged:
                 inside = f"{axis.name} < {self.spell(axis.extent)}"
                 mask = self.code.let(f"{axis.name}_mask", inside, {axis.name})
@@ -106,7 +106,7 @@ class Indexer:
 
     def may_be_negative(self, size: Size, loaded: Collection[str]) -> bool:
         is_known = variables(size).isdisjoint(loaded)
-        return not (is_known and is_nonnegative(size, self.schedule.extents))
+        return not (is_known and is_nonnegative(size, self.grid.extents))
 
     def spell(self, size: Size, tile: Tile = (), loaded: Mapping[str, Named] = {}) -> str:
         """An expression of the flattened axes. Each quotient and remainder gets its own line."""
@@ -131,17 +131,19 @@ class Indexer:
 
     def _place_program(self) -> dict[str, str]:
         """The program's block of each axis. The grid is flat, as only its first side is long."""
-        axes = [axis for axis in self.schedule.parallel if axis.blocks != 1]
+        axes = [axis for axis in self.grid.parallel if axis.blocks != 1]
         if not axes:
             return {}
         positions, rest = {}, self.code.let("pid", f"tl.program_id(0){self._widen}")
-        if self.schedule.band > 1:
+        if self.grid.group_m:
             *axes, rows, columns = axes
             count = self._count(rows.blocks * columns.blocks)
             inner = self.code.let("tile", f"{rest} % {count}") if axes else rest
             names = [self.code.names.fresh(f"{axis.name}_block") for axis in (rows, columns)]
             counts = f"{self._count(rows.blocks)}, {self._count(columns.blocks)}"
-            self.code.write(f"{', '.join(names)} = banded({inner}, {counts}, {self.schedule.band})")
+            self.code.write(
+                f"{', '.join(names)} = grouped_tile({inner}, {counts}, {self.grid.group_m})"
+            )
             positions, rest = {rows.name: names[0], columns.name: names[1]}, f"{rest} // {count}"
         for axis in reversed(axes[1:]):
             count = self._count(axis.blocks)

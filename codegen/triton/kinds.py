@@ -16,25 +16,25 @@ LOG2_E = math.log2(math.e)
 
 
 def write(body: Body) -> None:
-    kinds = {
-        "pointwise": pointwise,
-        "reduction": reduction,
-        "contraction": contraction,
-        "attention": attention,
+    writers = {
+        kernel.KernelKind.pointwise: pointwise,
+        kernel.KernelKind.reduction: reduction,
+        kernel.KernelKind.contraction: contraction,
+        kernel.KernelKind.attention: attention,
     }
-    kinds[body.func.kind.data](body)
+    writers[body.func.kind](body)
 
 
 def pointwise(body: Body) -> None:
-    axes = body.indexer.schedule.axes
+    axes = body.indexer.grid.axes
     with body.indexer.loop(axes[0].name):  # only a deterministic schedule has a loop
         _store_all(body, tuple(axis.name for axis in axes))
 
 
 def reduction(body: Body) -> None:
-    """One sweep for each generation of dependent reductions, and one for what is stored along it.
+    """One loop for each round of dependent reductions, and one for what is stored along it.
 
-    A row that fits a block is swept without a loop, so its loads are shared and stay in registers.
+    A row that fits a block needs no loop, so its loads are shared and stay in registers.
     """
     tile, pending = ("row", "r"), body.func.find(kernel.RowReduceOp)
     if not body.indexer.is_looped("r"):  # so that all loads are in flight together
@@ -44,13 +44,13 @@ def reduction(body: Body) -> None:
         _reduce(body, tile, ready)
         pending = [op for op in pending if op not in ready]
     stores = body.func.find(kernel.StoreOp)
-    swept = [op for op in stores if "r" in body.along(op)]
-    if not body.indexer.is_looped("r") or not (swept or body.has_checks_along("r")):
+    per_term = [op for op in stores if "r" in body.along(op)]
+    if not body.indexer.is_looped("r") or not (per_term or body.has_checks_along("r")):
         _store_all(body, tile)
         return
-    last = body.stores(tile, [op for op in stores if op not in swept])
+    last = body.stores(tile, [op for op in stores if op not in per_term])
     with body.indexer.loop("r"):
-        body.code.write(*body.stores(tile, swept))
+        body.code.write(*body.stores(tile, per_term))
     body.code.write(*last)
 
 
@@ -111,7 +111,7 @@ def _reach(body: Body, op: kernel.AttendOp) -> str | None:
     code, indexer, tile = body.code, body.indexer, ("m", "j")
     if not op.bias or not indexer.is_looped("j") or body.has_checks_along("j"):
         return None
-    along = body.func.dependence()[op.bias]
+    along = body.func.accesses().along[op.bias]
     if "j" not in along or "m" in along:
         return None
     reach = code.names.fresh("reach")

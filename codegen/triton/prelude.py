@@ -52,12 +52,12 @@ def minimum(a, b):
 def times(a, b):
     return a * b
 """,
-        "banded": """\
-def banded(tile, rows, columns, BAND: tl.constexpr):
-    # Tiles go down a band of rows before they go across, so neighbours share both operands.
-    first = tile // (BAND * columns) * BAND
-    height = tl.minimum(rows - first, BAND)
-    within = tile % (BAND * columns)
+        "grouped_tile": """\
+def grouped_tile(tile, rows, columns, GROUP_M: tl.constexpr):
+    # Tiles go down a group of rows before they go across, so neighbours share both operands.
+    first = tile // (GROUP_M * columns) * GROUP_M
+    height = tl.minimum(rows - first, GROUP_M)
+    within = tile % (GROUP_M * columns)
     return first + within % height, within // height
 """,
     }

@@ -4,8 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from math import gcd
 
-from transroad.codegen.triton.axes import Grid, contiguous_axes
+from transroad.codegen.triton.grid import Grid
 from transroad.dialects import kernel
+from transroad.dialects.kernel.access import contiguous_axes
 from transroad.support.index import (
     Atom,
     Division,
@@ -36,12 +37,12 @@ GENERAL = Variant(is_fast=False)
 class Variants:
     """Chooses the best variant for given sizes, supposing that the buffers are aligned."""
 
-    def __init__(self, func: kernel.FuncOp, schedule: Grid):
+    def __init__(self, func: kernel.FuncOp, grid: Grid):
         indices = [e for op in func.find(kernel.IndexedOp) for e in op.expressions]
-        indices = [*map(schedule.flattened, indices), *(axis.extent for axis in schedule.axes)]
+        indices = [*map(grid.flattened, indices), *(axis.extent for axis in grid.axes)]
         # One more, so that a size of zero cannot hide a large factor beside it.
         limits = {name: var(name) + 1 for name in func.size_hints}
-        limits |= {axis.name: _magnitude(axis.extent, limits) + 1 for axis in schedule.axes}
+        limits |= {axis.name: _magnitude(axis.extent, limits) + 1 for axis in grid.axes}
         self._magnitudes = {_magnitude(e, limits) for index in indices for e in _within(index)}
         # A hint that no access gains from would only multiply the builds.
         self._hinted = [

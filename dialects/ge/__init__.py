@@ -1,4 +1,4 @@
-"""The ge dialect: what a graph means.
+"""The ge ("graph engine") dialect: what a graph means.
 
 A tensor's type has its logical shape, and its layout only as an encoding, so every op is right in
 every layout. Values never change; refs do, and `ge.read` and `ge.assign` are in program order.
@@ -10,6 +10,7 @@ from xdsl.ir import Dialect
 from transroad.dialects.attributes import LayoutAttr, RefType, RoadAttr, SizesAttr
 from transroad.dialects.ge import (
     contractions,
+    control,
     convolution,
     elementwise,
     movement,
@@ -18,6 +19,7 @@ from transroad.dialects.ge import (
     training,
 )
 from transroad.dialects.ge.contractions import *  # noqa: F403
+from transroad.dialects.ge.control import *  # noqa: F403
 from transroad.dialects.ge.convolution import *  # noqa: F403
 from transroad.dialects.ge.elementwise import *  # noqa: F403
 from transroad.dialects.ge.movement import *  # noqa: F403
@@ -28,6 +30,6 @@ from transroad.dialects.syntax import ops_of
 
 GE = Dialect(
     "ge",
-    ops_of(elementwise, movement, contractions, convolution, refs, state, training),
+    ops_of(elementwise, movement, contractions, convolution, control, refs, state, training),
     [LayoutAttr, RefType, RoadAttr, SizesAttr],
 )

@@ -1,7 +1,7 @@
 """Variables, and refs: the storage that a graph can read and assign."""
 
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import ClassVar, Self, TypeAlias
 
 from xdsl.dialects.builtin import (
     ArrayAttr,
@@ -17,42 +17,93 @@ from xdsl.irdl import (
     operand_def,
     opt_prop_def,
     prop_def,
+    region_def,
     result_def,
     traits_def,
 )
 from xdsl.parser import Parser
 from xdsl.printer import Printer
-from xdsl.traits import MemoryReadEffect, MemoryWriteEffect, Pure, SymbolOpInterface
+from xdsl.traits import (
+    IsolatedFromAbove,
+    MemoryReadEffect,
+    MemoryWriteEffect,
+    Pure,
+    SymbolOpInterface,
+)
 
 from transroad.dialects.attributes import RefType, RoadAttr, SizesAttr, spec_of
-from transroad.dialects.syntax import CompactOp, expect_types, require
+from transroad.dialects.ge.control import require_alike, yielded
+from transroad.dialects.syntax import CompactOp, expect_types, parse_body, require
 from transroad.support.index import Size, is_nonnegative
 from transroad.support.layout import Strides, TensorSpec
 from transroad.support.road import Road, stored_form
 
+Storage: TypeAlias = str | SSAValue
+"""A variable's name, or else an argument or an allocation."""
+
+
+class StorageOp(CompactOp):
+    """Declares named storage that outlives a call. Its contents are never part of the IR."""
+
+    sym_name = prop_def(StringAttr)
+    type = prop_def(TensorType)
+
+    @property
+    def stored(self) -> TensorSpec:
+        """The form that it has in memory, and that refs to it have."""
+        return spec_of(self.type)
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(" ")
+        printer.print_symbol_name(self.sym_name)
+        printer.print_string(f" : {self.type}")
+        self.print_properties(printer, skipped=("sym_name", "type"))
+        for region in self.regions:
+            printer.print_string(" ")
+            printer.print_region(region)
+        printer.print_op_attributes(self.attributes)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        properties: dict[str, Attribute] = {"sym_name": parser.parse_symbol_name()}
+        parser.parse_punctuation(":")
+        properties["type"] = parser.parse_type()
+        cls.parse_properties(parser, properties)
+        regions = [parse_body(parser) for _ in cls.get_irdl_definition().regions]
+        attributes = parser.parse_optional_attr_dict()
+        return cls.create(properties=properties, attributes=attributes, regions=regions)
+
+    def verify_(self) -> None:
+        declared = spec_of(self.type)
+        require(isinstance(declared.numel, int), "a variable's shape cannot depend on symbols")
+        require(not isinstance(declared.layout, Strides), "only a caller's tensor has strides")
+
 
 @irdl_op_definition
-class VariableOp(CompactOp):
+class VariableOp(StorageOp):
     """Declares named storage that outlives a call. Its contents are never part of the IR.
 
+    Some properties are constraints, which the passes are given:
+
     - `held` is the road that the data is on now, and `fixed` forbids another.
-    - `road` is the one that `fuse-variables` chose. Refs then have the type that it ends in.
-      `wanted` says that this graph gains by it, and `note` why a wish was not met.
+    - One that is `tied` to another is a second name for it.
     - A `trained` one is written about as often as this graph runs, so little is derived from it.
-    - A derived variable is what the function `refresh` computes from the variables `sources`.
+
+    The others are the plan that `fuse-variables` makes:
+
+    - `road` is the one to store it on. Refs then have the type that it ends in.
+    - `wanted` says that this graph gains by that road, and `rejected` lists the other roads that
+      some reader prefers.
     """
 
     name = "ge.variable"
-    sym_name = prop_def(StringAttr)
-    type = prop_def(TensorType)
     held = opt_prop_def(RoadAttr)
     fixed = opt_prop_def(UnitAttr)
+    tied = opt_prop_def(SymbolRefAttr)
     trained = opt_prop_def(UnitAttr)
     road = opt_prop_def(RoadAttr)
     wanted = opt_prop_def(UnitAttr)
-    note = opt_prop_def(StringAttr)
-    refresh = opt_prop_def(SymbolRefAttr)
-    sources = opt_prop_def(ArrayAttr[SymbolRefAttr])
+    rejected = opt_prop_def(ArrayAttr[RoadAttr])
     traits = traits_def(SymbolOpInterface())
 
     @property
@@ -63,32 +114,36 @@ class VariableOp(CompactOp):
     def stored(self) -> TensorSpec:
         return stored_form(spec_of(self.type), self.steps)
 
-    @property
-    def source_names(self) -> list[str]:
-        return [source.root_reference.data for source in self.sources or ()]
-
-    def print(self, printer: Printer) -> None:
-        printer.print_string(" ")
-        printer.print_symbol_name(self.sym_name)
-        printer.print_string(f" : {self.type}")
-        self.print_properties(printer, skipped=("sym_name", "type"))
-
-    @classmethod
-    def parse(cls, parser: Parser) -> "VariableOp":
-        properties: dict[str, Attribute] = {"sym_name": parser.parse_symbol_name()}
-        parser.parse_punctuation(":")
-        properties["type"] = parser.parse_type()
-        attributes = cls.parse_properties(parser, properties)
-        return cls.create(properties=properties, attributes=attributes)
-
     def verify_(self) -> None:
         declared = spec_of(self.type)
         for road in (self.held.data if self.held else (), self.steps):
             for old, step in zip((declared, *(x.result for x in road)), road, strict=False):
                 require(step.follows(old), f"{step} cannot follow {old}")
-        require(isinstance(declared.numel, int), "a variable's shape cannot depend on symbols")
-        require(not isinstance(declared.layout, Strides), "only a caller's tensor has strides")
-        require((self.refresh is None) == (self.sources is None), "refresh and sources go together")
+        super().verify_()
+
+
+@irdl_op_definition
+class DerivedOp(StorageOp):
+    """A variable that holds what its region `refresh` computes from the variables `sources`.
+
+    The store runs that region again when a source has been written, and only then.
+    """
+
+    name = "ge.derived"
+    sources = prop_def(ArrayAttr[SymbolRefAttr])
+    refresh = region_def("single_block")
+    traits = traits_def(SymbolOpInterface(), IsolatedFromAbove())
+
+    @property
+    def source_names(self) -> list[str]:
+        return [source.root_reference.data for source in self.sources]
+
+    def verify_(self) -> None:
+        super().verify_()
+        require_alike(yielded(self.refresh), [self.type], "what it yields")
+        for op in self.refresh.ops:
+            is_pure = op.has_trait(Pure) and not isinstance(op, RefOp)
+            require(is_pure, f"a refresh only computes, unlike {op.name}")
 
 
 @irdl_op_definition
@@ -168,6 +223,22 @@ class AssignOp(CompactOp):
 
 def declared_variables(module: ModuleOp) -> dict[str, VariableOp]:
     return {op.sym_name.data: op for op in module.ops if isinstance(op, VariableOp)}
+
+
+def derived_variables(module: ModuleOp) -> dict[str, DerivedOp]:
+    return {op.sym_name.data: op for op in module.ops if isinstance(op, DerivedOp)}
+
+
+def stored_forms(module: ModuleOp) -> dict[str, TensorSpec]:
+    """Of all that a ref can name: variables, and derived ones."""
+    return {op.sym_name.data: op.stored for op in module.ops if isinstance(op, StorageOp)}
+
+
+def storage_of(ref: SSAValue) -> Storage:
+    """Equal for any two refs that may overlap."""
+    while isinstance(ref.owner, RowsOp):
+        ref = ref.owner.ref
+    return variable_of(ref) or ref
 
 
 def variable_of(ref: SSAValue) -> str | None:

@@ -17,6 +17,7 @@ from xdsl.traits import MemoryWriteEffect
 
 from transroad.dialects.attributes import SizesAttr, spec_of
 from transroad.dialects.syntax import CompactOp, TypedOp, require
+from transroad.dialects.traits import FixedLayouts
 from transroad.support.errors import Error
 from transroad.support.library_call import LibraryCall, Reference
 
@@ -69,7 +70,7 @@ class LibraryOp(TypedOp):
     sizes = opt_prop_def(SizesAttr)
     inputs = var_operand_def(TensorType)
     outputs = var_result_def(TensorType)
-    traits = traits_def(MemoryWriteEffect())
+    traits = traits_def(MemoryWriteEffect(), FixedLayouts())
 
     def verify_(self) -> None:
         is_tiled = any(spec_of(value).is_tiled for value in (*self.inputs, *self.outputs))
@@ -96,7 +97,7 @@ class HostOp(TypedOp):
     """The symbols whose values it needs."""
     inputs = var_operand_def(TensorType)
     outputs = var_result_def(TensorType)
-    traits = traits_def(MemoryWriteEffect())
+    traits = traits_def(MemoryWriteEffect(), FixedLayouts())
 
 
 def symbols(module: ModuleOp) -> dict[str, SymbolOp]:

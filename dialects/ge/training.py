@@ -2,6 +2,7 @@
 
 from typing import ClassVar
 
+from xdsl.dialects import func
 from xdsl.dialects.builtin import IntegerAttr, StringAttr, SymbolRefAttr, TensorType, UnitAttr
 from xdsl.irdl import (
     irdl_op_definition,
@@ -14,10 +15,11 @@ from xdsl.irdl import (
     var_operand_def,
     var_result_def,
 )
-from xdsl.traits import MemoryWriteEffect
+from xdsl.traits import HasParent, MemoryWriteEffect
 
 from transroad.dialects.attributes import spec_of
 from transroad.dialects.syntax import CompactOp, TypedOp, require
+from transroad.dialects.traits import FixedLayouts
 from transroad.support.dtypes import DType
 
 
@@ -33,7 +35,7 @@ class GradientOp(CompactOp):
     variable = prop_def(SymbolRefAttr)
     value = operand_def(TensorType)
     rows = opt_operand_def(TensorType)
-    traits = traits_def(MemoryWriteEffect())
+    traits = traits_def(MemoryWriteEffect(), HasParent(func.FuncOp))
 
     @property
     def variable_name(self) -> str:
@@ -82,7 +84,7 @@ class AllReduceOp(TypedOp):
     outputs = var_result_def(TensorType)
     declared = opt_prop_def(UnitAttr)
     """No pass may change its layouts."""
-    traits = traits_def(MemoryWriteEffect())
+    traits = traits_def(MemoryWriteEffect(), FixedLayouts())
 
     def verify_(self) -> None:
         require(self.inputs.types == self.outputs.types, "each result has its operand's type")
@@ -98,4 +100,4 @@ class FenceOp(CompactOp):
 
     name = "ge.fence"
     checked = var_operand_def(TensorType)
-    traits = traits_def(MemoryWriteEffect())
+    traits = traits_def(MemoryWriteEffect(), HasParent(func.FuncOp))

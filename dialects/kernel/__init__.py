@@ -2,8 +2,8 @@
 
 A kernel has an iteration domain and a flat, scalar body in `arith` and `math`. A value depends on
 the axes that its loads mention, and a reduction, contraction or attention removes some of them
-again. Layouts and views are gone: all that is left of them is offsets. Loops, tiles, vectors and
-threads are for a back end to decide.
+again. Layouts and views are gone: all that is left of them is offsets.
+A schedule, which a pass adds, gives the algorithm and its tiles.
 
 | Kind        | Axes                                                              |
 |-------------|-------------------------------------------------------------------|
@@ -19,7 +19,13 @@ from xdsl.ir import Dialect
 
 from transroad.dialects.kernel import body, function
 from transroad.dialects.kernel.body import *  # noqa: F403
+from transroad.dialects.kernel.cpu_schedules import CpuSchedule as CpuSchedule
 from transroad.dialects.kernel.function import *  # noqa: F403
+from transroad.dialects.kernel.gpu_schedules import GpuSchedule as GpuSchedule
+from transroad.dialects.kernel.schedule import KernelKind as KernelKind
+from transroad.dialects.kernel.schedule import Schedule as Schedule
 from transroad.dialects.syntax import ops_of
 
-KERNEL = Dialect("kernel", ops_of(function, body), [body.BufferType])
+KERNEL = Dialect(
+    "kernel", ops_of(function, body), [body.BufferType, function.KindAttr, function.SchedulesAttr]
+)

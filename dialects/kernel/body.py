@@ -1,7 +1,7 @@
 """Buffers, and the ops that a kernel's body has beside those of `arith` and `math`."""
 
-from collections.abc import Sequence
-from typing import ClassVar
+from collections.abc import Mapping, Sequence
+from typing import ClassVar, NamedTuple
 
 from xdsl.dialects.builtin import (
     StringAttr,
@@ -39,11 +39,13 @@ from xdsl.traits import (
 from transroad.dialects.attributes import (
     ELEMENT_TYPES,
     SizesAttr,
+    bracketed,
+    parse_bracketed,
     parse_size,
 )
 from transroad.dialects.syntax import CompactOp, Number, TypedOp, require
 from transroad.support.dtypes import DType
-from transroad.support.index import Size
+from transroad.support.index import Size, substitute
 from transroad.support.layout import TensorSpec
 
 
@@ -52,27 +54,59 @@ def scalar_type(dtype: DType) -> Attribute:
     return ELEMENT_TYPES[DType.int8 if dtype is DType.uint8 else dtype]
 
 
+class Panels(NamedTuple):
+    """A packed `[K, N]` matrix: `[N / width, K / interleave, width, interleave]` in memory."""
+
+    width: int
+    interleave: int = 1
+
+
 @irdl_attr_definition
 class BufferType(ParametrizedAttribute, TypeAttribute):
-    """Flat memory: an element type and how many elements there are."""
+    """Flat memory: an element type and how many elements there are.
+
+    `panels [64]`, or `[64, 2]` with pairs of rows interleaved, says that a contraction's right
+    operand is packed in it. The verifier proves that from the offsets of its loads.
+    """
 
     name = "kernel.buffer"
     element: Attribute
     span: SizesAttr
+    packing: SizesAttr
 
     @staticmethod
     def of(spec: TensorSpec) -> "BufferType":
-        return BufferType(scalar_type(spec.dtype), SizesAttr((spec.span,)))
+        return BufferType(scalar_type(spec.dtype), SizesAttr((spec.span,)), SizesAttr(()))
+
+    @property
+    def panels(self) -> Panels | None:
+        numbers = [n for n in self.packing.data if isinstance(n, int)]
+        return Panels(*numbers) if numbers else None
+
+    def in_panels(self, panels: Panels) -> "BufferType":
+        numbers = tuple(panels) if panels.interleave > 1 else (panels.width,)
+        return BufferType(self.element, self.span, SizesAttr(numbers))
+
+    def with_sizes(self, sizes: Mapping[str, Size]) -> "BufferType":
+        span = SizesAttr((substitute(self.span.data[0], sizes),))
+        return BufferType(self.element, span, self.packing)
 
     @classmethod
     def parse_parameters(cls, parser: AttrParser) -> Sequence[Attribute]:
         with parser.in_angle_brackets():
             element = parser.parse_type()
             parser.parse_punctuation(",")
-            return element, SizesAttr((parse_size(parser),))
+            span, packing = parse_size(parser), tuple[int, ...]()
+            if parser.parse_optional_punctuation(","):
+                parser.parse_keyword("panels")
+                packing = parse_bracketed(parser, parser.parse_integer)
+                if len(packing) not in (1, 2) or min(packing) < 1:
+                    parser.raise_error("expected a width, and perhaps how many rows interleave")
+            return element, SizesAttr((span,)), SizesAttr(packing)
 
     def print_parameters(self, printer: Printer) -> None:
-        printer.print_string(f"<{self.element}, {self.span.data[0]}>")
+        packing = f", panels {bracketed(self.packing.data)}" if self.packing.data else ""
+        printer.print_string(f"<{self.element}, {self.span.data[0]}{packing}>")
 
 
 class IndexedOp(CompactOp):

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Callable, Sequence
-from typing import ClassVar, Self, TypeVar
+from functools import partial
+from typing import ClassVar, Self, TypeAlias, TypeVar
 
 from xdsl.dialects.builtin import (
     ArrayAttr,
@@ -14,12 +15,16 @@ from xdsl.dialects.builtin import (
 )
 from xdsl.ir import (
     Block,
+    Data,
+    EnumAttribute,
     Operation,
     Region,
+    SpacedOpaqueSyntaxAttribute,
     SSAValue,
 )
 from xdsl.irdl import (
     IRDLOperation,
+    irdl_attr_definition,
     irdl_op_definition,
     opt_prop_def,
     prop_def,
@@ -28,7 +33,7 @@ from xdsl.irdl import (
     var_operand_def,
     var_result_def,
 )
-from xdsl.parser import Parser
+from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
 from xdsl.traits import (
     IsolatedFromAbove,
@@ -36,6 +41,7 @@ from xdsl.traits import (
     Pure,
     SymbolOpInterface,
 )
+from xdsl.utils.exceptions import VerifyException
 
 from transroad.dialects.attributes import (
     SizesAttr,
@@ -43,6 +49,7 @@ from transroad.dialects.attributes import (
     parse_bracketed,
     parse_size,
 )
+from transroad.dialects.kernel.access import Accesses
 from transroad.dialects.kernel.body import (
     AttendOp,
     BufferType,
@@ -52,41 +59,71 @@ from transroad.dialects.kernel.body import (
     RowReduceOp,
     StoreOp,
 )
+from transroad.dialects.kernel.cpu_schedules import CPU_SCHEDULES, CpuSchedule
+from transroad.dialects.kernel.gpu_schedules import GPU_SCHEDULES, GpuSchedule
+from transroad.dialects.kernel.schedule import KernelKind, Schedule
+from transroad.dialects.records import parse_record, show_record
 from transroad.dialects.syntax import TypedOp, number, require
-from transroad.support.index import Size, by_axis, variables
+from transroad.dialects.traits import FixedLayouts
+from transroad.support.index import Size, by_axis, evaluate, product, variables
 
 OpT = TypeVar("OpT", bound=Operation)
 
-KINDS = {
-    "pointwise": r"(d\d+ )*",
-    "reduction": r"(d\d+ )*(r\d+ )+",
-    "contraction": r"(d\d+ )*m n k ",
-    "attention": r"(d\d+ )*m n k j ",
-}
-"""The axes that each kind of kernel has."""
+Schedules: TypeAlias = tuple[Schedule, ...]
 
-_OWN_OPS: dict[str, type[Operation]] = {
-    "reduction": RowReduceOp,
-    "contraction": ContractOp,
-    "attention": AttendOp,
+SCHEDULES: dict[str, type[Schedule]] = {x.NAME: x for x in (*CPU_SCHEDULES, *GPU_SCHEDULES)}
+
+_AXES = {
+    KernelKind.pointwise: r"(d\d+ )*",
+    KernelKind.reduction: r"(d\d+ )*(r\d+ )+",
+    KernelKind.contraction: r"(d\d+ )*m n k ",
+    KernelKind.attention: r"(d\d+ )*m n k j ",
 }
+_OWN_OPS: dict[KernelKind, type[Operation]] = {
+    KernelKind.reduction: RowReduceOp,
+    KernelKind.contraction: ContractOp,
+    KernelKind.attention: AttendOp,
+}
+
+
+@irdl_attr_definition
+class KindAttr(EnumAttribute[KernelKind], SpacedOpaqueSyntaxAttribute):  # type: ignore[misc]
+    """`pointwise`, `reduction`, `contraction` or `attention`."""
+
+    name = "kernel.kind"
+
+
+@irdl_attr_definition
+class SchedulesAttr(Data[Schedules]):
+    """`<gemv<lanes = 16, unroll = 8>, packed_gemm<...>>`, in order of preference."""
+
+    name = "kernel.schedules"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> Schedules:
+        schedule = partial(parse_record, parser, SCHEDULES)
+        return tuple(parser.parse_comma_separated_list(parser.Delimiter.ANGLE, schedule))
+
+    def print_parameter(self, printer: Printer) -> None:
+        printer.print_string(f"<{', '.join(show_record(x.NAME, x) for x in self.data)}>")
 
 
 @irdl_op_definition
 class FuncOp(IRDLOperation):
     """A kernel. Its sizes `s0, s1, ...` are arguments, each declared with a typical value.
 
-    One that is `in_place` may be given the same memory for an input and an output.
+    Its `schedule` says how a back end is to run it. One that is `in_place` may be given the same
+    memory for an input and an output.
     """
 
     name = "kernel.func"
     sym_name = prop_def(StringAttr)
-    kind = prop_def(StringAttr)
+    kind_attr = prop_def(KindAttr, prop_name="kind")
     axes = prop_def(ArrayAttr[StringAttr])
     extents = prop_def(SizesAttr)
     sizes = prop_def(SizesAttr)
     read_count = prop_def(IntegerAttr)
-    tuned = opt_prop_def(IntegerAttr)
+    schedule = opt_prop_def(SchedulesAttr)
     in_place = opt_prop_def(UnitAttr)
     body = region_def("single_block")
     traits = traits_def(SymbolOpInterface(), IsolatedFromAbove(), NoTerminator())
@@ -95,7 +132,7 @@ class FuncOp(IRDLOperation):
     def of(
         cls,
         name: str,
-        kind: str,
+        kind: KernelKind,
         domain: dict[str, Size],
         size_hints: Sequence[int],
         read_count: int,
@@ -103,7 +140,7 @@ class FuncOp(IRDLOperation):
     ) -> Self:
         properties = {
             "sym_name": StringAttr(name),
-            "kind": StringAttr(kind),
+            "kind": KindAttr(kind),
             "axes": ArrayAttr(map(StringAttr, domain)),
             "extents": SizesAttr(tuple(domain.values())),
             "sizes": SizesAttr(tuple(size_hints)),
@@ -120,13 +157,23 @@ class FuncOp(IRDLOperation):
         return {name: n for name, n in by_axis(self.sizes.data, "s").items() if isinstance(n, int)}
 
     @property
-    def choice(self) -> int:
-        """Which of its back end's ways to run it has measured best. 0 is the cost model's."""
-        return 0 if self.tuned is None else self.tuned.value.data
+    def kind(self) -> KernelKind:
+        return KernelKind(self.kind_attr.data)
 
-    @choice.setter
-    def choice(self, choice: int) -> None:
-        self.tuned = IntegerAttr(choice, 64) if choice else None
+    @property
+    def schedules(self) -> Schedules:
+        return self.schedule.data if self.schedule else ()
+
+    @schedules.setter
+    def schedules(self, schedules: Schedules) -> None:
+        self.schedule = SchedulesAttr(schedules) if schedules else None
+
+    def is_scheduled_for(self, back_end: type[Schedule]) -> bool:
+        return bool(self.schedules) and all(isinstance(x, back_end) for x in self.schedules)
+
+    def hint(self, *axes: str) -> int:
+        """How many points these axes have together, at the hinted sizes."""
+        return evaluate(product(self.domain[axis] for axis in axes), self.size_hints)
 
     @property
     def buffers(self) -> Sequence[SSAValue]:
@@ -146,19 +193,8 @@ class FuncOp(IRDLOperation):
         """Those by which several points may write one place, in an order that then matters."""
         return [op for op in self.find(StoreOp) if op.accumulate or op.indices]
 
-    def dependence(self) -> dict[SSAValue, frozenset[str]]:
-        """The axes along which each value of the body varies."""
-        domain = frozenset(self.domain)
-        along: dict[SSAValue, frozenset[str]] = dict.fromkeys(self.buffers, frozenset())
-        for op in self.body.block.ops:
-            own = variables(*op.expressions) & domain if isinstance(op, IndexedOp) else frozenset()
-            axes = own.union(*(along[operand] for operand in op.operands))
-            if isinstance(op, RowReduceOp | ContractOp | AttendOp):
-                axes = frozenset(axis for axis in domain if axis[0] in "dmn")
-            along.update(dict.fromkeys(op.results, axes))
-            if isinstance(op, AttendOp) and op.log_sum_exp:
-                along[op.log_sum_exp] = axes - {"n"}
-        return along
+    def accesses(self) -> Accesses:
+        return Accesses(self.body.block.ops, self.domain)
 
     def print(self, printer: Printer) -> None:
         printer.print_string(" ")
@@ -169,12 +205,15 @@ class FuncOp(IRDLOperation):
             with printer.in_parens():
                 printer.print_list(buffers, printer.print_block_argument)
         domain = bracketed(f"{axis} < {extent}" for axis, extent in self.domain.items())
-        printer.print_string(f" {self.kind.data} {domain} ")
+        printer.print_string(f" {self.kind} {domain} ")
         if self.size_hints:
             printer.print_string(
                 f"sizes {bracketed(f'{s} = {n}' for s, n in self.size_hints.items())} "
             )
-        printer.print_string(f"tuned {self.choice} " if self.tuned else "")
+        if self.schedules:
+            printer.print_string(
+                f"schedule {bracketed(show_record(x.NAME, x) for x in self.schedules)} "
+            )
         printer.print_string("in_place " if self.in_place else "")
         printer.print_region(self.body, print_entry_block_args=False, print_empty_block=False)
 
@@ -195,7 +234,7 @@ class FuncOp(IRDLOperation):
 
         name, inputs = parser.parse_symbol_name(), buffers()
         parser.parse_punctuation("->")
-        outputs, kind = buffers(), parser.parse_identifier()
+        outputs, kind = buffers(), parser.parse_str_enum(KernelKind)
         domain = parse_bracketed(parser, lambda: named("<", lambda: parse_size(parser)))
         sizes: Sequence[tuple[str, Size]] = ()
         if parser.parse_optional_keyword("sizes"):
@@ -203,27 +242,30 @@ class FuncOp(IRDLOperation):
         size_hints = [value for _, value in sizes if isinstance(value, int)]
         if list(sizes) != list(by_axis(size_hints, "s").items()) or len(dict(domain)) < len(domain):
             parser.raise_error("sizes are named s0, s1, ... in order, and each axis appears once")
-        choice = parser.parse_integer() if parser.parse_optional_keyword("tuned") else 0
+        schedules: Schedules = ()
+        if parser.parse_optional_keyword("schedule"):
+            schedules = parse_bracketed(parser, partial(parse_record, parser, SCHEDULES))
         in_place = UnitAttr() if parser.parse_optional_keyword("in_place") else None
         body = parser.parse_region([*inputs, *outputs])
         if not body.blocks:
             body.add_block(Block())
         function = cls.of(name.data, kind, dict(domain), size_hints, len(inputs), body)
-        function.choice, function.in_place = choice, in_place
+        function.schedules, function.in_place = schedules, in_place
         return function
 
     def verify_(self) -> None:
         self._verify_header()
         self._verify_kind()
         self._verify_expressions()
-        along = self.dependence()
-        self._verify_accesses(along)
-        self._verify_products(along)
+        accesses = self.accesses()
+        self._verify_accesses(accesses.along)
+        self._verify_products(accesses.along)
+        self._verify_panels(accesses)
+        self._verify_schedules(accesses)
 
     def _verify_header(self) -> None:
-        kind, names = self.kind.data, "".join(f"{axis.data} " for axis in self.axes)
-        require(kind in KINDS, f"{kind} is not one of {', '.join(KINDS)}")
-        fits = re.fullmatch(KINDS[kind], names) and len(self.axes) == len(self.extents.data)
+        kind, names = self.kind, "".join(f"{axis.data} " for axis in self.axes)
+        fits = re.fullmatch(_AXES[kind], names) and len(self.axes) == len(self.extents.data)
         require(fits, f"a {kind} kernel cannot have the axes {names}")
         require(
             variables(*self.extents.data) <= self.size_hints.keys(), "extents may use only sizes"
@@ -232,7 +274,7 @@ class FuncOp(IRDLOperation):
 
     def _verify_kind(self) -> None:
         """Each kind has its own op and no other's. Only a reduction may have several."""
-        kind = self.kind.data
+        kind = self.kind
         for owner, op_type in _OWN_OPS.items():
             count = len(self.find(op_type))
             if kind != owner:
@@ -264,6 +306,31 @@ class FuncOp(IRDLOperation):
                 is_right = all(axis[0] in f"d{allowed}" for axis in along[operand])
                 require(is_right, f"an operand of {anchor.name} may vary only along {allowed}")
 
+    def _verify_panels(self, accesses: Accesses) -> None:
+        for op in self.find(ContractOp):
+            load = op.rhs.owner
+            buffer = load.buffer.type if isinstance(load, LoadOp) else None
+            if isinstance(buffer, BufferType) and (panels := buffer.panels):
+                message = f"the right operand is not loaded as panels of {panels.width}"
+                require(accesses.is_in_panels(op.rhs, panels), message)
+
+    def _verify_schedules(self, accesses: Accesses) -> None:
+        if not self.schedules:
+            return
+        is_uniform = any(map(self.is_scheduled_for, (CpuSchedule, GpuSchedule)))
+        require(is_uniform, "its schedules must be all for a CPU or all for a GPU")
+        for schedule in self.schedules:
+            try:
+                require(schedule.KIND is self.kind, f"it is for a {schedule.KIND} kernel")
+                schedule.verify(accesses)
+            except VerifyException as error:
+                raise VerifyException(f"{schedule.NAME}: {error}") from None
+        if not any(schedule.IS_GENERAL for schedule in self.schedules):
+            shape = {axis: n for axis, n in self.domain.items() if isinstance(n, int)}
+            is_static = isinstance(self.schedules[0], CpuSchedule) and shape == self.domain
+            is_taken = is_static and any(schedule.takes(shape) for schedule in self.schedules)
+            require(is_taken, "it needs a schedule that takes every shape it can have")
+
 
 @irdl_op_definition
 class CallOp(TypedOp):
@@ -279,7 +346,7 @@ class CallOp(TypedOp):
     partial = opt_prop_def(UnitAttr)
     inputs = var_operand_def()
     outputs = var_result_def()
-    traits = traits_def(Pure())
+    traits = traits_def(Pure(), FixedLayouts())
 
     @property
     def reads(self) -> Sequence[SSAValue]:

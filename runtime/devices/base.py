@@ -5,46 +5,25 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from time import perf_counter
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+from typing import Protocol, TypeAlias
 
 import torch
 
+from transroad.runtime.devices.streams import (
+    CommandBuffer,
+    Event,
+    Launch,
+    Stream,
+)
 from transroad.runtime.roofline import Limits
 from transroad.runtime.tensors.forms import Form
 
-if TYPE_CHECKING:
-    from transroad.runtime.execution.binding import Binding
-    from transroad.runtime.execution.tasks import SegmentTask
 
-Kernel = Any
-"""What an engine compiled for its device. Only that device looks inside."""
+class Kernel(Protocol):
+    """What a back end has compiled for a device."""
 
-Launch = Any
-"""A kernel, prepared for one set of sizes."""
-
-Event = Any
-
-
-class Stream(ABC):
-    """A queue of work that runs in order, and in no order with other streams but by events."""
-
-    @abstractmethod
-    def launch(self, launch: Launch, table: Sequence[int], slots: Sequence[int]) -> None:
-        """The kernel's buffers are at `table[slot]`."""
-
-    @abstractmethod
-    def submit(self, work: Callable[[], object]) -> None:
-        """Queues what `work` asks of PyTorch."""
-
-    @abstractmethod
-    def record(self, event: Event) -> None: ...
-
-    @abstractmethod
-    def wait(self, event: Event) -> None:
-        """Holds later work back until the work before the latest `record` of `event` is done."""
-
-    @abstractmethod
-    def synchronize(self) -> None: ...
+    def bind(self, sizes: Mapping[str, int], is_deterministic: bool) -> Launch:
+        """Prepares it for these values of its sizes."""
 
 
 Nodes: TypeAlias = Sequence[tuple[Launch, Sequence[int], Collection[int]]]
@@ -84,8 +63,12 @@ class Device(ABC):
     def event(self) -> Event: ...
 
     @abstractmethod
-    def capture(self, tasks: Sequence[SegmentTask], binding: Binding) -> Callable[[], None]:
-        """A function that runs `tasks` as one unit, on the addresses then in `binding`."""
+    def capture(self, commands: CommandBuffer, scratch: int) -> Callable[[], None]:
+        """A function that runs a segment as one unit, on the addresses then in its table."""
+
+    def scratch_bytes(self, commands: CommandBuffer) -> int:
+        """How much memory `capture` needs at the address `scratch`."""
+        return 0
 
     def limits(self) -> Limits | None:
         """Measures them now, if it can."""

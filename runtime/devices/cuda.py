@@ -4,25 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING
 
 import torch
 
-from transroad.runtime.devices.base import (
-    Event,
-    Kernel,
-    Launch,
-    LaunchGraph,
-    Nodes,
-    Stream,
-    StreamDevice,
-)
+from transroad.runtime.devices.base import Kernel, LaunchGraph, Nodes, StreamDevice
 from transroad.runtime.devices.replay import Replay
+from transroad.runtime.devices.streams import CommandBuffer, Event, Launch, Stream
 from transroad.runtime.roofline import Limits
-
-if TYPE_CHECKING:
-    from transroad.runtime.execution.binding import Binding
-    from transroad.runtime.execution.tasks import SegmentTask
 
 LIMIT_SIZE = 8192
 
@@ -72,8 +60,8 @@ class CudaDevice(StreamDevice):
     def graph(self, nodes: Nodes) -> LaunchGraph:
         return self._new_graph(nodes)
 
-    def capture(self, tasks: Sequence[SegmentTask], binding: Binding) -> Callable[[], None]:
-        return Replay(self, tasks, binding)
+    def capture(self, commands: CommandBuffer, scratch: int) -> Callable[[], None]:
+        return Replay(self, commands)
 
     def is_capturing(self) -> bool:
         return torch.cuda.is_current_stream_capturing()

@@ -5,30 +5,33 @@ from __future__ import annotations
 import ctypes
 import os
 from collections.abc import Callable, Container, Hashable, Mapping, Sequence
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol, cast
 
 import torch
 
-from transroad.runtime.devices.base import Device, Event, Kernel, Launch, Stream
-from transroad.runtime.execution.tasks import KernelTask
+from transroad.runtime.devices.base import Device, Kernel
+from transroad.runtime.devices.streams import CommandBuffer, Event, Launch, Stream
 from transroad.runtime.roofline import Limits
-
-if TYPE_CHECKING:
-    from transroad.runtime.execution.binding import Binding
-    from transroad.runtime.execution.tasks import SegmentTask
+from transroad.support.errors import InternalError
 
 _FIRST_PROCESS = os.getpid()
 
 
-class Link(Protocol):
-    def __call__(
+class ThreadedKernel(Protocol):
+    def bind(self, sizes: Mapping[str, int], is_deterministic: bool, threads: int = 1) -> Launch:
+        """Also cuts its work into items for so many threads."""
+
+
+class SegmentLinker(Protocol):
+    def link(
         self,
         launches: Sequence[tuple[Launch, Sequence[int]]],
         table: int,
         scratch: int,
         threads: int,
-        siblings: Container[int] = (),
-    ) -> Callable[[], None]: ...
+        overlapping: Container[int] = (),
+    ) -> Callable[[], None]:
+        """One native call that runs them all."""
 
 
 def parallel_entry() -> int:
@@ -49,13 +52,10 @@ def _threads() -> int:
 
 
 class _HostStream(Stream):
-    """Collects launches for a segment, and does all else at once."""
-
-    def __init__(self) -> None:
-        self.launches: list[tuple[Launch, Sequence[int]]] = []
+    """It does all at once. Kernels run only in segments."""
 
     def launch(self, launch: Launch, table: Sequence[int], slots: Sequence[int]) -> None:
-        self.launches.append((launch, slots))
+        raise InternalError("a native kernel needs a segment")
 
     def submit(self, work: Callable[[], object]) -> None:
         work()
@@ -71,20 +71,22 @@ class _HostStream(Stream):
 
 
 class NativeDevice(Device):
-    """Each kernel has all the threads, so tasks run in program order, which is a legal one."""
+    """Each kernel has all the threads, so a segment's barriers order it, and its events do not."""
 
     place = torch.device("cpu")
 
-    def __init__(self, link: Link, measure: Callable[[int], tuple[float, float]] | None = None):
+    def __init__(
+        self, linker: SegmentLinker, measure: Callable[[int], tuple[float, float]] | None = None
+    ):
         """`measure` gives the FLOP/s and bytes/s that so many threads reach."""
-        self._link, self._measure = link, measure
+        self._linker, self._measure = linker, measure
 
     def context(self) -> Hashable:
         return _threads(), torch.are_deterministic_algorithms_enabled()
 
     def bind(self, kernel: Kernel, sizes: Mapping[str, int]) -> Launch:
-        is_serial = kernel.may_collide and torch.are_deterministic_algorithms_enabled()
-        return kernel.bind(sizes, 1 if is_serial else _threads())
+        is_deterministic = torch.are_deterministic_algorithms_enabled()
+        return cast(ThreadedKernel, kernel).bind(sizes, is_deterministic, _threads())
 
     def current_stream(self) -> Stream:
         return _HostStream()
@@ -92,17 +94,15 @@ class NativeDevice(Device):
     def event(self) -> Event:
         return None
 
-    def capture(self, tasks: Sequence[SegmentTask], binding: Binding) -> Callable[[], None]:
-        stream, threads = _HostStream(), _threads()
-        for task in tasks:
-            task.distribute(stream)
-        if not stream.launches:
+    def scratch_bytes(self, commands: CommandBuffer) -> int:
+        return _threads() * max((x.launch.scratch_bytes for x in commands.launches), default=0)
+
+    def capture(self, commands: CommandBuffer, scratch: int) -> Callable[[], None]:
+        if not (launches := commands.launches):
             return lambda: None
-        scratch = threads * max(launch.scratch_bytes for launch, _ in stream.launches)
-        table = binding.table.buffer_info()[0]
-        kernels = (task for task in tasks if isinstance(task, KernelTask))
-        siblings = {number for number, task in enumerate(kernels) if task.is_sibling}
-        return self._link(stream.launches, table, binding.scratch(scratch), threads, siblings)
+        overlapping = {number for number, x in enumerate(launches) if x.may_overlap}
+        pairs, table = [(x.launch, x.slots) for x in launches], commands.table.buffer_info()[0]
+        return self._linker.link(pairs, table, scratch, _threads(), overlapping)
 
     def limits(self) -> Limits | None:
         return Limits(*self._measure(_threads())) if self._measure else None

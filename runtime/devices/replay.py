@@ -7,25 +7,22 @@ from __future__ import annotations
 
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
-from transroad.runtime.devices.base import Event, Launch, LaunchGraph, Stream, StreamDevice
-from transroad.support.errors import Error, InternalError
-
-if TYPE_CHECKING:
-    from transroad.runtime.execution.binding import Binding
-    from transroad.runtime.execution.tasks import SegmentTask
+from transroad.runtime.devices.base import LaunchGraph, StreamDevice
+from transroad.runtime.devices.streams import CommandBuffer, Launch, LaunchCommand, Stream
+from transroad.support.errors import Error
 
 
 class Replay:
-    def __init__(self, device: StreamDevice, tasks: Sequence[SegmentTask], binding: Binding):
-        self._device, self._tasks, self._table = device, tasks, binding.table
-        self._passing, self._main = binding.program.passing, device.current_stream()
+    def __init__(self, device: StreamDevice, segment: CommandBuffer):
+        self._device, self._segment, self._main = device, segment, device.current_stream()
+        commands = segment.commands
         # A caller's capture would swallow what other threads queue on a stream that joins it.
         other = device.current_stream if device.is_capturing() else device.stream
-        self._streams = [self._main, *(other() for _ in range(max(x.stream for x in tasks)))]
-        self._wants_graph, self._has_run = binding.uses_graphs and len(tasks) > 1, False
+        self._streams = [self._main, *(other() for _ in range(max(x.stream for x in commands)))]
+        self._wants_graph, self._has_run = segment.may_be_a_graph and len(commands) > 1, False
         self._graph: _PatchedGraph | None = None
 
     def __call__(self) -> None:
@@ -40,22 +37,37 @@ class Replay:
                 message = f"kernels are launched one by one, since {error.message}"
                 warnings.warn(message, RuntimeWarning, stacklevel=1)
         try:
-            self._distribute(self._streams)
+            self._queue()
         except BaseException:  # the streams have not joined, and the call's memory is about to go
             for stream in self._streams[1:] if not self._device.is_capturing() else ():
                 stream.synchronize()
             raise
         self._has_run = True
 
-    def _distribute(self, streams: Sequence[Stream]) -> None:
-        for task in self._tasks:
-            task.distribute(streams[task.stream])
+    def _queue(self) -> None:
+        for command in self._segment.commands:
+            stream = self._streams[command.stream]
+            if isinstance(command, LaunchCommand):
+                stream.launch(command.launch, self._segment.table, command.slots)
+            elif command.is_wait:
+                stream.wait(command.event)
+            else:
+                stream.record(command.event)
 
     def _build(self) -> _PatchedGraph:
+        """Launches become nodes, and streams and events the edges between them."""
         nodes: list[_GraphNode] = []
-        events: dict[int, frozenset[int]] = {}
-        self._distribute([_Recorder(nodes, events) for _ in self._streams])
-        return _PatchedGraph(self._device, nodes, self._table, self._passing)
+        tails: dict[int, frozenset[int]] = defaultdict(frozenset)
+        events: dict[int, frozenset[int]] = defaultdict(frozenset)
+        for command in self._segment.commands:
+            if isinstance(command, LaunchCommand):
+                nodes.append(_GraphNode(command.launch, command.slots, tails[command.stream]))
+                tails[command.stream] = frozenset({len(nodes) - 1})
+            elif command.is_wait:
+                tails[command.stream] |= events[id(command.event)]
+            else:
+                events[id(command.event)] = tails[command.stream]
+        return _PatchedGraph(self._device, nodes, self._segment.table, self._segment.transient)
 
 
 class _GraphNode(NamedTuple):
@@ -65,19 +77,19 @@ class _GraphNode(NamedTuple):
 
 
 class _PatchedGraph:
-    """A graph that keeps up with a table of addresses, of which the `passing` slots change."""
+    """A graph that keeps up with a table of addresses, of which the `transient` slots change."""
 
     def __init__(
         self,
         device: StreamDevice,
         nodes: Sequence[_GraphNode],
         table: Sequence[int],
-        passing: set[int],
+        transient: set[int],
     ):
         self._nodes, self._table = nodes, table
         self._users: dict[int, list[int]] = defaultdict(list)
         for number, node in enumerate(nodes):
-            for slot in passing.intersection(node.slots):
+            for slot in transient.intersection(node.slots):
                 self._users[slot].append(number)
         self._held = {slot: table[slot] for slot in self._users}
         self._graph: LaunchGraph = device.graph(
@@ -95,26 +107,3 @@ class _PatchedGraph:
 
     def _addresses(self, node: _GraphNode) -> list[int]:
         return [self._table[slot] for slot in node.slots]
-
-
-class _Recorder(Stream):
-    """Runs nothing. It turns launches into nodes, and events into the edges between them."""
-
-    def __init__(self, nodes: list[_GraphNode], events: dict[int, frozenset[int]]):
-        self._nodes, self._events, self._last = nodes, events, frozenset[int]()
-
-    def launch(self, launch: Launch, table: Sequence[int], slots: Sequence[int]) -> None:
-        self._nodes.append(_GraphNode(launch, slots, self._last))
-        self._last = frozenset({len(self._nodes) - 1})
-
-    def record(self, event: Event) -> None:
-        self._events[id(event)] = self._last
-
-    def wait(self, event: Event) -> None:
-        self._last |= self._events.get(id(event), frozenset())
-
-    def submit(self, work: Callable[[], object]) -> None:
-        raise InternalError("a segment holds only kernels and events")
-
-    def synchronize(self) -> None:
-        pass

@@ -12,17 +12,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from threading import RLock
-from typing import TYPE_CHECKING
 
 import torch
 
-from transroad.runtime.devices.base import Event, Launch, LaunchGraph, Nodes, Stream, StreamDevice
+from transroad.runtime.devices.base import LaunchGraph, Nodes, StreamDevice
 from transroad.runtime.devices.replay import Replay
+from transroad.runtime.devices.streams import CommandBuffer, Event, Launch, Stream
 from transroad.support.errors import InternalError
-
-if TYPE_CHECKING:
-    from transroad.runtime.execution.binding import Binding
-    from transroad.runtime.execution.tasks import SegmentTask
 
 
 @dataclass
@@ -97,8 +93,8 @@ class SimulatedDevice(StreamDevice):
     def graph(self, nodes: Nodes) -> LaunchGraph:
         return SimulatedGraph(nodes, self._random)
 
-    def capture(self, tasks: Sequence[SegmentTask], binding: Binding) -> Callable[[], None]:
-        replay = Replay(self, tasks, binding)
+    def capture(self, commands: CommandBuffer, scratch: int) -> Callable[[], None]:
+        replay = Replay(self, commands)
 
         def run() -> None:
             with self.lock:

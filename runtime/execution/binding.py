@@ -1,146 +1,80 @@
 """A program's tasks, prepared for one shape."""
 
-from __future__ import annotations
-
-from array import array
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import partial
-from itertools import groupby
 from time import perf_counter
-from typing import TYPE_CHECKING
 
-import torch
 from torch import Tensor
 
-from transroad.runtime.devices.base import Kernel, Launch
-from transroad.runtime.execution.library import assert_on_device
-from transroad.runtime.execution.tasks import EventTask, KernelTask, SegmentTask, Task
+from transroad.runtime.devices.streams import CommandBuffer
+from transroad.runtime.execution.buffers import Buffers
+from transroad.runtime.execution.program import Program, Segment
+from transroad.runtime.execution.tasks import EventTask, KernelTask, Task
+from transroad.runtime.execution.workspace import Workspace
 from transroad.runtime.profiling import ACTIVE, Row
-from transroad.runtime.tensors.dense import DenseTensor, TensorMeta
-from transroad.runtime.tensors.forms import Form
 from transroad.runtime.tensors.memory import has_memory
-from transroad.support.index import Size, evaluate
 from transroad.support.target import ALIGNMENT
 from transroad.support.utils.overlap import first_overlap
 
-if TYPE_CHECKING:
-    from transroad.runtime.execution.frame import Frame
 
-_FAULT_IN_A_GRAPH = "an index is out of range, or an integer was divided by zero"
+class Binding(Buffers):
+    """The tasks of a program, initialised for one set of sizes."""
 
-
-class Binding:
-    """The tasks of a program, initialised for one set of sizes, and their table of addresses."""
-
-    def __init__(self, frame: Frame, sizes: dict[str, int]):
-        program, self.device = frame.program, frame.device
-        self.program, self._frame, self._arena = program, frame, frame.arena
-        self.uses_graphs = frame.uses_graphs
-        self._forms: dict[int, Form] = {}
-        self._passing: dict[int, Tensor] = {}
-        """The tensors of the call that is running."""
-        self._status = torch.zeros(len(program.checks), dtype=torch.int32, device=self.device.place)
-        self.table = self._new_table()
-        self.events = [self.device.event() for _ in range(program.event_count)]
+    def __init__(
+        self, program: Program, workspace: Workspace, sizes: dict[str, int], uses_graphs: bool
+    ):
+        super().__init__(program.slots, workspace)
+        self.program, self._uses_graphs = program, uses_graphs
         self._tasks = [copy(task) for task in program.tasks]
         self._steps: list[Callable[[], None]] = []
         self._prepare(sizes, self._tasks)
 
     def resize(self, sizes: dict[str, int]) -> None:
         """Prepares again only what depends on the sizes. If that fails, it is released."""
-        for slot in self.program.symbolic:
-            self._forms.pop(slot, None)
         self._prepare(sizes, [task for task in self._tasks if task.sizes])
-
-    def _new_table(self) -> array[int]:
-        table = array("q", [0] * len(self.program.specs))
-        for slot, tensor in self.program.variables.items():
-            table[slot] = tensor.data_ptr()
-        table.extend(self._status.data_ptr() + 4 * word for word in range(len(self._status)))
-        return table
-
-    def _prepare(self, sizes: dict[str, int], stale: Sequence[Task]) -> None:
-        program, self.sizes = self.program, sizes
-        self._numbers: dict[Size, int] = {}
-        self._lasting: dict[int, Tensor] = dict(program.variables)
-        self._scratches: dict[int, Tensor] = {}
-        try:
-            start = self._arena.data_ptr()
-            for slot, offset in program.offsets.items():
-                self.table[slot] = start + self.number(offset)
-            inputs = range(len(program.signature.parameters))
-            self._expected = [self.form(slot).outline for slot in inputs]
-            self._spans = [self.form(slot).span_bytes for slot in inputs]
-            self._stand_ins = self._memory_for_empty(inputs)
-            self._fresh = [(slot, self.form(slot).empty) for slot in program.fresh]
-            for task in stale:
-                task.init(self)
-            self._steps = list(self._captured())
-        except BaseException:
-            self.release()
-            raise
-
-    def _memory_for_empty(self, slots: Iterable[int]) -> list[tuple[int, Tensor]]:
-        """An empty tensor has no address, but along a stride of 0 a kernel may load regardless."""
-        specs = {slot: self.program.specs[slot] for slot in slots if 0 in self.form(slot).shape}
-        sizes = {slot: self.number(spec.nbytes) for slot, spec in specs.items()}
-        return [(slot, self.device.allocate(n).zero_()) for slot, n in sizes.items() if n > 0]
-
-    def _captured(self) -> Iterator[Callable[[], None]]:
-        stream = self.device.current_stream()
-        for _, run in groupby(self._tasks, key=lambda task: isinstance(task, SegmentTask)):
-            tasks = list(run)
-            if segment := [task for task in tasks if isinstance(task, SegmentTask)]:
-                yield self.device.capture(segment, self)
-            else:
-                yield from (partial(task.distribute, stream) for task in tasks)
 
     def release(self) -> None:
         for task in self._tasks:
             task.release()
         self._steps.clear()
 
-    def number(self, size: Size) -> int:
-        if isinstance(size, int):
-            return size
-        if size not in self._numbers:
-            self._numbers[size] = evaluate(size, self.sizes)
-        return self._numbers[size]
+    def _prepare(self, sizes: dict[str, int], stale: Sequence[Task]) -> None:
+        try:
+            self._lay_out(sizes)
+            inputs = range(len(self.program.signature.parameters))
+            self._expected = [self.form(slot).outline for slot in inputs]
+            self._spans = [self.form(slot).span_bytes for slot in inputs]
+            self._stand_ins = self._memory_for_empty(inputs)
+            self._fresh = [(slot, self.form(slot).empty) for slot in self.slots.fresh]
+            for task in stale:
+                task.init(self)
+            stream = self.device.current_stream()
+            self._steps = [
+                self._capture(step)
+                if isinstance(step, Segment)
+                else partial(self._tasks[step].distribute, stream)
+                for step in self.program.steps
+            ]
+        except BaseException:
+            self.release()
+            raise
 
-    def bind(self, kernel: Kernel, sizes: Sequence[Size]) -> Launch:
-        return self._frame.launch(kernel, *[self.number(size) for size in sizes])
+    def _memory_for_empty(self, slots: Iterable[int]) -> list[tuple[int, Tensor]]:
+        """An empty tensor has no address, but along a stride of 0 a kernel may load regardless."""
+        specs = {slot: self.slots.specs[slot] for slot in slots if 0 in self.form(slot).shape}
+        sizes = {slot: self.number(spec.nbytes) for slot, spec in specs.items()}
+        return [(slot, self.device.allocate(n).zero_()) for slot, n in sizes.items() if n > 0]
 
-    def scratch(self, size: int) -> int:
-        """The address of `size` bytes that a segment may use while it runs."""
-        if size > len(self._frame.scratch):
-            self._frame.scratch = self.device.allocate(1 << size.bit_length())
-        self._scratches[len(self._frame.scratch)] = self._frame.scratch
-        return self._frame.scratch.data_ptr()
-
-    def form(self, slot: int) -> Form:
-        if (slot := self.program.twins[slot]) not in self._forms:
-            self._forms[slot] = Form.of_spec(
-                self.program.specs[slot], self.sizes, self.device.place
-            )
-        return self._forms[slot]
-
-    def tensor(self, slot: int) -> Tensor:
-        if slot in self._passing:
-            return self._passing[slot]
-        if slot not in self._lasting:
-            form, start = self.form(slot), self.number(self.program.offsets[slot])
-            meta = TensorMeta(form.dtype, form.shape, form.strides, start)
-            with torch.inference_mode(False):
-                self._lasting[slot] = DenseTensor(self._arena.untyped_storage(), meta).to_torch()
-        return self._lasting[slot]
-
-    def adopt(self, slot: int, tensor: Tensor) -> None:
-        self._passing[slot], self.table[slot] = tensor, tensor.data_ptr()
-
-    def drop(self, slot: int) -> None:
-        del self._passing[slot]
+    def _capture(self, segment: Segment, is_alone: bool = False) -> Callable[[], None]:
+        """A segment that `is_alone` is on the caller's stream, whichever its tasks name."""
+        commands = CommandBuffer(self.table, self.slots.transient, self._uses_graphs)
+        for position in segment.positions:
+            task = self._tasks[position]
+            commands.select(0 if is_alone else task.stream, position in segment.overlapping)
+            task.distribute(commands)
+        return self.device.capture(commands, self.scratch(self.device.scratch_bytes(commands)))
 
     def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         try:  # A tensor that is lazily negated must not fit, so it gives True for its strides.
@@ -166,26 +100,27 @@ class Binding:
         return fitted
 
     def _run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
-        table, passing = self.table, self._passing
+        table, transient = self.table, self._transient
         try:
             for slot, tensor in enumerate(inputs):
-                passing[slot], table[slot] = tensor, tensor.data_ptr()
+                transient[slot], table[slot] = tensor, tensor.data_ptr()
             for slot, tensor in self._stand_ins:
                 table[slot] = tensor.data_ptr()
             for slot, allocate in self._fresh:
-                passing[slot] = tensor = allocate()
+                transient[slot] = tensor = allocate()
                 table[slot] = tensor.data_ptr()
             if (profile := ACTIVE.get()) is None:
                 for step in self._steps:
                     step()
             else:
                 profile.measure = self.device.limits
-                for task in (x for x in self._tasks if not isinstance(x, EventTask)):
-                    profile.rows.append(self._timed(task))
-                    self.raise_faults()
-            return [passing[slot] for slot in self.program.results]
+                for position, task in enumerate(self._tasks):
+                    if not isinstance(task, EventTask):
+                        profile.rows.append(self._timed(position))
+                        self.raise_faults()
+            return [transient[slot] for slot in self.program.results]
         finally:
-            passing.clear()
+            transient.clear()
             self.raise_faults()
 
     def _run_on_copies(self, inputs: Sequence[Tensor]) -> list[Tensor]:
@@ -202,20 +137,18 @@ class Binding:
 
     def benchmark(self, rounds: int) -> list[Row]:
         """The kernels' best times, with ones for all that a caller or PyTorch would give."""
-        for slot in self.program.passing:
+        for slot in self.slots.transient:
             self.adopt(slot, self.form(slot).empty().fill_(1))
         self._arena.zero_()
-        kernels = [task for task in self._tasks if isinstance(task, KernelTask)]
-        runs = [[*map(self._timed, kernels)] for _ in range(rounds)]
+        runs = [[*map(self._timed, range(len(self._tasks)))] for _ in range(rounds)]
         return [min(rows, key=lambda row: row.duration) for rows in zip(*runs, strict=True)]
 
-    def _timed(self, task: Task) -> Row:
-        """Runs `task` by itself, on the caller's stream."""
+    def _timed(self, position: int) -> Row:
+        """Runs a task by itself, on the caller's stream."""
+        task = self._tasks[position]
         run: Callable[[], None] = partial(task.distribute, self.device.current_stream())
         if isinstance(task, KernelTask):
-            alone = copy(task)
-            alone.stream = 0
-            run = self.device.capture([alone], self)
+            run = self._capture(Segment([position]), is_alone=True)
         start, seconds = perf_counter(), self.device.seconds(run)
         row = Row(
             task.number, task.name, task.KIND, task.stream, task.ops, task.where, start, seconds
@@ -224,14 +157,3 @@ class Binding:
             flops, moved = task.cost.at([*map(self.number, task.sizes)])
             return replace(row, flops=flops, bytes=moved)
         return row
-
-    def raise_faults(self) -> None:
-        if not self.program.checks:
-            return
-        if self.device.is_capturing():  # the host cannot look, so the GPU does, as eager's would
-            assert_on_device(~self._status.any(), _FAULT_IN_A_GRAPH)
-            return
-        for checks, word in zip(self.program.checks, self._status.tolist(), strict=True):
-            if word:
-                self._status.zero_()
-                raise checks[word - 1].error()

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from copy import copy
 from functools import partial
 from types import MappingProxyType
 
@@ -12,7 +11,7 @@ from transroad.runtime.devices.base import Device
 from transroad.runtime.execution.binding import Binding
 from transroad.runtime.execution.frame import Frame
 from transroad.runtime.execution.program import Program
-from transroad.runtime.execution.tasks import KernelTask
+from transroad.runtime.execution.workspace import Workspace
 from transroad.runtime.profiling import Row
 from transroad.support.index import evaluate
 
@@ -66,15 +65,13 @@ class Executable:
 
     def benchmark(self, sizes: Mapping[str, int], rounds: int = 3) -> list[Row]:
         """Times each kernel by itself. It writes to the variables, and runs no other task."""
-        program = copy(self.program)
-        program.tasks = [task for task in program.tasks if isinstance(task, KernelTask)]
-        frame = Frame(program, self.device)
+        workspace = Workspace(self.device)
+        workspace.arena = self.device.allocate(evaluate(self.program.slots.arena_bytes, sizes))
+        binding = Binding(self.program.kernels_alone(), workspace, dict(sizes), uses_graphs=False)
         try:
-            frame.arena = self.device.allocate(evaluate(program.arena_bytes, sizes))
-            frame.bindings[()] = Binding(frame, dict(sizes))
-            return frame.bindings[()].benchmark(rounds)
+            return binding.benchmark(rounds)
         finally:
-            frame.release()
+            binding.release()
 
     def release(self) -> None:
         """Frees the working memory. A later call allocates it again."""

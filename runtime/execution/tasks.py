@@ -5,20 +5,19 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import ClassVar, Self
 
 from torch import Tensor
 
-from transroad.runtime.devices.base import Event, Kernel, Launch, Stream
+from transroad.runtime.devices.base import Kernel
+from transroad.runtime.devices.streams import Event, Launch, Stream
+from transroad.runtime.execution.buffers import Buffers
 from transroad.runtime.execution.library import LibraryFunction
 from transroad.runtime.roofline import Cost
 from transroad.runtime.tensors.copying import copy
 from transroad.runtime.tensors.memory import with_memory
 from transroad.support.errors import Error
 from transroad.support.index import Size
-
-if TYPE_CHECKING:
-    from transroad.runtime.execution.binding import Binding
 
 HostFunction = Callable[[Sequence[Tensor], Mapping[str, int]], Sequence[Tensor]]
 
@@ -43,69 +42,63 @@ class Task(ABC):
     where: str | None = None
     id: int = field(default=0, init=False)
     """Its number once it has been distributed, and 0 until then."""
-    _binding: Binding | None = field(default=None, init=False, repr=False)
+    _buffers: Buffers | None = field(default=None, init=False, repr=False)
 
     def __copy__(self) -> Self:
         """Several times as fast as the general way, and each new shape copies every task."""
-        twin = object.__new__(type(self))
-        twin.__dict__ = self.__dict__.copy()
-        return twin
+        clone = object.__new__(type(self))
+        clone.__dict__ = self.__dict__.copy()
+        return clone
 
-    def init(self, binding: Binding | None) -> None:
-        if binding is None:
+    def init(self, buffers: Buffers | None) -> None:
+        if buffers is None:
             raise self._error("has no model to belong to")
         slots = (*self.reads, *self.writes)
-        if slots and not 0 <= min(slots) <= max(slots) < len(binding.table):
+        if slots and not 0 <= min(slots) <= max(slots) < len(buffers.table):
             raise self._error("has an argument that is none of the model's buffers")
-        self._prepare(binding)
-        self._binding = binding
+        self._prepare(buffers)
+        self._buffers = buffers
 
     def distribute(self, stream: Stream) -> None:
-        if self._binding is None:
+        if self._buffers is None:
             raise self._error("is not initialised")
-        self._queue(self._binding, stream)
+        self._queue(self._buffers, stream)
         self.id = self.number
 
     def release(self) -> None:
         """Safe to repeat, and after a failed `init`."""
-        self._binding = None
+        self._buffers = None
 
-    def _prepare(self, binding: Binding) -> None:  # noqa: B027
+    def _prepare(self, buffers: Buffers) -> None:  # noqa: B027
         """Lays out and checks the arguments."""
 
     @abstractmethod
-    def _queue(self, binding: Binding, stream: Stream) -> None: ...
+    def _queue(self, buffers: Buffers, stream: Stream) -> None: ...
 
     def _error(self, problem: str, hint: str | None = None) -> Error:
         return Error(f"the {self.KIND} task {self.name} {problem}", where=self.where, hint=hint)
 
 
-class SegmentTask(Task):
-    """A task that needs no Python once it is captured."""
-
-
 @dataclass(eq=False, kw_only=True)
-class KernelTask(SegmentTask):
+class KernelTask(Task):
     """Launches a generated kernel. If that has checks, the last slot is its status word's."""
 
     KIND = "kernel"
     kernel: Kernel
     arity: int
     """How many addresses the kernel takes."""
-    is_sibling: bool = False
-    """Whether it may overlap the kernels before it, back to the last that is no sibling."""
     cost: Cost | None = None
     _launch: Launch = field(default=None, init=False, repr=False)
 
-    def _prepare(self, binding: Binding) -> None:
+    def _prepare(self, buffers: Buffers) -> None:
         if self.kernel is None:
             raise self._error("has no kernel")
         if not (count := len(self.reads) + len(self.writes)) or count != self.arity:
             raise self._error(f"has {count} arguments, but its kernel takes {self.arity}")
-        self._launch = binding.bind(self.kernel, self.sizes)
+        self._launch = buffers.bind(self.kernel, self.sizes)
 
-    def _queue(self, binding: Binding, stream: Stream) -> None:
-        stream.launch(self._launch, binding.table, [*self.reads, *self.writes])
+    def _queue(self, buffers: Buffers, stream: Stream) -> None:
+        stream.launch(self._launch, buffers.table, [*self.reads, *self.writes])
 
     def release(self) -> None:
         self._launch = None
@@ -113,14 +106,14 @@ class KernelTask(SegmentTask):
 
 
 @dataclass(eq=False, kw_only=True)
-class EventTask(SegmentTask):
+class EventTask(Task):
     event: int
     _event: Event = field(default=None, init=False, repr=False)
 
-    def _prepare(self, binding: Binding) -> None:
-        if not 0 <= self.event < len(binding.events):
-            raise self._error(f"names event {self.event}, of {len(binding.events)}")
-        self._event = binding.events[self.event]
+    def _prepare(self, buffers: Buffers) -> None:
+        if not 0 <= self.event < len(buffers.events):
+            raise self._error(f"names event {self.event}, of {len(buffers.events)}")
+        self._event = buffers.events[self.event]
 
     def release(self) -> None:
         self._event = None
@@ -130,14 +123,14 @@ class EventTask(SegmentTask):
 class RecordTask(EventTask):
     KIND = "record"
 
-    def _queue(self, binding: Binding, stream: Stream) -> None:
+    def _queue(self, buffers: Buffers, stream: Stream) -> None:
         stream.record(self._event)
 
 
 class WaitTask(EventTask):
     KIND = "wait"
 
-    def _queue(self, binding: Binding, stream: Stream) -> None:
+    def _queue(self, buffers: Buffers, stream: Stream) -> None:
         stream.wait(self._event)
 
 
@@ -146,13 +139,13 @@ class CopyTask(Task):
 
     KIND = "copy"
 
-    def _prepare(self, binding: Binding) -> None:
-        forms = [binding.form(slot) for slot in (*self.reads, *self.writes)]
+    def _prepare(self, buffers: Buffers) -> None:
+        forms = [buffers.form(slot) for slot in (*self.reads, *self.writes)]
         if len(self.reads) != 1 or len(forms) != 2 or forms[0] != forms[1]:
             raise self._error("needs a source and a destination that are alike")
 
-    def _queue(self, binding: Binding, stream: Stream) -> None:
-        source, destination = (binding.tensor(*slots) for slots in (self.reads, self.writes))
+    def _queue(self, buffers: Buffers, stream: Stream) -> None:
+        source, destination = (buffers.tensor(*slots) for slots in (self.reads, self.writes))
         copy(source, destination, blocking=source.is_cpu, stream=stream)
 
 
@@ -160,21 +153,21 @@ class CopyTask(Task):
 class CallTask(Task):
     """Calls Python between segments, on the caller's stream, and adopts what that returns."""
 
-    expired: list[int] = field(default_factory=list)
+    frees: list[int] = field(default_factory=list)
     """Adopted tensors that no later task needs."""
 
     @abstractmethod
-    def _call(self, binding: Binding, operands: Sequence[Tensor]) -> Sequence[Tensor]: ...
+    def _call(self, buffers: Buffers, operands: Sequence[Tensor]) -> Sequence[Tensor]: ...
 
-    def _queue(self, binding: Binding, stream: Stream) -> None:
-        binding.raise_faults()  # what a failed kernel left is not for anybody to see
-        operands = [binding.tensor(slot) for slot in self.reads]
-        results = self._call(binding, operands)
+    def _queue(self, buffers: Buffers, stream: Stream) -> None:
+        buffers.raise_faults()  # what a failed kernel left is not for anybody to see
+        operands = [buffers.tensor(slot) for slot in self.reads]
+        results = self._call(buffers, operands)
         if len(results) != len(self.writes):
             raise self._error(f"gave {len(results)} tensors, not {len(self.writes)}")
         taken = [*map(_memory, operands)]
         for slot, result in zip(self.writes, results, strict=True):
-            form = binding.form(slot)
+            form = buffers.form(slot)
             if not isinstance(result, Tensor):
                 raise self._error(f"gave a {type(result).__name__}", "return torch tensors")
             if (result.dtype, result.shape, result.device) != form[:3]:
@@ -184,10 +177,10 @@ class CallTask(Task):
             # An operator may hand back its operand, whose memory will be used again.
             start, end = _memory(result)
             is_shared = any(start < last and first < end for first, last in taken)
-            binding.adopt(slot, form.copy_of(result) if is_shared else form.of(result))
+            buffers.adopt(slot, form.copy_of(result) if is_shared else form.of(result))
             taken.append((start, end))
-        for slot in self.expired:
-            binding.drop(slot)
+        for slot in self.frees:
+            buffers.drop(slot)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -198,10 +191,10 @@ class LibraryTask(CallTask):
     function: LibraryFunction
     _numbers: Sequence[int] = field(default=(), init=False, repr=False)
 
-    def _prepare(self, binding: Binding) -> None:
-        self._numbers = [binding.number(size) for size in self.sizes]
+    def _prepare(self, buffers: Buffers) -> None:
+        self._numbers = [buffers.number(size) for size in self.sizes]
 
-    def _call(self, binding: Binding, operands: Sequence[Tensor]) -> Sequence[Tensor]:
+    def _call(self, buffers: Buffers, operands: Sequence[Tensor]) -> Sequence[Tensor]:
         return self.function(operands, self._numbers)
 
 
@@ -210,12 +203,12 @@ class CustomTask(LibraryTask):
 
     KIND = "custom"
 
-    def _call(self, binding: Binding, operands: Sequence[Tensor]) -> Sequence[Tensor]:
+    def _call(self, buffers: Buffers, operands: Sequence[Tensor]) -> Sequence[Tensor]:
         own = [
-            binding.form(slot).copy_of(tensor) if slot in binding.program.variables else tensor
+            buffers.form(slot).copy_of(tensor) if slot in buffers.slots.variables else tensor
             for slot, tensor in zip(self.reads, operands, strict=True)
         ]
-        return super()._call(binding, own)
+        return super()._call(buffers, own)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -225,13 +218,13 @@ class HostTask(CallTask):
     KIND = "host"
     function: HostFunction | None
 
-    def _prepare(self, binding: Binding) -> None:
+    def _prepare(self, buffers: Buffers) -> None:
         if self.function is None:
             raise self._error("has no function")
 
-    def _call(self, binding: Binding, operands: Sequence[Tensor]) -> Sequence[Tensor]:
+    def _call(self, buffers: Buffers, operands: Sequence[Tensor]) -> Sequence[Tensor]:
         assert self.function is not None
-        return self.function(operands, binding.sizes)
+        return self.function(operands, buffers.sizes)
 
 
 class CollectiveTask(HostTask):
@@ -245,7 +238,7 @@ class FenceTask(CallTask):
 
     KIND = "fence"
 
-    def _call(self, binding: Binding, operands: Sequence[Tensor]) -> Sequence[Tensor]:
+    def _call(self, buffers: Buffers, operands: Sequence[Tensor]) -> Sequence[Tensor]:
         return ()
 
 

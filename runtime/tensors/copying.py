@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from transroad.runtime.devices.base import Stream
 from transroad.runtime.devices.cuda import CudaStream
+from transroad.runtime.devices.streams import Stream
 from transroad.runtime.tensors.dense import DenseTensor, TensorMeta
 from transroad.runtime.tensors.forms import place_of
 from transroad.runtime.tensors.selected_rows import SelectedRows

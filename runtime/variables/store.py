@@ -1,9 +1,12 @@
-"""The variable store. Whatever changes it first checks and allocates, and then cannot fail."""
+"""The variable store. Whatever changes it first checks and allocates, and then cannot fail.
+
+Conversions are compiled before its lock is taken, so that no call waits for a compiler.
+"""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Protocol
+from typing import NamedTuple, Protocol
 from weakref import WeakValueDictionary
 
 import torch
@@ -24,15 +27,24 @@ Move = Callable[[], object]
 """A copy that is ready to run. It allocates nothing, and can be repeated."""
 
 
-class Convert(Protocol):
-    def __call__(
-        self,
-        declared: TensorSpec,
-        source: tuple[Road, Tensor],
-        destination: tuple[Road, Tensor],
-        rows: range | None = None,
+class Conversion(NamedTuple):
+    """From one road of a variable to another."""
+
+    declared: TensorSpec
+    old: Road
+    new: Road
+    takes_rows: bool = False
+    """Then the side that has no road holds only some rows."""
+
+
+class Converter(Protocol):
+    def compile(self, conversion: Conversion) -> None:
+        """Unless it has done so before."""
+
+    def move(
+        self, conversion: Conversion, source: Tensor, destination: Tensor, rows: range | None
     ) -> Move:
-        """With `rows`, the side that has no road holds only those."""
+        """It is quick for one that is compiled."""
 
 
 class ExternalCopies(Protocol):
@@ -56,8 +68,8 @@ class Write:
 
 
 class Store:
-    def __init__(self, place: torch.device, convert: Convert):
-        self.place, self._convert = place, convert
+    def __init__(self, place: torch.device, converter: Converter):
+        self.place, self._converter = place, converter
         self.lock, self.order = FairLock(), order_at(place)
         self.variables: dict[str, StoredVariable] = {}
         """A tied variable is here under each of its names."""
@@ -113,29 +125,67 @@ class Store:
         self, variables: Iterable[StoredVariable], rows: range | None = None
     ) -> list[Tensor]:
         """As `read`, but without what users have written to their copies."""
-        with self.lock.shared:
-            self.check_open()
-            self.check_not_capturing("read a variable")
-            self.order.before_read()
-            return [self._read(variable, rows) for variable in variables]
+        self.check_not_capturing("read a variable")
+        variables = list(variables)
+        while True:
+            roads = self.prepare_reads(variables, rows)
+            with self.lock.shared:
+                self.check_open()
+                if roads == [x.road for x in variables]:
+                    self.order.before_read()
+                    return [self._read(variable, rows) for variable in variables]
+
+    def prepare_reads(
+        self, variables: Sequence[StoredVariable], rows: range | None = None
+    ) -> list[Road]:
+        """Compiles what reading them will need. Gives the roads for which that holds."""
+        roads = [variable.road for variable in variables]
+        for variable, road in zip(variables, roads, strict=True):
+            if road:
+                self._converter.compile(_to_read(variable, road, rows))
+        return roads
 
     def _read(self, variable: StoredVariable, rows: range | None) -> Tensor:
         if not variable.road:
             return _rows_of(variable.tensor, rows).clone()
         shape = variable.shape if rows is None else (len(rows), *variable.shape[1:])
         copy = variable.tensor.new_empty(shape)
-        self._convert(variable.declared, (variable.road, variable.tensor), ((), copy), rows)()
+        self._converter.move(_to_read(variable, variable.road, rows), variable.tensor, copy, rows)()
         return copy
 
     def write(self, writes: Sequence[Write]) -> None:
         """All of them, or none."""
-        with self.lock.exclusive:
-            self.check_not_capturing("write a variable")
-            self.collect()
-            self.commit(writes)
+        self.check_not_capturing("write a variable")
+        while True:
+            roads = self.prepare_writes(writes)
+            with self.lock.exclusive:
+                if roads == [write.variable.road for write in writes]:
+                    self.collect()
+                    return self.commit(writes)
+
+    def prepare_writes(self, writes: Sequence[Write]) -> list[Road]:
+        """Compiles what `commit` will need. Gives the roads for which that holds."""
+        roads = [write.variable.road for write in writes]
+        for write, road in zip(writes, roads, strict=True):
+            if road != write.road:
+                self._converter.compile(_to_write(write, road))
+        return roads
+
+    def prepare_copies(self, roads: Mapping[StoredVariable, Road]) -> None:
+        """Compiles whole reads and writes, which external copies make while the lock is held."""
+        for variable, road in roads.items():
+            if road:
+                self._converter.compile(Conversion(variable.declared, road, ()))
+                self._converter.compile(Conversion(variable.declared, (), road))
+
+    def prepare_reroute(self, roads: Mapping[StoredVariable, Road]) -> None:
+        for variable, road in roads.items():
+            self._converter.compile(Conversion(variable.declared, variable.road, road))
+        if self.copies is not None:
+            self.prepare_copies(roads)
 
     def commit(self, writes: Sequence[Write]) -> None:
-        """As `write`, for a caller that holds the lock and has collected."""
+        """As `write`, for a caller that has prepared them, holds the lock and has collected."""
         self.check_open()
         self.order.before_write()
         moves = [self._move(write) for write in writes]
@@ -174,8 +224,8 @@ class Store:
         variable = write.variable
         if variable.road == write.road:
             return partial(_rows_of(variable.tensor, write.rows).copy_, write.value)
-        stored = variable.road, variable.tensor
-        return self._convert(variable.declared, (write.road, write.value), stored, write.rows)
+        conversion = _to_write(write, variable.road)
+        return self._converter.move(conversion, write.value, variable.tensor, write.rows)
 
     def mark_written(self, variables: Iterable[StoredVariable]) -> None:
         for variable in variables:
@@ -183,24 +233,25 @@ class Store:
             variable.has_value = True
         self.epoch += 1
 
-    def reroute(
-        self, changes: Mapping[StoredVariable, tuple[Road, Tensor]], expire: Callable[[], None]
-    ) -> None:
-        """Moves variables to new roads and storage. The caller holds the lock.
-
-        `expire` drops the builds for the old ones. In this order, a failure anywhere is safe.
-        """
+    def convert(self, changes: Mapping[StoredVariable, tuple[Road, Tensor]]) -> None:
+        """Fills new storage on new roads. The caller has prepared that, and holds the lock."""
         self.order.before_write()
-        for variable, new in changes.items():
-            self._convert(variable.declared, (variable.road, variable.tensor), new)()
-        expire()
-        for variable, new in changes.items():
-            variable.road, variable.tensor = new
+        for variable, (road, tensor) in changes.items():
+            conversion = Conversion(variable.declared, variable.road, road)
+            self._converter.move(conversion, variable.tensor, tensor, None)()
 
     def storage_for(self, variable: StoredVariable, road: Road) -> Tensor:
         if road == variable.road:
             return variable.tensor
         return self.allocate(stored_form(variable.declared, road))
+
+
+def _to_read(variable: StoredVariable, road: Road, rows: range | None) -> Conversion:
+    return Conversion(variable.declared, road, (), rows is not None)
+
+
+def _to_write(write: Write, road: Road) -> Conversion:
+    return Conversion(write.variable.declared, write.road, road, write.rows is not None)
 
 
 def _rows_of(tensor: Tensor, rows: range | None) -> Tensor:

@@ -97,9 +97,9 @@ def test_full_width_kernels_suit_an_h100(shape, dtype, monkeypatch):
 
     monkeypatch.setattr(TritonEngine, "compile_kernel", staticmethod(Idle))
     transroad.explain(bert(MINILM).to(dtype), *tokens(shape), engine="triton", strict=True)
-    assert {function.kind.data for function, _ in binaries} >= {"contraction", "attention"}
+    assert {function.kind for function, _ in binaries} >= {"contraction", "attention"}
     for function, binary in binaries:
-        kind = function.kind.data
+        kind = function.kind
         loads_only_a_mask = all(load.result.type == i1 for load in function.find(kernel.LoadOp))
         assert binary.shared_bytes <= SM90.shared_bytes, binary.name
         assert binary.spill_bytes == 0, binary.name

@@ -47,7 +47,7 @@ def test_a_deterministic_scatter(name, request):
     request.addfinalizer(lambda: torch.use_deterministic_algorithms(False))
     torch.use_deterministic_algorithms(True)
     CASES[name].check(engine := checked_engine())
-    assert any(axis.is_serial for plan, _ in engine.executables for axis in plan.schedule.axes)
+    assert any(axis.is_serial for plan, _ in engine.executables for axis in plan.grid.axes)
 
 
 @pytest.mark.parametrize("name", ["embedding", "accumulating_scatter"])

@@ -14,7 +14,7 @@ from transroad.transforms.running import run_passes
 @pytest.mark.parametrize("seed", range(100, 108))
 def test_printed_ir_is_the_whole_state(seed):
     module = RandomGraph(seed).module
-    for each in [*graph_passes(AVX2), *lowering_passes()]:
+    for each in [*graph_passes(AVX2), *lowering_passes(AVX2)]:
         parsed = parse(text := show(module))
         assert show(parsed) == text
         assert parsed.is_structurally_equivalent(module)

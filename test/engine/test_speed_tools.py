@@ -89,7 +89,7 @@ def test_independent_kernels_share_a_barrier():
     comparison = Comparison(graph.finish(q @ k.T @ v))
     program = (
         open_engine(torch.device("cpu"), Options())
-        ._models(comparison.loaded.modules[0], {}, {})["main"]
+        ._executables(comparison.loaded.modules[0], {}, {})["main"]
         .program
     )
     assert [task.is_sibling for task in program.tasks] == [False, True, True, False, False]

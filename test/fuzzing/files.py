@@ -105,7 +105,7 @@ def _lit_texts():
 @cache
 def _graph_text(number, is_lowered):
     module = RandomGraph(number).module
-    run_passes(module, [*graph_passes(AVX2), *lowering_passes(2)] * is_lowered)
+    run_passes(module, [*graph_passes(AVX2), *lowering_passes(AVX2, 2)] * is_lowered)
     return show(module)
 
 

@@ -22,6 +22,7 @@ from transroad.dialects.text import parse, show
 from transroad.support.target import TARGETS, GpuTarget
 from transroad.transforms.pipeline import graph_passes, lowering_passes
 from transroad.transforms.running import run_passes
+from transroad.transforms.variables.storage import StoragePlan
 
 SHALLOW = {"num_hidden_layers": 1, "n_layer": 1, "depths": [1, 1, 1, 1]}
 """More layers would repeat their kernels."""
@@ -72,9 +73,12 @@ def code_of(graph, variant):
     name, *options = variant.split("+")
     module, target = parse(graph), TARGETS[name]
     passes = graph_passes(target, narrows="bf16" in options, winograd="winograd" in options)
-    run_passes(module, [*passes, *lowering_passes(target.streams)])
+    run_passes(module, passes)
+    modules = [module, *(x.refresh for x in StoragePlan.of(module).derived.values())]
     source = triton_source if isinstance(target, GpuTarget) else llvm_source
-    return source(kernel.kernels(module).values(), target)
+    for each in modules:
+        run_passes(each, lowering_passes(target))
+    return "\n".join(source(kernel.kernels(each).values(), target) for each in modules)
 
 
 def main():

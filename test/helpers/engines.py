@@ -7,7 +7,7 @@ import torch
 
 from transroad.dialects import ge
 from transroad.dialects.attributes import RefType, spec_of
-from transroad.engine.conversion import Converter
+from transroad.engine.conversion import KernelConverter
 from transroad.engine.loader import Loader
 from transroad.engine.options import Options
 from transroad.engine.reference import ReferenceEngine
@@ -18,8 +18,8 @@ from transroad.runtime.variables.store import Store, Write
 from transroad.runtime.variables.variable import StoredVariable
 from transroad.support.index import evaluate
 from transroad.support.road import stored_form
+from transroad.transforms.analysis.effects import functions
 from transroad.transforms.analysis.variables import assigned_variables
-from transroad.transforms.driver import functions
 from transroad.transforms.running import run_passes
 
 needs_gpu = pytest.mark.gpu
@@ -103,7 +103,7 @@ class Comparison:
             for x, tensor in self.theirs.items()
         }
         engine = _opened(engine, place, **options)
-        self.store = Store(engine.place, Converter(engine))
+        self.store = Store(engine.place, KernelConverter(engine))
         traced = Traced(
             module, lambda built, _: lambda call: built[name](*call), assigned_variables(module)
         )

@@ -9,7 +9,8 @@ from transroad.dialects import task
 from transroad.dialects.ordering import check_order, stream_of
 from transroad.engine.triton import TritonEngine
 from transroad.support.errors import Error
-from transroad.transforms.driver import functions
+from transroad.support.target import SM90
+from transroad.transforms.analysis.effects import functions
 from transroad.transforms.pipeline import lowering_passes
 from transroad.transforms.running import run_passes
 
@@ -40,7 +41,7 @@ def test_plain_launches_and_then_a_patched_graph(seed, place, monkeypatch):
 @pytest.mark.parametrize("seed", range(100, 116))
 def test_every_wait_is_needed(seed):
     module = branching_graph(seed, steps=14)
-    run_passes(module, lowering_passes(streams=2 + seed % 3))
+    run_passes(module, lowering_passes(SM90, streams=2 + seed % 3))
     assert 2 <= len(streams_of(module)) <= 2 + seed % 3
     (block,) = (function.body.block for function in functions(module))
     for wait in [op for op in block.ops if isinstance(op, task.WaitOp)]:

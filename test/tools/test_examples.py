@@ -24,7 +24,7 @@ def opt(source, output, *flags):
 @pytest.mark.parametrize("target", ["mlir", "triton"])
 def test_one_pass_at_a_time_gives_the_same_text(example, target, tmp_path):
     step = example
-    for number, each in enumerate([*graph_passes(SM90), *lowering_passes(SM90.streams)]):
+    for number, each in enumerate([*graph_passes(SM90), *lowering_passes(SM90)]):
         flags = "-p", str(each.spec()), "--print-debuginfo"
         step = opt(step, tmp_path / f"{number}.mlir", *flags)
     in_steps = opt(step, tmp_path / "in_steps", "-t", target).read_text()

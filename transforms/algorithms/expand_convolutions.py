@@ -19,6 +19,7 @@ from transroad.dialects.ge.movement import integers
 from transroad.support.index import Index, Shape, Size, axes, product
 from transroad.support.layout import Tiling
 from transroad.transforms.driver import apply_patterns, matmul_like
+from transroad.transforms.scheduling.gemm import BLOCKINGS
 
 FEW_CHANNELS = 16
 """With fewer, the padding is written out, so that a whole row of taps is one run."""
@@ -26,8 +27,8 @@ FEW_CHANNELS = 16
 FEW_FILTERS = 4
 """With at most so many in each of several groups, a matmul would leave its vectors empty."""
 
-LONGEST_STRETCH = 1024
-"""A filter that is read as it lies is summed in stretches: all the taps of some channels."""
+MOST_KC = BLOCKINGS[0].most_kc
+"""An OIHW filter that is read in place is summed in blocks: all the taps of some channels."""
 
 
 def expand_convolution(op: ge.ConvolutionOp, build: Builder) -> Value:
@@ -56,11 +57,11 @@ def _as_rows(op: ge.ConvolutionOp, x: Value, outer: list[Size]) -> Value:
     """`[outer..., taps..., C]`, with its taps and channels as one axis, in the order of the sum."""
     _, channels, *taps = spec_of(op.filter).shape
     count = product(taps)
-    lies_as_given = isinstance(op.filter, BlockArgument) and spec_of(op.filter).layout is None
-    if lies_as_given and isinstance(channels, int) and isinstance(count, int) and count > 1:
-        runs = [n for n in range(8, LONGEST_STRETCH // count + 1, 8) if channels % n == 0]
-        if runs and channels * count > LONGEST_STRETCH:
-            x, rank = x.reshape([*outer, count, channels // runs[-1], runs[-1]]), len(outer)
+    is_oihw = isinstance(op.filter, BlockArgument) and spec_of(op.filter).layout is None
+    if is_oihw and isinstance(channels, int) and isinstance(count, int) and count > 1:
+        blocks = [n for n in range(8, MOST_KC // count + 1, 8) if channels % n == 0]
+        if blocks and channels * count > MOST_KC:
+            x, rank = x.reshape([*outer, count, channels // blocks[-1], blocks[-1]]), len(outer)
             x = x.transpose([*range(rank), rank + 1, rank, rank + 2])
     return x.reshape([*outer, count * channels])
 

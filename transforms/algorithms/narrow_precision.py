@@ -6,14 +6,18 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
-from xdsl.transforms.common_subexpression_elimination import cse
 
 from transroad.dialects import ge
 from transroad.dialects.attributes import spec_of
 from transroad.dialects.ge.builder import Builder, Value
 from transroad.support.dtypes import DType
 from transroad.support.layout import Strides
-from transroad.transforms.driver import apply_patterns, functions, has_bound_layout, retype
+from transroad.transforms.driver import (
+    apply_patterns,
+    apply_patterns_once,
+    has_fixed_layout,
+    merge_equal_ops,
+)
 from transroad.transforms.layouts.assign_layouts import paired
 
 NARROW = DType.bfloat16
@@ -24,6 +28,16 @@ def narrow_product(op: ge.MatmulOp, build: Builder) -> Value | None:
     if lhs.dtype is not DType.float32 or lhs.shape[-1] == 1 or op.keeps_precision is not None:
         return None
     return _narrowed(build, op.lhs).matmul(_narrowed(build, op.rhs), DType.float32)
+
+
+def interleave_weight(op: ge.CastOp, build: Builder) -> Value | None:
+    """A packed weight is cast straight into the pairs that bfloat16 dot products take."""
+    if not isinstance(op.source.owner, ge.ReadOp) or has_fixed_layout(op.result):
+        return None
+    spec = paired(spec_of(op.result))
+    return (
+        None if spec == spec_of(op.result) else build.emit(ge.CastOp, [build.wrap(op.source)], spec)
+    )
 
 
 def _narrowed(build: Builder, value: SSAValue) -> Value:
@@ -49,9 +63,6 @@ class NarrowPrecision(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         apply_patterns(op, [narrow_product])
-        for function in functions(op):
-            cse(function)
+        merge_equal_ops(op)
         if self.pairs and not any(x.trained for x in ge.declared_variables(op).values()):
-            for cast in [x for x in op.walk() if isinstance(x, ge.CastOp)]:
-                if isinstance(cast.source.owner, ge.ReadOp) and not has_bound_layout(cast.result):
-                    retype(cast.result, paired(spec_of(cast.result)))
+            apply_patterns_once(op, [interleave_weight])

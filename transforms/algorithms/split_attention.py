@@ -6,21 +6,18 @@ from math import inf
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
-from xdsl.rewriter import Rewriter
-from xdsl.transforms.common_subexpression_elimination import cse
 
 from transroad.dialects import ge
 from transroad.dialects.attributes import spec_of
-from transroad.dialects.ge.builder import Value
+from transroad.dialects.ge.builder import Builder, Value
 from transroad.support.dtypes import DType
 from transroad.support.index import Size, axes, evaluate, product
-from transroad.transforms.driver import builder_before, functions, replace_value
+from transroad.transforms.driver import apply_patterns_once, merge_equal_ops
+from transroad.transforms.scheduling.gpu import KEY_BLOCK
 
 FEW_QUERIES = 16
 MANY_KEYS = 1024
 """Keys that are worth a second kernel."""
-KEY_BLOCK = 64
-"""A kernel takes this many keys at a time."""
 
 
 @dataclass(frozen=True)
@@ -38,15 +35,13 @@ class SplitAttention(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         size_hints = ge.size_hints(op)
-        for function in functions(op):
-            found = (x for x in function.walk() if isinstance(x, ge.AttentionOp))
-            lengths = {x: length for x in found if (length := self._part_length(x, size_hints))}
-            for inner, length in lengths.items():
-                for old, new in zip(inner.results, _in_parts(inner, length), strict=False):
-                    replace_value(old, new)
-                Rewriter.erase_op(inner)
-            if lengths:  # layers that share a mask look through it once
-                cse(function)
+
+        def split(op: ge.AttentionOp, build: Builder) -> list[Value] | None:
+            length = self._part_length(op, size_hints)
+            return _in_parts(op, build, length) if length else None
+
+        if apply_patterns_once(op, [split]):
+            merge_equal_ops(op)  # layers that share a mask look through it once
 
     def _part_length(self, op: ge.AttentionOp, size_hints: dict[str, int]) -> int | None:
         *batch, queries, _ = (evaluate(size, size_hints) for size in spec_of(op.query).shape)
@@ -58,8 +53,7 @@ class SplitAttention(ModulePass):
         return KEY_BLOCK * -(-keys // (parts * KEY_BLOCK)) if parts > 1 else None
 
 
-def _in_parts(op: ge.AttentionOp, length: int) -> list[Value]:
-    build = builder_before(op)
+def _in_parts(op: ge.AttentionOp, build: Builder, length: int) -> list[Value]:
     query, key, value, *biases = map(build.wrap, op.operands)
     *batch, queries, depth = query.shape
     keys, at = key.shape[-2], len(batch)

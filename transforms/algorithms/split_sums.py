@@ -1,23 +1,21 @@
 """Cuts long sums with few results into parts, so that there is work for every core."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from math import gcd
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
-from xdsl.rewriter import Rewriter
-from xdsl.transforms.common_subexpression_elimination import cse
 
 from transroad.dialects import ge
 from transroad.dialects.attributes import spec_of
-from transroad.dialects.ge.builder import Value
+from transroad.dialects.ge.builder import Builder, Value
 from transroad.support.dtypes import DType
 from transroad.support.index import Size, evaluate, product, terms, var
-from transroad.support.layout import TensorSpec
-from transroad.transforms.driver import builder_before, functions, matmul_like, replace_value
+from transroad.transforms.driver import apply_patterns_once, matmul_like, merge_equal_ops
+from transroad.transforms.scheduling.gpu import THIN_MATMUL
 
 LONG_REDUCTION, LONG_PRODUCT = 16384, 4096
 """Terms in a sum that is worth a second kernel."""
@@ -27,7 +25,10 @@ LARGE_COLUMNS_BYTES = 1 << 20
 
 SHORTEST_PART = 1024
 
-THIN_TILE = 16
+RESULTS_IN_A_TILE, RESULTS_IN_A_VECTOR = 2048, 16
+"""One piece of work, in a matmul and in a reduction."""
+
+THIN_TILE = THIN_MATMUL.m
 """The rows and columns of a piece of a product with few rows, and what its parts are aligned to."""
 LARGE_WEIGHT_BYTES = 3 << 19
 """What takes a few dozen programs as long to read as a second kernel takes: an estimate."""
@@ -48,45 +49,55 @@ class SplitSums(ModulePass):
     """The fewest terms in a part of a product of few rows. Without it, only long sums are cut."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        size_hints, is_changed = ge.size_hints(op), False
-        for inner in list(op.walk()):
-            if (whole := self._split(inner, size_hints)) is not None:
-                replace_value(inner.results[0], whole)
-                Rewriter.erase_op(inner)
-                is_changed = True
-        for function in functions(op) if is_changed else ():
-            cse(function)
+        splitter = _Splitter(self.pieces, self.shortest_part, ge.size_hints(op))
+        if apply_patterns_once(op, [splitter.split_matmul, splitter.split_reduction]):
+            merge_equal_ops(op)
 
-    def _split(self, op: Operation, size_hints: dict[str, int]) -> Value | None:
-        if not isinstance(op, ge.MatmulOp | ge.ReduceOp):
-            return None
-        if isinstance(op, ge.MatmulOp) and (thin_parts := self._thin_parts(op, size_hints)) != 1:
-            return _in_parts(op, thin_parts)
-        source, result = spec_of(op.operands[0]), spec_of(op.result)
-        is_matmul = isinstance(op, ge.MatmulOp)
-        over = op.reduced if isinstance(op, ge.ReduceOp) else (source.rank - 1,)
-        length = evaluate(product(source.shape[axis] for axis in over), size_hints)
-        # A piece is a tile of a product, or a vector of a reduction's results.
-        pieces = -(-evaluate(result.numel, size_hints) // (2048 if is_matmul else 16))
-        is_long = length >= (LONG_PRODUCT if is_matmul else LONG_REDUCTION)
-        if not pieces or not (
-            is_long or (not is_matmul and _sums_large_columns(source, over, size_hints))
-        ):
-            return None
-        axis = next(axis for axis in over if source.shape[axis] != 1)
-        parts = _factor(source.shape[axis], min(self.pieces // pieces, length // SHORTEST_PART))
-        if parts == 1:
-            return None
-        return _in_parts(op, parts) if isinstance(op, ge.MatmulOp) else _in_stages(op, axis, parts)
 
-    def _thin_parts(self, op: ge.MatmulOp, size_hints: dict[str, int]) -> Size:
+@dataclass(frozen=True)
+class _Splitter:
+    pieces: int
+    shortest_part: int | None
+    size_hints: Mapping[str, int]
+
+    def split_matmul(self, op: ge.MatmulOp, build: Builder) -> Value | None:
+        """Split-K: a @ b -> the sum over parts of a[:, part] @ b[part]."""
+        parts, depth = self._thin_parts(op), spec_of(op.lhs).shape[-1]
+        if parts == 1 and self._hint(depth) >= LONG_PRODUCT:
+            parts = self._parts(depth, terms=depth, pieces=self._pieces(op, RESULTS_IN_A_TILE))
+        return None if parts == 1 else _in_parts(op, build, parts)
+
+    def split_reduction(self, op: ge.ReduceOp, build: Builder) -> Value | None:
+        """sum(x) -> sum(the sums of x's parts), and likewise for the other reductions."""
+        source = spec_of(op.source)
+        count = product(source.shape[axis] for axis in op.reduced)
+        is_large = self._hint(source.nbytes) >= LARGE_COLUMNS_BYTES
+        if self._hint(count) < LONG_REDUCTION and not (is_large and _sums_columns(op)):
+            return None
+        axis = next(axis for axis in op.reduced if source.shape[axis] != 1)
+        parts = self._parts(source.shape[axis], count, self._pieces(op, RESULTS_IN_A_VECTOR))
+        return None if parts == 1 else _in_stages(op, build, axis, parts)
+
+    def _hint(self, size: Size) -> int:
+        return evaluate(size, self.size_hints)
+
+    def _pieces(self, op: ge.PureOp, results_in_one: int) -> int:
+        return -(-self._hint(spec_of(op.result).numel) // results_in_one)
+
+    def _parts(self, extent: Size, terms: Size, pieces: int) -> Size:
+        """How many to cut an axis into, of a sum that is so many `pieces` of work already."""
+        if not pieces:
+            return 1
+        return _factor(extent, min(self.pieces // pieces, self._hint(terms) // SHORTEST_PART))
+
+    def _thin_parts(self, op: ge.MatmulOp) -> Size:
         """With few rows the time goes to reading the weight, which takes every processor."""
         weight, depth = spec_of(op.rhs), spec_of(op.lhs).shape[-1]
         if not self.shortest_part or not isinstance(depth, int):
             return 1
         *batch, rows, columns = spec_of(op.result).shape
-        rows, columns = evaluate(rows, size_hints), evaluate(columns, size_hints)
-        tiles = evaluate(product(batch), size_hints) * -(-columns // THIN_TILE)
+        rows, columns = self._hint(rows), self._hint(columns)
+        tiles = self._hint(product(batch)) * -(-columns // THIN_TILE)
         is_large = depth * columns * weight.dtype.itemsize >= LARGE_WEIGHT_BYTES
         # A quarter of the pieces leaves half of the processors idle.
         if rows > THIN_TILE or not is_large or not 0 < 4 * tiles <= self.pieces:
@@ -95,14 +106,12 @@ class SplitSums(ModulePass):
         return _factor(depth // gcd(depth, THIN_TILE), most)
 
 
-def _sums_large_columns(
-    source: TensorSpec, over: Sequence[int], size_hints: dict[str, int]
-) -> bool:
-    if source.is_tiled or evaluate(source.nbytes, size_hints) < LARGE_COLUMNS_BYTES:
+def _sums_columns(op: ge.ReduceOp) -> bool:
+    """Whether the innermost axis in memory is kept."""
+    source = spec_of(op.source)
+    if source.is_tiled or source.shape == spec_of(op.result).shape:
         return False
-    return all(source.strides[axis] != 1 for axis in over) and any(
-        source.shape[a] != 1 for a in over
-    )
+    return all(source.strides[axis] != 1 for axis in op.reduced)
 
 
 def _factor(size: Size, most: int) -> Size:
@@ -115,8 +124,8 @@ def _factor(size: Size, most: int) -> Size:
     return next(n for n in range(most, 0, -1) if size % n == 0)
 
 
-def _in_parts(op: ge.MatmulOp, parts: Size) -> Value:
-    a, b = map(builder_before(op).wrap, op.operands)
+def _in_parts(op: ge.MatmulOp, build: Builder, parts: Size) -> Value:
+    a, b = map(build.wrap, op.operands)
     (*batch, rows, depth), columns, rank = a.shape, b.shape[-1], a.rank
     a = a.reshape([*batch, rows, parts, depth // parts])
     a = a.transpose([*range(rank - 2), rank - 1, rank - 2, rank])
@@ -125,8 +134,8 @@ def _in_parts(op: ge.MatmulOp, parts: Size) -> Value:
     return total.reshape([*batch, rows, columns]).cast(spec_of(op.result).dtype)
 
 
-def _in_stages(op: ge.ReduceOp, axis: int, parts: Size) -> Value:
-    x, result = builder_before(op).wrap(op.source), spec_of(op.result)
+def _in_stages(op: ge.ReduceOp, build: Builder, axis: int, parts: Size) -> Value:
+    x, result = build.wrap(op.source), spec_of(op.result)
     x = x.cast(x.dtype.arithmetic) if x.dtype.is_float else x
     split = _reshaped(x, [*x.shape[:axis], parts, x.shape[axis] // parts, *x.shape[axis + 1 :]])
     partial = split.reduce(type(op), [a + (a >= axis) for a in op.reduced]).named("partial")

@@ -10,17 +10,17 @@ from dataclasses import dataclass
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
-from xdsl.rewriter import Rewriter
 
 from transroad.dialects import ge
 from transroad.dialects.attributes import SizesAttr, spec_of
-from transroad.dialects.ge.builder import Value
+from transroad.dialects.ge.builder import Builder, Value
 from transroad.dialects.ge.convolving import channels_last
 from transroad.support.dtypes import DType
 from transroad.support.index import axes, ceil_div, evaluate
 from transroad.support.layout import TensorSpec
-from transroad.transforms.analysis.variables import from_variables, steady_variables
-from transroad.transforms.driver import builder_before, functions, replace_value
+from transroad.transforms.analysis.effects import functions
+from transroad.transforms.analysis.variables import from_variables, read_only_variables
+from transroad.transforms.driver import apply_patterns_once
 
 Matrix = Sequence[Sequence[int]]
 
@@ -76,15 +76,14 @@ class Winograd(ModulePass):
     """Whether a variable's transform will be kept from call to call."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        size_hints, steady = ge.size_hints(op), steady_variables(op) if self.derives else ()
-        for function in functions(op):
-            known = from_variables(function.body.block, steady)
-            for inner in [x for x in function.body.block.ops if isinstance(x, ge.ConvolutionOp)]:
-                if _suits(inner) and (
-                    method := self._best(inner, inner.filter in known, size_hints)
-                ):
-                    replace_value(inner.result, _rewritten(inner, method))
-                    Rewriter.erase_op(inner)
+        size_hints, read_only = ge.size_hints(op), read_only_variables(op) if self.derives else ()
+        kept = {value for x in functions(op) for value in from_variables(x, read_only)}
+
+        def rewrite(op: ge.ConvolutionOp, build: Builder) -> Value | None:
+            method = self._best(op, op.filter in kept, size_hints) if _suits(op) else None
+            return _rewritten(op, build, method) if method else None
+
+        apply_patterns_once(op, [rewrite])
 
     def _best(
         self, op: ge.ConvolutionOp, is_kept: bool, size_hints: Mapping[str, int]
@@ -111,8 +110,8 @@ def _suits(op: ge.ConvolutionOp) -> bool:
     return is_plain and w.dtype is DType.float32 and not op.precise
 
 
-def _rewritten(op: ge.ConvolutionOp, method: _Method) -> Value:
-    x, w = map(builder_before(op).wrap, op.operands)
+def _rewritten(op: ge.ConvolutionOp, build: Builder, method: _Method) -> Value:
+    x, w = map(build.wrap, op.operands)
     (batch, filters, height, width), channels = spec_of(op.result).shape, w.shape[1]
     size, span, (top, left) = len(method.output), len(method.input), op.padding.data
     if op.transposed:

@@ -2,11 +2,13 @@
 
 from collections.abc import Container
 
+from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import SSAValue
 
 from transroad.dialects import ge
 from transroad.dialects.verify import sizes_of
+from transroad.transforms.analysis.effects import may_fail
 
 
 def assigned_variables(module: ModuleOp) -> set[str]:
@@ -14,25 +16,27 @@ def assigned_variables(module: ModuleOp) -> set[str]:
     return {name for name in names if name is not None}
 
 
-def steady_variables(module: ModuleOp) -> set[str]:
-    """Those from which others may be derived."""
-    declared = ge.declared_variables(module).items()
-    return {name for name, x in declared if not (x.refresh or x.trained)} - assigned_variables(
-        module
-    )
+def read_only_variables(module: ModuleOp) -> set[str]:
+    """Those that are neither assigned nor trained, from which others may be derived."""
+    untrained = {name for name, op in ge.declared_variables(module).items() if not op.trained}
+    return untrained - assigned_variables(module)
 
 
-def from_variables(block: Block, names: Container[str]) -> set[SSAValue]:
-    """The values that depend on some of these variables, and on no input or symbol."""
+def from_variables(function: func.FuncOp, names: Container[str]) -> set[SSAValue]:
+    """The values that depend on some of these variables, and on no input or symbol.
+
+    They can be computed ahead of a call. So one that may fail counts only if it always runs.
+    """
     found: set[SSAValue] = set()
     constant: set[SSAValue] = set()
-    for op in block.ops:
+    for op in function.walk():
         if isinstance(op, ge.ReadOp) and ge.variable_of(op.ref) in names:
             found.add(op.result)
         elif (
             isinstance(op, ge.PureOp)
             and all(operand in found or operand in constant for operand in op.operands)
             and all(isinstance(size, int) for size in sizes_of(op))
+            and (op.parent_op() is function or not may_fail(op))
         ):
             (constant if found.isdisjoint(op.operands) else found).add(op.result)
     return found

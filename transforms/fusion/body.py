@@ -28,8 +28,9 @@ from transroad.support.index import (
     var,
     variables,
 )
+from transroad.transforms.analysis.effects import is_computed
 from transroad.transforms.fusion.groups import FusionGroup
-from transroad.transforms.fusion.roots import Anchor, is_computed, is_free
+from transroad.transforms.fusion.roots import Anchor, is_free
 from transroad.transforms.fusion.scalar import ScalarBuilder
 from transroad.transforms.simplification.folding import constant
 

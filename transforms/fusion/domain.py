@@ -4,7 +4,7 @@ Axes are split where offsets divide them, ordered as memory is, and merged where
 So two kernels that do the same to differently shaped tensors come out equal.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 
 from xdsl.dialects import arith
@@ -12,7 +12,7 @@ from xdsl.ir import Operation, Region
 from xdsl.rewriter import Rewriter
 
 from transroad.dialects import ge, kernel
-from transroad.dialects.attributes import SizesAttr
+from transroad.dialects.attributes import SizesAttr, spec_of
 from transroad.support.index import (
     Division,
     Size,
@@ -23,6 +23,7 @@ from transroad.support.index import (
     var,
     variables,
 )
+from transroad.support.layout import TensorSpec
 from transroad.transforms.fusion.body import KernelBody
 
 
@@ -49,15 +50,36 @@ def finish(
     for buffer, span in spans.items():
         assert isinstance(buffer.type, kernel.BufferType)
         if not isinstance(span, int):
-            renamed = kernel.BufferType(buffer.type.element, SizesAttr((substitute(span, sizes),)))
-            Rewriter.replace_value_with_new_type(buffer, renamed)
+            Rewriter.replace_value_with_new_type(buffer, buffer.type.with_sizes(sizes))
     extents = {new: substitute(domain.extents[old], sizes) for old, new in names.items()}
-    if kind == "reduction":
+    if kind is kernel.KernelKind.reduction:
         extents.setdefault("r0", 1)
     values = [size_hints[symbol] for symbol in symbols]
     function = kernel.FuncOp.of(name, kind, extents, values, len(body.inputs), Region(block))
     function.location = body.group.op.location
+    _state_panels(function, [spec_of(tensor) for tensor in body.inputs])
     return function, SizesAttr(tuple(map(var, symbols)))
+
+
+def _state_panels(function: kernel.FuncOp, inputs: Sequence[TensorSpec]) -> None:
+    """A packed right operand's buffer says so, unless a view of it has broken the panels up."""
+    for op in function.find(kernel.ContractOp):
+        if not isinstance(load := op.rhs.owner, kernel.LoadOp):
+            continue
+        panels = _panels_of(inputs[function.buffers.index(load.buffer)])
+        if panels and function.accesses().is_in_panels(op.rhs, panels):
+            assert isinstance(load.buffer.type, kernel.BufferType)
+            Rewriter.replace_value_with_new_type(load.buffer, load.buffer.type.in_panels(panels))
+
+
+def _panels_of(spec: TensorSpec) -> kernel.Panels | None:
+    """The tiles at the inner end of its layout are the panel's columns, and then any rows."""
+    if not spec.is_tiled:
+        return None
+    *_, outer, inner = spec.tiling.pieces
+    if outer.is_inner and inner.is_inner:
+        return kernel.Panels(outer.tile, inner.tile)
+    return kernel.Panels(inner.tile) if inner.is_inner else None
 
 
 class _Domain:
@@ -125,10 +147,10 @@ class _Domain:
         return {x: f"{letter}{i}" for letter, run in runs for i, x in enumerate(run)} | self.named
 
 
-def _kind(first: Operation, has_reduction: bool) -> tuple[str, str]:
+def _kind(first: Operation, has_reduction: bool) -> tuple[kernel.KernelKind, str]:
     """A kernel's kind, and the names of its last axes."""
     if isinstance(first, ge.MatmulOp):
-        return "contraction", "mnk"
+        return kernel.KernelKind.contraction, "mnk"
     if isinstance(first, ge.AttentionOp):
-        return "attention", "mnkj"
-    return "reduction" if has_reduction else "pointwise", ""
+        return kernel.KernelKind.attention, "mnkj"
+    return kernel.KernelKind.reduction if has_reduction else kernel.KernelKind.pointwise, ""

@@ -12,10 +12,11 @@ from transroad.dialects.attributes import SizesAttr, spec_of
 from transroad.dialects.syntax import where
 from transroad.support.errors import Error
 from transroad.support.index import is_nonnegative
-from transroad.transforms.driver import builder_before, functions, has_bound_layout, retype
+from transroad.transforms.analysis.effects import functions, is_computed
+from transroad.transforms.driver import builder_before, has_fixed_layout, retype
 from transroad.transforms.fusion.groups import FusionGroup, Grouping
 from transroad.transforms.fusion.kernels import KernelTable
-from transroad.transforms.fusion.roots import find_roots, is_computed
+from transroad.transforms.fusion.roots import find_roots
 
 _LEFT: dict[type[Operation], tuple[str, str]] = {
     ge.RowsOp: ("rows of a ref are", "run expand-rows"),
@@ -34,9 +35,20 @@ class Fuse(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         kernels = KernelTable(op)
         for function in functions(op):
+            _refuse_leftovers(function.body.block)
             _keep_requirements(function.body.block)
             _store_like_refs(function.body.block)
             _fuse(function.body.block, kernels)
+
+
+def _refuse_leftovers(block: Block) -> None:
+    for op in block.ops:
+        if isinstance(op, ge.ControlOp):
+            hint = 'use engine="reference", or compute both sides and use ge.select'
+            raise Error(f"{op.name} cannot be compiled", where=where(op), hint=hint)
+        if type(op) in _LEFT:
+            what, remedy = _LEFT[type(op)]
+            raise Error(f"{what} left", where=where(op), hint=f"{remedy} first")
 
 
 def _keep_requirements(block: Block) -> None:
@@ -53,12 +65,9 @@ def _keep_requirements(block: Block) -> None:
 def _store_like_refs(block: Block) -> None:
     """A value that is computed in its ref's layout can be computed in place."""
     for op in list(block.ops):
-        if type(op) in _LEFT:
-            what, remedy = _LEFT[type(op)]
-            raise Error(f"{what} left", where=where(op), hint=f"{remedy} first")
         if isinstance(op, ge.AssignOp) and is_computed(op.value.owner):
             layout = spec_of(op.ref).layout
-            if isinstance(op.value.owner, ge.ScatterOp) and not has_bound_layout(op.value):
+            if isinstance(op.value.owner, ge.ScatterOp) and not has_fixed_layout(op.value):
                 retype(op.value, spec_of(op.value).laid_out(layout))
             op.operands[1] = builder_before(op).wrap(op.value).transdata(layout).ssa
 

@@ -10,37 +10,34 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from xdsl.dialects import func
 from xdsl.ir import Block, Operation, SSAValue
 
 from transroad.dialects import ge
 from transroad.dialects.attributes import spec_of
 from transroad.dialects.syntax import stream_label
 from transroad.support.index import Index, Shape, axes, by_axis, simplify, variables
-from transroad.transforms.fusion.roots import is_computed
+from transroad.transforms.analysis.effects import effects_of, is_computed
 
 MAX_MEMBERS = 64
 """Bounds the size of a kernel, and so the time to compile it."""
 
-_Ordered = ge.AssignOp | ge.LibraryOp | ge.HostOp | ge.AllReduceOp | ge.FenceOp | func.ReturnOp
-
 
 @dataclass(eq=False)
-class ScheduleNode:
+class OrderNode:
     """Something that runs: a group, or an op with effects."""
 
     op: Operation
     """The op itself, or the group's first."""
-    before: dict[ScheduleNode, None] = field(default_factory=dict)
-    after: list[ScheduleNode] = field(default_factory=list)
+    before: dict[OrderNode, None] = field(default_factory=dict)
+    after: list[OrderNode] = field(default_factory=list)
 
-    def follow(self, steps: Iterable[ScheduleNode]) -> None:
+    def follow(self, steps: Iterable[OrderNode]) -> None:
         for step in steps:
             if step is not self and step not in self.before:
                 self.before[step] = None
                 step.after.append(self)
 
-    def precedes_any(self, steps: set[ScheduleNode]) -> bool:
+    def precedes_any(self, steps: set[OrderNode]) -> bool:
         seen, todo = set(), [self] if steps else []
         while todo:
             for step in todo.pop().after:
@@ -53,7 +50,7 @@ class ScheduleNode:
 
 
 @dataclass(eq=False)
-class FusionGroup(ScheduleNode):
+class FusionGroup(OrderNode):
     shape: Shape = ()
     """The domain, whose axes are `d0, d1, ...`."""
     reduced: frozenset[str] | None = None
@@ -103,27 +100,29 @@ class Grouping:
         self.roots = roots
         self._mixed: set[Operation] = set()
         """The ops that have a `ge.mix` inlined."""
-        self.steps: dict[ScheduleNode, int] = {}
+        self.steps: dict[OrderNode, int] = {}
         """Each step, with its place in program order."""
-        self.producer: dict[SSAValue, ScheduleNode] = {}
+        self.producer: dict[SSAValue, OrderNode] = {}
         self.stored: set[SSAValue] = set()
         """The roots that are used outside their group."""
-        self._accesses: dict[str | SSAValue, list[ScheduleNode]] = {}
-        self._last_effect: list[ScheduleNode] = []
-        self._fence: list[ScheduleNode] = []
+        self._last_write: dict[ge.Storage, list[OrderNode]] = {}
+        self._reads_since: dict[ge.Storage, list[OrderNode]] = {}
+        self._last_effect: list[OrderNode] = []
+        self._fence: list[OrderNode] = []
         """The latest, if any. What comes after it joins no earlier group."""
         for op in block.ops:
             inlined = (x.owner for x in op.operands if x not in roots)
-            if isinstance(op, ge.MixOp) or (self._mixed and not self._mixed.isdisjoint(inlined)):
-                self._mixed |= {op} if is_computed(op) else set()
+            has_mix = bool(self._mixed) and not self._mixed.isdisjoint(inlined)
+            if isinstance(op, ge.MixOp) or (has_mix and is_computed(op)):
+                self._mixed.add(op)
             if not is_computed(op):
                 self._add_effect(op)
             elif op.results[0] in roots:
                 self._add_root(op)
 
-    def schedule(self) -> list[ScheduleNode]:
+    def schedule(self) -> list[OrderNode]:
         """Program order, except that a step brings forward what it needs."""
-        done: dict[ScheduleNode, None] = {}
+        done: dict[OrderNode, None] = {}
         todo = list(reversed(self.steps))
         while todo:
             waiting = [step for step in todo[-1].before if step not in done]
@@ -134,20 +133,20 @@ class Grouping:
         return list(done)
 
     def _add_effect(self, op: Operation) -> None:
-        step = ScheduleNode(op)
+        step = OrderNode(op)
         self.steps[step] = len(self.steps)
-        if isinstance(op, ge.ReadOp | ge.AssignOp):
-            # The list holds the last assign to this storage, if any, and the reads since.
-            accesses = self._accesses.setdefault(ge.variable_of(op.ref) or op.ref, [])
-            if isinstance(op, ge.AssignOp):
-                step.follow(accesses)
-                accesses.clear()
-            step.follow(s for s in accesses[:1] if isinstance(s.op, ge.AssignOp))
-            accesses.append(step)
+        effects = effects_of(op)
+        for storage in effects.reads | effects.writes:
+            step.follow(self._last_write.get(storage, ()))
+        for storage in effects.writes:
+            step.follow(self._reads_since.pop(storage, ()))
+            self._last_write[storage] = [step]
+        for storage in effects.reads:
+            self._reads_since.setdefault(storage, []).append(step)
         if isinstance(op, ge.FenceOp):
             step.follow(self.steps)
             self._fence = [step]
-        if isinstance(op, _Ordered):
+        if effects.is_ordered:
             step.follow(self._last_effect)
             self._last_effect = [step]
         self._connect(op, step, op.operands)
@@ -172,7 +171,7 @@ class Grouping:
             self.steps[group] = len(self.steps)
         self._connect(op, group, inputs)
 
-    def _connect(self, op: Operation, step: ScheduleNode, inputs: Iterable[SSAValue]) -> None:
+    def _connect(self, op: Operation, step: OrderNode, inputs: Iterable[SSAValue]) -> None:
         outside = [value for value in inputs if self.producer.get(value, step) is not step]
         step.follow(self.producer[value] for value in outside)
         self.stored.update(outside)

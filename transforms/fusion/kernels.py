@@ -11,10 +11,10 @@ from transroad.dialects import ge, kernel
 from transroad.dialects.attributes import spec_of
 from transroad.dialects.fingerprint import fingerprint
 from transroad.dialects.syntax import SymbolNames, merged_location
+from transroad.transforms.analysis.effects import is_computed
 from transroad.transforms.fusion.body import KernelBody, build_body
 from transroad.transforms.fusion.domain import finish
 from transroad.transforms.fusion.groups import FusionGroup
-from transroad.transforms.fusion.roots import is_computed
 
 
 class KernelCall(NamedTuple):

@@ -11,17 +11,13 @@ from transroad.dialects import ge
 from transroad.dialects.attributes import spec_of
 from transroad.dialects.syntax import stream_label
 from transroad.support.dtypes import holds_exactly
+from transroad.transforms.analysis.effects import is_computed
 
 Anchor = ge.ReduceOp | ge.MatmulOp | ge.AttentionOp | ge.ScatterOp
 """Ops that give a kernel its kind and its domain."""
 
 MAX_DEPTH = 48
 """Longer chains of ops are cut, which bounds recursion."""
-
-
-def is_computed(op: Operation | Block) -> bool:
-    """Whether a kernel produces this op's results. All other values lie in memory already."""
-    return isinstance(op, ge.PureOp | ge.AttentionOp)
 
 
 def is_free(op: Operation | Block) -> bool:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from transroad.dialects import ge
@@ -13,8 +13,9 @@ from transroad.support.dtypes import DType
 from transroad.support.index import axes
 from transroad.support.layout import Piece, Strides, TensorSpec, Tiling
 from transroad.support.target import best_width
+from transroad.transforms.analysis.effects import functions, users
 from transroad.transforms.analysis.variables import from_variables
-from transroad.transforms.driver import builder_before, functions, has_bound_layout, retype, users
+from transroad.transforms.driver import builder_before, has_fixed_layout, retype
 
 Order = tuple[int, ...]
 """Axes, from the outermost in memory to the innermost."""
@@ -47,12 +48,12 @@ def paired(spec: TensorSpec) -> TensorSpec:
 class AssignLayouts(ModulePass):
     """Asks, with `ge.transdata`, for the layouts that kernels read and write fastest.
 
-    Weights are asked for as panels, and each result lies as its operands do.
+    Weights are asked for as panels, and each result is laid out as its operands are.
     """
 
     name = "assign-layouts"
     panel_width: int | None = None
-    """The most columns in a panel. Without it, weights stay as they lie."""
+    """The most columns in a panel. Without it, weights keep their layouts."""
     lanes: int = 16
     """Narrow weights get narrower panels, in steps of this."""
     pairs: bool = False
@@ -61,21 +62,26 @@ class AssignLayouts(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         is_trained = any(x.trained for x in ge.declared_variables(op).values())
         for function in functions(op):
-            weights = from_variables(function.body.block, ge.declared_variables(op))
+            weights = from_variables(function, ge.declared_variables(op))
             orders: Orders = {}
-            for inner in list(function.body.block.ops):
-                if isinstance(inner, ge.MatmulOp | ge.AttentionOp):
-                    _follow_transpose(inner.result)
-                elif isinstance(inner, ge.ElementwiseOp | ge.ReduceOp | ge.ConcatOp):
-                    _follow_operands(inner, orders)
-                elif isinstance(inner, ge.PureOp):
-                    orders[inner.result] = _seen_through(inner, orders)
-                # To pack is worth it if that is done just once, or by a kernel that runs anyway.
+            for inner in list(function.walk()):
+                _propagate(inner, orders)
+                # Packing pays if it is done just once, or by a kernel that runs anyway.
                 if isinstance(inner, ge.MatmulOp) and (inner.rhs in weights or _is_mix(inner.rhs)):
                     if self.panel_width:
                         _pack(inner, self.lanes, self.panel_width, self.pairs and not is_trained)
                     else:
                         _straighten(inner)
+
+
+def _propagate(op: Operation, orders: Orders) -> None:
+    """Gives a result the order of axes that its operands, or its one user, have in memory."""
+    if isinstance(op, ge.MatmulOp | ge.AttentionOp):
+        _follow_transpose(op.result)
+    elif isinstance(op, ge.ElementwiseOp | ge.ReduceOp | ge.ConcatOp):
+        _follow_operands(op, orders)
+    elif isinstance(op, ge.PureOp):
+        orders[op.result] = _seen_through(op, orders)
 
 
 def _order_of(value: SSAValue, orders: Orders) -> Order | None:
@@ -111,13 +117,13 @@ def _seen_through(op: ge.PureOp, orders: Orders) -> Order | None:
 
 
 def _follow_operands(op: ge.PureOp, orders: Orders) -> None:
-    """A result lies as its operands do, so activations keep their layout between convolutions."""
+    """A result takes its operands' layout, so channels stay last between convolutions."""
     spec = spec_of(op.result)
     known = filter(None, (_order_of(operand, orders) for operand in op.operands))
     specs = [spec.laid_out(Tiling.of_order(order)) for order in known]
     if not specs:
         orders[op.result] = None
-    elif spec.layout is None and not has_bound_layout(op.result):
+    elif spec.layout is None and not has_fixed_layout(op.result):
         retype(op.result, next((x for x in specs if x.layout), spec))
 
 
@@ -137,6 +143,7 @@ def _is_mix(value: SSAValue) -> bool:
 
 
 def _pack(op: ge.MatmulOp, lanes: int, widest: int, pairs: bool) -> None:
+    """Asks for the right operand as panels. `fuse-variables` makes that the weight's road."""
     weight = operand = builder_before(op).wrap(op.rhs)
     if isinstance(view := op.rhs.owner, ge.BroadcastOp):  # one matrix serves a whole batch
         weight = weight.builder.wrap(view.source)
@@ -148,7 +155,7 @@ def _pack(op: ge.MatmulOp, lanes: int, widest: int, pairs: bool) -> None:
 
 
 def _straighten(op: ge.MatmulOp) -> None:
-    """A filter whose taps and channels are swapped and merged does not lie as a matrix."""
+    """Asks for an OIHW filter as OHWI, which a GPU can load as a matrix."""
     match op.rhs.owner:
         case ge.TransposeOp(source=SSAValue(owner=ge.ReshapeOp(source=merged))):
             if isinstance(swap := merged.owner, ge.TransposeOp):

@@ -6,14 +6,15 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
-from xdsl.transforms.common_subexpression_elimination import cse
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from transroad.dialects import ge
 from transroad.dialects.attributes import spec_of
 from transroad.dialects.ge.builder import Builder, Value
 from transroad.support.index import axes, by_axis, simplify
 from transroad.support.layout import Strides, TensorSpec
-from transroad.transforms.driver import apply_patterns, functions, retype, users
+from transroad.transforms.analysis.effects import users
+from transroad.transforms.driver import apply_patterns, apply_patterns_once, merge_equal_ops
 from transroad.transforms.simplification.canonicalize import (
     merge_casts,
     merge_reshapes,
@@ -73,7 +74,7 @@ def hoist_over_cast(op: ge.TransdataOp, build: Builder) -> Value | None:
 def fold_into_producer(op: ge.TransdataOp, build: Builder) -> Value | None:
     """Elementwise work that only this conversion uses is done in its layout."""
     new = spec_of(op.result)
-    if not _is_private_work(op.source) or isinstance(new.layout, Strides):
+    if not _can_move(op.source, build) or isinstance(new.layout, Strides):
         return None
     return _moved(build, op.source, new, depth=8)
 
@@ -83,14 +84,17 @@ def _moved(build: Builder, value: SSAValue, like: TensorSpec, depth: int) -> Val
     producer = value.owner
     if isinstance(producer, ge.TransdataOp) and spec_of(producer.source).layout == like.layout:
         return build.wrap(producer.source)
-    if not (isinstance(producer, ge.ElementwiseOp) and _is_private_work(value) and depth):
+    if not (isinstance(producer, ge.ElementwiseOp) and _can_move(value, build) and depth):
         return build.wrap(value)
     operands = [_moved(build, operand, like, depth - 1).ssa for operand in producer.operands]
     return _rebuilt(build, producer, operands, spec_of(value).laid_out(like.layout))
 
 
-def _is_private_work(value: SSAValue) -> bool:
-    return isinstance(value.owner, ge.ElementwiseOp) and len({u.operation for u in value.uses}) == 1
+def _can_move(value: SSAValue, build: Builder) -> bool:
+    """Whether it is elementwise work with one user, which would not move into a region."""
+    if not isinstance(op := value.owner, ge.ElementwiseOp):
+        return False
+    return len(users(value)) == 1 and op.parent is build.point.insertion_point.block
 
 
 def _rebuilt(build: Builder, op: ge.PureOp, operands: list[SSAValue], spec: TensorSpec) -> Value:
@@ -105,15 +109,24 @@ def _is_moved_read(value: SSAValue) -> bool:
     return isinstance(value.owner, ge.ReadOp)
 
 
-def _cancel_around(op: ge.AllReduceOp) -> None:
+class CancelAroundAllReduce(RewritePattern):
     """Sums are right in any layout, so conversions that mirror each other around one can go."""
-    for position, (operand, result) in enumerate(zip(list(op.operands), op.results, strict=True)):
-        if isinstance(before := operand.owner, ge.TransdataOp) and result.uses:
-            spec, afters = spec_of(before.source), users(result)
-            mirror = (isinstance(x, ge.TransdataOp) and spec_of(x.result) == spec for x in afters)
-            if all(mirror) and not isinstance(spec.layout, Strides):
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: ge.AllReduceOp, rewriter: PatternRewriter, /) -> None:
+        for position, result in enumerate(() if op.declared else op.results):
+            before = op.operands[position].owner
+            if isinstance(before, ge.TransdataOp) and _is_only_converted(result, before.source):
                 op.operands[position] = before.source
-                retype(result, spec)
+                rewriter.replace_value_with_new_type(result, before.source.type)
+
+
+def _is_only_converted(value: SSAValue, like: SSAValue) -> bool:
+    """Whether all that uses `value` converts it to the layout of `like`."""
+    spec = spec_of(like)
+    if not value.uses or isinstance(spec.layout, Strides):
+        return False
+    return all(isinstance(x, ge.TransdataOp) and spec_of(x.result) == spec for x in users(value))
 
 
 PATTERNS = (
@@ -139,10 +152,8 @@ class FuseTransdata(ModulePass):
     name = "fuse-transdata"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for inner in op.walk():
-            if isinstance(inner, ge.AllReduceOp) and not inner.declared:
-                _cancel_around(inner)
-        for _ in range(2):  # to merge equal conversions can leave their source with one user
-            apply_patterns(op, PATTERNS)
-            for function in functions(op):
-                cse(function)
+        apply_patterns_once(op, [CancelAroundAllReduce()])
+        apply_patterns(op, PATTERNS)
+        # To merge equal conversions can leave their source with one user.
+        while merge_equal_ops(op) and apply_patterns(op, PATTERNS):
+            pass

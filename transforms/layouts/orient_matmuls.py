@@ -9,18 +9,18 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
-from xdsl.rewriter import Rewriter
 
 from transroad.dialects import ge
 from transroad.dialects.attributes import spec_of
+from transroad.dialects.ge.builder import Builder, Value
 from transroad.support.index import Index, axes, by_axis, simplify, variables
 from transroad.support.layout import Strides
-from transroad.transforms.driver import builder_before, has_bound_layout, matmul_like, replace_value
+from transroad.transforms.driver import apply_patterns_once, has_fixed_layout, matmul_like
 
 
 @dataclass(frozen=True)
 class OrientMatmuls(ModulePass):
-    """Computes `(b.T @ a.T).T` for an `a @ b` that ends up in a ref whose memory runs down it.
+    """Computes `(b.T @ a.T).T` for an `a @ b` that is stored column-major in a ref.
 
     A packed weight's gradient is such a product.
     """
@@ -30,17 +30,19 @@ class OrientMatmuls(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         stored = [(x.value, x.ref) for x in op.walk() if isinstance(x, ge.AssignOp)]
         stored += [(v, v) for x in op.walk() if isinstance(x, ge.AllReduceOp) for v in x.operands]
-        found = [product for value, place in stored for product in _lying_across(value, place)]
-        for product in dict.fromkeys(found):
-            build = builder_before(product)
-            a, b = map(build.wrap, product.operands)
-            swapped = matmul_like(product, b.T, a.T, spec_of(product.result).dtype)
-            replace_value(product.result, swapped.named(product.result.name_hint).T)
-            Rewriter.erase_op(product)
+        found = {product for value, place in stored for product in _column_major(value, place)}
+
+        def swap_operands(op: ge.MatmulOp, build: Builder) -> Value | None:
+            if op not in found:
+                return None
+            a, b = map(build.wrap, op.operands)
+            return matmul_like(op, b.T, a.T, spec_of(op.result).dtype).named(op.result.name_hint).T
+
+        apply_patterns_once(op, [swap_operands])
 
 
-def _lying_across(value: SSAValue, place: SSAValue) -> list[ge.MatmulOp]:
-    """The products that `value` takes element by element, with their rows side by side."""
+def _column_major(value: SSAValue, place: SSAValue) -> list[ge.MatmulOp]:
+    """The products that reach `value` element by element, and that `place` holds column-major."""
     spec = spec_of(place)
     if not spec.rank or isinstance(spec.layout, Strides):
         return []
@@ -56,7 +58,8 @@ def _lying_across(value: SSAValue, place: SSAValue) -> list[ge.MatmulOp]:
             todo.append((op.source, tuple(simplify(i, extents) for i in op.source_index(index))))
         elif isinstance(op, ge.ElementwiseOp):
             todo += [(operand, index) for operand in op.operands]
-        elif isinstance(op, ge.MatmulOp) and not has_bound_layout(value):
+        elif isinstance(op, ge.MatmulOp) and not has_fixed_layout(value):
             is_across = innermost in variables(index[-2]) - variables(index[-1])
-            found += [op] * (is_across and not spec_of(op.rhs).is_tiled)
+            if is_across and not spec_of(op.rhs).is_tiled:
+                found.append(op)
     return found

@@ -6,7 +6,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
-from xdsl.transforms.common_subexpression_elimination import cse
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from transroad.dialects import ge
 from transroad.dialects.attributes import spec_of
@@ -14,7 +14,7 @@ from transroad.dialects.ge.builder import Builder, Value, broadcast_shape
 from transroad.support.dtypes import holds_exactly
 from transroad.support.index import Shape, axes, variables
 from transroad.support.layout import TensorSpec
-from transroad.transforms.driver import apply_patterns, functions
+from transroad.transforms.driver import Pattern, apply_patterns, merge_equal_ops
 from transroad.transforms.simplification import folding
 
 
@@ -127,7 +127,23 @@ def _shrunk(build: Builder, value: SSAValue, shape: Shape) -> Value:
     return build.wrap(value)
 
 
-PATTERNS = (
+class InlineKnownBranch(RewritePattern):
+    """if(true) {a} else {b} -> a"""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: ge.IfOp, rewriter: PatternRewriter, /) -> None:
+        if (condition := folding.constant(op.condition)) is None:
+            return
+        region = op.if_true if condition else op.if_false
+        *body, _ = region.ops
+        rewriter.insert([region.block.detach_op(inner) for inner in body])
+        build = Builder.like(op, rewriter)
+        pairs = zip(ge.yielded(region), op.outputs, strict=True)
+        results = [build.wrap(new).transdata(spec_of(old).layout).ssa for new, old in pairs]
+        rewriter.replace(op, [], results)
+
+
+PATTERNS: tuple[Pattern, ...] = (
     *folding.PATTERNS,
     merge_reshapes,
     merge_transposes,
@@ -138,6 +154,7 @@ PATTERNS = (
     drop_unused_log_sum_exp,
     sink_broadcast,
     sink_broadcast_past_gather,
+    InlineKnownBranch(),
 )
 
 
@@ -149,5 +166,4 @@ class Canonicalize(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         apply_patterns(op, PATTERNS)
-        for function in functions(op):
-            cse(function)
+        merge_equal_ops(op)

@@ -56,9 +56,10 @@ def recover_gelu(op: ge.MulOp, build: Builder) -> Value | None:
 
 
 def _is_curve_of(curve: SSAValue, x: SSAValue) -> bool:
-    for erf, one in (
-        (add.operands, add.operands[::-1]) if isinstance(add := curve.owner, ge.AddOp) else ()
-    ):
+    """Whether it is `1 + erf(x / sqrt(2))`."""
+    if not isinstance(add := curve.owner, ge.AddOp):
+        return False
+    for erf, one in (add.operands, add.operands[::-1]):
         match erf.owner:
             case ge.ErfOp(source=SSAValue(owner=ge.DivOp(lhs=top, rhs=root))) if top is x:
                 precision = 2.0 ** (1 - spec_of(x).dtype.digits)

@@ -26,7 +26,7 @@ class _Scores:
 
 
 def recover_attention(op: ge.MatmulOp, build: Builder) -> Value | None:
-    weights, fill = _under_guard(_under_reshapes(op.lhs))
+    weights, fill = _under_nan_guard(_under_reshapes(op.lhs))
     logits = _softmax_of(weights) if spec_of(op.lhs).dtype is DType.float32 else None
     if logits is None or (scores := _scores_of(logits)) is None:
         return None
@@ -46,25 +46,25 @@ def recover_attention(op: ge.MatmulOp, build: Builder) -> Value | None:
     # The op gives zeros to a query that sees no key, where a softmax gives NaN.
     is_fully_masked = bias.max(-1).eq(-math.inf) if bias is not None else None
     if fill is not None:
-        is_lost = (
+        is_nan = (
             result.ne(result) | is_fully_masked
             if is_fully_masked is not None
             else result.ne(result)
         )
         weight = build.wrap(fill).reshape([]) if (x := constant(fill)) is None else x
-        result = is_lost.select((value * weight).sum(-2), result)
+        result = is_nan.select((value * weight).sum(-2), result)
     elif is_fully_masked is not None:
         result = is_fully_masked.select(math.nan, result)
     return result.reshape(spec_of(op.result).shape)
 
 
-def _is_private(value: SSAValue, users: int = 1) -> bool:
-    return len({use.operation for use in value.uses}) == users
+def _has_users(value: SSAValue, count: int = 1) -> bool:
+    return len({use.operation for use in value.uses}) == count
 
 
 def _under_reshapes(value: SSAValue) -> SSAValue:
     """Those that only regroup the batch."""
-    while isinstance(op := value.owner, ge.ReshapeOp) and _is_private(value):
+    while isinstance(op := value.owner, ge.ReshapeOp) and _has_users(value):
         if spec_of(op.source).shape[-2:] != spec_of(value).shape[-2:]:
             break
         value = op.source
@@ -75,16 +75,16 @@ def _under_broadcast(value: SSAValue) -> SSAValue:
     return value.owner.source if isinstance(value.owner, ge.BroadcastOp) else value
 
 
-def _under_guard(value: SSAValue) -> tuple[SSAValue | None, SSAValue | None]:
+def _under_nan_guard(value: SSAValue) -> tuple[SSAValue | None, SSAValue | None]:
     """Exporters write `where(isnan(weights), 0, weights)`. Gives the weights and the 0."""
-    if not _is_private(value):
+    if not _has_users(value):
         return None, None
     match value.owner:
         case ge.SelectOp(condition=SSAValue(owner=ge.NeOp() as test), if_false=weights) as select:
             fill = _under_broadcast(select.if_true)
             is_number = constant(fill) is not None or spec_of(fill).numel == 1
-            is_guard = test.lhs is test.rhs is weights and _is_private(weights, 2)
-            return weights if is_guard and is_number else None, fill
+            is_nan_guard = test.lhs is test.rhs is weights and _has_users(weights, 2)
+            return weights if is_nan_guard and is_number else None, fill
     return value, None
 
 
@@ -100,13 +100,13 @@ def _softmax_of(weights: SSAValue | None) -> SSAValue | None:
             best, last = _under_broadcast(top).owner, (spec_of(logits).rank - 1,)
             is_sum = isinstance(total, ge.SumOp) and (total.source, total.reduced) == (op.lhs, last)
             is_max = isinstance(best, ge.MaxOp) and (best.source, best.reduced) == (logits, last)
-            if is_sum and is_max and _is_private(op.lhs, 2) and _is_private(logits, 2):
+            if is_sum and is_max and _has_users(op.lhs, 2) and _has_users(logits, 2):
                 return logits
     return None
 
 
 def _scores_of(value: SSAValue, is_top: bool = True) -> _Scores | None:
-    if not (is_top or _is_private(value)):
+    if not (is_top or _has_users(value)):
         return None
     match op := value.owner:
         case ge.MatmulOp() if spec_of(op.lhs).dtype is DType.float32:
@@ -122,7 +122,7 @@ def _scores_of(value: SSAValue, is_top: bool = True) -> _Scores | None:
         case ge.MulOp() | ge.DivOp():
             for inner, factor in _factorings(op):
                 scores = _scores_of(inner, False)
-                if scores and not scores.biases and _took(scores, type(op), factor):
+                if scores and not scores.biases and _absorb_factor(scores, type(op), factor):
                     return scores
     return None
 
@@ -131,7 +131,7 @@ def _factorings(op: ge.BinaryOp) -> list[tuple[SSAValue, SSAValue]]:
     return [(op.lhs, op.rhs), (op.rhs, op.lhs)][: 1 + isinstance(op, ge.MulOp)]
 
 
-def _took(scores: _Scores, kind: type[ge.BinaryOp], factor: SSAValue) -> bool:
+def _absorb_factor(scores: _Scores, kind: type[ge.BinaryOp], factor: SSAValue) -> bool:
     """Moves a factor that is one number into `scores`."""
     if (number := constant(factor)) is not None:
         if is_plain := 0 < number < math.inf:
@@ -145,6 +145,6 @@ def _took(scores: _Scores, kind: type[ge.BinaryOp], factor: SSAValue) -> bool:
 def _unscaled(value: SSAValue, scores: _Scores, build: Builder) -> Value:
     if isinstance(op := value.owner, ge.MulOp | ge.DivOp):
         for inner, factor in _factorings(op):
-            if _took(scores, type(op), factor):
+            if _absorb_factor(scores, type(op), factor):
                 return build.wrap(inner)
     return build.wrap(value)

@@ -10,11 +10,11 @@ from xdsl.ir import Block, Operation
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from transroad.dialects import task
-from transroad.dialects.ordering import Clock, is_barrier, joined, storage_of
+from transroad.dialects import ge, task
+from transroad.dialects.ordering import Clock, ends_segment, joined
 from transroad.dialects.syntax import number, stream_label, where
 from transroad.support.errors import Error
-from transroad.transforms.driver import functions
+from transroad.transforms.tasks.blocks import flat_blocks
 
 
 @dataclass(frozen=True)
@@ -31,15 +31,13 @@ class AssignStreams(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if self.streams < 1:
             raise Error(f"assign-streams needs at least one stream, not {self.streams}")
-        for function in functions(op):
-            for inner in function.body.block.ops:
+        for block in flat_blocks(op, self.name):
+            for inner in block.ops:
                 if isinstance(inner, task.ArenaOp | task.EventOp):
                     message = f"{inner.name} shows that streams or memory are planned already"
                     raise Error(message, where=where(inner), hint="run assign-streams once, first")
             if self.streams > 1:
-                _Scheduler(
-                    function.body.block, min(self.streams, task.MOST_NUMBERS["stream"])
-                ).run()
+                _Scheduler(block, min(self.streams, task.MOST_NUMBERS["stream"])).run()
 
 
 @dataclass(eq=False)
@@ -65,21 +63,21 @@ class _Scheduler:
         self.events = self.time = 0
         self._begin_segment(_Placement(None, 0, 0, {0: 0}))
 
-    def _begin_segment(self, barrier: _Placement) -> None:
-        self.barrier, self.tails = barrier, {0: barrier}
+    def _begin_segment(self, start: _Placement) -> None:
+        self.start, self.tails = start, {0: start}
         self.writer: dict[object, _Placement] = {}
         self.readers: dict[object, list[_Placement]] = defaultdict(list)
 
     def run(self) -> None:
         for op in list(self.block.ops):
-            if is_barrier(op):
+            if ends_segment(op):
                 self._begin_segment(self._place(op, 0, list(self.tails.values())))
             elif isinstance(op, task.LaunchOp):
                 self._launch(op)
 
     def _launch(self, op: task.LaunchOp) -> None:
-        reads, writes = ([storage_of(x) for x in side] for side in (op.reads, op.writes))
-        needed = [self.barrier, *(self.writer[x] for x in (*reads, *writes) if x in self.writer)]
+        reads, writes = ([ge.storage_of(x) for x in side] for side in (op.reads, op.writes))
+        needed = [self.start, *(self.writer[x] for x in (*reads, *writes) if x in self.writer)]
         needed += [reader for x in writes for reader in self.readers.pop(x, ())]
         stream = self._choose(stream_label(op), needed)
         op.stream = number(stream) if stream else None  # type: ignore[assignment]
@@ -93,7 +91,7 @@ class _Scheduler:
         if label is not None:
             return self.labels.setdefault(label, used % self.limit)
         # A stream costs nothing if this launch has to wait for all that is on it anyway.
-        tails = {stream: self.tails.get(stream, self.barrier) for stream in self.free}
+        tails = {stream: self.tails.get(stream, self.start) for stream in self.free}
         idle = [s for s, tail in tails.items() if any(tail.is_known_to(x.clock) for x in needed)]
         if idle:
             return max(idle, key=lambda stream: (tails[stream] in needed, tails[stream].time))

@@ -11,14 +11,17 @@ from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
-from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from transroad.dialects import ge, kernel, task
 from transroad.dialects.attributes import RefType, spec_of, tensor_type
 from transroad.dialects.syntax import where
 from transroad.support.errors import Error
-from transroad.transforms.driver import functions
-from transroad.transforms.fusion.roots import is_computed
+from transroad.transforms.analysis.effects import functions, is_computed
+from transroad.transforms.driver import (
+    apply_patterns_once,
+)
+from transroad.transforms.tasks.blocks import flat_blocks
 
 _TASKS: dict[type[Operation], type[task.TaskOp]] = {
     kernel.CallOp: task.LaunchOp,
@@ -38,49 +41,51 @@ class LowerToTasks(ModulePass):
     name = "lower-to-tasks"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for inner in (x for block in flat_blocks(op, self.name) for x in block.ops):
+            _check(inner)
+        apply_patterns_once(op, [LowerCall(), CopyResults()])
         for function in functions(op):
-            for inner in list(function.body.block.ops):
-                if is_computed(inner):
-                    message = f"{inner.name} is not in a kernel"
-                    raise Error(message, where=where(inner), hint="run the fuse pass first")
-                if isinstance(inner, func.ReturnOp):
-                    _own_results(inner)
-                elif inner.dialect_name() not in ("ge", "kernel", "task"):
-                    hint = "write it with the ops of the ge dialect, which docs/reference.md lists"
-                    raise Error(f"{inner.name} is no op of a graph", where=where(inner), hint=hint)
-                elif type(inner) in _TASKS:
-                    _lower(inner)
             function.update_function_type()
 
 
-def _insert(new: Operation, before: Operation) -> None:
-    new.location = before.location
-    Rewriter.insert_op(new, InsertPoint.before(before))
+def _check(op: Operation) -> None:
+    if is_computed(op):
+        hint = "run the fuse pass first"
+        raise Error(f"{op.name} is not in a kernel", where=where(op), hint=hint)
+    if not isinstance(op, func.ReturnOp) and op.dialect_name() not in ("ge", "kernel", "task"):
+        hint = "write it with the ops of the ge dialect, which docs/reference.md lists"
+        raise Error(f"{op.name} is no op of a graph", where=where(op), hint=hint)
 
 
-def _allocate(like: SSAValue, before: Operation) -> SSAValue:
-    alloc = task.AllocOp.of([], [RefType(tensor_type(spec_of(like)))])
-    alloc.result.name_hint = like.name_hint
-    _insert(alloc, before)
-    return alloc.result
+class LowerCall(RewritePattern):
+    """%y = call(%x) -> %y = alloc; task(%x -> %y). A read or an assign becomes a copy."""
+
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
+        if type(op) not in _TASKS:
+            return
+        storage = [_allocate(result, rewriter) for result in op.results]
+        reads, writes = list(op.operands), storage
+        if isinstance(op, ge.AssignOp):
+            reads, writes = [op.value], [op.ref]
+        elif isinstance(op, kernel.CallOp) and op.partial:  # its output starts as its last operand
+            rewriter.insert(task.CopyOp.between([reads.pop()], writes))
+        lowered = _TASKS[type(op)].between(reads, writes, **op.properties)
+        lowered.attributes = dict(op.attributes)
+        rewriter.replace(op, lowered, storage)
 
 
-def _lower(op: Operation) -> None:
-    storage = [_allocate(result, op) for result in op.results]
-    reads, writes = list(op.operands), storage
-    if isinstance(op, ge.AssignOp):
-        reads, writes = [op.value], [op.ref]
-    elif isinstance(op, kernel.CallOp) and op.partial:
-        _insert(task.CopyOp.between([reads.pop()], writes), op)
-    lowered = _TASKS[type(op)].between(reads, writes, **op.properties)
-    lowered.attributes = dict(op.attributes)
-    _insert(lowered, op)
-    Rewriter.replace_op(op, [], storage)
-
-
-def _own_results(op: func.ReturnOp) -> None:
+class CopyResults(RewritePattern):
     """Each result is memory of its own, also when an argument or one value twice is returned."""
-    for position, value in enumerate(list(op.operands)):
-        if not isinstance(value.owner, task.AllocOp) or value in op.operands[:position]:
-            op.operands[position] = copy = _allocate(value, op)
-            _insert(task.CopyOp.between([value], [copy]), op)
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: func.ReturnOp, rewriter: PatternRewriter, /) -> None:
+        for position, value in enumerate(list(op.operands)):
+            if not isinstance(value.owner, task.AllocOp) or value in op.operands[:position]:
+                op.operands[position] = copy = _allocate(value, rewriter)
+                rewriter.insert(task.CopyOp.between([value], [copy]))
+
+
+def _allocate(like: SSAValue, rewriter: PatternRewriter) -> SSAValue:
+    alloc = rewriter.insert(task.AllocOp.of([], [RefType(tensor_type(spec_of(like)))]))
+    alloc.result.name_hint = like.name_hint
+    return alloc.result

@@ -20,7 +20,8 @@ from transroad.dialects import ge, task
 from transroad.dialects.attributes import SizesAttr
 from transroad.dialects.ordering import Order, stream_of
 from transroad.support.index import Size, evaluate, is_nonnegative, upper_envelope
-from transroad.transforms.driver import functions, users
+from transroad.transforms.analysis.effects import users
+from transroad.transforms.tasks.blocks import flat_blocks
 
 
 @dataclass
@@ -48,8 +49,8 @@ class PlanMemory(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         size_hints = ge.size_hints(op)
-        for function in functions(op):
-            _plan(function.body.block, size_hints)
+        for block in flat_blocks(op, self.name):
+            _plan(block, size_hints)
 
 
 def _plan(block: Block, size_hints: Mapping[str, int]) -> None:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from itertools import dropwhile
 
 from xdsl.context import Context
+from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp, StringAttr, UnitAttr
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
@@ -17,12 +18,13 @@ from transroad.dialects import ge
 from transroad.dialects.attributes import spec_of
 from transroad.dialects.ge.builder import Builder, Ref, Value
 from transroad.dialects.ge.graph import Declarations
-from transroad.dialects.syntax import number
+from transroad.dialects.syntax import number, where
 from transroad.support.dtypes import DType
 from transroad.support.errors import Error, unknown
 from transroad.support.layout import TensorSpec
 from transroad.support.optimizers import FLAGS, SETTINGS, Rule, state_name
-from transroad.transforms.driver import builder_before, functions
+from transroad.transforms.analysis.effects import effects_of, functions
+from transroad.transforms.driver import builder_before
 from transroad.transforms.training.gradients import Gradient, MaskedRows, SelectedRows, clipped
 from transroad.transforms.training.rules import Update
 
@@ -86,7 +88,18 @@ def expand_updates(module: ModuleOp, recipe: Recipe) -> None:
     """Declares the state that it needs, under `state_name`. That starts as zeros."""
     for function in functions(module):
         if given := [op for op in function.body.block.ops if isinstance(op, ge.GradientOp)]:
+            _refuse_writes_in_regions(function)
             _UpdateBuilder(module, recipe, builder_before(given[-1])).expand(given)
+
+
+def _refuse_writes_in_regions(function: func.FuncOp) -> None:
+    """They could not wait for the fence."""
+    for op in function.body.ops:
+        if isinstance(op, ge.ControlOp) and effects_of(op).writes:
+            hint = "yield the new value, and assign it after the gradients"
+            raise Error(
+                f"a training step cannot assign inside {op.name}", where=where(op), hint=hint
+            )
 
 
 class _UpdateBuilder:

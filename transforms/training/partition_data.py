@@ -13,7 +13,8 @@ from xdsl.rewriter import Rewriter
 from transroad.dialects import ge
 from transroad.dialects.attributes import spec_of
 from transroad.support.index import evaluate
-from transroad.transforms.driver import builder_before, functions, replace_value
+from transroad.transforms.analysis.effects import blocks
+from transroad.transforms.driver import builder_before, replace_value
 
 
 @dataclass(frozen=True)
@@ -26,8 +27,8 @@ class PartitionData(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         size_hints = ge.size_hints(op)
-        for function in functions(op):
-            for kind, run in groupby(list(function.body.block.ops), key=_kind):
+        for block in blocks(op):
+            for kind, run in groupby(list(block.ops), key=_kind):
                 means = [x for x in run if isinstance(x, ge.ReplicatedOp)] if kind else []
                 for bucket in list(self._buckets(means, size_hints)):
                     _exchange(bucket)

@@ -1,36 +1,29 @@
 """Constant folding that cannot go stale.
 
-What a graph computes from variables alone becomes a derived variable, with a function that
-refreshes it. The store calls that function when a source has been written, and only then.
+What a graph computes from variables alone becomes a derived variable, with a region that
+refreshes it. The store runs that when a source has been written, and only then.
 
-A variable that is being trained gets only its narrow twin, which its update writes as well.
+A variable that is being trained gets only a shadow copy in bfloat16, which its update writes too.
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ArrayAttr, ModuleOp, StringAttr, SymbolRefAttr
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.passes import ModulePass
 
 from transroad.dialects import ge
 from transroad.dialects.attributes import RefType, spec_of, tensor_type
 from transroad.dialects.ge.builder import Builder, Ref
-from transroad.dialects.ge.graph import GraphBuilder
 from transroad.dialects.syntax import SymbolNames
 from transroad.support.index import evaluate
 from transroad.support.layout import Strides, TensorSpec
-from transroad.transforms.analysis.variables import from_variables, steady_variables
-from transroad.transforms.driver import (
-    apply_patterns,
-    builder_after,
-    functions,
-    replace_value,
-    users,
-)
+from transroad.transforms.analysis.effects import functions, users
+from transroad.transforms.analysis.variables import from_variables, read_only_variables
+from transroad.transforms.driver import builder_after, remove_dead_ops, replace_value
 from transroad.transforms.fusion.roots import is_free
 
 SMALL_BYTES = 1 << 20
@@ -41,7 +34,7 @@ SMALL_BYTES = 1 << 20
 class DeriveVariables(ModulePass):
     """Hoists work on variables that the module does not assign into derived variables.
 
-    A variable that is trained gets only its narrow twin, which its update writes too.
+    A variable that is trained gets only its bfloat16 shadow copy, which its update writes too.
     """
 
     name = "derive-variables"
@@ -49,40 +42,41 @@ class DeriveVariables(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         declared = ge.declared_variables(op)
         trained = {name for name, x in declared.items() if x.trained}
-        steady = steady_variables(op)
-        names, bodies = SymbolNames(op), [function.body.block for function in functions(op)]
-        for block in bodies:
-            for value in _worth_keeping(block, steady):
+        read_only = read_only_variables(op)
+        names = SymbolNames(op)
+        for function in functions(op):
+            for value in _worth_keeping(function, read_only):
                 _derive(op, value, names)
-        for cast, assigns in _twins(bodies, trained):
-            twin, spec = _derive(op, cast.result, names), spec_of(cast.result)
+        for cast, assigns in _shadowed(op, trained):
+            shadow, spec = _derive(op, cast.result, names), spec_of(cast.result)
             for assign in assigns:
                 build = builder_after(assign)
                 new = build.wrap(assign.value).cast(spec.dtype).transdata(spec.layout)
-                _ref(build, twin, spec).assign(new.named("twin"))
-        apply_patterns(op, [])
+                _ref(build, shadow, spec).assign(new.named("shadow"))
+        remove_dead_ops(op)
 
 
-def _twins(bodies: Sequence[Block], trained: set[str]) -> list[tuple[ge.CastOp, list[ge.AssignOp]]]:
+def _shadowed(module: ModuleOp, trained: set[str]) -> list[tuple[ge.CastOp, list[ge.AssignOp]]]:
     """Each cast of a trained variable that feeds a matmul, and the writes that it must follow."""
-    ops, assigns = [op for block in bodies for op in block.ops], defaultdict(list)
+    ops = [op for function in functions(module) for op in function.walk()]
+    assigns, found = defaultdict(list), []
     for op in ops:
         if isinstance(op, ge.AssignOp):
             assigns[ge.variable_of(op.ref)].append(op)
-    return [
-        (op, assigns[name])
-        for op in ops
-        if isinstance(op, ge.CastOp) and isinstance(read := op.source.owner, ge.ReadOp)
-        if (name := ge.variable_of(read.ref)) in trained and _is_worth_keeping(op.result)
-    ]
+    for op in ops:
+        if isinstance(op, ge.CastOp) and isinstance(read := op.source.owner, ge.ReadOp):
+            name = ge.variable_of(read.ref)
+            if name in trained and _is_worth_keeping(op.result):
+                found.append((op, assigns[name]))
+    return found
 
 
-def _worth_keeping(block: Block, steady: set[str]) -> list[SSAValue]:
+def _worth_keeping(function: func.FuncOp, read_only: set[str]) -> list[SSAValue]:
     """The last values that depend on `steady` variables alone and save more than they take."""
-    known = from_variables(block, steady)
+    known = from_variables(function, read_only)
     needed: set[SSAValue] = set()
-    chosen = []
-    for op in reversed(block.ops):
+    chosen: list[SSAValue] = []
+    for op in reversed(list(function.walk())):
         value = op.results[0] if op.results else None
         if value not in known:
             needed.update(op.operands)
@@ -101,9 +95,9 @@ def _is_worth_keeping(value: SSAValue) -> bool:
     is_reused = isinstance(op, ge.TransdataOp | ge.CastOp) and any(map(_reuses, users(value)))
     if (is_free(op) or isinstance(op, ge.TransdataOp)) and not is_reused:
         return False
-    cone = _cone(value)
-    sources = {x.result for x in cone if isinstance(x, ge.ReadOp)}
-    growth = 5 if any(isinstance(x, ge.MixOp) for x in cone) else 2  # Winograd's is 4, and padding
+    ops = _backward_slice(value)
+    sources = {x.result for x in ops if isinstance(x, ge.ReadOp)}
+    growth = 5 if any(isinstance(x, ge.MixOp) for x in ops) else 2  # Winograd's is 4, and padding
     room = max(growth * sum(evaluate(spec_of(x).nbytes, {}) for x in sources), SMALL_BYTES)
     return evaluate(spec.nbytes, {}) <= room
 
@@ -115,7 +109,7 @@ def _reuses(op: Operation) -> bool:
     return isinstance(op, ge.MatmulOp | ge.AttentionOp)
 
 
-def _cone(value: SSAValue) -> list[Operation]:
+def _backward_slice(value: SSAValue) -> list[Operation]:
     """The ops that compute `value` from reads, each after its operands."""
     done: dict[Operation, None] = {}
     todo = [value.owner]
@@ -132,31 +126,28 @@ def _cone(value: SSAValue) -> list[Operation]:
 
 
 def _derive(module: ModuleOp, value: SSAValue, names: SymbolNames) -> str:
-    cone, spec = _cone(value), spec_of(value)
-    reads = {op.result: str(ge.variable_of(op.ref)) for op in cone if isinstance(op, ge.ReadOp)}
+    ops, spec = _backward_slice(value), spec_of(value)
+    reads = {op.result: str(ge.variable_of(op.ref)) for op in ops if isinstance(op, ge.ReadOp)}
     name = names.claim(f"{next(iter(reads.values()))}.derived")
-    refresh = GraphBuilder(names.claim(f"{name}.refresh"), module)
-    refresh.function.sym_visibility = StringAttr("private")
-    copies: dict[SSAValue, SSAValue] = {}
-    for read in reads:
-        source = spec_of(read)
-        copies[read] = refresh.input("source", source.dtype, source.shape, source.layout).ssa
-    result = refresh.mutable_input("derived", spec.dtype, spec.shape, spec.layout)
-    for op in cone:
+    refresh = Block(arg_types=[read.type for read in reads])
+    copies: dict[SSAValue, SSAValue] = dict(zip(reads, refresh.args, strict=True))
+    for read, argument in copies.items():
+        argument.name_hint = read.name_hint
+    for op in ops:
         if not isinstance(op, ge.ReadOp):
-            refresh.point.insert(op.clone(copies)).location = op.location
-    result.assign(refresh.wrap(copies[value]))
-    refresh.finish()
-    declaration = ge.VariableOp.of(
-        sym_name=StringAttr(name),
-        type=tensor_type(spec),
-        refresh=SymbolRefAttr(refresh.function.sym_name),
-        sources=ArrayAttr(map(SymbolRefAttr, reads.values())),
-    )
+            refresh.add_op(copy := op.clone(copies))
+            copy.location = op.location
+    refresh.add_op(ge.YieldOp.of([copies[value]]))
+    properties = {
+        "sym_name": StringAttr(name),
+        "type": tensor_type(spec),
+        "sources": ArrayAttr(map(SymbolRefAttr, reads.values())),
+    }
+    declaration = ge.DerivedOp.create(properties=properties, regions=[Region(refresh)])
     first = next(op for op in module.ops if isinstance(op, func.FuncOp))
     module.body.block.insert_op_before(declaration, first)
-    # A twin is read along with its source, since a later assign writes to both.
-    replace_value(value, _ref(builder_after(cone[0]), name, spec).read())
+    # A shadow copy is read along with its source, since a later assign writes to both.
+    replace_value(value, _ref(builder_after(ops[0]), name, spec).read())
     return name
 
 

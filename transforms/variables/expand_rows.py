@@ -8,14 +8,30 @@ from dataclasses import dataclass
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
-from xdsl.rewriter import Rewriter
 
 from transroad.dialects import ge
 from transroad.dialects.attributes import spec_of
-from transroad.dialects.ge.builder import Ref
+from transroad.dialects.ge.builder import Builder, Ref, Value
 from transroad.dialects.syntax import where
 from transroad.support.errors import Error
-from transroad.transforms.driver import builder_before, functions, replace_value, users
+from transroad.transforms.analysis.effects import users
+from transroad.transforms.driver import apply_patterns
+
+
+def read_rows(op: ge.ReadOp, build: Builder) -> Value | None:
+    """read(rows(ref, start)) -> read(ref)[start:end]"""
+    if not isinstance(rows := op.ref.owner, ge.RowsOp):
+        return None
+    return Ref(build, rows.ref).read().narrow(0, rows.start.data[0], spec_of(op.result).shape[0])
+
+
+def assign_rows(op: ge.AssignOp, build: Builder) -> list[Value] | None:
+    """assign(rows(ref, start), x) -> assign(ref, read(ref) with x scattered into it)"""
+    if not isinstance(rows := op.ref.owner, ge.RowsOp):
+        return None
+    whole = Ref(build, rows.ref)
+    whole.assign(whole.read().with_rows(rows.start.data[0], build.wrap(op.value)))
+    return []
 
 
 @dataclass(frozen=True)
@@ -25,21 +41,9 @@ class ExpandRows(ModulePass):
     name = "expand-rows"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for function in functions(op):
-            # Backwards, so that rows of rows have become accesses before their parent's turn.
-            for rows in [x for x in reversed(function.body.block.ops) if isinstance(x, ge.RowsOp)]:
-                _expand(rows)
-
-
-def _expand(rows: ge.RowsOp) -> None:
-    (start,), count = rows.start.data, spec_of(rows.result).shape[0]
-    for access in users(rows.result):
-        whole = Ref(builder_before(access), rows.ref)
-        if isinstance(access, ge.AssignOp):
-            whole.assign(whole.read().with_rows(start, whole.builder.wrap(access.value)))
-        elif isinstance(access, ge.ReadOp):
-            replace_value(access.result, whole.read().narrow(0, start, count))
-        else:
-            raise Error(f"{access.name} cannot take rows of a ref", where=where(access))
-        Rewriter.erase_op(access)
-    Rewriter.erase_op(rows)
+        if not any(isinstance(inner, ge.RowsOp) for inner in op.walk()):
+            return
+        apply_patterns(op, [read_rows, assign_rows])
+        for rows in (inner for inner in op.walk() if isinstance(inner, ge.RowsOp)):
+            for user in (x for x in users(rows.result) if not isinstance(x, ge.RowsOp)):
+                raise Error(f"{user.name} cannot take rows of a ref", where=where(user))

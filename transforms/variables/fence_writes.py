@@ -20,11 +20,10 @@ from transroad.dialects.attributes import spec_of
 from transroad.dialects.ge.builder import Value
 from transroad.support.dtypes import DType
 from transroad.support.index import Shape
-from transroad.transforms.driver import builder_before, functions, replace_value
-from transroad.transforms.simplification.folding import constant
+from transroad.transforms.analysis.effects import functions, may_fail, with_dependencies
+from transroad.transforms.driver import builder_before
 from transroad.transforms.variables.expand_rows import ExpandRows
-
-_Call = ge.LibraryOp | ge.HostOp
+from transroad.transforms.variables.promotion import promote_refs
 
 
 @dataclass(frozen=True)
@@ -45,47 +44,26 @@ class FenceWrites(ModulePass):
 
 
 def _may_fail_midway(block: Block) -> bool:
-    kinds = {type(op) for op in block.ops}
-    return ge.AssignOp in kinds and ge.FenceOp not in kinds and any(map(_may_fail, block.ops))
-
-
-def _may_fail(op: Operation) -> bool:
-    if isinstance(op, ge.DivOp | ge.RemOp):
-        return not op.dtype.is_float and not constant(op.rhs)
-    return bool(op.indices) if isinstance(op, ge.IndexedMoveOp) else isinstance(op, _Call)
+    kinds = {type(op) for op in block.walk()}
+    return ge.AssignOp in kinds and ge.FenceOp not in kinds and any(map(may_fail, block.walk()))
 
 
 def _fence(block: Block) -> None:
-    assigns, end = _last_assigns(block), block.last_op
+    assigns, end = promote_refs(block), block.last_op
     assert end is not None
+    fallible = [op for op in block.ops if any(map(may_fail, op.walk()))]
     alike: dict[Shape, list[Value]] = defaultdict(list)
-    for probe in _probes([*filter(_may_fail, block.ops)]):
+    for probe in _probes(fallible):
         alike[probe.shape].append(probe)
     build = builder_before(end)
     # Those of one shape become one kernel.
     joined = [reduce(or_, (build.wrap(x.ssa) for x in probes)).ssa for probes in alike.values()]
     fence = build.insert(ge.FenceOp.of(joined))
-    early = _with_dependencies([fence, *(op for op in block.ops if isinstance(op, _Call))])
+    # A call, a branch or a loop has no probe, so it runs before the fence as a whole.
+    whole = [op for op in block.ops if op.regions or isinstance(op, ge.LibraryOp | ge.HostOp)]
+    early = with_dependencies([fence, *whole])
     late = [op for op in block.ops if op not in early and op is not end]
     block.insert_ops_before([*map(block.detach_op, late), *assigns], end)
-
-
-def _last_assigns(block: Block) -> list[Operation]:
-    """Takes every assign out. A later read gets its value, so only each ref's last is needed."""
-    latest: dict[object, ge.AssignOp] = {}
-    for op in list(block.ops):
-        if not isinstance(op, ge.ReadOp | ge.AssignOp):
-            continue
-        earlier = latest.get(ref := ge.variable_of(op.ref) or op.ref)
-        if isinstance(op, ge.AssignOp):
-            latest[ref] = op
-            block.detach_op(op)
-            if earlier:
-                earlier.erase()
-        elif earlier:
-            replace_value(op.result, builder_before(op).wrap(earlier.value))
-            block.erase_op(op)
-    return [*latest.values()]
 
 
 def _probes(ops: Iterable[Operation]) -> Iterator[Value]:
@@ -108,12 +86,3 @@ def _unbroadcast(value: SSAValue) -> SSAValue:
     while isinstance(value.owner, ge.BroadcastOp):
         value = value.owner.source
     return value
-
-
-def _with_dependencies(ops: list[Operation]) -> set[Operation]:
-    found: set[Operation] = set()
-    while ops:
-        if (op := ops.pop()) not in found:
-            found.add(op)
-            ops += [x.owner for x in op.operands if isinstance(x.owner, Operation)]
-    return found

@@ -1,4 +1,4 @@
-"""Stores each variable in the form that its readers ask for.
+"""Stores each variable in the layout that its readers prefer.
 
 Every road is planned before anything is rewritten. Then each read walks its variable's road back,
 and each assign walks it forward, and `fuse-transdata` cancels what that makes redundant. Since
@@ -10,22 +10,22 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp, StringAttr, UnitAttr
+from xdsl.dialects.builtin import ArrayAttr, ModuleOp, UnitAttr
 from xdsl.ir import Operation, OpResult, SSAValue
 from xdsl.passes import ModulePass
-from xdsl.rewriter import Rewriter
 from xdsl.utils.disjoint_set import DisjointSet
 
 from transroad.dialects import ge
 from transroad.dialects.attributes import RoadAttr, spec_of, tensor_type
-from transroad.dialects.ge.builder import Ref
+from transroad.dialects.ge.builder import Builder, Ref, Value
 from transroad.dialects.syntax import where
 from transroad.support.errors import Error
 from transroad.support.index import evaluate
 from transroad.support.layout import Strides, TensorSpec
 from transroad.support.road import Road, RoadStep, shortest, stored_form
+from transroad.transforms.analysis.effects import users
 from transroad.transforms.analysis.variables import assigned_variables
-from transroad.transforms.driver import builder_after, builder_before, replace_value, retype, users
+from transroad.transforms.driver import apply_patterns_once, builder_after, builder_before, retype
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,8 @@ class FuseVariables(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         declared = ge.declared_variables(op).items()
-        variables = {name: x for name, x in declared if x.road is None and x.refresh is None}
+        sources = {name for x in ge.derived_variables(op).values() for name in x.source_names}
+        variables = {name: x for name, x in declared if x.road is None and name not in sources}
         refs: dict[str, list[SSAValue]] = defaultdict(list)
         for ref in op.walk():
             if isinstance(ref, ge.RefOp):
@@ -51,8 +52,9 @@ class FuseVariables(ModulePass):
         for value, name in leaders.items():
             if isinstance(value, OpResult) and isinstance(value.op, ge.AllReduceOp):
                 _exchange_on_road(value.op, value.index, roads[name])
-        for name, variable in variables.items():
-            _put_on_road(variable, refs[name], roads[name])
+        moved = {name: x for name, x in variables.items() if _reroute(x, refs[name], roads[name])}
+        accesses = _Accesses(moved)
+        apply_patterns_once(op, [accesses.read_back, accesses.assign_forward])
 
 
 def _declared(variable: ge.VariableOp) -> TensorSpec:
@@ -72,8 +74,8 @@ def _choose(
     declared, held = _declared(variable), variable.held.data if variable.held else ()
     worth: Counter[Road] = Counter()
     reads = (op for ref in refs for op in users(ref) if isinstance(op, ge.ReadOp))
-    wishes = [wish for read in reads for wish in _conversions(read.result, ())]
-    for road, conversion in sorted(wishes, key=lambda wish: order[wish[1]]):
+    preferred = [pair for read in reads for pair in _conversions(read.result, ())]
+    for road, conversion in sorted(preferred, key=lambda pair: order[pair[1]]):
         worth[shortest(declared, _with_dtype(road, declared))] += _work_on(
             conversion.result, size_hints
         )
@@ -83,9 +85,8 @@ def _choose(
         return held
     best = held if variable.fixed else max(worth, key=lambda road: (worth[road], road == held))
     variable.wanted = UnitAttr() if best in worth else None
-    if losers := [str(list(road)) for road in worth if road != best]:
-        reason = "the road is fixed" if variable.fixed else "other readers gain more by this road"
-        variable.note = StringAttr(f"not stored as {' or '.join(losers)}: {reason}")
+    if rejected := [RoadAttr(road) for road in worth if road != best]:
+        variable.rejected = ArrayAttr(rejected)
     return best
 
 
@@ -159,20 +160,36 @@ def _with_dtype(road: Road, like: TensorSpec) -> Road:
     return tuple(replace(step, result=replace(step.result, dtype=like.dtype)) for step in road)
 
 
-def _put_on_road(variable: ge.VariableOp, refs: list[SSAValue], road: Road) -> None:
+def _reroute(variable: ge.VariableOp, refs: list[SSAValue], road: Road) -> bool:
+    """Gives it and its refs their new types. Tells whether its reads and assigns must change."""
     declared = _declared(variable)
     stored, before = stored_form(declared, road), spec_of(variable.type)
     variable.type, variable.road = tensor_type(declared), RoadAttr(road) if road else None
-    if stored == before and not any(step.op != "transdata" for step in road):
-        return
-    for ref in [retype(ref, stored) for ref in refs]:
-        for access in users(ref):
-            new = Ref(builder_before(access), ref)
-            if isinstance(access, ge.AssignOp):
-                new.assign(new.builder.wrap(access.value).along(road))
-            elif isinstance(access, ge.ReadOp):
-                replace_value(access.result, new.read().back_along(road, declared))
-            else:
-                message = f"{access.name} hides what is done to @{variable.sym_name.data}"
-                raise Error(message, where=where(access), hint="run expand-rows first")
-            Rewriter.erase_op(access)
+    if stored == before and all(step.op == "transdata" for step in road):
+        return False
+    for ref in refs:
+        for user in users(retype(ref, stored)):
+            if not isinstance(user, ge.ReadOp | ge.AssignOp):
+                message = f"{user.name} hides what is done to @{variable.sym_name.data}"
+                raise Error(message, where=where(user), hint="run expand-rows first")
+    return True
+
+
+@dataclass(frozen=True)
+class _Accesses:
+    """Patterns for the reads and assigns of variables that have just been given a road."""
+
+    variables: Mapping[str, ge.VariableOp]
+
+    def read_back(self, op: ge.ReadOp, build: Builder) -> Value | None:
+        """read(ref) -> read(ref), converted back to the declared form"""
+        if (variable := self.variables.get(ge.variable_of(op.ref) or "")) is None:
+            return None
+        return Ref(build, op.ref).read().back_along(variable.steps, _declared(variable))
+
+    def assign_forward(self, op: ge.AssignOp, build: Builder) -> list[Value] | None:
+        """assign(ref, x) -> assign(ref, x converted to the stored form)"""
+        if (variable := self.variables.get(ge.variable_of(op.ref) or "")) is None:
+            return None
+        Ref(build, op.ref).assign(build.wrap(op.value).along(variable.steps))
+        return []

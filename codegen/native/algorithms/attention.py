@@ -10,38 +10,36 @@ from math import inf
 
 from transroad.codegen.native.algorithms.base import Algorithm, Work
 from transroad.codegen.native.algorithms.dot_product import dot_block
-from transroad.codegen.native.algorithms.microkernel import Left, heights, multiply, vectors_for
+from transroad.codegen.native.algorithms.microkernel import LhsRuns, heights, multiply
 from transroad.codegen.native.algorithms.packing import Span, pack
 from transroad.codegen.native.algorithms.point import Point
 from transroad.codegen.native.algorithms.reduction import across_lanes
 from transroad.codegen.native.llvm import vector_math
-from transroad.codegen.native.llvm.builder import LANE, Matrix
+from transroad.codegen.native.llvm.builder import Matrix
 from transroad.codegen.native.llvm.values import F32, I1, Register
 from transroad.dialects import kernel
+from transroad.dialects.kernel.access import LANE
+from transroad.dialects.kernel.cpu_schedules import DecodeAttention, PackedAttention
 from transroad.support.index import Size, ceil_div, round_up, var, variables
 from transroad.support.target import CpuTarget
 
-KEYS = 192
-"""Keys in a block: a multiple of every panel width."""
-
-FEW_QUERIES = 2
+KEYS = PackedAttention.BLOCK_KEYS
 
 MOST_TILES = 64
 """Tiles of queries in an item."""
 
-_HIGHEST, _TOTAL, _FADE = range(3)
+_MAX, _SUM, _RESCALE = range(3)
 """The columns of the running state of each query."""
 
 
-class Attention(Algorithm):
+class AttentionLoops(Algorithm[PackedAttention]):
     PARAMETERS = ("tiles",)
 
-    def __init__(self, function: kernel.FuncOp, target: CpuTarget):
-        super().__init__(function, target)
+    def __init__(self, function: kernel.FuncOp, schedule: PackedAttention, target: CpuTarget):
+        super().__init__(function, schedule, target)
         (self.op,) = function.find(kernel.AttendOp)
-        self.height = target.tile[0]
-        self.key_width = vectors_for(self.hint("j"), target) * self.lanes
-        self.value_width = vectors_for(self.hint("n"), target) * self.lanes
+        self.height = schedule.mr
+        self.key_width, self.value_width = schedule.key_nr, schedule.value_nr
         self.features = round_up(self.domain["k"], self.lanes)
 
     def partition(self, extents: Mapping[str, int], threads: int) -> Work:
@@ -68,8 +66,8 @@ class Attention(Algorithm):
         queries = Span.block(code, "m", m, code.opaque(item % high), step)
         self._load_queries(point, queries, scratch)
         for row in code.loop(queries.count):
-            scratch["state"].put(row, _HIGHEST, code.number(-inf, F32))
-            scratch["state"].put(row, _TOTAL, code.number(0.0, F32))
+            scratch["state"].put(row, _MAX, code.number(-inf, F32))
+            scratch["state"].put(row, _SUM, code.number(0.0, F32))
             for vector in code.loop(scratch["sums"].stride // self.lanes):
                 scratch["sums"].put(row, vector * self.lanes, code.floats(0.0))
         visible = self._unmasked(
@@ -130,7 +128,7 @@ class Attention(Algorithm):
     def _products(
         self, point: Point, rows: Span, keys: Span, scratch: Mapping[str, Matrix]
     ) -> None:
-        code, left = point.code, Left(scratch["queries"].address)
+        code, left = point.code, LhsRuns(scratch["queries"].address)
         for panel in code.loop(ceil_div(keys.count, self.key_width)):
             right = scratch["keys"].below(panel * self.features).vector
             for height in code.cases(rows.count, self._heights()):
@@ -149,40 +147,45 @@ class Attention(Algorithm):
     def _tile(self, point: Point, rows: Span, keys: Span, scratch: Mapping[str, Matrix]) -> None:
         code, sums, state = point.code, scratch["sums"], scratch["state"]
         self._products(point, rows, keys, scratch)
-        self._soften(point, rows, keys, scratch["scores"], state)
+        self._online_softmax(point, rows, keys, scratch["scores"], state)
         for panel in code.loop(ceil_div(self.domain["n"], self.value_width)):
             start = panel * self.value_width
-            left, right = Left(scratch["scores"].address), self._values(point, keys, start, scratch)
+            left, right = (
+                LhsRuns(scratch["scores"].address),
+                self._values(point, keys, start, scratch),
+            )
             for height in code.cases(rows.count, self._heights()):
                 shape = height, self.value_width // self.lanes
                 for row, column, new in multiply(code, shape, keys.count, left, right):
                     old = sums.vector(row, start + column)
-                    sums.put(row, start + column, old.fma(state.scalar(row, _FADE), new))
+                    sums.put(row, start + column, old.fma(state.scalar(row, _RESCALE), new))
 
-    def _soften(self, point: Point, rows: Span, keys: Span, scores: Matrix, state: Matrix) -> None:
+    def _online_softmax(
+        self, point: Point, rows: Span, keys: Span, scores: Matrix, state: Matrix
+    ) -> None:
         """Turns scores into weights, relative to the highest score of their row so far."""
         code = point.code
         for row in code.loop(rows.count):
-            before = state.scalar(row, _HIGHEST)
-            highest = code.local(before.spread(self.lanes))
+            before = state.scalar(row, _MAX)
+            maximum = code.local(before.spread(self.lanes))
             for column, mask in code.vectors(keys.count):
                 here = point.at(mask, m=rows.start + row, j=keys.start + column + LANE)
                 score = self._score(here, scores.vector(row, column))
                 scores.put(row, column, score)
-                highest.set(highest.get().at_least(score))
-            state.put(row, _HIGHEST, across_lanes(highest.get(), Register.at_least))
-            state.put(row, _FADE, before)
+                maximum.set(maximum.get().at_least(score))
+            state.put(row, _MAX, across_lanes(maximum.get(), Register.at_least))
+            state.put(row, _RESCALE, before)
         for row in code.loop(rows.count):
-            now = state.scalar(row, _HIGHEST)
+            now = state.scalar(row, _MAX)
             base, total = (now > -inf).select(now, 0.0), code.local(code.floats(0.0))
             for vector in code.loop(ceil_div(keys.count, self.lanes)):
                 weights = vector_math.decay(scores.vector(row, vector * self.lanes) - base)
                 scores.put(row, vector * self.lanes, weights)
                 total.set(total.get() + weights)
-            fade = vector_math.decay(state.scalar(row, _FADE) - base)
+            rescale = vector_math.decay(state.scalar(row, _RESCALE) - base)
             added = across_lanes(total.get(), operator.add)
-            state.put(row, _TOTAL, state.scalar(row, _TOTAL).fma(fade, added))
-            state.put(row, _FADE, fade)
+            state.put(row, _SUM, state.scalar(row, _SUM).fma(rescale, added))
+            state.put(row, _RESCALE, rescale)
 
     def _score(self, point: Point, product: Register) -> Register:
         score = product * self.op.factor
@@ -199,12 +202,12 @@ class Attention(Algorithm):
             op for op in self.stores if "n" not in self.along[op.value] | variables(op.offset)
         ]
         for row in code.loop(queries.count):
-            line, total = point.at(m=queries.start + row), state.scalar(row, _TOTAL)
-            sees_nothing = total.compare("==", 0.0)
-            scale = sees_nothing.select(0.0, 1.0 / total)
+            line, total = point.at(m=queries.start + row), state.scalar(row, _SUM)
+            is_fully_masked = total.compare("==", 0.0)
+            scale = is_fully_masked.select(0.0, 1.0 / total)
             if self.op.log_sum_exp:
-                log_sum_exp = state.scalar(row, _HIGHEST) + vector_math.log(total)
-                line.given(self.op.log_sum_exp, sees_nothing.select(0.0, log_sum_exp))
+                log_sum_exp = state.scalar(row, _MAX) + vector_math.log(total)
+                line.given(self.op.log_sum_exp, is_fully_masked.select(0.0, log_sum_exp))
             line.hoist((op.value for op in per_row), self.along)
             for column, mask in code.vectors(self.domain["n"]):
                 here = line.at(mask, n=column + LANE)
@@ -213,20 +216,14 @@ class Attention(Algorithm):
             line.store(per_row)
 
 
-class FewQueries(Attention):
-    """For decoding: to pack keys and values would cost more than to use them where they lie."""
+class DecodeAttentionLoops(AttentionLoops):
+    """For decoding: to pack keys and values would cost more than to read them in place."""
 
-    def __init__(self, function: kernel.FuncOp, target: CpuTarget):
-        super().__init__(function, target)
-        self._fits = all(self.streams(x, "k") for x in (self.op.query, self.op.key))
-
-    def suits(self, extents: Mapping[str, int]) -> bool:
-        return self._fits and extents["m"] <= FEW_QUERIES
+    schedule: DecodeAttention
 
     def _heights(self) -> Iterable[int]:
-        return heights(
-            self.domain["m"], self.height if isinstance(self.domain["m"], int) else FEW_QUERIES
-        )
+        is_static = isinstance(self.domain["m"], int)
+        return heights(self.domain["m"], self.height if is_static else DecodeAttention.MOST_QUERIES)
 
     def _load_queries(self, point: Point, queries: Span, scratch: Mapping[str, Matrix]) -> None:
         pass
@@ -237,7 +234,8 @@ class FewQueries(Attention):
     def _products(
         self, point: Point, rows: Span, keys: Span, scratch: Mapping[str, Matrix]
     ) -> None:
-        dot_block(self, point, self.op.query, self.op.key, rows, keys, scratch["scores"])
+        operands, mr = (self.op.query, self.op.key), self.schedule.dot_mr
+        dot_block(self, point, operands, rows, keys, mr, scratch["scores"])
 
     def _values(
         self, point: Point, keys: Span, start: Size, scratch: Mapping[str, Matrix]

@@ -1,7 +1,7 @@
-"""What all ways to run a kernel have in common.
+"""What the algorithms have in common.
 
-A schedule cuts the domain into items, which threads take one at a time. The code for an item is
-fixed when it is compiled. How large the items are is decided for each shape and thread count, and
+Each cuts the domain into items, which threads take one at a time. The code for an item is fixed by
+the kernel's schedule. How large the items are depends on the shape and the thread count, and
 reaches that code as parameters.
 """
 
@@ -9,25 +9,21 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
-from typing import ClassVar
+from typing import ClassVar, Generic, TypeVar
 
 from llvmlite import ir
 from xdsl.ir import SSAValue
 
-from transroad.codegen.native.algorithms.point import Point, sources
-from transroad.codegen.native.llvm.builder import LANE, Code, Matrix
+from transroad.codegen.native.algorithms.point import Point
+from transroad.codegen.native.llvm.builder import Code, Matrix
 from transroad.codegen.native.llvm.values import F32, I64, PTR
 from transroad.dialects import kernel
 from transroad.support.index import (
     Size,
     axes,
-    evaluate,
     product,
     round_up,
-    substitute,
     unflatten,
-    var,
-    variables,
 )
 from transroad.support.target import CpuTarget
 
@@ -44,19 +40,21 @@ class Work:
     parameters: Mapping[str, int]
 
 
-class Algorithm(ABC):
+S = TypeVar("S", bound=kernel.CpuSchedule)
+
+
+class Algorithm(ABC, Generic[S]):
+    """Writes the loops of one kind of schedule."""
+
     PARAMETERS: ClassVar[tuple[str, ...]]
 
-    def __init__(self, function: kernel.FuncOp, target: CpuTarget):
-        self.function, self.target, self.lanes = function, target, target.lanes
-        self.domain, self.along = function.domain, function.dependence()
-        self.stores = function.find(kernel.StoreOp)
+    def __init__(self, function: kernel.FuncOp, schedule: S, target: CpuTarget):
+        self.function, self.schedule, self.target = function, schedule, target
+        self.lanes, self.accesses = schedule.lanes, function.accesses()
+        self.domain, self.along = function.domain, self.accesses.along
+        self.stores = self.accesses.stores
         self.batch = function.axes_named("d")
         self.has_checks = bool(function.find(kernel.CheckOp))
-
-    def suits(self, extents: Mapping[str, int]) -> bool:
-        """Whether to prefer this schedule to the kernel's later ones."""
-        return True
 
     @abstractmethod
     def partition(self, extents: Mapping[str, int], threads: int) -> Work: ...
@@ -100,9 +98,6 @@ class Algorithm(ABC):
         self.write_item(code.name(item), origin, scratch)
         code.builder.ret_void()
 
-    def hint(self, axis: str) -> int:
-        return evaluate(self.domain[axis], self.function.size_hints)
-
     def batches(self, extents: Mapping[str, int]) -> int:
         return prod(extents[axis] for axis in self.batch)
 
@@ -111,21 +106,8 @@ class Algorithm(ABC):
         index = unflatten(number, tuple(self.domain[name] for name in names))
         return dict(zip(names, map(code.opaque, index), strict=True))
 
-    def is_contiguous(self, access: kernel.AccessOp, axis: str) -> bool:
-        """Whether a vector along `axis` lies side by side in memory."""
-        if any(axis in self.along[index] for index in access.indices.values()):
-            return False
-        lanes = {axis: var(axis) * self.lanes + LANE}
-        offset = substitute(access.offset, lanes, {str(LANE): self.lanes})
-        return str(LANE) not in variables(offset - LANE)
-
-    def loads(self, *values: SSAValue) -> list[kernel.LoadOp]:
-        return [op for op in sources(values) if isinstance(op, kernel.LoadOp)]
-
-    def streams(self, value: SSAValue, axis: str) -> bool:
-        """Whether a vector of `value` along `axis` needs no gather."""
-        loads = (op for op in self.loads(value) if axis in self.along[op.result])
-        return all(self.is_contiguous(op, axis) for op in loads)
+    def is_vectorizable(self, value: SSAValue, axis: str) -> bool:
+        return self.accesses.is_vectorizable(value, axis, self.lanes)
 
 
 def share(units: int, steps: int, threads: int) -> int:

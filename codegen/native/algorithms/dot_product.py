@@ -1,11 +1,12 @@
 """Matrix products as dot products, for few rows or few columns.
 
 With few rows, to pack a weight would cost more than to multiply by it. If both operands run along
-the summed axis, as a linear layer's do, they are read where they lie.
+the summed axis, as a linear layer's do, they are read in place.
 """
 
 from collections.abc import Mapping, Sequence
 from operator import add
+from typing import Any
 
 from xdsl.ir import SSAValue
 
@@ -14,78 +15,73 @@ from transroad.codegen.native.algorithms.microkernel import heights
 from transroad.codegen.native.algorithms.packed_gemm import finish_from_memory
 from transroad.codegen.native.algorithms.packing import Span, exchange
 from transroad.codegen.native.algorithms.point import Point
-from transroad.codegen.native.llvm.builder import LANE, Code, Matrix
+from transroad.codegen.native.llvm.builder import Code, Matrix
 from transroad.codegen.native.llvm.values import Register
 from transroad.dialects import kernel
+from transroad.dialects.kernel.access import LANE
+from transroad.dialects.kernel.cpu_schedules import DotProduct
 from transroad.support.index import Size, ceil_div, product, var
 from transroad.support.target import CpuTarget
 
-FEW_ROWS = 36
-"""Also the height of a block, so a multiple of every target's tile height."""
+ROWS, COLUMNS = DotProduct.BLOCK_ROWS, DotProduct.TILE_COLUMNS
 
-COLUMNS = 4
-"""Columns in a tile."""
 ITEMS_PER_THREAD = 2
 """Few, since each starts with nothing fetched."""
 
 
-class Dots(Algorithm):
+class DotProductLoops(Algorithm[DotProduct]):
     PARAMETERS = ("blocks",)
 
-    def __init__(self, function: kernel.FuncOp, target: CpuTarget):
-        super().__init__(function, target)
+    def __init__(self, function: kernel.FuncOp, schedule: DotProduct, target: CpuTarget):
+        super().__init__(function, schedule, target)
         (self.op,) = function.find(kernel.ContractOp)
-        self._fits = all(self.streams(operand, "k") for operand in self.op.operands)
-
-    def suits(self, extents: Mapping[str, int]) -> bool:
-        is_thin = extents["m"] <= FEW_ROWS or extents["n"] <= COLUMNS
-        return self._fits and is_thin and extents["k"] >= 2 * self.lanes
 
     def partition(self, extents: Mapping[str, int], threads: int) -> Work:
         m, n, k = (extents[axis] for axis in "mnk")
-        total = self.batches(extents) * -(-m // FEW_ROWS) * -(-n // self.lanes)
-        blocks = share(total, (min(m, FEW_ROWS) + 4) * k, threads)
+        total = self.batches(extents) * -(-m // ROWS) * -(-n // self.lanes)
+        blocks = share(total, (min(m, ROWS) + 4) * k, threads)
         blocks = max(blocks, -(-total // (threads * ITEMS_PER_THREAD)))
         return Work(-(-total // blocks), {"blocks": blocks})
 
     def scratch(self) -> Mapping[str, tuple[Size, Size]]:
-        return {"sums": (FEW_ROWS, self.lanes)}
+        return {"sums": (ROWS, self.lanes)}
 
     def write_item(self, item: Size, origin: Point, scratch: Mapping[str, Matrix]) -> None:
         code, first, m, n = origin.code, item * var("blocks"), self.domain["m"], self.domain["n"]
-        high, wide = code.opaque(ceil_div(m, FEW_ROWS)), code.opaque(ceil_div(n, self.lanes))
+        high, wide = code.opaque(ceil_div(m, ROWS)), code.opaque(ceil_div(n, self.lanes))
         total = product(self.domain[axis] for axis in self.batch) * high * wide
         for step in code.loop(code.least(var("blocks"), total - first)):
             block = code.opaque(first + step)
             band = code.opaque(block // wide)
             point = origin.at(**self.unravel(code, code.opaque(band // high), self.batch))
-            rows = Span.block(code, "m", m, code.opaque(band % high), FEW_ROWS)
+            rows = Span.block(code, "m", m, code.opaque(band % high), ROWS)
             columns = Span.block(code, "n", n, code.opaque(block % wide), self.lanes)
-            dot_block(self, point, self.op.lhs, self.op.rhs, rows, columns, scratch["sums"])
+            operands, mr = (self.op.lhs, self.op.rhs), self.schedule.mr
+            dot_block(self, point, operands, rows, columns, mr, scratch["sums"])
             finish_from_memory(self, point, self.op.result, rows, columns, scratch["sums"])
 
 
 def dot_block(
-    schedule: Algorithm,
+    algorithm: Algorithm[Any],
     point: Point,
-    lhs: SSAValue,
-    rhs: SSAValue,
+    operands: tuple[SSAValue, SSAValue],
     rows: Span,
     columns: Span,
+    mr: int,
     into: Matrix,
 ) -> None:
-    """Fills `into` with the sums over `k` of `lhs * rhs`."""
-    code, most = point.code, (schedule.target.registers - 1) // (COLUMNS + 1)
+    """Fills `into` with the sums over `k` of the operands' products, `mr` rows at a time."""
+    code, (lhs, rhs) = point.code, operands
     for group in code.loop(ceil_div(columns.count, COLUMNS)):
         picked = [group * COLUMNS + column for column in range(COLUMNS)]
-        if schedule.domain[columns.axis] % COLUMNS != 0:
+        if algorithm.domain[columns.axis] % COLUMNS != 0:
             picked = [code.least(column, columns.count - 1) for column in picked]
         ahead = _fetched(code, code.opaque(columns.start // COLUMNS + group))
-        for tile in code.loop(ceil_div(rows.count, most)):
-            part = Span.block(code, rows.axis, rows.count, tile, most)
-            for height in code.cases(part.count, heights(schedule.domain[rows.axis], most)):
+        for tile in code.loop(ceil_div(rows.count, mr)):
+            part = Span.block(code, rows.axis, rows.count, tile, mr)
+            for height in code.cases(part.count, heights(algorithm.domain[rows.axis], mr)):
                 totals = [[code.local(code.floats(0.0)) for _ in picked] for _ in range(height)]
-                for k, mask in code.vectors(schedule.domain["k"], is_hot=True):
+                for k, mask in code.vectors(algorithm.domain["k"], is_hot=True):
                     here, top = point.at(mask, k=k + LANE), rows.start + part.start
                     left = [here.at(**{rows.axis: top + i}).floats(lhs) for i in range(height)]
                     for position, column in enumerate(picked):

@@ -1,4 +1,4 @@
-"""Products of a few rows with a row-major matrix, which is read once, from front to back."""
+"""GEMV: products of a few rows with a row-major matrix, which is read once, from front to back."""
 
 from collections.abc import Mapping
 
@@ -6,33 +6,24 @@ from transroad.codegen.native.algorithms.base import ITEM_STEPS, Algorithm, Work
 from transroad.codegen.native.algorithms.packed_gemm import finish_from_memory
 from transroad.codegen.native.algorithms.packing import Span
 from transroad.codegen.native.algorithms.point import Point
-from transroad.codegen.native.llvm.builder import LANE, Matrix
+from transroad.codegen.native.llvm.builder import Matrix
 from transroad.codegen.native.llvm.scalar_ops import widened
-from transroad.codegen.native.operands import lies_in_panels
 from transroad.dialects import kernel
+from transroad.dialects.kernel.access import LANE
+from transroad.dialects.kernel.cpu_schedules import Gemv
 from transroad.support.index import Size, ceil_div, var
 from transroad.support.target import CpuTarget
 
-FEW_ROWS = 4
 MOST_COLUMNS = 2048
 """In an item, so that its sums stay in the level-1 cache."""
 
-STREAMS = 8
-"""Rows of the matrix that are read side by side."""
 
-
-class Sweeps(Algorithm):
+class GemvLoops(Algorithm[Gemv]):
     PARAMETERS = ("vectors",)
 
-    def __init__(self, function: kernel.FuncOp, target: CpuTarget):
-        super().__init__(function, target)
+    def __init__(self, function: kernel.FuncOp, schedule: Gemv, target: CpuTarget):
+        super().__init__(function, schedule, target)
         (self.op,) = function.find(kernel.ContractOp)
-        widths = range(self.lanes, (target.tile[1] + 1) * self.lanes, self.lanes)
-        is_packed = any(lies_in_panels(function, self.op.rhs, width) for width in widths)
-        self._fits = self.streams(self.op.rhs, "n") and not is_packed
-
-    def suits(self, extents: Mapping[str, int]) -> bool:
-        return self._fits and 0 < extents["m"] <= FEW_ROWS
 
     def partition(self, extents: Mapping[str, int], threads: int) -> Work:
         total, batches = -(-extents["n"] // self.lanes), self.batches(extents)
@@ -42,7 +33,7 @@ class Sweeps(Algorithm):
         return Work(batches * -(-total // vectors), {"vectors": vectors})
 
     def scratch(self) -> Mapping[str, tuple[Size, Size]]:
-        return {"sums": (FEW_ROWS, MOST_COLUMNS + self.lanes)}
+        return {"sums": (Gemv.MOST_ROWS, MOST_COLUMNS + self.lanes)}
 
     def write_item(self, item: Size, origin: Point, scratch: Mapping[str, Matrix]) -> None:
         code, sums, step = origin.code, scratch["sums"], var("vectors") * self.lanes
@@ -53,10 +44,11 @@ class Sweeps(Algorithm):
         for row in code.loop(m):
             for vector in code.loop(var("vectors")):
                 sums.put(row, vector * self.lanes, code.floats(0.0))
-        for group in code.loop(k // STREAMS):
-            self._add(point, [group * STREAMS + i for i in range(STREAMS)], columns, sums)
-        for rest in code.loop(k % STREAMS):
-            self._add(point, [k // STREAMS * STREAMS + rest], columns, sums)
+        unroll = self.schedule.unroll
+        for group in code.loop(k // unroll):
+            self._add(point, [group * unroll + i for i in range(unroll)], columns, sums)
+        for rest in code.loop(k % unroll):
+            self._add(point, [k // unroll * unroll + rest], columns, sums)
         finish_from_memory(self, point, self.op.result, Span("m", 0, m), columns, sums)
 
     def _add(self, point: Point, depths: list[Size], columns: Span, sums: Matrix) -> None:
@@ -70,5 +62,5 @@ class Sweeps(Algorithm):
                 )
                 for k, factor in zip(depths, factors, strict=True):
                     total = here.at(k=k).floats(self.op.rhs).fma(factor, total)
-                    here.at(k=k + STREAMS).prefetch(self.op.rhs)
+                    here.at(k=k + self.schedule.unroll).prefetch(self.op.rhs)
                 sums.put(row, column, total)

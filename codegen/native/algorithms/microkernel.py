@@ -7,9 +7,8 @@ from itertools import chain
 from transroad.codegen.native.llvm.builder import Code
 from transroad.codegen.native.llvm.values import F32, Register
 from transroad.support.index import Size, ceil_div
-from transroad.support.target import CpuTarget, best_width
 
-STRETCH = 64
+SHORT_SUM = 64
 UNROLLED = 4
 """Steps of a large tile's sum in one turn of its loop."""
 
@@ -18,7 +17,7 @@ Tile = list[tuple[int, int, Register]]
 
 
 @dataclass(frozen=True)
-class Left:
+class LhsRuns:
     """Where a tile's scalars are: float32 in runs, of which `start(row, k)` gives the address."""
 
     start: Callable[[int, Size], Register]
@@ -31,7 +30,7 @@ def multiply(
     code: Code,
     shape: tuple[int, int],
     depth: Size,
-    left: Left,
+    left: LhsRuns,
     right: Callable[[Size, Size], Register],
     meanwhile: Callable[[Size], None] = lambda k: None,
     add_product: Callable[[Register, Register, Register], Register] = Register.fma,
@@ -39,14 +38,14 @@ def multiply(
     """Sums a scalar of each row times `right(k, column)`, a vector, for `k` up to `depth`."""
     height, vectors = shape
     totals = [[code.local(code.floats(0.0)) for _ in range(vectors)] for _ in range(height)]
-    # A low tile has registers to spare for sums of short stretches, which round less.
+    # A low tile has registers to spare for sums of short blocks, which round less.
     is_low = height <= 2 and left.run is None
-    run = STRETCH if is_low else left.run
+    run = SHORT_SUM if is_low else left.run
     for number in code.loop(ceil_div(depth, run) if run else 1):
         first = number * (run or 0)
         starts = [left.start(row, first) for row in range(height)]
         sums = [[code.local(code.floats(0.0)) for _ in row] for row in totals] if is_low else totals
-        count = code.least(STRETCH, depth - first) if is_low else run or depth
+        count = code.least(SHORT_SUM, depth - first) if is_low else run or depth
         unrolled = UNROLLED if height * vectors >= 8 and count % UNROLLED == 0 else 1
         rounds = code.loop(count // unrolled, is_hot=True)
         for k in (turn * unrolled + step for turn in rounds for step in range(unrolled)):
@@ -63,10 +62,6 @@ def multiply(
         for row, row_sums in enumerate(totals)
         for vector, local in enumerate(row_sums)
     ]
-
-
-def vectors_for(columns: int, target: CpuTarget) -> int:
-    return best_width(columns, target.lanes, target.tile[1] * target.lanes) // target.lanes
 
 
 def heights(rows: Size, most: int) -> Iterable[int]:

@@ -1,20 +1,22 @@
-"""Evaluates a block of a value into scratch memory, whichever way its loads lie."""
+"""Evaluates a block of a value into scratch memory, whatever the layout of its loads."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from xdsl.ir import SSAValue
 
 from transroad.codegen.native.algorithms.base import Algorithm
 from transroad.codegen.native.algorithms.point import Point
-from transroad.codegen.native.llvm.builder import LANE, Code, Matrix
+from transroad.codegen.native.llvm.builder import Code, Matrix
 from transroad.codegen.native.llvm.values import F32, Register, shaped
+from transroad.dialects.kernel.access import LANE
 from transroad.support.index import Size, ceil_div
 
 
 @dataclass(frozen=True)
 class Span:
-    """A stretch of one axis."""
+    """A range of one axis."""
 
     axis: str
     start: Size
@@ -32,11 +34,18 @@ class Span:
 
 
 def pack(
-    schedule: Algorithm, point: Point, value: SSAValue, rows: Span, columns: Span, into: Matrix
+    algorithm: Algorithm[Any],
+    point: Point,
+    value: SSAValue,
+    rows: Span,
+    columns: Span,
+    into: Matrix,
 ) -> None:
     """Both sides of `into` must have room for a whole number of vectors."""
     code = point.code
-    if schedule.streams(value, columns.axis) or not schedule.streams(value, rows.axis):
+    if algorithm.is_vectorizable(value, columns.axis) or not algorithm.is_vectorizable(
+        value, rows.axis
+    ):
         for row in code.loop(rows.count):
             for column, mask in code.vectors(columns.count):
                 at = {rows.axis: rows.start + row, columns.axis: columns.start + column + LANE}
@@ -51,13 +60,13 @@ def pack(
 
 
 def pack_filter(
-    point: Point, value: SSAValue, shape: tuple[int, int], rows: Span, columns: Span, into: Matrix
+    point: Point, value: SSAValue, shape: Sequence[int], rows: Span, columns: Span, into: Matrix
 ) -> None:
-    """For stretches of channels and taps of this `shape`, which are read in memory's order."""
+    """For an OIHW filter, in blocks of `shape` channels and taps that are read in order."""
     code, lanes, (channels, taps) = point.code, point.code.lanes, shape
     for first, picked in _blocks(code, columns):
-        for stretch in code.loop(rows.count // (channels * taps)):
-            top = stretch * channels * taps
+        for block in code.loop(rows.count // (channels * taps)):
+            top = block * channels * taps
             starts = [point.at(k=rows.start + top, n=x).address(value)[0] for x in picked]
             for step in code.loop(channels * taps // lanes):
                 along = code.index(step * lanes)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from xdsl.ir import Operation, SSAValue
 
-from transroad.codegen.native.llvm.builder import LANE, Code
+from transroad.codegen.native.llvm.builder import Code
 from transroad.codegen.native.llvm.scalar_ops import (
     from_memory,
     memory_type,
@@ -16,19 +16,8 @@ from transroad.codegen.native.llvm.scalar_ops import (
 )
 from transroad.codegen.native.llvm.values import I32, Register, shaped
 from transroad.dialects import kernel
+from transroad.dialects.kernel.access import LANE, producers
 from transroad.support.index import Size, substitute
-
-
-def sources(values: Iterable[SSAValue]) -> Iterator[Operation]:
-    """The ops that `values` are computed from, down to loads and what combines many points."""
-    seen, todo = set(), list(values)
-    while todo:
-        op = todo.pop().owner
-        if isinstance(op, Operation) and op not in seen:
-            seen.add(op)
-            yield op
-            if not isinstance(op, kernel.RowReduceOp | kernel.ContractOp | kernel.AttendOp):
-                todo += op.operands
 
 
 def _both(a: Register | None, b: Register | None) -> Register | None:
@@ -82,7 +71,7 @@ class Point:
 
     def hoist(self, values: Iterable[SSAValue], along: Mapping[SSAValue, frozenset[str]]) -> None:
         """Evaluates here the parts of `values` that the loops to come do not change."""
-        for op in sources(values):
+        for op in producers(values):
             if along[op.results[0]] <= self.position.keys():
                 self.get(op.results[0])
 
@@ -122,7 +111,7 @@ class Point:
         return address, mask
 
     def prefetch(self, value: SSAValue) -> None:
-        for op in sources([value]):
+        for op in producers([value]):
             if isinstance(op, kernel.LoadOp) and not op.inputs:
                 address, _, _ = self._access(op)
                 if not address.lanes:

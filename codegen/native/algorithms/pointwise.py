@@ -8,38 +8,34 @@ from xdsl.dialects.builtin import bf16, f32
 from transroad.codegen.native.algorithms.base import Algorithm, Work, share
 from transroad.codegen.native.algorithms.packing import Span, pack
 from transroad.codegen.native.algorithms.point import Point
-from transroad.codegen.native.llvm.builder import LANE, Matrix
+from transroad.codegen.native.llvm.builder import Matrix
 from transroad.dialects import kernel
+from transroad.dialects.kernel.access import LANE
+from transroad.dialects.kernel.cpu_schedules import VectorLoop
 from transroad.support.index import Size, ceil_div, product, var
 from transroad.support.target import CpuTarget
 
-STRETCH = 1024
-"""Longer rows are cut into stretches, so that threads can share even one row."""
 
-
-class Pointwise(Algorithm):
+class PointwiseLoops(Algorithm[VectorLoop]):
     """Works in blocks of one row, or of several when some loads must be transposed."""
 
     PARAMETERS = ("blocks",)
 
-    def __init__(self, function: kernel.FuncOp, target: CpuTarget):
-        super().__init__(function, target)
+    def __init__(self, function: kernel.FuncOp, schedule: VectorLoop, target: CpuTarget):
+        super().__init__(function, schedule, target)
         *self.outer, self.last = self.batch or ["none"]
-        self.domain.setdefault(self.last, 1)
-        strided = [
-            op
-            for op in function.find(kernel.LoadOp)
-            if op.result.type in (f32, bf16) and not self.streams(op.result, self.last)
-        ]
-        wide = [axis for axis in self.outer if self.hint(axis) >= self.lanes // 2]
-        crossing = {a: [op for op in strided if self.is_contiguous(op, a)] for a in wide}
-        self.down = max(crossing, key=lambda axis: len(crossing[axis]), default="row")
-        self.transposed = crossing.get(self.down, [])
-        if self.transposed:
+        self.down = schedule.transposed or "row"
+        self.domain = {self.last: 1, self.down: 1} | self.domain
+        self.block = (self.lanes if schedule.transposed else 1, schedule.columns)
+        self.transposed: list[kernel.LoadOp] = []
+        if schedule.transposed:
             self.outer.remove(self.down)
-        else:
-            self.down, self.domain["row"] = "row", 1
-        self.block = (self.lanes, 4 * self.lanes) if self.transposed else (1, STRETCH)
+            self.transposed = [*filter(self._is_transposed, function.find(kernel.LoadOp))]
+
+    def _is_transposed(self, load: kernel.LoadOp) -> bool:
+        if load.result.type not in (f32, bf16) or self.is_vectorizable(load.result, self.last):
+            return False
+        return self.accesses.is_contiguous(load, self.down, self.lanes)
 
     def _grid(self, extents: Mapping[str, Size]) -> tuple[Size, Size]:
         rows, columns = extents.get(self.down, 1), extents.get(self.last, 1)

@@ -5,11 +5,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from math import inf, prod
 
 from transroad.codegen.native.algorithms.base import Algorithm, Work, share
-from transroad.codegen.native.algorithms.point import Point, sources
-from transroad.codegen.native.llvm.builder import LANE, Matrix
+from transroad.codegen.native.algorithms.point import Point
+from transroad.codegen.native.llvm.builder import Matrix
 from transroad.codegen.native.llvm.scalar_ops import maximum, minimum, register_type
 from transroad.codegen.native.llvm.values import F32, F64, Register
 from transroad.dialects import kernel
+from transroad.dialects.kernel.access import LANE, producers
+from transroad.dialects.kernel.cpu_schedules import VectorReduction
 from transroad.support.index import Size, ceil_div, product, var, variables
 from transroad.support.target import CpuTarget
 
@@ -22,12 +24,6 @@ _COMBINERS: dict[str, Combiner] = {
     "min": minimum,
 }
 
-SHORT_SUM = 128
-"""A lane that may add up more float32 terms than this does so in float64."""
-
-MOST_SUMS, FEWEST_BANDS, SHORT_BODY = 4, 16, 40
-"""Vectors across rows go side by side, so that their sums overlap and share addresses."""
-
 
 def across_lanes(vector: Register, combine: Combiner) -> Register:
     while vector.lanes and (half := vector.lanes // 2):
@@ -35,37 +31,24 @@ def across_lanes(vector: Register, combine: Combiner) -> Register:
     return vector.lane(0)
 
 
-class Reduction(Algorithm):
+class ReductionLoops(Algorithm[VectorReduction]):
     """Vectors run along the row, or across rows if that is how memory runs."""
 
     PARAMETERS = ("rows",)
 
-    def __init__(self, function: kernel.FuncOp, target: CpuTarget):
-        super().__init__(function, target)
+    def __init__(self, function: kernel.FuncOp, schedule: VectorReduction, target: CpuTarget):
+        super().__init__(function, schedule, target)
         self.reductions, self.reduced = function.find(kernel.RowReduceOp), function.axes_named("r")
-        accesses = function.find(kernel.AccessOp)
-        moving = [op for op in accesses if not variables(op.offset).isdisjoint(self.reduced)]
-
-        def usefulness(axis: str) -> int:
-            return sum(self.is_contiguous(op, axis) for op in moving) * min(self.hint(axis), 4)
-
-        self.axis = max([*reversed(self.reduced), *reversed(self.batch)], key=usefulness)
+        self.axis, self.unroll = schedule.axis, schedule.unroll
         self.is_across = self.axis in self.batch
         self.outer = [axis for axis in self.batch if axis != self.axis]
         self.inner = [axis for axis in self.reduced if axis != self.axis]
-        self.ways = max(filter(self._may_go_together, range(2, MOST_SUMS + 1)), default=1)
 
-    def _may_go_together(self, ways: int) -> bool:
-        bands = prod(map(self.hint, self.batch)) // (ways * self.lanes)
-        is_even = self.is_across and self.domain[self.axis] % (ways * self.lanes) == 0
-        is_short = len(self.function.body.block.ops) <= SHORT_BODY
-        return is_even and is_short and bands >= FEWEST_BANDS
-
-    def _bands(self, extents: Mapping[str, Size]) -> Size:
-        return ceil_div(extents[self.axis], self.ways * self.lanes) if self.is_across else 1
+    def _strips(self, extents: Mapping[str, Size]) -> Size:
+        return ceil_div(extents[self.axis], self.unroll * self.lanes) if self.is_across else 1
 
     def partition(self, extents: Mapping[str, int], threads: int) -> Work:
-        total = prod(extents[axis] for axis in self.outer) * self._bands(extents)
+        total = prod(extents[axis] for axis in self.outer) * self._strips(extents)
         assert isinstance(total, int)
         vectors = -(-prod(extents.values()) // (max(total, 1) * self.lanes))
         rows = share(total, (vectors + 4) * len(self.function.body.block.ops), threads)
@@ -73,27 +56,27 @@ class Reduction(Algorithm):
 
     def write_item(self, item: Size, origin: Point, scratch: Mapping[str, Matrix]) -> None:
         code, first = origin.code, item * var("rows")
-        bands = code.opaque(self._bands(self.domain))
-        total = product(self.domain[axis] for axis in self.outer) * bands
+        strips = code.opaque(self._strips(self.domain))
+        total = product(self.domain[axis] for axis in self.outer) * strips
         for step in code.loop(code.least(var("rows"), total - first)):
             number = code.opaque(first + step)
-            row = origin.at(**self.unravel(code, code.opaque(number // bands), self.outer))
-            rows = self._band(row, code.opaque(number % bands)) if self.is_across else [row]
+            row = origin.at(**self.unravel(code, code.opaque(number // strips), self.outer))
+            rows = self._strip(row, code.opaque(number % strips)) if self.is_across else [row]
             for reductions in self._rounds():
                 self._reduce(rows, reductions)
             self._store(rows)
 
-    def _band(self, row: Point, number: Size) -> list[Point]:
-        start, extent = number * self.ways * self.lanes, self.domain[self.axis]
+    def _strip(self, row: Point, number: Size) -> list[Point]:
+        start, extent = number * self.unroll * self.lanes, self.domain[self.axis]
         mask = None if extent % self.lanes == 0 else row.code.mask(extent - start)
-        places = (start + way * self.lanes + LANE for way in range(self.ways))
+        places = (start + vector * self.lanes + LANE for vector in range(self.unroll))
         return [row.at(mask, **{self.axis: place}) for place in places]
 
     def _rounds(self) -> list[list[kernel.RowReduceOp]]:
         """The reductions, each in the first round that comes after all those it needs."""
         level: dict[kernel.RowReduceOp, int] = {}
         for op in self.reductions:
-            needed = (level[x] for x in sources([op.source]) if isinstance(x, kernel.RowReduceOp))
+            needed = (level[x] for x in producers([op.source]) if isinstance(x, kernel.RowReduceOp))
             level[op] = 1 + max(needed, default=0)
         return [[op for op in level if level[op] == n] for n in sorted(set(level.values()))]
 
@@ -113,29 +96,27 @@ class Reduction(Algorithm):
         for row in rows:
             row.hoist((op.source for op in reductions), self.along)
         totals = {
-            (way, op): row.code.local(self._identity(row, op))
-            for way, row in enumerate(rows)
+            (vector, op): row.code.local(self._identity(row, op))
+            for vector, row in enumerate(rows)
             for op in reductions
         }
         for points in self._points(rows, self.inner):
-            for (way, op), total in totals.items():
-                old, term, mask = total.get(), points[way].get(op.source), points[way].mask
+            for (vector, op), total in totals.items():
+                old, term, mask = total.get(), points[vector].get(op.source), points[vector].mask
                 term = term if term.element == old.element else term.cast("fpext", F64)
                 new = _COMBINERS[op.combiner.data](old, term)
                 total.set(mask.select(new, old) if mask else new)
-        for (way, op), total in totals.items():
+        for (vector, op), total in totals.items():
             result, element = total.get(), register_type(op.result.type)
             if not self.is_across:
                 result = across_lanes(result, _COMBINERS[op.combiner.data])
             result = result if result.element == element else result.cast("fptrunc", F32)
-            rows[way].given(op.result, result)
+            rows[vector].given(op.result, result)
 
     def _identity(self, row: Point, op: kernel.RowReduceOp) -> Register:
         element, combiner = register_type(op.result.type), op.combiner.data
-        terms = product(self.domain[axis] for axis in self.reduced)
-        is_short = isinstance(terms, int) and terms <= SHORT_SUM * (self.is_across or self.lanes)
         if combiner == "sum":
-            element, value = F64 if element == F32 and not is_short else element, 0.0
+            element, value = F64 if element == F32 and self.schedule.wide_sums else element, 0.0
         elif combiner == "product":
             value = 1
         elif element in (F32, F64):

@@ -1,19 +1,15 @@
 """Matrix products on bfloat16, by instructions that take two steps of the sum at once."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 from llvmlite import ir
-from xdsl.dialects.builtin import bf16
 
-from transroad.codegen.native.algorithms.microkernel import Left, Tile, multiply
-from transroad.codegen.native.algorithms.packed_gemm import Block, Panels
+from transroad.codegen.native.algorithms.microkernel import LhsRuns, Tile, multiply
+from transroad.codegen.native.algorithms.packed_gemm import Block, PackedGemmLoops
 from transroad.codegen.native.algorithms.point import Point
 from transroad.codegen.native.llvm.builder import Code, Matrix
 from transroad.codegen.native.llvm.values import F32, I32, Register, call, shaped
-from transroad.codegen.native.operands import lies_in_panels, run_of
-from transroad.dialects import kernel
 from transroad.support.index import Size
-from transroad.support.target import CpuTarget
 
 
 class _BFloat(ir.Type):  # type: ignore[misc]
@@ -26,20 +22,8 @@ class _BFloat(ir.Type):  # type: ignore[misc]
 _PAIRS = ir.VectorType(_BFloat(), 32)
 
 
-class Pairs(Panels):
+class VnniGemmLoops(PackedGemmLoops):
     """Both operands are read in place, with each pair of bfloat16 passing as one float32."""
-
-    def __init__(self, function: kernel.FuncOp, target: CpuTarget):
-        super().__init__(function, target)
-        run, step = run_of(function, self.op.lhs, bf16) or (1, 1)
-        choices = range(1, target.tile[1] + 1) if target.has_bf16_dots else ()
-        stored = [n for n in choices if lies_in_panels(function, self.op.rhs, n * self.lanes, 2)]
-        self._fits = bool(stored) and self.op.rhs.type == bf16 and step == 1 and run % 2 == 0
-        if self._fits:
-            self._arrange(stored[0], False, run, step)
-
-    def suits(self, extents: Mapping[str, int]) -> bool:
-        return self._fits and not self.packs_left
 
     def _right(self, point: Point, block: Block, packed: Matrix, k: Size, column: Size) -> Register:
         here = point.at(k=block.inner.start + 2 * k, n=block.columns.start + column)
@@ -50,17 +34,18 @@ class Pairs(Panels):
         code: Code,
         height: int,
         depth: Size,
-        left: Left,
+        left: LhsRuns,
         right: Callable[[Size, Size], Register],
-        fetch: Callable[[Size], None],
+        prefetch: Callable[[Size], None],
     ) -> Tile:
-        def fetch_both(k: Size) -> None:
-            fetch(2 * k)
-            fetch(2 * k + 1)
+        def prefetch_both(k: Size) -> None:
+            prefetch(2 * k)
+            prefetch(2 * k + 1)
 
-        halved = Left(lambda row, k: left.start(row, 2 * k), left.run and left.run // 2)
-        dot = _dot if "+avx512bf16" in self.target.features else _spelt_out
-        return multiply(code, (height, self.vectors), depth // 2, halved, right, fetch_both, dot)
+        halved = LhsRuns(lambda row, k: left.start(row, 2 * k), left.run and left.run // 2)
+        has_instruction = "+avx512bf16" in self.target.features and self.lanes == 16
+        dot = _dot if has_instruction else _spelt_out
+        return multiply(code, (height, self.vectors), depth // 2, halved, right, prefetch_both, dot)
 
 
 def _dot(a: Register, b: Register, total: Register) -> Register:

@@ -12,10 +12,8 @@ from dataclasses import dataclass
 from llvmlite import ir
 
 from transroad.codegen.native.llvm.values import F32, I64, PTR, VOID, Register, shaped
+from transroad.dialects.kernel.access import LANE
 from transroad.support.index import Atom, Size, is_nonnegative, terms, var, variables
-
-LANE = var("lane")
-"""0, 1, 2, ... across the lanes of a vector."""
 
 USUAL_TRIPS, HOT_TRIPS = 4, 4096
 """How often LLVM is told that a loop runs. By itself it takes the deepest loop for the hottest, and

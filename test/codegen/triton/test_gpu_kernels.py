@@ -17,7 +17,7 @@ from benchmarks.workloads import WORKLOADS
 
 def faults(func, **schedule):
     plan = TritonKernel(func, SM90)
-    plan.schedule = replace(plan.schedule, **schedule)
+    plan.grid = replace(plan.grid, **schedule)
     return "; ".join(gpu_kernels.faults(plan, compile_plan(plan, None)))
 
 
@@ -26,7 +26,7 @@ def test_a_workload_gives_its_kernels():
         return torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(3 * 32 * 32, 10))
 
     kernels = gpu_kernels.kernels_of(replace(WORKLOADS["cnn-train"], model=tiny))
-    assert "contraction" in {func.kind.data for func in kernels}
+    assert "contraction" in {func.kind for func in kernels}
 
 
 def test_narrow_loads_fail():

@@ -109,5 +109,5 @@ def test_a_deterministic_scatter_writes_each_place_from_one_thread_in_order(
     got = torch.compile(scatter, backend=transroad.Backend(engine="triton"))(*inputs)
     assert torch.equal(got, scatter(*inputs))
     (plan,) = {plan for plan in plans if plan.func.colliding_stores()}
-    assert plan.schedule["i"].extent == lanes and plan.schedule["step"].block == 1
+    assert plan.grid["i"].extent == lanes and plan.grid["step"].block == 1
     assert compile_plan(plan, None).threads == 32

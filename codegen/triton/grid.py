@@ -1,16 +1,25 @@
 """How a kernel's domain is divided among programs, loops and the lanes of a tile."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from transroad.dialects import kernel
+from transroad.dialects.kernel.gpu_schedules import (
+    WARP_THREADS,
+    FlashAttention,
+    SerialScatter,
+    TiledLoop,
+    TiledMatmul,
+    TiledReduction,
+    TiledTranspose,
+)
+from transroad.support.errors import InternalError
 from transroad.support.index import (
     Size,
     ceil_div,
     product,
     simplify,
     substitute,
-    terms,
     unflatten,
     var,
 )
@@ -55,7 +64,7 @@ class Grid:
     warps: int
     stages: int = 1
     """How many iterations of a loop have their loads in flight."""
-    band: int = 1
+    group_m: int | None = None
     """How many blocks of rows advance together over the columns, to share them in the cache."""
 
     def __getitem__(self, name: str) -> Axis:
@@ -82,7 +91,31 @@ class Grid:
         return simplify(substitute(expression, self.coordinates, self.extents), self.extents)
 
 
-def contiguous_axes(access: kernel.AccessOp, domain: Mapping[str, Size]) -> list[str]:
-    """The axes along which `access` moves by one element."""
-    strides = terms(access.offset)
-    return [axis for axis, extent in domain.items() if extent != 1 and strides.get((axis,)) == 1]
+def grid_of(func: kernel.FuncOp, schedule: kernel.Schedule) -> Grid:
+    """Spells a schedule out as axes."""
+
+    def axis(name: str, parts: Iterable[str], block: int | None, is_serial: bool = False) -> Axis:
+        return Axis(name, {part: func.domain[part] for part in parts}, block, is_serial)
+
+    names, batch = list(func.domain), axis("batch", func.axes_named("d"), None)
+    match schedule:
+        case TiledLoop():
+            return Grid((axis("i", names, schedule.block),), schedule.warps)
+        case TiledTranspose():
+            rows = axis("row", names[: schedule.row_axes], schedule.rows)
+            columns = axis("column", names[schedule.row_axes :], schedule.columns)
+            return Grid((rows, columns), schedule.warps)
+        case SerialScatter():
+            steps = axis("step", (x for x in names if x not in schedule.parallel), 1, True)
+            return Grid((steps, axis("i", schedule.parallel, WARP_THREADS)), schedule.warps)
+        case TiledReduction():
+            terms = axis("r", func.axes_named("r"), schedule.columns, is_serial=True)
+            return Grid((axis("row", schedule.order, schedule.rows), terms), schedule.warps)
+        case TiledMatmul() | FlashAttention():
+            m, n = axis("m", "m", schedule.m), axis("n", "n", schedule.n)
+            k = axis("k", "k", schedule.k, is_serial=True)
+            if isinstance(schedule, TiledMatmul):
+                return Grid((batch, m, n, k), schedule.warps, schedule.stages, schedule.group_m)
+            j = axis("j", "j", schedule.j, is_serial=True)
+            return Grid((batch, m, n, k, j), schedule.warps, schedule.stages)
+    raise InternalError(f"{schedule.NAME} is no schedule for a GPU")

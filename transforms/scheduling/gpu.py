@@ -1,25 +1,40 @@
-"""Tile sizes, warps and pipeline depths: every choice that is only a matter of speed.
+"""Chooses the schedules of Triton kernels: tile sizes, warps and pipeline depths.
 
-Choices are made for the typical sizes and are correct for all, so a new shape needs no new build.
+Choices are made for the hinted sizes and are correct for all, so a new shape needs no new build.
 They follow from an H100's limits and the registers that the compiled code uses, not from timings.
 """
 
-from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from math import inf
 from typing import NamedTuple
 
-from transroad.codegen.triton.axes import Axis, Grid, contiguous_axes
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
 from transroad.dialects import kernel
 from transroad.dialects.attributes import dtype_of
-from transroad.support.index import Size, divide, evaluate, product, substitute, var, variables
+from transroad.dialects.kernel.access import contiguous_axes
+from transroad.dialects.kernel.gpu_schedules import (
+    SHORTEST_DOT,
+    FlashAttention,
+    SerialScatter,
+    TiledLoop,
+    TiledMatmul,
+    TiledReduction,
+    TiledTranspose,
+)
+from transroad.support.errors import Error
+from transroad.support.index import divide, substitute, var, variables
 from transroad.support.target import GpuTarget
 
-WARP_THREADS = 32
 WARP_ELEMENTS = 256
 """Eight elements a thread: one 128-bit access of a 16-bit type."""
 LONGEST_RESIDENT_ROW = 8192
 """A longer row no longer fits in registers, and is read again for each dependent reduction."""
-SHORTEST_DOT = 16
+KEY_BLOCK = 64
+"""The most keys that attention takes at a time."""
+
 BUSY = 0.7
 """The share of the processors that a larger tile must still occupy to be worth its reuse."""
 
@@ -56,26 +71,55 @@ SPLIT_MATMULS = (
 # With a few rows the time goes to reading the weight: many narrow programs, with deep loads.
 THIN_MATMUL = Matmul(16, 16, 256, warps=2, stages=5)
 THIN_ROWS = 8
-CHOICES = len(MATMULS) + 1
-"""For the tuner: the model's matmul, and then the others from the smallest up."""
 
 
-def schedule(func: kernel.FuncOp, target: GpuTarget) -> Grid:
-    choose = {
-        "pointwise": _pointwise,
-        "reduction": _reduction,
-        "contraction": _contraction,
-        "attention": _attention,
-    }
-    return choose[func.kind.data](func, target)
+@dataclass(frozen=True)
+class SelectGpuSchedules(ModulePass):
+    """Gives each kernel its schedule for a GPU, unless it has one.
+
+    A scatter also gets one for deterministic mode.
+    """
+
+    name = "select-gpu-schedules"
+    processors: int = 132
+    """How many streaming multiprocessors there are to fill."""
+
+    @staticmethod
+    def for_target(target: GpuTarget) -> "SelectGpuSchedules":
+        return SelectGpuSchedules(target.processors)
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        if self.processors < 1:
+            raise Error(f"{self.name} needs at least one processor, not {self.processors}")
+        for function in kernel.kernels(op).values():
+            if not function.is_scheduled_for(kernel.GpuSchedule):
+                function.schedules = self.select(function)
+
+    def select(self, func: kernel.FuncOp) -> kernel.Schedules:
+        match func.kind:
+            case kernel.KernelKind.pointwise if func.colliding_stores():
+                return _serial_scatter(func), _pointwise(func, self.processors)
+            case kernel.KernelKind.pointwise:
+                return (_pointwise(func, self.processors),)
+            case kernel.KernelKind.reduction:
+                return (_reduction(func, self.processors),)
+            case kernel.KernelKind.contraction:
+                return (_matmul(func, _best_matmul(func, self.processors)),)
+            case kernel.KernelKind.attention:
+                return (_attention(func, self.processors),)
+
+    def alternatives(self, func: kernel.FuncOp) -> list[kernel.Schedules]:
+        """What is worth measuring against the choice of `select`."""
+        if func.kind is not kernel.KernelKind.contraction:
+            return []
+        best = _best_matmul(func, self.processors)
+        return [(_matmul(func, x),) for x in (THIN_MATMUL, *reversed(_matmuls(func))) if x != best]
 
 
-def deterministic(func: kernel.FuncOp) -> Grid:
-    """For a scatter. Points that may meet at one place take turns in one thread, in order."""
+def _serial_scatter(func: kernel.FuncOp) -> SerialScatter:
     stores = func.colliding_stores()
     apart = [axis for axis in func.domain if all(_separates(func, axis, op) for op in stores)]
-    steps = Axis("step", _parts(func, [x for x in func.domain if x not in apart]), 1, True)
-    return Grid((steps, Axis("i", _parts(func, apart), WARP_THREADS)), warps=1)
+    return SerialScatter(warps=1, parallel=tuple(apart))
 
 
 def _separates(func: kernel.FuncOp, axis: str, store: kernel.StoreOp) -> bool:
@@ -95,23 +139,22 @@ def _separates(func: kernel.FuncOp, axis: str, store: kernel.StoreOp) -> bool:
     return divide(position, extents[axis], extents)[1] == var(axis)
 
 
-def _pointwise(func: kernel.FuncOp, target: GpuTarget) -> Grid:
+def _pointwise(func: kernel.FuncOp, processors: int) -> TiledLoop | TiledTranspose:
     names = list(func.domain)
     if split := _transposed_at(func):
-        rows, columns = _parts(func, names[:split]), _parts(func, names[split:])
-        width = _fit(_hint(func, columns), 1, 64)
-        height = _fit(_hint(func, rows), 1, 2048 // width)
-        axes = Axis("row", rows, height), Axis("column", columns, width)
-        return Grid(axes, warps=_fit(height * width // WARP_ELEMENTS, 1, 4))
-    block = _fit(_hint(func, func.domain) // target.processors, WARP_ELEMENTS, 1024)
-    return Grid((Axis("i", func.domain, block),), warps=block // WARP_ELEMENTS)
+        columns = _fit(func.hint(*names[split:]), 1, 64)
+        rows = _fit(func.hint(*names[:split]), 1, 2048 // columns)
+        warps = _fit(rows * columns // WARP_ELEMENTS, 1, 4)
+        return TiledTranspose(warps, split, rows, columns)
+    block = _fit(func.hint(*names) // processors, WARP_ELEMENTS, 1024)
+    return TiledLoop(block // WARP_ELEMENTS, block)
 
 
-def _reduction(func: kernel.FuncOp, target: GpuTarget) -> Grid:
-    kept, reduced = _parts(func, _kept_as_read(func)), _parts(func, func.axes_named("r"))
-    rows, length = _hint(func, kept), _hint(func, reduced)
-    is_static = not variables(*reduced.values())
-    spare_rows = rows // (4 * target.processors)
+def _reduction(func: kernel.FuncOp, processors: int) -> TiledReduction:
+    kept, reduced = _kept_as_read(func), func.axes_named("r")
+    rows, length = func.hint(*kept), func.hint(*reduced)
+    is_static = not variables(*(func.domain[axis] for axis in reduced))
+    spare_rows = rows // (4 * processors)
     if 0 < _transposed_at(func) <= len(kept):  # neighbours in memory are in different rows
         # Short rows, such as a split product's parts, need more of them to fill a warp's loads.
         least = max(16, WARP_ELEMENTS // _fit(length, 1, WARP_ELEMENTS))
@@ -124,7 +167,7 @@ def _reduction(func: kernel.FuncOp, target: GpuTarget) -> Grid:
     # One warp reduces with shuffles alone, but it takes many rows to fill the GPU that way.
     area = height * width
     warps = 1 if spare_rows and area <= 1024 else _fit(area // WARP_ELEMENTS, 1, 16)
-    return Grid((Axis("row", kept, height), Axis("r", reduced, width, is_serial=True)), warps)
+    return TiledReduction(warps, tuple(kept), height, width)
 
 
 def _kept_as_read(func: kernel.FuncOp) -> list[str]:
@@ -135,15 +178,21 @@ def _kept_as_read(func: kernel.FuncOp) -> list[str]:
     return sorted(kept, key=lambda name: all(name in run for run in runs))
 
 
-def _contraction(func: kernel.FuncOp, target: GpuTarget) -> Grid:
+def _matmuls(func: kernel.FuncOp) -> tuple[Matmul, ...]:
+    """The tiles that suit its dtype and its epilogue."""
     (contract,) = func.find(kernel.ContractOp)
-    itemsize = dtype_of(contract.lhs.type).itemsize
-    batch = _parts(func, func.axes_named("d"))
-    m, n, k = (_hint(func, _parts(func, axis)) for axis in "mnk")
-    is_split = itemsize == 4 and not contract.tf32
+    if dtype_of(contract.lhs.type).itemsize == 4 and not contract.tf32:
+        return SPLIT_MATMULS
     has_math = any(op.dialect_name() == "math" for op in func.body.block.ops)
-    choices = SPLIT_MATMULS if is_split else MATMULS_WITH_MATH if has_math else MATMULS
-    along = func.dependence()
+    return MATMULS_WITH_MATH if has_math else MATMULS
+
+
+def _best_matmul(func: kernel.FuncOp, processors: int) -> Matmul:
+    """The largest tile that fills the GPU and wastes little."""
+    choices, (m, n, k) = _matmuls(func), map(func.hint, "mnk")
+    if m <= (THIN_MATMUL.m if choices is SPLIT_MATMULS else THIN_ROWS):
+        return THIN_MATMUL
+    along, batch = func.accesses().along, func.hint(*func.axes_named("d"))
     tiles = [op.result for op in func.find(kernel.LoadOp) if along[op.result] >= {"m", "n"}]
     loaded_bytes = sum(dtype_of(value.type).itemsize for value in tiles)
 
@@ -151,45 +200,40 @@ def _contraction(func: kernel.FuncOp, target: GpuTarget) -> Grid:
         return (m + -m % tile.m) * (n + -n % tile.n)
 
     def suits(tile: Matmul) -> bool:
-        programs = _hint(func, batch) * area(tile) // (tile.m * tile.n)
+        programs = batch * area(tile) // (tile.m * tile.n)
         is_tight = area(tile) <= 1.2 * area(choices[-1])
         is_apt = k >= tile.least_k and loaded_bytes <= tile.spare_bytes
-        return programs >= BUSY * target.processors and is_tight and is_apt
+        return programs >= BUSY * processors and is_tight and is_apt
 
-    is_thin = m <= (THIN_MATMUL.m if is_split else THIN_ROWS)
-    tile = THIN_MATMUL if is_thin else next(filter(suits, choices), choices[-1])
-    if func.choice:
-        others = [x for x in (*choices, THIN_MATMUL) if x != tile]
-        tile = others[-func.choice % len(others)]
-    axes = (
-        Axis("batch", batch, None),
-        Axis("m", _parts(func, "m"), tile.m),
-        Axis("n", _parts(func, "n"), tile.n),
-        Axis("k", _parts(func, "k"), _fit(k, SHORTEST_DOT, tile.k_bytes // itemsize), True),
-    )
-    is_large = m > 8 * tile.m and n >= 16 * tile.n
-    return Grid(axes, tile.warps, tile.stages, band=8 if is_large else 1)
+    return next(filter(suits, choices), choices[-1])
 
 
-def _attention(func: kernel.FuncOp, target: GpuTarget) -> Grid:
+def _matmul(func: kernel.FuncOp, tile: Matmul) -> TiledMatmul:
+    (contract,) = func.find(kernel.ContractOp)
+    depth = _fit(func.hint("k"), SHORTEST_DOT, tile.k_bytes // dtype_of(contract.lhs.type).itemsize)
+    is_large = func.hint("m") > 8 * tile.m and func.hint("n") >= 16 * tile.n
+    return TiledMatmul(tile.warps, tile.stages, tile.m, tile.n, depth, 8 if is_large else None)
+
+
+def _attention(func: kernel.FuncOp, processors: int) -> FlashAttention:
     (attend,) = func.find(kernel.AttendOp)
     is_narrow = dtype_of(attend.query.type).itemsize == 2
-    batch = _parts(func, func.axes_named("d"))
-    m, n, k, j = (_hint(func, _parts(func, axis)) for axis in "mnkj")
+    m, n, k, j = map(func.hint, "mnkj")
     widest = 128 if is_narrow else 64
-    is_plentiful = _hint(func, batch) * (m // 128) >= 2 * target.processors
+    is_plentiful = func.hint(*func.axes_named("d")) * (m // 128) >= 2 * processors
     queries = _fit(m, SHORTEST_DOT, 128 if is_narrow and is_plentiful else 64)
     # Rows of a bias that may be misaligned are loaded an element at a time, each to a register.
-    has_rows = attend.bias is not None and func.dependence()[attend.bias] >= {"m", "j"}
-    keys = 64 if is_narrow and not (has_rows and func.domain["j"] % 8 != 0) else 32
-    axes = (
-        Axis("batch", batch, None),
-        Axis("m", _parts(func, "m"), queries),
-        Axis("n", _parts(func, "n"), _fit(n, SHORTEST_DOT, widest)),
-        Axis("k", _parts(func, "k"), _fit(k, SHORTEST_DOT, widest), is_serial=True),
-        Axis("j", _parts(func, "j"), _fit(j, SHORTEST_DOT, keys), is_serial=True),
+    has_rows = attend.bias is not None and func.accesses().along[attend.bias] >= {"m", "j"}
+    is_misaligned = has_rows and func.domain["j"] % 8 != 0
+    keys = KEY_BLOCK if is_narrow and not is_misaligned else KEY_BLOCK // 2
+    return FlashAttention(
+        warps=max(queries // 16, 4),
+        stages=3 if is_narrow else 2,
+        m=queries,
+        n=_fit(n, SHORTEST_DOT, widest),
+        k=_fit(k, SHORTEST_DOT, widest),
+        j=_fit(j, SHORTEST_DOT, keys),
     )
-    return Grid(axes, warps=max(queries // 16, 4), stages=3 if is_narrow else 2)
 
 
 def _transposed_at(func: kernel.FuncOp) -> int:
@@ -201,14 +245,6 @@ def _transposed_at(func: kernel.FuncOp) -> int:
         if contiguous and mentioned[-1] not in contiguous:
             return list(func.domain).index(contiguous[-1]) + 1
     return 0
-
-
-def _parts(func: kernel.FuncOp, names: Sequence[str]) -> dict[str, Size]:
-    return {name: func.domain[name] for name in names}
-
-
-def _hint(func: kernel.FuncOp, parts: Mapping[str, Size]) -> int:
-    return evaluate(product(parts.values()), func.size_hints)
 
 
 def _fit(size: int, least: int, most: int) -> int:

@@ -1,0 +1,287 @@
+"""The schedules of native kernels. GEMM's tile sizes have the names that BLIS gives them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from enum import auto
+from math import prod
+from typing import ClassVar
+
+from xdsl.dialects.builtin import bf16, f32
+from xdsl.utils.str_enum import StrEnum
+
+from transroad.dialects.kernel.access import Accesses, Run, loads_of
+from transroad.dialects.kernel.body import ContractOp, Panels
+from transroad.dialects.kernel.schedule import KernelKind, Schedule
+from transroad.dialects.syntax import require
+
+MOST_TILE_ROWS, MOST_TILE_VECTORS = 8, 4
+
+
+@dataclass(frozen=True)
+class CpuSchedule(Schedule):
+    lanes: int
+    """Float32 elements in a vector."""
+
+    def verify(self, accesses: Accesses) -> None:
+        require(self.lanes in (4, 8, 16), "a vector has 4, 8 or 16 lanes")
+        for name in (field.name for field in fields(self) if field.type is int):
+            require(0 < getattr(self, name) < 1 << 31, f"{name} must be positive")
+
+    def _verify_tile(self, rows: int, *widths: int) -> None:
+        require(rows <= MOST_TILE_ROWS, f"a register tile has at most {MOST_TILE_ROWS} rows")
+        for width in widths:
+            fits = width % self.lanes == 0 and width <= MOST_TILE_VECTORS * self.lanes
+            require(fits, f"a register tile is 1 to {MOST_TILE_VECTORS} whole vectors wide")
+
+
+@dataclass(frozen=True)
+class VectorLoop(CpuSchedule):
+    """Vectors along the last axis, in blocks of `columns` that threads share.
+
+    Loads that are contiguous along the axis `transposed` instead are transposed in registers.
+    """
+
+    NAME = "vector_loop"
+    KIND = KernelKind.pointwise
+    columns: int
+    transposed: str | None = None
+
+    def verify(self, accesses: Accesses) -> None:
+        super().verify(accesses)
+        require(self.columns % self.lanes == 0, "a block is whole vectors")
+        outer = list(accesses.domain)[:-1]
+        require(self.transposed in (None, *outer), "only an outer axis can be transposed")
+
+
+@dataclass(frozen=True)
+class VectorReduction(CpuSchedule):
+    """One pass over a row for each round of dependent reductions, with vectors along `axis`.
+
+    If that is a kept axis, `unroll` vectors go side by side. `wide_sums` adds float32 in float64.
+    """
+
+    NAME = "vector_reduction"
+    KIND = KernelKind.reduction
+    axis: str
+    unroll: int
+    wide_sums: bool = False
+
+    def verify(self, accesses: Accesses) -> None:
+        super().verify(accesses)
+        require(self.axis in accesses.domain, f"there is no axis {self.axis}")
+        is_even = accesses.domain[self.axis] % (self.unroll * self.lanes) == 0
+        can_unroll = self.axis[0] == "d" and is_even and self.unroll <= MOST_TILE_VECTORS
+        require(self.unroll == 1 or can_unroll, f"{self.axis} cannot be unrolled so far")
+
+
+class LhsPacking(StrEnum):
+    in_place = auto()
+    row_major = auto()
+    column_major = auto()
+
+
+@dataclass(frozen=True)
+class PackedGemm(CpuSchedule):
+    """Outer products in an `mr` x `nr` register tile, over blocks of `kc` terms.
+
+    The right operand is read as panels. With `pack_rhs` it is packed on each call, `cache_bytes` at
+    a time, and with `oihw = [channels, taps]` from a filter in that order. The left one is packed
+    as `lhs` says, or read in place at `lhs_stride`, in runs of `lhs_run` if not whole. The first
+    `prefetch_tiles` tiles fetch the next panel. A `register_epilogue` takes the accumulators.
+    """
+
+    NAME = "packed_gemm"
+    KIND = KernelKind.contraction
+    mr: int
+    nr: int
+    kc: int
+    cache_bytes: int
+    lhs: LhsPacking
+    lhs_stride: int | None = None
+    lhs_run: int | None = None
+    pack_rhs: bool = False
+    oihw: tuple[int, ...] | None = None
+    prefetch_tiles: int | None = None
+    register_epilogue: bool = False
+
+    INTERLEAVE: ClassVar[int] = 1
+
+    def splits_sum(self, accesses: Accesses) -> bool:
+        """Whether there may be several blocks of terms."""
+        depth = accesses.domain["k"]
+        return not isinstance(depth, int) or depth > self.kc
+
+    def verify(self, accesses: Accesses) -> None:
+        super().verify(accesses)
+        self._verify_tile(self.mr, self.nr)
+        self._verify_lhs(accesses)
+        rhs = contraction_of(accesses).rhs
+        if not self.pack_rhs:
+            is_packed = accesses.rhs_panels(rhs) == Panels(self.nr, self.INTERLEAVE)
+            require(is_packed, f"the right operand is not in panels of {self.nr}; add pack_rhs")
+        if self.oihw is not None:
+            fits = self.oihw == accesses.oihw_block(rhs, self.lanes)
+            require(fits and self.kc % prod(self.oihw) == 0, "the filter has other blocks")
+        if self.prefetch_tiles is not None:
+            is_plain = not self.pack_rhs or accesses.is_column_major(rhs)
+            require(is_plain and self.prefetch_tiles > 0, "the right operand cannot be prefetched")
+        if self.register_epilogue:
+            is_whole = not self.splits_sum(accesses) and accesses.domain["n"] % self.nr == 0
+            require(is_whole, "an epilogue in registers needs whole tiles and whole sums")
+
+    def _verify_lhs(self, accesses: Accesses) -> None:
+        if self.lhs is not LhsPacking.in_place:
+            require(self.lhs_stride is self.lhs_run is None, "a packed operand has no runs")
+            return
+        lhs = contraction_of(accesses).lhs
+        found = accesses.lhs_run(lhs, bf16 if self.INTERLEAVE == 2 else f32)
+        claimed = Run(self.lhs_run or accesses.domain["k"], self.lhs_stride or 0)
+        is_masked = any(load.mask for load in loads_of(lhs))
+        fits = self.kc % self.lhs_run == 0 if self.lhs_run else not is_masked
+        require(found == claimed and fits, "the left operand has other runs; pack it")
+
+
+@dataclass(frozen=True)
+class VnniGemm(PackedGemm):
+    """As `packed_gemm`, by dot products of bfloat16 pairs. Both operands are read in place."""
+
+    NAME = "vnni_gemm"
+    INTERLEAVE = 2
+
+    def verify(self, accesses: Accesses) -> None:
+        super().verify(accesses)
+        run = self.lhs_run or accesses.domain["k"]
+        is_paired = self.lhs_stride == 1 and run % 2 == 0 and self.kc % 2 == 0
+        is_in_place = contraction_of(accesses).rhs.type == bf16 and not self.pack_rhs
+        require(is_paired and is_in_place, "both operands must be pairs of bfloat16 in memory")
+
+
+@dataclass(frozen=True)
+class SwappedGemm(CpuSchedule):
+    """For up to 32 rows and a transposed weight, which is read in place.
+
+    The operands swap roles: an `mr` x `nr` tile holds `mr` columns, with `nr` rows in vectors.
+    """
+
+    NAME = "swapped_gemm"
+    KIND = KernelKind.contraction
+    IS_GENERAL = False
+    mr: int
+    nr: int
+
+    BLOCK_COLUMNS: ClassVar[int] = 48
+    """A multiple of every tile's height and every vector's lanes."""
+    MOST_ROWS: ClassVar[int] = 32
+
+    def cost(self, rows: int) -> float:
+        """In rows. With one vector, each multiply-add has to wait for a load of its own."""
+        return (rows + -rows % self.nr) * (1.2 if self.nr == self.lanes else 1)
+
+    def takes(self, extents: Mapping[str, int]) -> bool:
+        rows, is_wide = extents["m"], extents["n"] >= 2 * self.BLOCK_COLUMNS
+        return is_wide and 0 < rows <= self.MOST_ROWS and self.cost(rows) <= 1.35 * rows
+
+    def verify(self, accesses: Accesses) -> None:
+        super().verify(accesses)
+        self._verify_tile(self.mr, self.nr)
+        require(self.BLOCK_COLUMNS % self.mr == 0, f"mr must divide {self.BLOCK_COLUMNS}")
+        depth, rhs = accesses.domain["k"], contraction_of(accesses).rhs
+        fits = isinstance(depth, int) and depth > 0 and accesses.is_k_contiguous(rhs)
+        require(fits, "the right operand must be float32, contiguous along a static k")
+
+
+@dataclass(frozen=True)
+class DotProduct(CpuSchedule):
+    """For few rows or few columns: `mr` rows times four columns, with vectors along `k`."""
+
+    NAME = "dot_product"
+    KIND = KernelKind.contraction
+    IS_GENERAL = False
+    mr: int
+
+    BLOCK_ROWS: ClassVar[int] = 36
+    """A multiple of every target's tile height."""
+    TILE_COLUMNS: ClassVar[int] = 4
+
+    def takes(self, extents: Mapping[str, int]) -> bool:
+        is_thin = extents["m"] <= self.BLOCK_ROWS or extents["n"] <= self.TILE_COLUMNS
+        return is_thin and extents["k"] >= 2 * self.lanes
+
+    def verify(self, accesses: Accesses) -> None:
+        super().verify(accesses)
+        self._verify_tile(self.mr)
+
+
+@dataclass(frozen=True)
+class Gemv(CpuSchedule):
+    """For up to four rows and a row-major matrix, of which `unroll` rows are read at a time."""
+
+    NAME = "gemv"
+    KIND = KernelKind.contraction
+    IS_GENERAL = False
+    unroll: int
+
+    MOST_ROWS: ClassVar[int] = 4
+
+    def takes(self, extents: Mapping[str, int]) -> bool:
+        return 0 < extents["m"] <= self.MOST_ROWS
+
+    def verify(self, accesses: Accesses) -> None:
+        super().verify(accesses)
+        require(self.unroll <= 64, "unroll is at most 64")
+
+
+@dataclass(frozen=True)
+class PackedAttention(CpuSchedule):
+    """An online softmax over packed blocks of keys and values.
+
+    A register tile has `mr` queries, and `key_nr` scores or `value_nr` features.
+    """
+
+    NAME = "packed_attention"
+    KIND = KernelKind.attention
+    mr: int
+    key_nr: int
+    value_nr: int
+
+    BLOCK_KEYS: ClassVar[int] = 192
+    """A multiple of every tile's width."""
+
+    def verify(self, accesses: Accesses) -> None:
+        super().verify(accesses)
+        self._verify_tile(self.mr, self.key_nr, self.value_nr)
+
+
+@dataclass(frozen=True)
+class DecodeAttention(PackedAttention):
+    """For one or two queries: keys and values are read in place, and scores are dot products."""
+
+    NAME = "decode_attention"
+    IS_GENERAL = False
+    dot_mr: int
+
+    MOST_QUERIES: ClassVar[int] = 2
+
+    def takes(self, extents: Mapping[str, int]) -> bool:
+        return extents["m"] <= self.MOST_QUERIES
+
+    def verify(self, accesses: Accesses) -> None:
+        super().verify(accesses)
+        self._verify_tile(self.dot_mr)
+
+
+def contraction_of(accesses: Accesses) -> ContractOp:
+    return next(op for op in accesses.ops if isinstance(op, ContractOp))
+
+
+CPU_SCHEDULES = (
+    VectorLoop,
+    VectorReduction,
+    PackedGemm,
+    VnniGemm,
+    SwappedGemm,
+    DotProduct,
+    Gemv,
+    PackedAttention,
+    DecodeAttention,
+)

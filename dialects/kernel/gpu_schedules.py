@@ -1,0 +1,139 @@
+"""The schedules of Triton kernels: the sides of a program's tile, its warps and its stages."""
+
+from dataclasses import dataclass
+from math import prod
+
+from transroad.dialects.kernel.access import Accesses
+from transroad.dialects.kernel.schedule import KernelKind, Schedule
+from transroad.dialects.syntax import require
+from transroad.support.index import ceil_div
+
+WARP_THREADS = 32
+SHORTEST_DOT = 16
+"""The least side that `tl.dot` takes."""
+MOST_WARPS, MOST_STAGES, MOST_ELEMENTS = 32, 8, 1 << 20
+
+
+@dataclass(frozen=True)
+class GpuSchedule(Schedule):
+    warps: int
+
+    def _verify_tile(self, *sides: int, least: int = 1) -> None:
+        is_even = all(n > 0 and n.bit_count() == 1 for n in (self.warps, *sides))
+        require(is_even, "warps and the sides of a tile are powers of two")
+        require(min(sides) >= least, f"the sides of this tile are at least {least}")
+        is_small = self.warps <= MOST_WARPS and prod(sorted(sides)[-2:]) <= MOST_ELEMENTS
+        require(is_small, "there are too many warps, or the tile is too large")
+
+
+@dataclass(frozen=True)
+class TiledLoop(GpuSchedule):
+    """Each program takes a `block` of the flattened domain."""
+
+    NAME = "tiled_loop"
+    KIND = KernelKind.pointwise
+    block: int
+
+    def verify(self, accesses: Accesses) -> None:
+        self._verify_tile(self.block)
+
+
+@dataclass(frozen=True)
+class TiledTranspose(GpuSchedule):
+    """Each program takes `rows` of the first `row_axes` axes, and `columns` of the others."""
+
+    NAME = "tiled_transpose"
+    KIND = KernelKind.pointwise
+    row_axes: int
+    rows: int
+    columns: int
+
+    def verify(self, accesses: Accesses) -> None:
+        self._verify_tile(self.rows, self.columns)
+        require(0 <= self.row_axes <= len(accesses.domain), "there are fewer axes")
+
+
+@dataclass(frozen=True)
+class SerialScatter(GpuSchedule):
+    """Only the axes `parallel` are spread over threads, so points that collide take turns.
+
+    A launch uses it just under `torch.use_deterministic_algorithms(True)`.
+    """
+
+    NAME = "serial_scatter"
+    KIND = KernelKind.pointwise
+    IS_GENERAL = False
+    parallel: tuple[str, ...]
+
+    def verify(self, accesses: Accesses) -> None:
+        require(self.warps == 1, "it has one warp")
+        known = tuple(axis for axis in accesses.domain if axis in self.parallel)
+        require(self.parallel == known, "expected some of the kernel's axes, in order")
+
+
+@dataclass(frozen=True)
+class TiledReduction(GpuSchedule):
+    """Each program takes `rows` of the kept axes in this `order`, `columns` terms at a time."""
+
+    NAME = "tiled_reduction"
+    KIND = KernelKind.reduction
+    order: tuple[str, ...]
+    rows: int
+    columns: int
+
+    def verify(self, accesses: Accesses) -> None:
+        self._verify_tile(self.rows, self.columns)
+        kept = [axis for axis in accesses.domain if axis[0] == "d"]
+        require(sorted(self.order) == sorted(kept), "expected an order of the kept axes")
+
+
+@dataclass(frozen=True)
+class TiledMatmul(GpuSchedule):
+    """Each program sums an `m` x `n` tile, `k` terms at a time, with `stages` loads in flight.
+
+    `group_m` blocks of rows advance together over the columns, to share them in the cache.
+    """
+
+    NAME = "tiled_matmul"
+    KIND = KernelKind.contraction
+    stages: int
+    m: int
+    n: int
+    k: int
+    group_m: int | None = None
+
+    def verify(self, accesses: Accesses) -> None:
+        self._verify_tile(self.m, self.n, self.k, least=SHORTEST_DOT)
+        require(0 < self.stages <= MOST_STAGES, f"there are 1 to {MOST_STAGES} stages")
+        if self.group_m is not None:
+            blocks = ceil_div(accesses.domain["m"], self.m), ceil_div(accesses.domain["n"], self.n)
+            require(0 < self.group_m < 1 << 16 and 1 not in blocks, "there is nothing to group")
+
+
+@dataclass(frozen=True)
+class FlashAttention(GpuSchedule):
+    """An online softmax. Each program has `m` queries and `n` features, and takes `j` keys at a
+    time, in `k` features at a time.
+    """
+
+    NAME = "flash_attention"
+    KIND = KernelKind.attention
+    stages: int
+    m: int
+    n: int
+    k: int
+    j: int
+
+    def verify(self, accesses: Accesses) -> None:
+        self._verify_tile(self.m, self.n, self.k, self.j, least=SHORTEST_DOT)
+        require(0 < self.stages <= MOST_STAGES, f"there are 1 to {MOST_STAGES} stages")
+
+
+GPU_SCHEDULES = (
+    TiledLoop,
+    TiledTranspose,
+    SerialScatter,
+    TiledReduction,
+    TiledMatmul,
+    FlashAttention,
+)

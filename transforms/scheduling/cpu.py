@@ -1,0 +1,150 @@
+"""Chooses the schedules of native kernels."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import prod
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp, bf16, f32
+from xdsl.passes import ModulePass
+
+from transroad.dialects import kernel
+from transroad.dialects.kernel.access import Accesses
+from transroad.dialects.kernel.cpu_schedules import (
+    DecodeAttention,
+    PackedAttention,
+    VectorLoop,
+    VectorReduction,
+)
+from transroad.support.errors import Error
+from transroad.support.index import evaluate, product, variables
+from transroad.support.target import CpuTarget, best_width, register_tile
+from transroad.transforms.scheduling.gemm import BLOCKINGS, GemmSelector, dot_product_rows
+
+BLOCK_COLUMNS = 1024
+"""Longer rows are cut into blocks, so that threads can share even one row."""
+
+SHORT_SUM = 128
+"""A lane that may add up more float32 terms than this does so in float64."""
+
+MOST_UNROLLED, FEWEST_ITEMS, SHORT_BODY = 4, 16, 40
+"""Vectors across rows go side by side, so that their sums overlap and share addresses."""
+
+
+@dataclass(frozen=True)
+class SelectCpuSchedules(ModulePass):
+    """Gives each kernel its schedules for a CPU, unless it has some.
+
+    One with symbolic sizes gets a schedule for each range of shapes, so that none compiles late.
+    """
+
+    name = "select-cpu-schedules"
+    lanes: int = 16
+    """Float32 elements in a vector register."""
+    registers: int = 32
+    """How many of those there are."""
+    cache_bytes: int = 1 << 20
+    """The level-2 cache of one core."""
+    bf16_dots: bool = False
+    """Whether the target has dot products of bfloat16."""
+
+    @staticmethod
+    def for_target(target: CpuTarget) -> "SelectCpuSchedules":
+        return SelectCpuSchedules(
+            target.lanes, target.registers, target.cache_bytes, target.has_bf16_dots
+        )
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        if self.lanes not in (4, 8, 16) or self.registers not in (16, 32) or self.cache_bytes < 8:
+            hint = "give 4, 8 or 16 lanes, 16 or 32 registers, and a cache"
+            raise Error(f"{self.name} knows no such CPU", hint=hint)
+        for function in kernel.kernels(op).values():
+            if not function.is_scheduled_for(kernel.CpuSchedule):
+                function.schedules = self.select(function)
+
+    def select(self, function: kernel.FuncOp) -> kernel.Schedules:
+        accesses = function.accesses()
+        match function.kind:
+            case kernel.KernelKind.pointwise:
+                return (self._pointwise(function, accesses),)
+            case kernel.KernelKind.reduction:
+                return (self._reduction(function, accesses),)
+            case kernel.KernelKind.contraction:
+                return _needed(function, *self._gemm(function).schedules())
+            case kernel.KernelKind.attention:
+                return _needed(function, *self._attention(function, accesses))
+
+    def alternatives(self, function: kernel.FuncOp) -> list[kernel.Schedules]:
+        """What is worth measuring against the choice of `select`."""
+        if function.kind is not kernel.KernelKind.contraction:
+            return []
+        selector = self._gemm(function)
+        return [(selector.packed(blocking),) for blocking in BLOCKINGS[1:]]
+
+    def _gemm(self, function: kernel.FuncOp) -> GemmSelector:
+        return GemmSelector(function, self.lanes, self.registers, self.cache_bytes, self.bf16_dots)
+
+    def _pointwise(self, function: kernel.FuncOp, accesses: Accesses) -> VectorLoop:
+        if len(function.domain) < 2:
+            return VectorLoop(self.lanes, BLOCK_COLUMNS)
+        *outer, last = function.domain
+        strided = [
+            op
+            for op in function.find(kernel.LoadOp)
+            if op.result.type in (f32, bf16)
+            and not accesses.is_vectorizable(op.result, last, self.lanes)
+        ]
+        gains = {
+            axis: sum(accesses.is_contiguous(op, axis, self.lanes) for op in strided)
+            for axis in outer
+            if function.hint(axis) >= self.lanes // 2
+        }
+        if not any(gains.values()):
+            return VectorLoop(self.lanes, BLOCK_COLUMNS)
+        return VectorLoop(self.lanes, 4 * self.lanes, transposed=max(gains, key=gains.__getitem__))
+
+    def _reduction(self, function: kernel.FuncOp, accesses: Accesses) -> VectorReduction:
+        """Vectors run along the row, or across rows if memory does."""
+        kept, reduced = function.axes_named("d"), function.axes_named("r")
+        moving = [x for x in function.find(kernel.AccessOp) if variables(x.offset) & {*reduced}]
+
+        def gain(axis: str) -> int:
+            contiguous = sum(accesses.is_contiguous(op, axis, self.lanes) for op in moving)
+            return contiguous * min(function.hint(axis), 4)
+
+        axis = max([*reversed(reduced), *reversed(kept)], key=gain)
+        terms = product(function.domain[name] for name in reduced)
+        sharing_lanes = 1 if axis in kept else self.lanes
+        is_short = isinstance(terms, int) and terms <= SHORT_SUM * sharing_lanes
+        unroll = self._unrolling(function, axis) if axis in kept else 1
+        return VectorReduction(self.lanes, axis, unroll, wide_sums=not is_short)
+
+    def _unrolling(self, function: kernel.FuncOp, axis: str) -> int:
+        if len(function.body.block.ops) > SHORT_BODY:
+            return 1
+        rows = prod(map(function.hint, function.axes_named("d")))
+        for unroll in range(MOST_UNROLLED, 1, -1):
+            width = unroll * self.lanes
+            if function.domain[axis] % width == 0 and rows // width >= FEWEST_ITEMS:
+                return unroll
+        return 1
+
+    def _attention(self, function: kernel.FuncOp, accesses: Accesses) -> Iterator[kernel.Schedule]:
+        (op,) = function.find(kernel.AttendOp)
+        rows, vectors = register_tile(self.registers)
+        widths = [best_width(function.hint(x), self.lanes, vectors * self.lanes) for x in "jn"]
+        tile = self.lanes, rows, widths[0], widths[1]
+        if all(accesses.is_vectorizable(x, "k", self.lanes) for x in (op.query, op.key)):
+            yield DecodeAttention(*tile, dot_mr=dot_product_rows(self.registers))
+        yield PackedAttention(*tile)
+
+
+def _needed(function: kernel.FuncOp, *preferred: kernel.Schedule) -> kernel.Schedules:
+    """Those that the hinted shape, a small one or a large one would use. The last takes any."""
+    *special, general = preferred
+    probes = [function.size_hints, *(dict.fromkeys(function.size_hints, n) for n in (1, 1024))]
+    shapes = [{axis: evaluate(n, sizes) for axis, n in function.domain.items()} for sizes in probes]
+    needed = [schedule for schedule in special if any(map(schedule.takes, shapes))]
+    if function.size_hints:
+        return *needed, general
+    return (needed[0] if needed else general,)

@@ -1,0 +1,94 @@
+"""Whether two buffers can be one, with every read still finding what it finds now."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from xdsl.dialects import func
+from xdsl.ir import Operation, SSAValue
+
+from transroad.dialects import kernel, task
+from transroad.dialects.attributes import RefType
+from transroad.support.index import is_nonnegative, substitute, var, variables
+from transroad.transforms.analysis.effects import users
+
+
+def is_temporary(value: SSAValue) -> bool:
+    is_returned = any(isinstance(op, func.ReturnOp) for op in users(value))
+    return isinstance(value.owner, task.AllocOp) and not is_returned
+
+
+@dataclass
+class AliasAnalysis:
+    times: dict[Operation, int]
+    """Each op's place in its function."""
+    fences: Sequence[task.FaultCheckOp]
+    kernels: Mapping[str, kernel.FuncOp]
+
+    def may_share(self, temporary: SSAValue, kept: SSAValue, copy: task.CopyOp) -> bool:
+        """Runs through the tasks that use either buffer, as if the two were one memory.
+
+        A buffer is *current* while that memory holds what the buffer alone would hold. A write to
+        one leaves only that one current, a copy between the two makes both so, and a task may read
+        only what is current.
+        """
+        pair, current = {temporary, kept}, {kept}
+        tasks = {op for value in pair for op in users(value) if isinstance(op, task.TaskOp)}
+        assigns = [op for op in tasks if isinstance(op, task.CopyOp) and kept in op.writes]
+        last_assign = max([copy, *assigns], key=self.times.__getitem__)
+        for op in sorted(tasks, key=self.times.__getitem__):
+            reads, writes = pair.intersection(op.reads), pair.intersection(op.writes)
+            keeps_old_elements = isinstance(op, task.LaunchOp) and op.partial
+            needed = reads | writes if keeps_old_elements else reads
+            if not needed <= current or len(writes) > 1:
+                return False
+            if writes and reads and isinstance(op, task.CopyOp):
+                current |= writes
+            elif writes:
+                if self._is_seen_too_early(op, kept, last_assign):
+                    return False
+                if not self._may_write(op, kept, reads, writes):
+                    return False
+                current = writes
+        return is_temporary(kept) or kept in current
+
+    def _is_seen_too_early(self, write: Operation, kept: SSAValue, assign: Operation) -> bool:
+        """A variable or an argument that is assigned after a fence must not change before it."""
+        if isinstance(kept.owner, task.AllocOp):
+            return False
+        fences = (self.times[x] for x in self.fences if x.parent is write.parent)
+        return any(self.times[write] < fence < self.times[assign] for fence in fences)
+
+    def _may_write(
+        self, op: task.TaskOp, kept: SSAValue, reads: set[SSAValue], writes: set[SSAValue]
+    ) -> bool:
+        """Whether `op` can write to the shared memory, which it may be reading too."""
+        if not isinstance(kept.type, RefType):  # a caller's tensor that is only to be read
+            return False
+        if isinstance(op, task.PythonCallOp):  # it brings memory of its own
+            is_first = all(self.times[op] <= self.times[other] for other in users(kept))
+            return isinstance(kept.owner, task.AllocOp) and not reads and is_first
+        if not isinstance(op, task.LaunchOp) or not reads:
+            return True
+        callee = self.kernels[op.callee.root_reference.data]
+        pairs = zip(op.operands, callee.buffers, strict=True)
+        buffers = [buffer for tensor, buffer in pairs if tensor in reads | writes]
+        accesses = [access for buffer in buffers for access in users(buffer)]
+        stores = [x for x in accesses if isinstance(x, kernel.StoreOp)]
+        loads = [x for x in accesses if isinstance(x, kernel.LoadOp)]
+        return all(_are_independent(callee, load, store) for load in loads for store in stores)
+
+
+def _are_independent(function: kernel.FuncOp, load: kernel.LoadOp, store: kernel.StoreOp) -> bool:
+    """Whether no point of the domain loads what another one stores."""
+    if load.indices or store.indices or store.accumulate:
+        return False
+    domain = function.domain
+    if load.offset == store.offset:
+        # Along an axis that it omits, other programs store what this one may still have to load.
+        parallel = (axis for axis, extent in domain.items() if axis[0] in "dmn" and extent != 1)
+        return variables(store.offset).issuperset(parallel)
+    # Otherwise all loads must lie on one side of all stores, whichever two points make them.
+    other_point = {axis: var(f"other_{axis}") for axis in domain}
+    extents = domain | {str(other_point[axis]): extent for axis, extent in domain.items()}
+    gap = load.offset - substitute(store.offset, other_point)
+    return is_nonnegative(gap - 1, extents) or is_nonnegative(-gap - 1, extents)
