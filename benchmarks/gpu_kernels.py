@@ -18,10 +18,10 @@ from benchmarks.models import Model
 from benchmarks.workloads import WORKLOADS, Workload
 from transroad.codegen.triton.compiler import Binary, remembered
 from transroad.codegen.triton.emitter import TritonKernel
-from transroad.codegen.triton.grid import contiguous_axes
 from transroad.dialects import ge, kernel
 from transroad.dialects.attributes import dtype_of
 from transroad.dialects.fingerprint import fingerprint
+from transroad.dialects.kernel.access import contiguous_axes
 from transroad.engine.base import Build, Function
 from transroad.engine.cache import DiskCache
 from transroad.engine.triton import TritonEngine
@@ -30,6 +30,7 @@ from transroad.support.index import Size, terms, var, variables
 from transroad.support.target import SM80, SM90, GpuTarget
 from transroad.transforms.pipeline import lowering_passes
 from transroad.transforms.running import run_passes
+from transroad.transforms.scheduling.gpu import SelectGpuSchedules
 
 LAYERS = 3
 """A first, a middle and a last: more would repeat their kernels."""
@@ -72,6 +73,7 @@ def kernels_of(workload: Workload) -> list[kernel.FuncOp]:
 
 def compiled(func: kernel.FuncOp, target: GpuTarget) -> tuple[TritonKernel, Binary]:
     """Raises `Error` if it does not compile, or does not fit in shared memory."""
+    func.schedules = SelectGpuSchedules.for_target(target).select(func)
     plan = TritonKernel(func, target)
     variant = plan.variants.choose(func.size_hints)
     return plan, remembered(plan, variant, DiskCache.from_environment().remember)

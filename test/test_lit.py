@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from transroad.transforms.pipeline import PASSES
+
 ROOT = Path(__file__).parent
 FILES = sorted(ROOT.rglob("*.mlir"))
 SUFFIX = r"(-(NEXT|SAME|NOT|DAG|LABEL|EMPTY|COUNT-\d+))?(\{LITERAL\})?"
@@ -35,3 +37,9 @@ def test_every_directive_is_known():
 @pytest.mark.parametrize("line", ["CHECK-NXT: x", "CHEK: x", "CHECK x", "check: x", "CHECK : x"])
 def test_a_misspelt_directive_is_found(line):
     assert ignored_directives(f"// CHECK: fine\n// {line}")
+
+
+@pytest.mark.parametrize("kind", PASSES, ids=lambda kind: kind.name)
+def test_each_pass_runs_alone_in_some_file(kind):
+    alone = re.compile(rf"RUN: transroad-opt .*-p '?{kind.name}(\{{[^}}]*\}})?'? ")
+    assert any(alone.search(path.read_text()) for path in Path(__file__).parent.rglob("*.mlir"))

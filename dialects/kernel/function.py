@@ -13,10 +13,10 @@ from xdsl.dialects.builtin import (
     SymbolRefAttr,
     UnitAttr,
 )
+from xdsl.dialects.utils import EnumAttribute
 from xdsl.ir import (
     Block,
     Data,
-    EnumAttribute,
     Operation,
     Region,
     SpacedOpaqueSyntaxAttribute,
@@ -87,7 +87,7 @@ _OWN_OPS: dict[KernelKind, type[Operation]] = {
 
 
 @irdl_attr_definition
-class KindAttr(EnumAttribute[KernelKind], SpacedOpaqueSyntaxAttribute):  # type: ignore[misc]
+class KindAttr(EnumAttribute[KernelKind], SpacedOpaqueSyntaxAttribute):
     """`pointwise`, `reduction`, `contraction` or `attention`."""
 
     name = "kernel.kind"

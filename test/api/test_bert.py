@@ -95,7 +95,7 @@ def test_full_width_kernels_suit_an_h100(shape, dtype, monkeypatch):
         def bind(self, sizes, is_deterministic):
             return lambda stream, addresses: None
 
-    monkeypatch.setattr(TritonEngine, "compile_kernel", staticmethod(Idle))
+    monkeypatch.setattr(TritonEngine, "compile_kernels", lambda _, each: [*map(Idle, each)])
     transroad.explain(bert(MINILM).to(dtype), *tokens(shape), engine="triton", strict=True)
     assert {function.kind for function, _ in binaries} >= {"contraction", "attention"}
     for function, binary in binaries:

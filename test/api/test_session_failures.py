@@ -15,7 +15,7 @@ from transroad.runtime.variables.variable import StoredVariable
 
 CHECKS = (StoredVariable, "accept"), (Signature, "check")
 ALLOCATIONS = (torch, "empty"), (torch, "empty_strided"), (torch, "zeros")
-COMPILES = [(NativeEngine, x) for x in ("optimize_graph", "build_graph", "compile_kernel")]
+COMPILES = [(NativeEngine, x) for x in ("optimize_graph", "build_graph", "compile_kernels")]
 
 
 class Injected(Exception):

@@ -26,8 +26,9 @@ def checked_engine(**target):
             super().initialize(place, options)
             self.target = replace(self.target, **target)
 
-        def compile_kernel(self, function):
-            return CheckedKernel(TritonKernel(function, self.target), self.executables)
+        def compile_kernels(self, functions):
+            plans = [TritonKernel(function, self.target) for function in functions]
+            return [CheckedKernel(plan, self.executables) for plan in plans]
 
     return CheckedEngine
 

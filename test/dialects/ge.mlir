@@ -5,6 +5,31 @@ builtin.module {
   ge.symbol "m" least 2 most 512 typical 16
   ge.variable @w : tensor<4xf32>
   ge.variable @"layers.0/w" : tensor<4x20xbf16, #ge.layout<d1 floordiv 16, d0, d1 mod 16>>
+  ge.variable @also_w : tensor<4xf32> tied @w
+  ge.derived @exp_w : tensor<4xf32> sources [@w] {
+  ^bb0(%w: tensor<4xf32>):
+    %0 = ge.exp %w : tensor<4xf32>
+    ge.yield %0
+  }
+
+  func.func @regions(%go: tensor<i1>, %x: tensor<4xf32>) {
+    %0 = ge.if %go : tensor<4xf32> {
+      %1 = ge.neg %x : tensor<4xf32>
+      ge.yield %1
+    } else {
+      ge.yield %x
+    } attributes {ge.stream = "a"}
+    %2, %3 = ge.while %go, %x : tensor<i1>, tensor<4xf32> {
+    ^bb0(%again: tensor<i1>, %unused: tensor<4xf32>):
+      ge.yield %again
+    } do {
+    ^bb0(%flag: tensor<i1>, %sum: tensor<4xf32>):
+      %4 = ge.add %sum, %0 : tensor<4xf32>
+      %5 = ge.xor %flag, %go : tensor<i1>
+      ge.yield %5, %4
+    }
+    func.return
+  }
 
   func.func @constants() {
     %0 = ge.constant inf : tensor<f32>

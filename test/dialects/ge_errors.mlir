@@ -178,3 +178,73 @@ func.func @f() {
   %0 = ge.library "aten.zeros.default" arguments "{\"args\": [[{\"size\": 0}]]}" : tensor<2xf32>
   func.return
 }
+// -----
+// CHECK: the condition must be [bool[]], not [float32[4]]
+func.func @f(%c: tensor<i1>, %x: tensor<4xf32>, %r: !ge.ref<tensor<4xf32>>) {
+  ge.if %x {
+    ge.yield
+  } else {
+    ge.yield
+  }
+  func.return
+}
+// -----
+// CHECK: what a branch yields must be [float32[4]], not [bool[]]
+func.func @f(%c: tensor<i1>, %x: tensor<4xf32>, %r: !ge.ref<tensor<4xf32>>) {
+  %y = ge.if %c : tensor<4xf32> {
+    ge.yield %x
+  } else {
+    ge.yield %c
+  }
+  func.return
+}
+// -----
+// CHECK: %inner is used before it is defined
+func.func @f(%c: tensor<i1>, %x: tensor<4xf32>, %r: !ge.ref<tensor<4xf32>>) {
+  ge.if %c {
+    %inner = ge.neg %x : tensor<4xf32>
+    ge.yield
+  } else {
+    ge.assign %r, %inner : tensor<4xf32>
+    ge.yield
+  }
+  func.return
+}
+// -----
+// CHECK: an operand is used before it is defined
+func.func @f(%c: tensor<i1>, %x: tensor<4xf32>, %r: !ge.ref<tensor<4xf32>>) {
+  %y = "ge.if"(%c) ({
+    "ge.yield"(%y) : (tensor<4xf32>) -> ()
+  }, {
+    ge.yield %x
+  }) : (tensor<i1>) -> tensor<4xf32>
+  func.return
+}
+// -----
+// CHECK: ge.assign cannot be in the test
+func.func @f(%c: tensor<i1>, %x: tensor<4xf32>, %r: !ge.ref<tensor<4xf32>>) {
+  ge.while {
+    ge.assign %r, %x : tensor<4xf32>
+    ge.yield %c
+  } do {
+    ge.yield
+  }
+  func.return
+}
+// -----
+// CHECK: a region's arguments must be [float32[4]], not []
+func.func @f(%c: tensor<i1>, %x: tensor<4xf32>, %r: !ge.ref<tensor<4xf32>>) {
+  %y = ge.while %x : tensor<4xf32> {
+    ge.yield %c
+  } do {
+    ge.yield %x
+  }
+  func.return
+}
+// -----
+// CHECK: it takes [tensor<4xf32>]
+ge.variable @w : tensor<4xf32>
+ge.derived @d : tensor<2xf32> sources [@w] {
+^bb0(%w: tensor<2xf32>):
+  ge.yield %w
+}

@@ -21,13 +21,13 @@ builtin.module {
     %wide = arith.constant 0xfff0000000000000 : f64
   }
 
-  kernel.func @reduction(%x: !kernel.buffer<i32, 6>) -> (%y: !kernel.buffer<i32, 2>) reduction [d0 < 2, r0 < 3] {
+  kernel.func @reduction(%x: !kernel.buffer<i32, 6>) -> (%y: !kernel.buffer<i32, 2>) reduction [d0 < 2, r0 < 3] schedule [tiled_reduction<warps = 1, order = [d0], rows = 2, columns = 4>] {
     %0 = kernel.load %x at [3*d0 + r0] : i32
     %1 = kernel.reduce "max" %0 : i32
     kernel.store %y, %1 at [d0]
   }
 
-  kernel.func @contraction(%x: !kernel.buffer<bf16, 4>) -> (%y: !kernel.buffer<f32, 4>) contraction [m < 2, n < 2, k < 2] {
+  kernel.func @contraction(%x: !kernel.buffer<bf16, 4>) -> (%y: !kernel.buffer<f32, 4>) contraction [m < 2, n < 2, k < 2] schedule [gemv<lanes = 8, unroll = 2>, packed_gemm<lanes = 8, mr = 2, nr = 8, kc = 16, cache_bytes = 4096, lhs = row_major, pack_rhs>] {
     %0 = kernel.load %x at [2*m + k] : bf16
     %1 = kernel.load %x at [2*k + n] : bf16
     %2 = kernel.contract %0, %1 tf32 : (bf16, bf16) -> f32

@@ -1,6 +1,6 @@
 // RUN: transroad-opt %s --split-input-file --verify-diagnostics --parsing-diagnostics | filecheck %s
 
-// CHECK: scan is not one of pointwise, reduction
+// CHECK: Expected `pointwise`, `reduction`, `contraction`, or `attention`
 kernel.func @k(%x: !kernel.buffer<f32, 4>) -> (%y: !kernel.buffer<f32, 4>) scan [d0 < 4] {
 }
 // -----
@@ -69,4 +69,60 @@ kernel.func @k(%x: !kernel.buffer<f32, 4>) -> (%y: !kernel.buffer<f32, 4>) point
 func.func @f(%x: tensor<5xf32>) {
   %0 = kernel.call @k %x : tensor<5xf32>
   func.return
+}
+// -----
+// CHECK: the right operand is not loaded as panels of 16
+kernel.func @k(%x: !kernel.buffer<f32, 64>, %w: !kernel.buffer<f32, 512, panels [16]>) -> (%y: !kernel.buffer<f32, 512>) contraction [m < 8, n < 64, k < 8] {
+  %0 = kernel.load %x at [8*m + k] : f32
+  %1 = kernel.load %w at [64*k + n] : f32
+  %2 = kernel.contract %0, %1 : f32
+  kernel.store %y, %2 at [64*m + n]
+}
+// -----
+// CHECK: packed_gemm: the right operand is not in panels of 16; add pack_rhs
+kernel.func @k(%x: !kernel.buffer<f32, 64>, %w: !kernel.buffer<f32, 512>) -> (%y: !kernel.buffer<f32, 512>) contraction [m < 8, n < 64, k < 8] schedule [packed_gemm<lanes = 8, mr = 6, nr = 16, kc = 16, cache_bytes = 4096, lhs = row_major>] {
+  %0 = kernel.load %x at [8*m + k] : f32
+  %1 = kernel.load %w at [64*k + n] : f32
+  %2 = kernel.contract %0, %1 : f32
+  kernel.store %y, %2 at [64*m + n]
+}
+// -----
+// CHECK: packed_gemm: the left operand has other runs; pack it
+kernel.func @k(%x: !kernel.buffer<f32, 64>, %w: !kernel.buffer<f32, 512>) -> (%y: !kernel.buffer<f32, 512>) contraction [m < 8, n < 64, k < 8] schedule [packed_gemm<lanes = 8, mr = 6, nr = 16, kc = 16, cache_bytes = 4096, lhs = in_place, lhs_stride = 2, pack_rhs>] {
+  %0 = kernel.load %x at [8*m + k] : f32
+  %1 = kernel.load %w at [64*k + n] : f32
+  %2 = kernel.contract %0, %1 : f32
+  kernel.store %y, %2 at [64*m + n]
+}
+// -----
+// CHECK: it needs a schedule that takes every shape it can have
+kernel.func @k(%x: !kernel.buffer<f32, 64>, %w: !kernel.buffer<f32, 512>) -> (%y: !kernel.buffer<f32, 512>) contraction [m < 8, n < 64, k < 8] schedule [gemv<lanes = 8, unroll = 8>] {
+  %0 = kernel.load %x at [8*m + k] : f32
+  %1 = kernel.load %w at [64*k + n] : f32
+  %2 = kernel.contract %0, %1 : f32
+  kernel.store %y, %2 at [64*m + n]
+}
+// -----
+// CHECK: tiled_matmul: warps and the sides of a tile are powers of two
+kernel.func @k(%x: !kernel.buffer<f32, 64>, %w: !kernel.buffer<f32, 512>) -> (%y: !kernel.buffer<f32, 512>) contraction [m < 8, n < 64, k < 8] schedule [tiled_matmul<warps = 4, stages = 2, m = 24, n = 16, k = 16>] {
+  %0 = kernel.load %x at [8*m + k] : f32
+  %1 = kernel.load %w at [64*k + n] : f32
+  %2 = kernel.contract %0, %1 : f32
+  kernel.store %y, %2 at [64*m + n]
+}
+// -----
+// CHECK: tiled_loop: it is for a pointwise kernel
+kernel.func @k(%x: !kernel.buffer<f32, 64>, %w: !kernel.buffer<f32, 512>) -> (%y: !kernel.buffer<f32, 512>) contraction [m < 8, n < 64, k < 8] schedule [tiled_loop<warps = 1, block = 32>] {
+  %0 = kernel.load %x at [8*m + k] : f32
+  %1 = kernel.load %w at [64*k + n] : f32
+  %2 = kernel.contract %0, %1 : f32
+  kernel.store %y, %2 at [64*m + n]
+}
+// -----
+// CHECK: the field unroll is missing
+kernel.func @k(%x: !kernel.buffer<f32, 64>, %w: !kernel.buffer<f32, 512>) -> (%y: !kernel.buffer<f32, 512>) contraction [m < 8, n < 64, k < 8] schedule [gemv<lanes = 8>] {
+  %0 = kernel.load %x at [8*m + k] : f32
+  %1 = kernel.load %w at [64*k + n] : f32
+  %2 = kernel.contract %0, %1 : f32
+  kernel.store %y, %2 at [64*m + n]
 }

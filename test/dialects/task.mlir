@@ -8,6 +8,21 @@ builtin.module {
     kernel.store %y, %0 at [d0]
   }
 
+  kernel.func @check(%x: !kernel.buffer<i64, 1>) -> () pointwise [] {
+    %0 = kernel.load %x at [0] : i64
+    %1 = kernel.check "index" %0 at [i0, 4] : i1
+  }
+
+  func.func @segments(%x: tensor<i64>, %out: !ge.ref<tensor<?xi64, #ge.sizes<n>>>) {
+    task.status 1
+    task.segment overlapped {
+      task.launch @check %x status 0
+      task.barrier
+      task.launch @fill -> %out sizes [n]
+    }
+    func.return
+  }
+
   func.func @tasks(%out: !ge.ref<tensor<?xi64, #ge.sizes<n>>>) {
     task.arena [64*((n + 7) floordiv 8)]
     %0 = task.alloc offset [0] : !ge.ref<tensor<?xi64, #ge.sizes<n>>>
@@ -21,6 +36,7 @@ builtin.module {
     task.library "aten.clone.default" %0 -> %1 arguments "{\22args\22: [{\22tensor\22: 0}]}"
     %2 = task.alloc : !ge.ref<tensor<?xi64, #ge.sizes<n>>>
     task.all_reduce "world" %1 -> %2
+    task.dealloc %2
     task.fence
     task.copy %1 -> %out
     func.return

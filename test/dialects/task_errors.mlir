@@ -70,3 +70,70 @@ func.func @two_buffers_in_the_same_bytes() {
   task.wait 1
   func.return
 }
+// -----
+// CHECK: task.launch: @k may not overlap @k
+kernel.func @k(%x: !kernel.buffer<i64, 1>) -> (%y: !kernel.buffer<i64, 1>) pointwise [] {
+  %0 = kernel.load %x at [0] : i64
+  kernel.store %y, %0 at [0]
+}
+func.func @f(%x: tensor<i64>, %a: !ge.ref<tensor<i64>>, %b: !ge.ref<tensor<i64>>) {
+  task.segment overlapped {
+    task.launch @k %x -> %a
+    task.launch @k %a -> %b
+  }
+  func.return
+}
+// -----
+// CHECK: task.launch: @k may not overlap @k
+kernel.func @k(%x: !kernel.buffer<i64, 1>) -> (%y: !kernel.buffer<i64, 1>) pointwise [] {
+  %0 = kernel.load %x at [0] : i64
+  %1 = kernel.check "index" %0 at [i0, 4] : i1
+  kernel.store %y, %0 at [0]
+}
+func.func @f(%x: tensor<i64>, %a: !ge.ref<tensor<i64>>, %b: !ge.ref<tensor<i64>>) {
+  task.status 2
+  task.segment overlapped {
+    task.launch @k %x -> %a status 0
+    task.launch @k %x -> %b status 1
+  }
+  func.return
+}
+// -----
+// CHECK: it has a status word just if its kernel has checks
+kernel.func @k(%x: !kernel.buffer<i64, 1>) -> (%y: !kernel.buffer<i64, 1>) pointwise [] {
+  %0 = kernel.load %x at [0] : i64
+  %1 = kernel.check "index" %0 at [i0, 4] : i1
+  kernel.store %y, %0 at [0]
+}
+func.func @f(%x: tensor<i64>, %a: !ge.ref<tensor<i64>>, %b: !ge.ref<tensor<i64>>) {
+  task.segment overlapped {
+    task.launch @k %x -> %a
+  }
+  func.return
+}
+// -----
+// CHECK: each status word belongs to one launch
+kernel.func @k(%x: !kernel.buffer<i64, 1>) -> (%y: !kernel.buffer<i64, 1>) pointwise [] {
+  %0 = kernel.load %x at [0] : i64
+  %1 = kernel.check "index" %0 at [i0, 4] : i1
+  kernel.store %y, %0 at [0]
+}
+func.func @f(%x: tensor<i64>, %a: !ge.ref<tensor<i64>>, %b: !ge.ref<tensor<i64>>) {
+  task.status 1
+  task.segment overlapped {
+    task.launch @k %x -> %a status 3
+  }
+  func.return
+}
+// -----
+// CHECK: it cannot hold task.copy
+kernel.func @k(%x: !kernel.buffer<i64, 1>) -> (%y: !kernel.buffer<i64, 1>) pointwise [] {
+  %0 = kernel.load %x at [0] : i64
+  kernel.store %y, %0 at [0]
+}
+func.func @f(%x: tensor<i64>, %a: !ge.ref<tensor<i64>>, %b: !ge.ref<tensor<i64>>) {
+  task.segment overlapped {
+    task.copy %x -> %a
+  }
+  func.return
+}

@@ -11,7 +11,6 @@ import transroad
 from helpers.engines import Comparison, threads
 from helpers.graphs import Graph
 from transroad.codegen.native import workers
-from transroad.codegen.native.algorithms.packed_gemm import BLOCKINGS
 from transroad.dialects import flat, kernel
 from transroad.dialects.text import parse, show
 from transroad.engine import tuning
@@ -19,7 +18,7 @@ from transroad.engine.compiling import CompilingEngine
 from transroad.engine.options import Options
 from transroad.engine.registry import open_engine
 from transroad.runtime.roofline import Limits
-from transroad.support.utils import jobs
+from transroad.transforms.scheduling.gemm import BLOCKINGS
 
 
 @pytest.fixture(autouse=True)
@@ -33,8 +32,10 @@ def test_the_tuner_keeps_the_fastest_choice(monkeypatch, best):
 
     def benchmark(self, module):
         (function,) = kernel.kernels(module).values()
-        measured.append(function.choice)
-        return [replace(row, duration=1 + (function.choice != best)) for row in stock(self, module)]
+        measured.append(function.schedules)
+        return [
+            replace(row, duration=1 + (len(measured) != best + 1)) for row in stock(self, module)
+        ]
 
     monkeypatch.setattr(CompilingEngine, "benchmark", benchmark)
     model, x = nn.Linear(1100, 50), torch.randn(7, 1100)
@@ -42,8 +43,8 @@ def test_the_tuner_keeps_the_fastest_choice(monkeypatch, best):
         graph = transroad.Session(tune=True).add_graph(model)
         torch.testing.assert_close(graph(x), model(x))
         (function,) = kernel.kernels(parse(show(graph.explain().modules[0]))).values()
-        assert function.choice == best
-    assert measured == [*range(len(BLOCKINGS))]
+        assert function.schedules == measured[best]
+    assert len(set(measured)) == len(measured) == len(BLOCKINGS)
 
 
 @pytest.mark.parametrize(("call_seconds", "count"), [(-1e3, 2), (1e3, 0)])
@@ -73,7 +74,7 @@ def test_the_roofline_counts_operations_and_bytes():
 @pytest.mark.parametrize("interpreter", [sys.executable, "/nowhere"])
 def test_other_processes_compile_if_they_can(monkeypatch, interpreter):
     monkeypatch.setattr(workers, "WORTH_A_PROCESS", 0)
-    monkeypatch.setattr(jobs, "cores", lambda: 3)
+    monkeypatch.setattr(workers, "cores", lambda: 3)
     monkeypatch.setattr(sys, "executable", interpreter)
     stock, here = workers.jit.object_code, []
     monkeypatch.setattr(workers.jit, "object_code", lambda *x: here.append(x) or stock(*x))
@@ -92,7 +93,7 @@ def test_independent_kernels_share_a_barrier():
         ._executables(comparison.loaded.modules[0], {}, {})["main"]
         .program
     )
-    assert [task.is_sibling for task in program.tasks] == [False, True, True, False, False]
+    assert [(x.positions, x.overlapping) for x in program.steps] == [([0, 1, 2, 3, 4], {1, 2})]
     for count in (1, 2, 7):
         with threads(count):
             comparison.check()

@@ -77,14 +77,14 @@ def _scratch(name):
         yield Path(folder, name)
 
 
-def _modest(engine, function, compile=NativeEngine.compile_kernel):
+def _modest(engine, functions, compile=NativeEngine.compile_kernels):
     """A damaged size can make a valid graph that would run for days."""
-    if evaluate(product(function.domain.values()), function.size_hints) > MOST_ELEMENTS << 8:
+    if any(x.hint(*x.domain) > MOST_ELEMENTS << 8 for x in functions):
         raise transroad.Error("that is too much work for a test")
-    return compile(engine, function)
+    return compile(engine, functions)
 
 
-@mock.patch.object(NativeEngine, "compile_kernel", _modest)
+@mock.patch.object(NativeEngine, "compile_kernels", _modest)
 def _run(path, seed, graph=None):
     """As `transroad-run` does, but between guard pages."""
     with suppress(transroad.Error), guard_bands(seed) as guard:

@@ -3,12 +3,15 @@
 import re
 
 from transroad.dialects import kernel, text
+from transroad.transforms.running import run_passes
+from transroad.transforms.scheduling.gpu import SelectGpuSchedules
 
 
 def parse_kernel(signature, body, name="test"):
     """`signature` writes `%x: f32[n]` for a buffer of `n` elements."""
     signature = re.sub(r": (\w+)\[([^]]*)\]", r": !kernel.buffer<\1, \2>", signature)
     module = text.parse(f"kernel.func @{name}{signature} {{\n{body}\n}}")
+    run_passes(module, [SelectGpuSchedules()])
     (func,) = kernel.kernels(module).values()
     return func
 

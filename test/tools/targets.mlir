@@ -7,10 +7,10 @@
 // TRITON:        tl.load(
 // TRITON:        tl.store(
 
-// LLVM: define void @mul_square.pointwise(
+// LLVM: define void @mul_square.vector_loop(
 // LLVM:   fmul <8 x float>
 
-// NEON: mul_square.pointwise:
+// NEON: mul_square.vector_loop:
 // NEON:   fmul v{{\d+}}.4s
 
 func.func @main(%x: tensor<256xf32>) -> tensor<256xf32> {

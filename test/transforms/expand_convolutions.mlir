@@ -1,4 +1,8 @@
 // RUN: transroad-opt %s -p expand-convolutions,canonicalize | filecheck %s
+// RUN: transroad-opt %s -p expand-convolutions | filecheck %s --check-prefix=ALONE --implicit-check-not=ge.convolution
+
+// ALONE: ge.window
+// ALONE: ge.matmul
 
 // CHECK-LABEL: @a_matmul_of_a_window_with_channels_last
 // CHECK: ge.transdata %x {{.*}} #ge.layout<d0, d2, d1>

@@ -3,16 +3,16 @@
 !t = tensor<8x8xf32>
 !h = tensor<8x8xf16>
 
-// CHECK: ge.variable @w.derived : tensor<8x8xbf16>
+// CHECK: ge.derived @w.derived : tensor<8x8xbf16>
 ge.variable @w : !t trained
 
 // CHECK-LABEL: @an_update_writes_the_twin_too
 // CHECK:       ge.cast %x : tensor<8x8xf32> to tensor<8x8xbf16>
 // CHECK:       ge.matmul {{.*}} : (tensor<8x8xbf16>, tensor<8x8xbf16>) -> tensor<8x8xf32>
 // CHECK:       ge.assign %r, %new
-// CHECK-NEXT:  %twin = ge.cast %new
+// CHECK-NEXT:  %shadow = ge.cast %new
 // CHECK-NEXT:  ge.ref @w.derived
-// CHECK-NEXT:  ge.assign %{{\w+}}, %twin
+// CHECK-NEXT:  ge.assign %{{\w+}}, %shadow
 func.func @an_update_writes_the_twin_too(%x: !t) {
   %r = ge.ref @w : !ge.ref<!t>
   %w = ge.read %r : !t

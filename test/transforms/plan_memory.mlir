@@ -1,3 +1,4 @@
+// RUN: transroad-opt %s -p plan-memory | filecheck %s
 // RUN: transroad-opt %s -p plan-memory,plan-memory | filecheck %s
 
 ge.symbol "n" typical 2

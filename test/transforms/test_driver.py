@@ -1,15 +1,19 @@
 """What the driver and the pipeline do for every pattern and pass."""
 
+from dataclasses import dataclass
+
 import pytest
 from xdsl.passes import ModulePass
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from transroad.dialects import ge
+from transroad.dialects.attributes import spec_of
 from transroad.dialects.ge.graph import GraphBuilder
 from transroad.dialects.syntax import where
 from transroad.dialects.text import parse
 from transroad.support.dtypes import DType
 from transroad.support.errors import InternalError
-from transroad.transforms.driver import apply_patterns
+from transroad.transforms.driver import apply_patterns, apply_patterns_once
 from transroad.transforms.pipeline import Compile
 from transroad.transforms.running import run_passes
 
@@ -60,3 +64,40 @@ def test_a_long_chain_becomes_a_few_kernels(step):
         x = step(x)
     run_passes(module := graph.finish(x), [Compile()])
     assert 1 <= sum(op.name == "task.launch" for op in module.walk()) <= 15
+
+
+def test_a_pattern_may_be_xdsls_own_and_have_options():
+    @dataclass
+    class Rename(RewritePattern):
+        kind: type
+
+        @op_type_rewrite_pattern
+        def match_and_rewrite(self, op: ge.AddOp, rewriter: PatternRewriter):
+            rewriter.replace(op, self.kind.of(op.operands, op.result_types))
+
+    module = parse(SOURCE, "model.mlir")
+    assert apply_patterns(module, [Rename(ge.MulOp)])
+    (new,) = (op for op in module.walk() if isinstance(op, ge.BinaryOp))
+    assert (new.name, new.result.name_hint, where(new)) == ("ge.mul", "sum", "model.mlir:2:3")
+
+
+def test_a_pattern_may_replace_two_results_or_none():
+    def zeros(op: ge.AttentionOp, build):
+        return [build.full(spec_of(x).shape, 0, DType.float32) for x in op.results]
+
+    def drop(op: ge.AssignOp, build):
+        return []
+
+    graph = GraphBuilder()
+    x = graph.input("x", DType.float32, (4, 4))
+    graph.mutable_input("ref", DType.float32, (4, 4)).assign(x)
+    module = graph.finish(*graph.attention(x, x, x, None, 1.0, causal=False))
+    assert apply_patterns(module, [zeros, drop])
+    assert [op.name for op in graph.function.body.ops] == [*["ge.constant"] * 2, "func.return"]
+
+
+def test_once_means_that_new_ops_are_left():
+    def swap(op: ge.AddOp, build):
+        return build.wrap(op.rhs) + build.wrap(op.lhs)
+
+    assert apply_patterns_once(parse(SOURCE), [swap])

@@ -53,8 +53,8 @@ class FuseVariables(ModulePass):
             if isinstance(value, OpResult) and isinstance(value.op, ge.AllReduceOp):
                 _exchange_on_road(value.op, value.index, roads[name])
         moved = {name: x for name, x in variables.items() if _reroute(x, refs[name], roads[name])}
-        accesses = _Accesses(moved)
-        apply_patterns_once(op, [accesses.read_back, accesses.assign_forward])
+        patterns = _RoadPatterns(moved)
+        apply_patterns_once(op, [patterns.read_back, patterns.assign_forward])
 
 
 def _declared(variable: ge.VariableOp) -> TensorSpec:
@@ -123,10 +123,10 @@ def _leaders(module: ModuleOp, variables: Mapping[str, ge.VariableOp]) -> dict[o
 
     Gives that variable for each such name and value: optimizer state, and gradients.
     """
-    accesses = [op for op in module.walk() if isinstance(op, ge.ReadOp | ge.AssignOp)]
+    patterns = [op for op in module.walk() if isinstance(op, ge.ReadOp | ge.AssignOp)]
     links: list[tuple[object, object]] = [
         (name, op.result if isinstance(op, ge.ReadOp) else op.value)
-        for op in accesses
+        for op in patterns
         if (name := ge.variable_of(op.ref)) in variables
     ]
     for op in module.walk():
@@ -176,7 +176,7 @@ def _reroute(variable: ge.VariableOp, refs: list[SSAValue], road: Road) -> bool:
 
 
 @dataclass(frozen=True)
-class _Accesses:
+class _RoadPatterns:
     """Patterns for the reads and assigns of variables that have just been given a road."""
 
     variables: Mapping[str, ge.VariableOp]

@@ -7,7 +7,7 @@ import pytest
 from llvmlite import binding
 
 from helpers.graphs import Graph
-from transroad.codegen.native.emitter import llvm_source, schedules
+from transroad.codegen.native.emitter import algorithms, llvm_source
 from transroad.codegen.native.jit import assembly, host_target
 from transroad.dialects import kernel
 from transroad.dialects.ge import compositions
@@ -35,7 +35,7 @@ def innermost_loops(text):
 
 
 @targets
-@pytest.mark.parametrize("rows", [600, 32, 12], ids=["panels", "turned", "dots"])
+@pytest.mark.parametrize("rows", [600, 32, 12], ids=["packed", "swapped", "dot_product"])
 def test_a_matmul_keeps_its_tile_in_registers(name, rows):
     graph = Graph()
     y = graph.tensor(rows, 384) @ graph.tensor(384, 384).T + graph.tensor(384)
@@ -56,7 +56,12 @@ def test_the_other_kinds_use_vectors_and_no_library(name):
     )
     text = assembly_of(graph.finish(*results), name)
     functions = re.findall(r"^\w+\.(\w+):\n(.*?)^\.Lfunc_end", text, re.MULTILINE | re.DOTALL)
-    assert {kind for kind, _ in functions} == {"fewqueries", "attention", "reduction", "pointwise"}
+    assert {kind for kind, _ in functions} == {
+        "decode_attention",
+        "packed_attention",
+        "vector_reduction",
+        "vector_loop",
+    }
     assert all(re.search(FMA[name], body) for _, body in functions)
     assert not re.search(r"\t(callq?|bl)\t(?!.*memset)", text)
 
@@ -95,8 +100,8 @@ def test_scratch_matrices_start_on_cache_lines(name):
     module = graph.finish(*graph.attention(x, x, x, None, 1.0, causal=False))
     run_passes(module, [Compile(name)])
     (function,) = kernel.kernels(module).values()
-    (schedule,) = schedules(function, CPU_TARGETS[name]).values()
-    assert {4 * offset % 64 for offset in schedule.scratch_offsets()} == {0}
+    (algorithm,) = algorithms(function, CPU_TARGETS[name])
+    assert {4 * offset % 64 for offset in algorithm.scratch_offsets()} == {0}
 
 
 @targets

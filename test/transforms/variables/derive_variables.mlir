@@ -6,9 +6,13 @@
 !many = tensor<9000x8x8xf32>
 !packed = tensor<9000x8x8xf32, #ge.layout<d0, d2, d1>>
 
-// CHECK:      ge.variable @a.derived : tensor<8x8xf32> refresh @a.derived.refresh sources [@a, @b]
-// CHECK-NEXT: ge.variable @b.derived : tensor<8x8xbf16> refresh @b.derived.refresh sources [@b]
-// CHECK-NOT:  ge.variable
+// CHECK:      ge.derived @a.derived : tensor<8x8xf32> sources [@a, @b] {
+// CHECK-NEXT: ^bb0(%[[A:.+]]: tensor<8x8xf32>, %[[B:.+]]: tensor<8x8xf32>):
+// CHECK-NEXT:   %root = ge.rsqrt %[[A]]
+// CHECK-NEXT:   %scale = ge.mul %root, %[[B]]
+// CHECK-NEXT:   ge.yield %scale
+// CHECK:      ge.derived @b.derived : tensor<8x8xbf16> sources [@b] {
+// CHECK-NOT:  ge.derived
 ge.variable @a : !t
 ge.variable @b : !t
 ge.variable @written : !t
@@ -28,13 +32,13 @@ func.func @work_on_variables_alone_is_hoisted(%x: !t) -> !t {
   func.return %y : !t
 }
 
-// CHECK-LABEL: @a_cast_for_a_matmul_is_a_twin
+// CHECK-LABEL: @a_cast_for_a_matmul_is_kept
 // CHECK-NEXT:  ge.ref @b.derived
-func.func @a_cast_for_a_matmul_is_a_twin(%x: !h) -> !h {
+func.func @a_cast_for_a_matmul_is_kept(%x: !h) -> !h {
   %r = ge.ref @b : !ge.ref<!t>
   %w = ge.read %r : !t
-  %twin = ge.cast %w : !t to !h
-  %y = ge.matmul %x, %twin : !h
+  %narrow = ge.cast %w : !t to !h
+  %y = ge.matmul %x, %narrow : !h
   func.return %y : !h
 }
 
@@ -69,8 +73,3 @@ func.func @a_broadcast_is_not_stored(%x: !many) -> !many {
   %y = ge.matmul %x, %packed : (!many, !packed) -> !many
   func.return %y : !many
 }
-
-// CHECK-LABEL: func.func private @a.derived.refresh
-// CHECK-NEXT:  ge.rsqrt
-// CHECK-NEXT:  ge.mul
-// CHECK-NEXT:  ge.assign %derived

@@ -18,7 +18,7 @@ func.func @a_transposed_weight(%x: !t) -> tensor<20x20xf32> {
 }
 
 // -----
-// CHECK:       ge.variable @w {{.*}}#ge.layout<d1 floordiv 16, {{.*}} wanted note "not stored as [transdata(FRACTAL_ZZ)]: other readers gain more
+// CHECK:       ge.variable @w {{.*}}#ge.layout<d1 floordiv 16, {{.*}} wanted rejected [#ge.road<transdata to tensor<40x40xf32, #ge.layout<d0 floordiv 16,
 // CHECK-LABEL: @the_busier_reader_wins
 // CHECK:       %[[W:.+]] = ge.read
 // CHECK-NEXT:  ge.transdata %[[W]]
@@ -37,7 +37,7 @@ func.func @the_busier_reader_wins(%x: !t) -> (!t, !zz) {
 }
 
 // -----
-// CHECK:       ge.variable @w {{.*}} fixed road #ge.road<transdata to tensor<40x40xf32, #ge.layout<d1, d0>>> note "{{.*}}: the road is fixed"
+// CHECK:       ge.variable @w {{.*}} fixed road #ge.road<transdata to tensor<40x40xf32, #ge.layout<d1, d0>>> rejected [#ge.road<transdata to
 // CHECK-LABEL: @a_fixed_road_is_replayed
 // CHECK-NEXT:  ge.ref @w : !ge.ref<tensor<40x40xf32, #ge.layout<d1, d0>>>
 // CHECK-NEXT:  ge.read

@@ -72,7 +72,7 @@ func.func @a_write_from_another_dtype(%x: !h) -> !p {
 // -----
 // GraphEngine stores the variable as float16, and loses its low bits. Here that is a derived copy.
 // CHECK:       ge.variable @w : tensor<32x32xf32> road #ge.road<transdata to tensor<32x32xf32,
-// CHECK-NEXT:  ge.variable @w.derived : tensor<32x32xf16, {{.*}} sources [@w]
+// CHECK-NEXT:  ge.derived @w.derived : tensor<32x32xf16, {{.*}} sources [@w]
 // CHECK-LABEL: @a_conversion_and_then_a_cast
 // CHECK-NEXT:  ge.ref @w.derived
 // CHECK-NEXT:  ge.read

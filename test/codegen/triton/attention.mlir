@@ -1,0 +1,16 @@
+// RUN: transroad-opt %s -t triton | filecheck %s
+
+// CHECK-LABEL: def causal_attention_stops_at_the_diagonal(
+// CHECK:       BLOCK_J: tl.constexpr = 32
+// CHECK:       for j_start in range(0, tl.minimum((pid + 1) * BLOCK_M, 256), BLOCK_J):
+// CHECK:         tl.dot(q, tl.trans(keys))
+// CHECK:         tl.where({{.*}}j[None, :] <= m[:, None]{{.*}}, scores, float("-inf"))
+// CHECK-NEXT:    new_peak = tl.maximum(peak, tl.max(scores, 1))
+// CHECK:         mixed = tl.dot(weights.to(values.dtype), values, mixed * decay[:, None])
+kernel.func @causal_attention_stops_at_the_diagonal(%q: !kernel.buffer<bf16, 16384>, %keys: !kernel.buffer<bf16, 16384>, %values: !kernel.buffer<bf16, 16384>) -> (%y: !kernel.buffer<f32, 16384>) attention [m < 256, n < 64, k < 64, j < 256] schedule [flash_attention<warps = 4, stages = 2, m = 64, n = 64, k = 64, j = 32>] {
+  %0 = kernel.load %q at [64*m + k] : bf16
+  %1 = kernel.load %keys at [64*j + k] : bf16
+  %2 = kernel.load %values at [64*j + n] : bf16
+  %3 = kernel.attend %0, %1, %2 scale 0.125 causal : (bf16, bf16, bf16) -> f32
+  kernel.store %y, %3 at [64*m + n]
+}

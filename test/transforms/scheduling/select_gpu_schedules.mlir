@@ -1,0 +1,42 @@
+// RUN: transroad-opt %s -p select-gpu-schedules | filecheck %s
+
+// CHECK-LABEL: @a_large_product_gets_the_largest_tile
+// CHECK-SAME:  schedule [tiled_matmul<warps = 8, stages = 4, m = 128, n = 256, k = 64, group_m = 8>]
+kernel.func @a_large_product_gets_the_largest_tile(%x: !kernel.buffer<bf16, 16777216>) -> (%y: !kernel.buffer<f32, 16777216>) contraction [m < 4096, n < 4096, k < 4096] {
+  %0 = kernel.load %x at [4096*m + k] : bf16
+  %1 = kernel.load %x at [4096*n + k] : bf16
+  %2 = kernel.contract %0, %1 : (bf16, bf16) -> f32
+  kernel.store %y, %2 at [4096*m + n]
+}
+
+// CHECK-LABEL: @one_row_gets_narrow_programs
+// CHECK-SAME:  schedule [tiled_matmul<warps = 2, stages = 5, m = 16, n = 16, k = 128>]
+kernel.func @one_row_gets_narrow_programs(%x: !kernel.buffer<bf16, 16777216>) -> (%y: !kernel.buffer<f32, 4096>) contraction [m < 1, n < 4096, k < 4096] {
+  %0 = kernel.load %x at [k] : bf16
+  %1 = kernel.load %x at [4096*n + k] : bf16
+  %2 = kernel.contract %0, %1 : (bf16, bf16) -> f32
+  kernel.store %y, %2 at [n]
+}
+
+// CHECK-LABEL: @a_scatter_also_gets_a_deterministic_schedule
+// CHECK-SAME:  schedule [serial_scatter<warps = 1, parallel = [d1]>, tiled_loop<warps = 1, block = 256>]
+kernel.func @a_scatter_also_gets_a_deterministic_schedule(%ids: !kernel.buffer<i64, 8>, %x: !kernel.buffer<f32, 512>) -> (%y: !kernel.buffer<f32, 256>) pointwise [d0 < 8, d1 < 64] {
+  %0 = kernel.load %ids at [d0] : i64
+  %1 = kernel.check "index" %0 at [i0, 4] : i1
+  %2 = kernel.load %x at [64*d0 + d1] : f32
+  kernel.store %y, %2, %0, %1 accumulate at [64*i0 + d1]
+}
+
+// CHECK-LABEL: @a_schedule_for_a_cpu_is_replaced
+// CHECK-SAME:  schedule [tiled_transpose<warps = 4, row_axes = 1, rows = 32, columns = 64>]
+kernel.func @a_schedule_for_a_cpu_is_replaced(%x: !kernel.buffer<f32, 4096>) -> (%y: !kernel.buffer<f32, 4096>) pointwise [d0 < 64, d1 < 64] schedule [vector_loop<lanes = 4, columns = 8>] {
+  %0 = kernel.load %x at [64*d1 + d0] : f32
+  kernel.store %y, %0 at [64*d0 + d1]
+}
+
+// CHECK-LABEL: @a_schedule_that_is_given_stays
+// CHECK-SAME:  schedule [tiled_loop<warps = 2, block = 64>]
+kernel.func @a_schedule_that_is_given_stays(%x: !kernel.buffer<f32, 64>) -> (%y: !kernel.buffer<f32, 64>) pointwise [d0 < 64] schedule [tiled_loop<warps = 2, block = 64>] {
+  %0 = kernel.load %x at [d0] : f32
+  kernel.store %y, %0 at [d0]
+}

@@ -1,0 +1,71 @@
+"""Every pass on `ge` keeps the meaning of graphs with branches and loops."""
+
+import pytest
+import torch
+
+import transroad
+from helpers.engines import AfterPasses, Comparison, small_integers
+from helpers.region_graphs import region_graph
+from transroad.dialects import ge
+from transroad.dialects.text import parse, show
+from transroad.support.target import AVX2, SM90
+from transroad.transforms.pipeline import graph_passes
+
+COUNT = """
+!i = tensor<i64>
+ge.variable @total : !i
+func.func @main(%n: !i, %divisor: !i) -> !i {
+  %zero = ge.constant 0 : !i
+  %one = ge.constant 1 : !i
+  %left = ge.while %n : !i {
+  ^bb0(%i: !i):
+    %go = ge.lt %zero, %i : !i to tensor<i1>
+    ge.yield %go
+  } do {
+  ^bb0(%i: !i):
+    %ref = ge.ref @total : !ge.ref<!i>
+    %old = ge.read %ref : !i
+    %new = ge.add %old, %i : !i
+    ge.assign %ref, %new : !i
+    %step = ge.div %one, %divisor : !i
+    %next = ge.sub %i, %step : !i
+    ge.yield %next
+  }
+  func.return %left : !i
+}"""
+
+
+class MatmulsAlone(transroad.Engine):
+    def __init__(self):
+        self.set_compiler(AfterPasses([]))
+
+    def supports(self, op):
+        return isinstance(op, ge.MatmulOp | ge.TanhOp)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_graphs_keep_their_meaning(seed):
+    torch.manual_seed(seed)
+    module = region_graph(seed)
+    assert show(parse(show(module))) == show(module)
+    passes = graph_passes(AVX2 if seed % 3 else SM90, winograd=True)
+    for engine in (AfterPasses(passes), MatmulsAlone()):
+        comparison = Comparison(module, engine)
+        for _ in range(3):
+            comparison.check(small_integers, tolerance=1e-3)
+
+
+def test_a_loop_assigns_on_each_round_and_a_failed_call_assigns_nothing():
+    session = transroad.Session(engine="reference")
+    graph, total = session.add_graph(parse(COUNT)), session.variables["total"]
+    for n, divisor, expected in ((4, 1, 10), (0, 0, 10), (2, 1, 13)):
+        graph(torch.tensor(n), torch.tensor(divisor))
+        assert total.read() == expected
+    with pytest.raises(transroad.Error, match="division by zero"):
+        graph(torch.tensor(3), torch.tensor(0))
+    assert total.read() == 13
+
+
+def test_an_engine_that_generates_kernels_refuses_them():
+    with pytest.raises(transroad.Error, match=r"ge\.while cannot be compiled"):
+        transroad.Session().add_graph(parse(COUNT))
