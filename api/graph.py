@@ -12,6 +12,7 @@ from transroad.engine.loader import LoadedGraph, Loader, StaleBuild
 from transroad.frontends.source import Source, Traced
 from transroad.frontends.torch.internals import may_have_tangents
 from transroad.gradients import cut_off, refuse_tangents, wants_gradients
+from transroad.inputs import bind
 from transroad.report import Report, Storage
 from transroad.runtime.tensors.memory import with_memory
 from transroad.runtime.variables.variable import Derived, StoredVariable, describe
@@ -55,13 +56,13 @@ class Graph:
         return list(self._open().outputs)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        traced, tensors = (self._source or self._open()).bind(args, kwargs)
+        traced, tensors = bind(self._source or self._open(), args, kwargs)
         return self._run(traced, tensors, (args, kwargs))
 
     def _run(self, traced: Traced, tensors: Sequence[Tensor], call: Call) -> Any:
         if may_have_tangents():
             refuse_tangents(tensors)
-        is_simple = not (traced.assigned or traced.writes_inputs or traced.finish)
+        is_simple = not (traced.assigned or traced.written_inputs or traced.finish)
         for x in tensors:
             if type(x) is not Tensor or x.requires_grad or not x.is_contiguous():
                 # What is no tensor at all is left to the signature, which knows its name.
@@ -135,7 +136,7 @@ class Graph:
 
     def _prepare(self, example: tuple[Any, Any] | None) -> None:
         source = self._open()
-        self._latest = source.bind(*example)[0] if example else source.only_trace
+        self._latest = bind(source, *example)[0] if example else source.only_trace
         if self._latest is not None:
             self._load(self._latest)
 

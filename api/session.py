@@ -167,7 +167,7 @@ class Session:
         return state.state_dict(self._store, prefix)
 
     def load_state_dict(
-        self, state_dict: Mapping[str, Tensor], strict: bool = True, prefix: str = ""
+        self, state_dict: Mapping[str, state.StateValue], strict: bool = True, prefix: str = ""
     ) -> state.IncompatibleKeys:
         """Writes each value to the variable `prefix` + key: all of them at one instant, or none."""
         return state.load_state_dict(self._store, state_dict, strict, prefix)

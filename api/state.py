@@ -2,14 +2,19 @@
 
 from collections import OrderedDict
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
 
+from transroad.runtime.tensors.dense import DenseTensor
 from transroad.runtime.variables.store import Store, Write
 from transroad.runtime.variables.variable import Role, StoredVariable, bits_of
 from transroad.support.errors import Error, StateError
+from transroad.support.selected_rows import SelectedRows
+
+StateValue: TypeAlias = Tensor | DenseTensor | SelectedRows[Any]
+_Accepted: TypeAlias = Tensor | SelectedRows[Tensor]
 
 
 class IncompatibleKeys(NamedTuple):
@@ -23,12 +28,15 @@ def variables_under(store: Store, prefix: str, role: Role) -> dict[str, StoredVa
         raise Error(f"a prefix is a string, not {prefix!r}")
     with store.lock.shared:
         store.check_open()
-        named = {x: v for x, v in store.variables.items() if x.startswith(prefix)}
-        if prefix and not named:
-            raise StateError(
-                f"no variable starts with {prefix!r}", hint=f"there are {_some(store.variables)}"
-            )
-        return {x.removeprefix(prefix): v for x, v in named.items() if store.roles[x] is role}
+        names = [name for name in store.variables if name.startswith(prefix)]
+        if prefix and not names:
+            hint = f"there are {_some(store.variables)}"
+            raise StateError(f"no variable starts with {prefix!r}", hint=hint)
+        return {
+            name.removeprefix(prefix): store.variables[name]
+            for name in names
+            if store.roles[name] is role
+        }
 
 
 def state_dict(store: Store, prefix: str) -> dict[str, Tensor]:
@@ -39,7 +47,7 @@ def state_dict(store: Store, prefix: str) -> dict[str, Tensor]:
 
 
 def load_state_dict(
-    store: Store, state: Mapping[str, Tensor], strict: bool, prefix: str
+    store: Store, state: Mapping[str, StateValue], strict: bool, prefix: str
 ) -> IncompatibleKeys:
     if not isinstance(state, Mapping):
         raise Error(
@@ -55,10 +63,12 @@ def load_state_dict(
     if strict and (missing or unexpected):
         message = f"missing keys: {_some(missing)}; unexpected keys: {_some(unexpected)}"
         raise StateError(message, hint="pass strict=False to load the rest")
-    values: dict[StoredVariable, tuple[str, Tensor]] = {}
-    for name in (name for name in state if name in named):
+    values: dict[StoredVariable, tuple[str, _Accepted]] = {}
+    for name in state:
+        if name not in named:
+            continue
         variable = named[name]
-        value = variable.accept(prefix + name, state[name], variable.shape)
+        value = _accept(variable, prefix + name, state[name])
         other, earlier = values.setdefault(variable, (name, value))
         if not _same_bits(value, earlier):
             message = f"{prefix + other!r} and {prefix + name!r} are one variable, with two values"
@@ -78,8 +88,20 @@ def reset(store: Store, prefix: str) -> None:
     store.write(writes)
 
 
-def _same_bits(a: Tensor, b: Tensor) -> bool:
-    return a.data_ptr() == b.data_ptr() or torch.equal(bits_of(a), bits_of(b))
+def _accept(variable: StoredVariable, name: str, value: StateValue) -> _Accepted:
+    if isinstance(value, SelectedRows):
+        return variable.accept_rows(name, value)
+    return variable.accept(name, value, variable.shape)
+
+
+def _same_bits(a: _Accepted, b: _Accepted) -> bool:
+    if a is b:
+        return True
+    if isinstance(a, Tensor) and isinstance(b, Tensor):
+        return a.data_ptr() == b.data_ptr() or torch.equal(bits_of(a), bits_of(b))
+    if isinstance(a, SelectedRows) and isinstance(b, SelectedRows):
+        return torch.equal(a.rows, b.rows) and _same_bits(a.value, b.value)
+    return False
 
 
 def _some(names: Mapping[str, object] | list[str]) -> str:

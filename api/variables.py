@@ -8,10 +8,12 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
+from transroad.runtime.tensors.dense import DenseTensor
 from transroad.runtime.variables.store import Store, Write
 from transroad.runtime.variables.variable import StoredVariable, describe
 from transroad.support.errors import Error, IndexOutOfRange, unknown
 from transroad.support.road import Road
+from transroad.support.selected_rows import SelectedRows
 
 T = TypeVar("T")
 
@@ -20,7 +22,9 @@ class NamedView(Mapping[str, T]):
     """A read-only view of a dict, whose missing key is an error that lists the others."""
 
     def __init__(self, what: str, items: Mapping[str, Any], wrap: Any = lambda name, item: item):
-        self._what, self._items, self._wrap = what, items, wrap
+        self._what = what
+        self._items = items
+        self._wrap = wrap
 
     def __getitem__(self, name: str) -> T:
         if name not in self._items:
@@ -74,11 +78,18 @@ class Variable:
         """An independent copy."""
         return self._store.read([self._stored], self._rows)[0]
 
-    def write(self, value: Tensor) -> None:
-        """The next call of every graph sees `value`. Nothing is built again."""
+    def write(self, value: Tensor | DenseTensor | SelectedRows[Any]) -> None:
+        """The next call of every graph sees `value`. Nothing is built again.
+
+        A `SelectedRows` replaces the rows that it has, and the others keep their values.
+        """
         self._store.check_open()
-        accepted = self._stored.accept(self.name, value, self.shape)
-        self._store.write([Write(self._stored, accepted, self._rows)])
+        stored = self._stored
+        if isinstance(value, SelectedRows):
+            write = Write(stored, stored.accept_rows(self.name, value, self._rows))
+        else:
+            write = Write(stored, stored.accept(self.name, value, self.shape), self._rows)
+        self._store.write([write])
 
     def __getitem__(self, rows: slice) -> "Variable":
         hint = "take a run of rows, as in variable[2:5]"

@@ -19,6 +19,7 @@ from transroad.engine.compilation import Compilation
 from transroad.engine.dump import Dumper
 from transroad.frontends.ir import declarations_of
 from transroad.frontends.source import Traced
+from transroad.runtime.tensors.dense import DenseTensor
 from transroad.runtime.variables.store import Store
 from transroad.runtime.variables.variable import Derived, StoredVariable, describe
 from transroad.support.errors import Error, InputError
@@ -165,7 +166,7 @@ class Loader:
                 uses = {x: bool(declared[n].wanted) for n, x in named.items() if n in declared}
                 assigned = assigned_variables(module)
                 is_kept_fresh = {x: name in assigned for name, x in derived.items()}
-                tensors = {name: storage[x] for name, x in named.items() if x in storage}
+                tensors = {name: storage[x].tensor for name, x in named.items() if x in storage}
                 build = compilation.build(tensors | {n: x.tensor for n, x in derived.items()})
             call = traced.link(build.functions, partial(_tensor_of, variables))
             written = list(dict.fromkeys(variables[name] for name in traced.assigned))
@@ -175,7 +176,7 @@ class Loader:
             self._loaded.add(loaded)
             return loaded
 
-    def _reroute(self, changes: Mapping[StoredVariable, tuple[Road, Tensor]]) -> None:
+    def _reroute(self, changes: Mapping[StoredVariable, tuple[Road, DenseTensor]]) -> None:
         def expire() -> None:
             for other in list(self._loaded):
                 if not changes.keys().isdisjoint(other.uses):

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
 from transroad.frontends.source import Declaration
+from transroad.runtime.tensors.dense import DenseTensor
 from transroad.runtime.tensors.forms import Form
 from transroad.runtime.tensors.memory import with_memory
 from transroad.runtime.variables.store import Store, Write
@@ -157,4 +158,5 @@ class VariableBinder:
             tensor = Form.dense(declaration.dtype, declaration.shape, self._store.place).empty()
             tensor = tensor.zero_() if value is None else tensor.copy_(value)
         self._store.order.share(tensor)
-        return StoredVariable(name, self._graph, declaration.shape, tensor, value is not None)
+        storage = DenseTensor.from_torch(tensor)
+        return StoredVariable(name, self._graph, declaration.shape, storage, value is not None)

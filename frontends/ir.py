@@ -71,7 +71,7 @@ class IrSource(NamedSource):
             if op.operator.data not in OWN_OPERATORS
         ]
         self.only_trace = self._traced = Traced(
-            module, self._link, assigned, fallbacks, writes_inputs=bool(self._mutated)
+            module, self._link, assigned, fallbacks, written_inputs=self._mutated
         )
 
     def bind(

@@ -61,7 +61,8 @@ class Traced:
     fallbacks: Sequence[Fallback] = ()
     host: Mapping[str, Function] = field(default_factory=dict)
     """The functions that it calls by name."""
-    writes_inputs: bool = False
+    written_inputs: Collection[int] = ()
+    """Their positions."""
     finish: Callable[[Any, tuple[Any, ...], dict[str, Any]], Any] | None = None
     """Does what the call does to Python's state, given its results and arguments."""
     differentiated: Sequence[int] = ()

@@ -2,6 +2,6 @@
 
 from transroad.runtime.tensors.copying import copy
 from transroad.runtime.tensors.dense import DenseTensor, TensorMeta
-from transroad.runtime.tensors.selected_rows import SelectedRows
+from transroad.support.selected_rows import SelectedRows
 
 __all__ = ["DenseTensor", "SelectedRows", "TensorMeta", "copy"]

@@ -3,11 +3,13 @@
 A named tensor's logical axes are N, C, H, W, or N, C, D, H, W, whatever order they are stored in.
 """
 
+from collections.abc import Sequence
 from contextlib import suppress
+from math import prod
 
 from transroad.support.dtypes import DType
 from transroad.support.errors import Error, unknown
-from transroad.support.index import axes
+from transroad.support.index import axes, evaluate
 from transroad.support.layout import Piece, TensorSpec, Tiling
 
 # The pieces from outermost to innermost. `X1` numbers the tiles of axis X and `X0` is a place in
@@ -28,6 +30,41 @@ FORMATS = {
     "FRACTAL_NZ": "J1 I1 I0 J0",
     "FRACTAL_ZZ": "I1 J1 I0 J0",
 }
+
+MATRIX_FORMATS = ("FRACTAL_NZ", "FRACTAL_ZZ")
+"""These tile the last two axes as they stand, whatever they are called."""
+
+MERGED_AXES = {"FRACTAL_Z": 3, "FRACTAL_Z_3D": 4}
+"""By custom, so many leading axes of these formats are written as one."""
+
+
+def is_tiled(name: str) -> bool:
+    return "0" in FORMATS[name]
+
+
+def logical_order(name: str, rank: int) -> list[int]:
+    """For each logical axis, its position in a format that has no tiles."""
+    if name == "ND":
+        return list(range(rank))
+    if rank != len(name):
+        message = f"{name} needs a tensor of rank {len(name)}, not {rank}"
+        raise Error(message, hint="ND fits any rank")
+    return [name.index(letter) for letter in "NCDHW" if letter in name]
+
+
+def named_spec(name: str, dtype: DType, shape: Sequence[int]) -> TensorSpec:
+    """This logical shape in the format `name`. In a matrix format a vector is a row."""
+    if name in MATRIX_FORMATS and len(shape) == 1:
+        shape = (1, *shape)
+    return TensorSpec(dtype, tuple(shape), named_tiling(name, len(shape), dtype))
+
+
+def stored_shape(name: str, dtype: DType, shape: Sequence[int]) -> tuple[int, ...]:
+    """The shape that a tensor of this logical shape has in the format `name`."""
+    sizes = [evaluate(n, {}) for n in named_spec(name, dtype, shape).physical_shape]
+    if merged := MERGED_AXES.get(name):
+        return (prod(sizes[:merged]), *sizes[merged:])
+    return tuple(sizes)
 
 
 def named_tiling(name: str, rank: int, dtype: DType) -> Tiling:

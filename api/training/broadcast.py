@@ -48,10 +48,9 @@ def broadcast(
                 group.broadcast(variable.tensor, src)
                 continue
             # Received beside the variable, so that a rank that dies midway leaves it whole.
-            writes.append(
-                Write(variable, _room_for(store, variable, sent[name].road), road=sent[name].road)
-            )
-            group.broadcast(writes[-1].value, src)
+            received = _room_for(store, variable, sent[name].road)
+            writes.append(Write(variable, received, road=sent[name].road))
+            group.broadcast(received, src)
     if writes:
         store.write(writes)
 
@@ -63,7 +62,7 @@ def _named(variables: Mapping[str, StoredVariable] | Error) -> Mapping[str, Stor
 def _room_for(store: Store, variable: StoredVariable, road: Road) -> Tensor:
     if not road:  # its dtype may be one that the IR lacks
         return variable.tensor.new_empty(variable.shape)
-    return store.allocate(stored_form(variable.declared, road))
+    return store.allocate(stored_form(variable.declared, road)).tensor
 
 
 def _compare(

@@ -23,6 +23,7 @@ from transroad.frontends.torch.training.optimizers import check_kind, settings_o
 from transroad.frontends.torch.training.source import LossSource
 from transroad.gradients import wants_gradients
 from transroad.graph import Call, Graph
+from transroad.inputs import bind
 from transroad.runtime.collectives import Communicator
 from transroad.saving.source import SavedSource
 from transroad.support.errors import Error, InputError
@@ -113,7 +114,7 @@ class TrainStep(Graph):
 
     def _take(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         self._follow()
-        gradients, tensors = self._loss.bind(args, kwargs)
+        gradients, tensors = bind(self._loss, args, kwargs)
         if (variants := self._steps.get(gradients)) is None:
             variants = self._steps[gradients] = _StepVariants(gradients, self._recipe.rules)
         if isinstance(self._loss, SavedSource) and wants_gradients(tensors):

@@ -120,7 +120,7 @@ def as_export(
             link,
             assigned,
             imported.fallbacks,
-            writes_inputs=bool(written),
+            written_inputs=written,
             differentiated=tracing.differentiated,
         ),
         tuple(tracing.names),

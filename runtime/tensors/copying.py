@@ -9,21 +9,20 @@ from torch import Tensor
 
 from transroad.runtime.devices.base import Stream
 from transroad.runtime.devices.cuda import CudaStream
-from transroad.runtime.tensors.dense import DenseTensor, TensorMeta
+from transroad.runtime.tensors.dense import DenseTensor, TensorMeta, check_plain
 from transroad.runtime.tensors.forms import place_of
-from transroad.runtime.tensors.selected_rows import SelectedRows
+from transroad.runtime.tensors.selected_rows import logical_tensor
 from transroad.support.errors import Error
-from transroad.support.utils.overlap import shares_elements
-
-Copyable = Tensor | DenseTensor | SelectedRows
+from transroad.support.selected_rows import SelectedRows
+from transroad.support.utils.overlap import repeats_elements, shares_elements
 
 Place = str | torch.device
 """`"host"` or `"cpu"`, `"pinned"`, or a CUDA device."""
 
 
 def copy(
-    src: Copyable,
-    dst: Copyable | None = None,
+    src: Tensor | DenseTensor | SelectedRows[Any],
+    dst: Tensor | DenseTensor | SelectedRows[Any] | None = None,
     place: Place | None = None,
     blocking: bool = True,
     stream: Stream | torch.cuda.Stream | None = None,
@@ -33,7 +32,7 @@ def copy(
     A `DenseTensor` takes the source's shape and dtype, and keeps its memory if that has room and is
     at `place`. The two may overlap. Unless `blocking`, the copy may be queued on `stream`.
     """
-    if not isinstance(src, Copyable):
+    if not isinstance(src, Tensor | DenseTensor | SelectedRows):
         raise Error(f"cannot copy a {type(src).__name__}", hint="give a tensor or SelectedRows")
     if dst is not None and isinstance(src, SelectedRows) != isinstance(dst, SelectedRows):
         raise Error(f"cannot copy {type(src).__name__} into {type(dst).__name__}")
@@ -41,26 +40,34 @@ def copy(
         raise Error(f"{stream!r} is not a stream", hint="give a torch.cuda.Stream, or None")
     if isinstance(src, SelectedRows):
         return _copy_rows(src, dst, place, blocking, stream)
+    if isinstance(src, Tensor):
+        check_plain(src)
+    values = src.detach() if isinstance(src, Tensor) else src.to_torch()
+    if dst is not None and not isinstance(dst, DenseTensor):
+        _transfer(values, _checked(dst, values, place), blocking, stream)
+        return dst
     source = src if isinstance(src, DenseTensor) else DenseTensor.from_torch(src)
-    values = source.to_torch()
-    result: Any = DenseTensor(None, source.meta) if dst is None else dst
-    if isinstance(result, DenseTensor):
-        _make_room(result, source, values, place)
-        target = result.to_torch()
-    else:
-        target = _checked(result, values, place)
+    result = DenseTensor(None, source.meta) if dst is None else dst
+    _make_room(result, source, values, place)
+    target = result.to_torch()
     _transfer(values, target, blocking, stream)
     return target if dst is None and isinstance(src, Tensor) else result
 
 
-def _copy_rows(src: SelectedRows, dst: Any, place: Place | None, *how: Any) -> SelectedRows:
-    rows, height, target = src.rows, src.height, dst and dst.value
-    if isinstance(target, Tensor) and not _fits(target, src._values, place):
-        place, target = place or _place_of(target), None
-    value: Any = copy(src.value, target, place, *how)
-    result: SelectedRows = dst or SelectedRows.__new__(SelectedRows)
-    result.value, result.height = value, height
-    result.rows = rows.to(result._values.device, copy=True)
+def _copy_rows(
+    src: SelectedRows[Any], dst: Any, place: Place | None, blocking: bool, stream: Any
+) -> SelectedRows[Any]:
+    target = None if dst is None else dst.value
+    if isinstance(target, Tensor) and not _fits(target, logical_tensor(src.value), place):
+        place = place or _place_of(target)
+        target = None
+    value = copy(src.value, target, place, blocking, stream)
+    device = (value.to_torch() if isinstance(value, DenseTensor) else value).device
+    # The constructor would check the ids again, and so wait for the GPU.
+    result: SelectedRows[Any] = dst or SelectedRows.__new__(SelectedRows)
+    result.rows = src.rows.to(device, copy=True)
+    result.value = value
+    result.height = src.height
     return result
 
 
@@ -87,10 +94,11 @@ def _make_room(dst: DenseTensor, source: DenseTensor, values: Tensor, place: Pla
     old, new = dst.meta, source.meta
     if old.format != new.format:
         raise Error(f"cannot copy {new.format} into {old.format}", hint="use transroad.transdata")
-    plain = TensorMeta(new.dtype, new.shape, format=new.format)
+    plain = TensorMeta(new.dtype, new.shape, format=new.format, logical_shape=new.logical_shape)
     current = None if dst.holder is None else dst.to_torch()
     if current is not None and _lies_at(current, place):
         if (old.dtype, old.shape) == (new.dtype, new.shape):
+            dst.meta = replace(old, logical_shape=new.logical_shape)
             return
         # Only its own bytes count as room: the rest of the holder may be a neighbour's.
         is_aligned = old.offset % new.dtype.itemsize == 0
@@ -105,7 +113,7 @@ def _make_room(dst: DenseTensor, source: DenseTensor, values: Tensor, place: Pla
 def _checked(dst: object, values: Tensor, place: Place | None) -> Tensor:
     if not isinstance(dst, Tensor):
         raise Error(f"cannot copy into a {type(dst).__name__}", hint="give a tensor, or None")
-    DenseTensor.from_torch(dst)  # refuses a sparse one, and the like
+    check_plain(dst)
     if not _fits(dst, values, place):
         found = f"{values.dtype}{list(values.shape)} into {dst.dtype}{list(dst.shape)}"
         raise Error(f"cannot copy {found} on {dst.device}", hint="a DenseTensor would make room")
@@ -113,13 +121,10 @@ def _checked(dst: object, values: Tensor, place: Place | None) -> Tensor:
 
 
 def _transfer(source: Tensor, target: Tensor, blocking: bool, stream: Any) -> None:
-    if (source.device, source.data_ptr(), source.stride()) == (
-        target.device,
-        target.data_ptr(),
-        target.stride(),
-    ):
+    is_same_address = source.device == target.device and source.data_ptr() == target.data_ptr()
+    if is_same_address and source.stride() == target.stride():
         return
-    if any(step == 0 and n > 1 for n, step in zip(target.shape, target.stride(), strict=True)):
+    if not target.is_contiguous() and repeats_elements(target):
         raise Error("the destination holds one element in several places", hint="clone it first")
     if isinstance(stream, torch.cuda.Stream):
         stream = _joined(stream, source, target)
@@ -134,7 +139,7 @@ def _transfer(source: Tensor, target: Tensor, blocking: bool, stream: Any) -> No
 
 
 def _joined(stream: torch.cuda.Stream, *tensors: Tensor) -> Stream:
-    """The caller's stream may still be using their memory, and may not reuse it too early."""
+    """Makes `stream` wait for the current one, which must not reuse their memory meanwhile."""
     for tensor in tensors:
         if tensor.is_cuda:
             stream.wait_stream(torch.cuda.current_stream(tensor.device))
@@ -143,7 +148,8 @@ def _joined(stream: torch.cuda.Stream, *tensors: Tensor) -> Stream:
 
 
 def _move(source: Tensor, target: Tensor, blocking: bool) -> None:
-    is_shared = source.untyped_storage() is target.untyped_storage() or shares_elements(
-        source, target
-    )
-    target.copy_(source.clone() if is_shared else source, non_blocking=not blocking)
+    # PyTorch refuses to copy within one storage wherever it suspects an overlap.
+    is_same_storage = source.untyped_storage() is target.untyped_storage()
+    if is_same_storage or shares_elements(source, target):
+        source = source.clone()
+    target.copy_(source, non_blocking=not blocking)

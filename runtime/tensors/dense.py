@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from math import prod
 from operator import index
 
 import torch
 from torch import Tensor, UntypedStorage
 
+from transroad.runtime.tensors.forms import Form, row_major_strides, untiled
+from transroad.support import formats
+from transroad.support.dtypes import as_dtype
 from transroad.support.errors import Error, IndexOutOfRange, unknown
-from transroad.support.formats import FORMATS
+from transroad.support.index import evaluate
+from transroad.support.layout import Piece, TensorSpec, Tiling
+from transroad.support.utils.lazy import cached_property
 
 
 @dataclass(frozen=True)
@@ -21,33 +25,68 @@ class TensorMeta:
     """In elements. None is row-major."""
     offset: int = 0
     """In bytes."""
-    format: str = "ND"
-    """What the axes of `shape` are."""
+    format: str | Tiling = "ND"
+    """What the axes of `shape` are. The tiles of a packed variable need not have a name."""
+    logical_shape: tuple[int, ...] | None = None
+    """The sizes that the padding of a tiled format hides, in the order N, C, (D,) H, W."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.shape, tuple) or not isinstance(self.strides, tuple | None):
             raise Error(f"shape and strides must be tuples, in {self}")
-        numbers = (*self.shape, *(self.strides or ()), self.offset)
+        if not isinstance(self.logical_shape, tuple | None):
+            raise Error(f"the logical shape must be a tuple, in {self}")
         if not isinstance(self.dtype, torch.dtype):
             raise Error(f"{self.dtype!r} is not a torch dtype")
+        numbers = (*self.shape, *(self.strides or ()), *(self.logical_shape or ()), self.offset)
         if not all(isinstance(n, int) and n >= 0 for n in numbers):
             raise Error(f"sizes, strides and offset must be integers from 0 up, in {self}")
         if len(self.steps) != len(self.shape) or self.offset % self.dtype.itemsize:
             raise Error(f"expected a stride for each axis, and an aligned offset, in {self}")
-        if not isinstance(self.format, str) or self.format not in FORMATS:
-            raise unknown("format", self.format, FORMATS)
+        is_named = isinstance(self.format, str) and self.format in formats.FORMATS
+        if not is_named and not isinstance(self.format, Tiling):
+            raise unknown("format", self.format, formats.FORMATS)
+        if self.logical_shape is not None:
+            self._check_logical_shape(self.logical_shape)
+
+    def _check_logical_shape(self, logical: tuple[int, ...]) -> None:
+        if isinstance(self.format, Tiling):
+            stored = _physical_shape(self.spec)
+        else:
+            stored = formats.stored_shape(self.format, as_dtype(self.dtype), logical)
+        if stored != self.shape:
+            raise Error(
+                f"{self.format} of shape {list(logical)} is {list(stored)}, not {list(self.shape)}",
+                hint="give the logical shape in the order N, C, (D,) H, W",
+            )
 
     @property
     def steps(self) -> tuple[int, ...]:
-        if self.strides is not None:
-            return self.strides
-        return tuple(prod(self.shape[axis + 1 :]) for axis in range(len(self.shape)))
+        """The strides, also where they are row-major."""
+        return row_major_strides(self.shape) if self.strides is None else self.strides
 
     @property
     def end(self) -> int:
         """How many bytes a holder needs."""
+        if 0 in self.shape:
+            return 0
         last = sum((n - 1) * step for n, step in zip(self.shape, self.steps, strict=True))
-        return 0 if 0 in self.shape else self.offset + (last + 1) * self.dtype.itemsize
+        return self.offset + (last + 1) * self.dtype.itemsize
+
+    @property
+    def is_tiled(self) -> bool:
+        return isinstance(self.format, Tiling) or formats.is_tiled(self.format)
+
+    @property
+    def spec(self) -> TensorSpec:
+        """A tiled tensor as the compiler describes it."""
+        if self.logical_shape is None:
+            raise Error(
+                f"the padding of {self.format} hides the tensor's own sizes",
+                hint="give them, as in DenseTensor.from_torch(x, format, (1, 17, 4, 4))",
+            )
+        if isinstance(self.format, Tiling):
+            return TensorSpec(as_dtype(self.dtype), self.logical_shape, self.format)
+        return formats.named_spec(self.format, as_dtype(self.dtype), self.logical_shape)
 
 
 class DenseTensor:
@@ -58,29 +97,59 @@ class DenseTensor:
     def reset(self, holder: UntypedStorage | None, meta: TensorMeta) -> None:
         if not isinstance(meta, TensorMeta) or not isinstance(holder, UntypedStorage | None):
             raise Error("a DenseTensor takes an UntypedStorage or None, and a TensorMeta")
-        if holder is not None and meta.end > holder.nbytes():
-            message = f"{meta} needs {meta.end} bytes, but the holder has {holder.nbytes()}"
-            raise Error(message, hint="copy it into a new tensor")
-        self._holder, self._meta = holder, meta
+        if holder is not None:
+            _check_room(holder, meta)
+        self._holder = holder
+        self._meta = meta
+        vars(self).pop("tensor", None)
 
     @staticmethod
-    def from_torch(tensor: Tensor, format: str = "ND") -> DenseTensor:
-        """Shares the memory of `tensor`."""
-        is_plain = (
-            isinstance(tensor, Tensor) and tensor.layout == torch.strided and not tensor.is_nested
-        )
-        if not is_plain or tensor.is_conj() or tensor.is_neg() or tensor.is_quantized:
-            raise Error("expected a dense torch tensor whose memory holds its values")
-        shape, offset = tuple(tensor.shape), int(tensor.storage_offset()) * tensor.itemsize
+    def from_torch(
+        tensor: Tensor, format: str = "ND", logical_shape: tuple[int, ...] | None = None
+    ) -> DenseTensor:
+        """Shares the memory of `tensor`, whose axes are those of `format`."""
+        check_plain(tensor)
         strides = None if tensor.is_contiguous() else tensor.stride()
-        meta = TensorMeta(tensor.dtype, shape, strides, offset, format)
+        offset = int(tensor.storage_offset()) * tensor.itemsize
+        if isinstance(logical_shape, list | torch.Size):
+            logical_shape = tuple(logical_shape)
+        meta = TensorMeta(tensor.dtype, tuple(tensor.shape), strides, offset, format, logical_shape)
         return DenseTensor(tensor.untyped_storage(), meta)
 
+    @staticmethod
+    def of_spec(holder: UntypedStorage, spec: TensorSpec) -> DenseTensor:
+        """`holder` as the storage of a tensor of static shape, from its first byte on."""
+        form = Form.of_spec(spec, {}, holder.device)
+        meta = TensorMeta(form.dtype, form.shape, form.strides)
+        if spec.is_tiled:
+            logical_shape = tuple(evaluate(n, {}) for n in spec.shape)
+            meta = replace(meta, format=spec.tiling, logical_shape=logical_shape)
+        return DenseTensor(holder, meta)
+
     def to_torch(self) -> Tensor:
-        """Shares this tensor's memory."""
+        """A new view of this tensor's memory, with the axes of its format."""
         holder, meta = self._allocated(), self._meta
         view = torch.empty(0, dtype=meta.dtype, device=holder.device)
         return view.set_(holder, meta.offset // meta.dtype.itemsize, meta.shape, meta.steps)
+
+    @cached_property
+    def tensor(self) -> Tensor:
+        """As `to_torch`, but one view that is kept, so nobody may change its shape."""
+        with torch.inference_mode(False):  # it may be written outside that mode later
+            return self.to_torch()
+
+    def to_logical(self) -> Tensor:
+        """The tensor that it stands for, whose axes are N, C, (D,) H, W if the format names them.
+
+        It is a view, unless the format is tiled.
+        """
+        view, meta = self.to_torch(), self._meta
+        if isinstance(meta.format, str) and not meta.is_tiled:
+            return view.permute(formats.logical_order(meta.format, view.ndim))
+        spec = meta.spec
+        shape = [evaluate(n, {}) for n in spec.shape]
+        logical = untiled(view.reshape(_physical_shape(spec)), spec.tiling, shape)
+        return logical.reshape(meta.logical_shape or ()).contiguous()
 
     @property
     def holder(self) -> UntypedStorage | None:
@@ -98,7 +167,7 @@ class DenseTensor:
     def slice(self, begin: int, end: int) -> DenseTensor:
         """The rows from `begin` up to `end`, in the same memory."""
         holder, meta = self._allocated(), self._meta
-        if not meta.shape or meta.format.startswith("FRACTAL"):
+        if not meta.shape or _has_tiled_rows(meta.format):
             kind = f"a {meta.format} tensor" if meta.shape else "a scalar"
             raise Error(f"{kind} has no rows", hint="only the first logical axis can be sliced")
         try:
@@ -109,16 +178,47 @@ class DenseTensor:
             raise IndexOutOfRange(f"rows {begin} to {end} lie outside a tensor of {meta.shape[0]}")
         if begin >= end:
             raise Error(f"a slice needs begin < end, not {begin} and {end}")
-        offset = meta.offset + begin * meta.steps[0] * meta.dtype.itemsize
-        return DenseTensor(
-            holder, replace(meta, shape=(end - begin, *meta.shape[1:]), offset=offset)
+        logical = meta.logical_shape if meta.is_tiled else None
+        sliced = replace(
+            meta,
+            shape=(end - begin, *meta.shape[1:]),
+            offset=meta.offset + begin * meta.steps[0] * meta.dtype.itemsize,
+            logical_shape=(end - begin, *logical[1:]) if logical else None,
         )
+        return DenseTensor(holder, sliced)
 
     def _allocated(self) -> UntypedStorage:
         if self._holder is None:
             raise Error("the tensor has no memory yet", hint="copy something into it")
-        self.reset(self._holder, self._meta)  # PyTorch may have resized the holder
+        _check_room(self._holder, self._meta)  # PyTorch may have resized the holder
         return self._holder
 
     def __repr__(self) -> str:
         return f"DenseTensor({self._meta})"
+
+
+def check_plain(tensor: object) -> None:
+    is_dense = (
+        isinstance(tensor, Tensor)
+        and tensor.layout == torch.strided
+        and not (tensor.is_nested or tensor.is_quantized)
+        and not (tensor.is_conj() or tensor.is_neg())
+    )
+    if not is_dense:
+        raise Error("expected a dense torch tensor whose memory holds its values")
+
+
+def _physical_shape(spec: TensorSpec) -> tuple[int, ...]:
+    return tuple(evaluate(n, {}) for n in spec.physical_shape)
+
+
+def _has_tiled_rows(format: str | Tiling) -> bool:
+    if isinstance(format, Tiling):
+        return format.pieces[0] != Piece(0)
+    return format.startswith("FRACTAL")
+
+
+def _check_room(holder: UntypedStorage, meta: TensorMeta) -> None:
+    if meta.end > holder.nbytes():
+        message = f"{meta} needs {meta.end} bytes, but the holder has {holder.nbytes()}"
+        raise Error(message, hint="copy it into a new tensor")

@@ -30,6 +30,11 @@ def dtype_of(tensor: Tensor) -> DType:
     return _DTYPES[tensor.dtype]
 
 
+def row_major_strides(shape: Sequence[int]) -> tuple[int, ...]:
+    """As in PyTorch, an empty axis counts as one element."""
+    return tuple(prod(max(n, 1) for n in shape[axis + 1 :]) for axis in range(len(shape)))
+
+
 def empty(spec: TensorSpec, sizes: Mapping[str, int], place: torch.device | str) -> Tensor:
     """Storage for `spec`, whose symbols have the values `sizes`.
 
@@ -74,19 +79,17 @@ class Form(NamedTuple):
     @staticmethod
     def of_spec(spec: TensorSpec, sizes: Mapping[str, int], place: torch.device) -> "Form":
         stored = TensorSpec(spec.dtype, spec.physical_shape) if spec.is_tiled else spec
-        shape, strides = (
-            tuple(evaluate(n, sizes) for n in x) for x in (stored.shape, stored.strides)
-        )
+        shape = tuple(evaluate(n, sizes) for n in stored.shape)
+        strides = tuple(evaluate(n, sizes) for n in stored.strides)
         return Form(TORCH_DTYPES[spec.dtype], shape, place, strides, spec.is_padded)
 
     @staticmethod
     def dense(dtype: torch.dtype, shape: Sequence[int], place: torch.device) -> "Form":
-        strides = (prod(max(n, 1) for n in shape[axis + 1 :]) for axis in range(len(shape)))
-        return Form(dtype, tuple(shape), place, tuple(strides), False)
+        return Form(dtype, tuple(shape), place, row_major_strides(shape), False)
 
     @property
     def outline(self) -> tuple[object, ...]:
-        """What a tensor of this form tells of itself."""
+        """The dtype, shape, device and strides that a tensor of this form reports."""
         return self.dtype, self.shape, self.place, self.strides
 
     @property
@@ -108,7 +111,8 @@ class Form(NamedTuple):
         return tensor.zero_() if self.is_padded else tensor
 
     def copy_of(self, tensor: Tensor) -> Tensor:
-        self.fill(copy := self.empty(), tensor)
+        copy = self.empty()
+        self.fill(copy, tensor)
         return copy
 
     def fill(self, destination: Tensor, source: Tensor) -> None:

@@ -9,8 +9,11 @@ from weakref import WeakValueDictionary
 import torch
 from torch import Tensor
 
+from transroad.runtime.tensors.copying import copy
+from transroad.runtime.tensors.dense import DenseTensor
 from transroad.runtime.tensors.forms import Form
 from transroad.runtime.tensors.pages import Pages
+from transroad.runtime.tensors.selected_rows import copy_rows_into
 from transroad.runtime.variables.lock import FairLock
 from transroad.runtime.variables.ordering import order_at
 from transroad.runtime.variables.variable import Derived, Role, StoredVariable
@@ -18,6 +21,7 @@ from transroad.support.errors import Error
 from transroad.support.index import evaluate
 from transroad.support.layout import TensorSpec
 from transroad.support.road import Road, stored_form
+from transroad.support.selected_rows import SelectedRows
 from transroad.support.utils.interrupts import uninterrupted
 
 Move = Callable[[], object]
@@ -48,8 +52,8 @@ class ExternalCopies(Protocol):
 @dataclass(frozen=True)
 class Write:
     variable: StoredVariable
-    value: Tensor
-    """As `Variable.accept` gives it."""
+    value: Tensor | SelectedRows[Tensor]
+    """As `StoredVariable.accept` or `accept_rows` gives it."""
     rows: range | None = None
     road: Road = ()
     """The one that `value` is on."""
@@ -82,7 +86,7 @@ class Store:
     def close(self) -> None:
         """The caller holds the lock."""
         for variable in self.variables.values():
-            variable.tensor, variable.first_value = variable.tensor.new_empty(0), None
+            variable.release()
         self._is_open = False
         self.variables.clear()
         self.roles.clear()
@@ -94,15 +98,15 @@ class Store:
             primary = sum(variable.tensor.nbytes for variable in set(self.variables.values()))
             return primary + sum(derived.tensor.nbytes for derived in self.derived.values())
 
-    def allocate(self, spec: TensorSpec) -> Tensor:
+    def allocate(self, spec: TensorSpec) -> DenseTensor:
         with torch.inference_mode(False):
             form = Form.of_spec(spec, {}, self.place)
             is_host = self.place.type == "cpu"
             memory = self._pages.zeros(evaluate(spec.nbytes, {})) if is_host else None
             if memory is None:
-                self.order.share(tensor := form.empty())
-                return tensor
-            return memory.view(form.dtype).as_strided(form.shape, form.strides)
+                memory = form.empty()
+                self.order.share(memory)
+            return DenseTensor.of_spec(memory.untyped_storage(), spec)
 
     def read(self, variables: Iterable[StoredVariable], rows: range | None = None) -> list[Tensor]:
         """Copies in the declared form, all from one instant."""
@@ -120,12 +124,13 @@ class Store:
             return [self._read(variable, rows) for variable in variables]
 
     def _read(self, variable: StoredVariable, rows: range | None) -> Tensor:
-        if not variable.road:
-            return _rows_of(variable.tensor, rows).clone()
         shape = variable.shape if rows is None else (len(rows), *variable.shape[1:])
-        copy = variable.tensor.new_empty(shape)
-        self._convert(variable.declared, (variable.road, variable.tensor), ((), copy), rows)()
-        return copy
+        result = variable.tensor.new_empty(shape)
+        if variable.road:
+            self._convert(variable.declared, (variable.road, variable.tensor), ((), result), rows)()
+        else:
+            copy(variable.rows(rows).tensor, result, blocking=False)
+        return result
 
     def write(self, writes: Sequence[Write]) -> None:
         """All of them, or none."""
@@ -172,10 +177,19 @@ class Store:
 
     def _move(self, write: Write) -> Move:
         variable = write.variable
+        if isinstance(write.value, SelectedRows):
+            return self._move_selected(variable, write.value)
         if variable.road == write.road:
-            return partial(_rows_of(variable.tensor, write.rows).copy_, write.value)
+            return partial(copy, write.value, variable.rows(write.rows).tensor, blocking=False)
         stored = variable.road, variable.tensor
         return self._convert(variable.declared, (write.road, write.value), stored, write.rows)
+
+    def _move_selected(self, variable: StoredVariable, selected: SelectedRows[Tensor]) -> Move:
+        if not variable.road:
+            return partial(copy_rows_into, variable.tensor, selected)
+        whole = self._read(variable, None)
+        copy_rows_into(whole, selected)
+        return self._move(Write(variable, whole))
 
     def mark_written(self, variables: Iterable[StoredVariable]) -> None:
         for variable in variables:
@@ -184,24 +198,21 @@ class Store:
         self.epoch += 1
 
     def reroute(
-        self, changes: Mapping[StoredVariable, tuple[Road, Tensor]], expire: Callable[[], None]
+        self, changes: Mapping[StoredVariable, tuple[Road, DenseTensor]], expire: Callable[[], None]
     ) -> None:
         """Moves variables to new roads and storage. The caller holds the lock.
 
         `expire` drops the builds for the old ones. In this order, a failure anywhere is safe.
         """
         self.order.before_write()
-        for variable, new in changes.items():
-            self._convert(variable.declared, (variable.road, variable.tensor), new)()
+        for variable, (road, storage) in changes.items():
+            old = variable.road, variable.tensor
+            self._convert(variable.declared, old, (road, storage.tensor))()
         expire()
         for variable, new in changes.items():
-            variable.road, variable.tensor = new
+            variable.road, variable.storage = new
 
-    def storage_for(self, variable: StoredVariable, road: Road) -> Tensor:
+    def storage_for(self, variable: StoredVariable, road: Road) -> DenseTensor:
         if road == variable.road:
-            return variable.tensor
+            return variable.storage
         return self.allocate(stored_form(variable.declared, road))
-
-
-def _rows_of(tensor: Tensor, rows: range | None) -> Tensor:
-    return tensor if rows is None else tensor.narrow(0, rows.start, len(rows))

@@ -1,17 +1,21 @@
 """Variables as the store holds them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from transroad.runtime.tensors.dense import DenseTensor
 from transroad.runtime.tensors.forms import dtype_of
 from transroad.runtime.tensors.memory import with_memory
+from transroad.runtime.tensors.selected_rows import logical_tensor
 from transroad.support.errors import Error, StateError
 from transroad.support.layout import TensorSpec
 from transroad.support.road import Road
+from transroad.support.selected_rows import SelectedRows
 from transroad.support.utils.arrays import plain_array
 
 
@@ -31,7 +35,7 @@ class StoredVariable:
     graph: str
     """The graph that declared it."""
     shape: tuple[int, ...]
-    tensor: Tensor
+    storage: DenseTensor
     """The primary copy, in the form that the road ends in. A write never moves it."""
     has_value: bool
     road: Road = ()
@@ -41,7 +45,11 @@ class StoredVariable:
     is_captured: bool = False
     """Whether a caller's CUDA graph holds its address, so that its road must stay."""
     is_volatile: bool = False
-    """Whether such a graph writes it, which no version tells."""
+    """Whether such a graph writes it, which `version` does not count."""
+
+    @property
+    def tensor(self) -> Tensor:
+        return self.storage.tensor
 
     @property
     def declared(self) -> TensorSpec:
@@ -51,9 +59,48 @@ class StoredVariable:
     def signature(self) -> str:
         return describe(self.tensor.dtype, self.shape)
 
+    def rows(self, rows: range | None) -> DenseTensor:
+        """These rows of the storage, or all of it, in the same memory."""
+        if rows is None:
+            return self.storage
+        if not rows:  # `slice` takes at least one
+            meta = self.storage.meta
+            return DenseTensor(self.storage.holder, replace(meta, shape=(0, *meta.shape[1:])))
+        return self.storage.slice(rows.start, rows.stop)
+
+    def release(self) -> None:
+        """Frees its memory. Its dtype stays known."""
+        self.storage = DenseTensor.from_torch(self.tensor.new_empty(0))
+        self.first_value = None
+
+    def accept_rows(
+        self, name: str, selected: SelectedRows[Any], rows: range | None = None
+    ) -> SelectedRows[Tensor]:
+        """As `accept`, with ascending ids and no repeats. The given ids count within `rows`."""
+        shape = self.shape if rows is None else (len(rows), *self.shape[1:])
+        selected = SelectedRows(selected.rows, selected.value, selected.height)  # it is mutable
+        values = logical_tensor(selected.value)
+        if (selected.height, *values.shape[1:]) != shape:
+            found = describe(values.dtype, (selected.height, *values.shape[1:]))
+            wanted = describe(self.tensor.dtype, shape)
+            raise StateError(
+                f"variable {name!r} takes {wanted}, not rows of {found}",
+                hint="give the variable's number of rows as the height, and rows of its width",
+            )
+        values = with_memory(values, f"the value for variable {name!r}")
+        selected = SelectedRows(selected.rows, values.detach(), selected.height)
+        if len(selected.rows.unique()) < len(selected.rows):  # a sum would turn -0.0 into 0.0
+            selected = selected.merge()
+        ids, order = selected.rows.sort()
+        values = self.accept(name, selected.value[order], selected.value.shape)
+        first = 0 if rows is None else rows.start
+        return SelectedRows(ids + first, values, self.shape[0])
+
     def accept(self, name: str, value: object, shape: Sequence[int]) -> Tensor:
-        """`value` as a conversion can read it, or an error."""
+        """`value` as a contiguous tensor of the variable's dtype and device, or an error."""
         dtype = self.tensor.dtype
+        if isinstance(value, DenseTensor):
+            value = value.to_logical()
         if hasattr(value, "__array_interface__") and not isinstance(value, Tensor):
             value = torch.from_numpy(plain_array(value, f"the value for variable {name!r}"))
         if not isinstance(value, Tensor) or not is_dense(value) or value.is_meta:
@@ -71,21 +118,26 @@ class StoredVariable:
 
 @dataclass(eq=False)
 class Derived:
-    """What `compute` makes of some variables."""
+    """A derived variable: what `compute` makes of some variables."""
 
-    tensor: Tensor
+    storage: DenseTensor
     sources: Sequence[StoredVariable]
     compute: Callable[[Sequence[Tensor]], object]
     _versions: list[int] | None = field(default=None, init=False)
+
+    @property
+    def tensor(self) -> Tensor:
+        return self.storage.tensor
 
     @property
     def is_volatile(self) -> bool:
         return any(source.is_volatile for source in self.sources)
 
     def refresh(self) -> bool:
-        """In place, and only if a source has been written since the last time. Says whether."""
+        """Computes it again, in place, if a source has been written. Returns whether it did."""
         versions = [source.version for source in self.sources]
-        if is_stale := versions != self._versions or self.is_volatile:
+        is_stale = versions != self._versions or self.is_volatile
+        if is_stale:
             self._versions = None
             self.compute([*(source.tensor for source in self.sources), self.tensor])
             self._versions = versions

@@ -17,6 +17,8 @@ _MOST_WORK = 100_000
 def shares_elements(a: Tensor, b: Tensor) -> bool:
     if a.device != b.device or not a.numel() or not b.numel():
         return False
+    if a.data_ptr() + _span(a) <= b.data_ptr() or b.data_ptr() + _span(b) <= a.data_ptr():
+        return False
     try:
         return bool(np.shares_memory(_addresses(a), _addresses(b), max_work=_MOST_WORK))  # type: ignore[arg-type]
     except np.exceptions.TooHardError:

@@ -13,6 +13,7 @@ from transroad.engine.options import Options
 from transroad.engine.reference import ReferenceEngine
 from transroad.engine.registry import find_engine
 from transroad.frontends.source import Traced
+from transroad.runtime.tensors.dense import DenseTensor
 from transroad.runtime.tensors.forms import TORCH_DTYPES, tiled, untiled
 from transroad.runtime.variables.store import Store, Write
 from transroad.runtime.variables.variable import StoredVariable
@@ -99,7 +100,9 @@ class Comparison:
         self.theirs = {x: _stored(type, small_integers, {}) for x, type in self.declared.items()}
         self.reference = build(module, "reference", variables=self.theirs).functions[name]
         self.ours = {
-            x: StoredVariable(x, name, tuple(tensor.shape), self._placed(tensor), True)
+            x: StoredVariable(
+                x, name, tuple(tensor.shape), DenseTensor.from_torch(self._placed(tensor)), True
+            )
             for x, tensor in self.theirs.items()
         }
         engine = _opened(engine, place, **options)

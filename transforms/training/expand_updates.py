@@ -22,13 +22,16 @@ from transroad.support.dtypes import DType
 from transroad.support.errors import Error, unknown
 from transroad.support.layout import TensorSpec
 from transroad.support.optimizers import FLAGS, SETTINGS, Rule, state_name
+from transroad.support.selected_rows import SelectedRows
 from transroad.transforms.driver import builder_before, functions
-from transroad.transforms.training.gradients import Gradient, MaskedRows, SelectedRows, clipped
+from transroad.transforms.training.gradients import Gradient, MaskedRows, MergedRows, clipped
 from transroad.transforms.training.rules import Update
 
 SETTINGS_FUNCTION, GROUP_FUNCTION, VOTE_FUNCTION = "settings", "group", "vote"
 """Host functions. The first gives a row of `SETTINGS` for each group, and the second sums over the
 ranks. The third fails on all ranks if one has failed, and gives the first rank's buffers."""
+
+_AnyGradient = Gradient | SelectedRows[Value]
 
 
 @dataclass(frozen=True)
@@ -132,20 +135,21 @@ class _UpdateBuilder:
         spec = self._spec(name)
         return self._state(name, self.recipe.sum_key, TensorSpec(spec.dtype.arithmetic, spec.shape))
 
-    def _gradient(self, op: ge.GradientOp) -> Gradient:
+    def _gradient(self, op: ge.GradientOp) -> _AnyGradient:
         """Rows stay apart only if they are used at once, and by this process alone."""
         value, recipe = self.build.wrap(op.value), self.recipe
         value, rule = value.cast(value.dtype.arithmetic), recipe.rules[op.variable_name]
         if op.rows is None:
             return Gradient(value)
-        sparse = SelectedRows(value, self.build.wrap(op.rows))
         height = self._spec(op.variable_name).shape[0]
+        sparse = SelectedRows(self.build.wrap(op.rows), value, height)
         if "momentum" in rule.flags:  # as in PyTorch, rows roll on when their gradients stop
-            return Gradient(sparse.to_dense(height))
+            return Gradient(sparse.to_dense())
         is_kept = recipe.accumulate > 1 or recipe.ranks
-        return MaskedRows(sparse.to_dense(height)) if is_kept else sparse
+        return MaskedRows(sparse.to_dense()) if is_kept else sparse
 
-    def _accumulated(self, name: str, gradient: Gradient) -> Gradient:
+    def _accumulated(self, name: str, gradient: _AnyGradient) -> Gradient:
+        assert isinstance(gradient, Gradient)
         return type(gradient)(self._sum(name).read() + gradient.value / self.recipe.accumulate)
 
     def _vote(self, last: ge.GradientOp) -> None:
@@ -161,7 +165,8 @@ class _UpdateBuilder:
         for op, shared in zip(assigns, self.build.insert(vote).results, strict=True):
             op.operands[1] = shared
 
-    def _averaged(self, gradient: Gradient) -> Gradient:
+    def _averaged(self, gradient: _AnyGradient) -> Gradient:
+        assert isinstance(gradient, Gradient)
         mean = self.build.emit(
             ge.ReplicatedOp,
             [gradient.value],
@@ -172,7 +177,7 @@ class _UpdateBuilder:
         )
         return type(gradient)(mean)
 
-    def _update(self, gradients: Mapping[str, Gradient]) -> None:
+    def _update(self, gradients: Mapping[str, _AnyGradient]) -> None:
         spec = TensorSpec(DType.float64, (self.recipe.groups, len(SETTINGS)))
         table = self.build.emit(ge.HostOp, [], spec, function=StringAttr(SETTINGS_FUNCTION))
         ready = [self._merged(name, gradient) for name, gradient in gradients.items()]
@@ -181,11 +186,11 @@ class _UpdateBuilder:
         for name, gradient in zip(gradients, ready, strict=True):
             self._apply(name, gradient, table)
 
-    def _merged(self, name: str, gradient: Gradient) -> Gradient:
+    def _merged(self, name: str, gradient: _AnyGradient) -> Gradient:
         if not isinstance(gradient, SelectedRows):
             return gradient
         slots = self._state(name, "slot", TensorSpec(DType.int64, self._spec(name).shape[:1]))
-        return gradient.merged(slots)
+        return MergedRows.of(gradient, slots)
 
     def _apply(self, name: str, gradient: Gradient, table: Value) -> None:
         rule, spec, count = self.recipe.rules[name], self._spec(name), None
