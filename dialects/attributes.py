@@ -14,6 +14,7 @@ from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
+from transroad.dialects.xdsl_patches import cache_of
 from transroad.support import limits
 from transroad.support.dtypes import DType
 from transroad.support.formats import named_tiling
@@ -58,7 +59,8 @@ def parse_size(parser: AttrParser) -> Size:
             return inner
         if (name := parser.parse_optional_identifier()) is not None:
             return var(name)
-        if (number := parser.parse_integer(False, context_msg=" or a name")) > 1 << 63:
+        number = parser.parse_integer(False, context_msg=" or a name")
+        if number > 1 << 63:
             parser.raise_error("the number before this does not fit in 64 bits")
         return number
 
@@ -71,7 +73,8 @@ def parse_size(parser: AttrParser) -> Size:
                     parser.raise_error(f"more than {limits.TERMS:,} terms, which is the limit")
                 result = result * other
             elif word := parser.parse_optional_keyword_in(("floordiv", "mod")):
-                if isinstance(divisor := factor(), int) and divisor <= 0:
+                divisor = factor()
+                if isinstance(divisor, int) and divisor <= 0:
                     parser.raise_error(f"the right side of {word} must be positive")
                 result = result % divisor if word == "mod" else result // divisor
             else:
@@ -145,9 +148,9 @@ class LayoutAttr(Data[Tiling | Strides | str]):
         if isinstance(self.data, Tiling):
             index = axes(max(piece.axis for piece in self.data.pieces) + 1)
             return ", ".join(str(piece.coordinate(index)) for piece in self.data.pieces)
-        return (
-            self.data if isinstance(self.data, str) else f"strides {bracketed(self.data.strides)}"
-        )
+        if isinstance(self.data, Strides):
+            return f"strides {bracketed(self.data.strides)}"
+        return self.data
 
 
 @irdl_attr_definition
@@ -190,8 +193,10 @@ def tensor_type(spec: TensorSpec) -> TensorType:
     if spec.layout is not None:
         encoding.append(LayoutAttr(spec.layout))
     shape = (size if isinstance(size, int) else DYNAMIC_INDEX for size in spec.shape)
-    joined = ArrayAttr(encoding) if len(encoding) > 1 else encoding[0] if encoding else NoneAttr()
-    return TensorType(ELEMENT_TYPES[spec.dtype], shape, joined)
+    element = ELEMENT_TYPES[spec.dtype]
+    if len(encoding) > 1:
+        return TensorType(element, shape, ArrayAttr(encoding))
+    return TensorType(element, shape, encoding[0] if encoding else NoneAttr())
 
 
 def spec_of(source: SSAValue | Attribute) -> TensorSpec:
@@ -201,15 +206,18 @@ def spec_of(source: SSAValue | Attribute) -> TensorSpec:
         type = type.tensor
     if not isinstance(type, TensorType):
         raise VerifyException(f"expected a tensor, not {type}")
-    if (spec := vars(type).get("spec")) is None:  # a type is immutable, and slow to read or hash
-        spec = vars(type)["spec"] = _read_spec(type)
+    cache = cache_of(type)
+    spec: TensorSpec | None = cache.get("spec")
+    if spec is None:
+        spec = cache["spec"] = _read_spec(type)
     return spec
 
 
 def _read_spec(type: TensorType) -> TensorSpec:
     symbolic: list[Size] = []
     layout: Layout | str = None
-    for part in type.encoding.data if isinstance(type.encoding, ArrayAttr) else (type.encoding,):
+    parts = type.encoding.data if isinstance(type.encoding, ArrayAttr) else (type.encoding,)
+    for part in parts:
         if isinstance(part, SizesAttr):
             symbolic = list(part.data)
         elif isinstance(part, LayoutAttr):
@@ -240,7 +248,12 @@ def _check_size(spec: TensorSpec) -> None:
     term_count = prod(len(terms(size)) or 1 for size in spec.shape)
     limits.check(term_count, limits.TERMS, "terms in a tensor's size", "use a symbol for each sum")
     stored = spec.physical_shape if spec.is_tiled else spec.shape
-    largest = prod(max(map(abs, terms(size).values()), default=1) for size in stored)
-    reach = terms(spec.span).values() if strides else ()
-    count = max([largest, *map(abs, reach)])
+    # Of a symbolic size, only the coefficients are known.
+    count = prod(_largest_coefficient(size) for size in stored)
+    if strides:
+        count = max(count, _largest_coefficient(spec.span))
     limits.check(count, limits.ELEMENTS, "elements in a tensor", "check its shape")
+
+
+def _largest_coefficient(size: Size) -> int:
+    return max(map(abs, terms(size).values()), default=1)

@@ -2,66 +2,78 @@
 
 import hashlib
 import pickle
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeAlias
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
+from transroad.dialects.xdsl_patches import restore_name_hint
 
-def _flat(block: Block, numbers: dict[SSAValue, int]) -> Any:
-    def defined(values: Any) -> Any:
-        for value in values:
-            numbers[value] = len(numbers)
-        return [x.type for x in values], [x.name_hint for x in values]
-
-    def flat(op: Operation) -> Any:
-        operands = [numbers[x] for x in op.operands]
-        regions = [[_flat(inner, numbers) for inner in region.blocks] for region in op.regions]
-        return (
-            type(op),
-            operands,
-            op.properties,
-            op.attributes,
-            op.location,
-            regions,
-            defined(op.results),
-        )
-
-    return defined(block.args), [*map(flat, block.ops)]
+# These are plain tuples, which pickle reads and writes fastest.
+_FlatValues: TypeAlias = tuple[list[Attribute], list[str | None]]
+"""Types and name hints."""
+_FlatOp: TypeAlias = tuple[Any, ...]
+"""Class, operands by number, properties, attributes, location, regions and results."""
+_FlatBlock: TypeAlias = tuple[_FlatValues, list[_FlatOp]]
 
 
-def _built(flat: Any, values: list[SSAValue]) -> Block:
-    def define(new: Any, hints: Any) -> None:
-        for value, hint in zip(new, hints, strict=True):
-            value._name = hint  # checked when it was first given
-            values.append(value)
+def _flatten_block(block: Block, numbers: dict[SSAValue, int]) -> _FlatBlock:
+    """Values are numbered in the order of their definitions."""
+    arguments = _flatten_values(block.args, numbers)
+    return arguments, [_flatten_op(op, numbers) for op in block.ops]
 
+
+def _flatten_op(op: Operation, numbers: dict[SSAValue, int]) -> _FlatOp:
+    operands = [numbers[operand] for operand in op.operands]
+    regions = [[_flatten_block(block, numbers) for block in x.blocks] for x in op.regions]
+    results = _flatten_values(op.results, numbers)
+    return type(op), operands, op.properties, op.attributes, op.location, regions, results
+
+
+def _flatten_values(values: Sequence[SSAValue], numbers: dict[SSAValue, int]) -> _FlatValues:
+    for value in values:
+        numbers[value] = len(numbers)
+    return [value.type for value in values], [value.name_hint for value in values]
+
+
+def _build_block(flat: _FlatBlock, values: list[SSAValue]) -> Block:
     (types, hints), ops = flat
     block = Block(arg_types=types)
-    define(block.args, hints)
-    for kind, operands, properties, attributes, location, regions, (types, hints) in ops:
-        op = kind.create(
-            operands=[values[number] for number in operands],
-            result_types=types,
-            properties=properties,
-            attributes=attributes,
-            regions=[Region([_built(inner, values) for inner in blocks]) for blocks in regions],
-        )
-        op.location = location
-        define(op.results, hints)
-        block.add_op(op)
+    _define(block.args, hints, values)
+    for op in ops:
+        block.add_op(_build_op(op, values))
     return block
 
 
+def _build_op(flat: _FlatOp, values: list[SSAValue]) -> Operation:
+    kind, operands, properties, attributes, location, regions, (types, hints) = flat
+    op: Operation = kind.create(
+        operands=[values[number] for number in operands],
+        result_types=types,
+        properties=properties,
+        attributes=attributes,
+        regions=[Region([_build_block(block, values) for block in x]) for x in regions],
+    )
+    op.location = location
+    _define(op.results, hints, values)
+    return op
+
+
+def _define(new: Sequence[SSAValue], hints: list[str | None], values: list[SSAValue]) -> None:
+    for value, hint in zip(new, hints, strict=True):
+        restore_name_hint(value, hint)
+        values.append(value)
+
+
 def to_bytes(module: ModuleOp) -> bytes:
-    return pickle.dumps(_flat(module.body.block, {}))
+    return pickle.dumps(_flatten_block(module.body.block, {}))
 
 
 def restore(module: ModuleOp, data: bytes) -> None:
     """Gives `module` the ops that `to_bytes` saw. It is a pickle, so it must be our own."""
     module.body.detach_block(0)
-    module.body.add_block(_built(pickle.loads(data), []))
+    module.body.add_block(_build_block(pickle.loads(data), []))
 
 
 def digest(module: ModuleOp) -> str:
@@ -75,10 +87,11 @@ def digest(module: ModuleOp) -> str:
             yield texts[id(part)]
         elif isinstance(part, list | tuple | dict):
             yield f"[{len(part)}"
-            for item in part.items() if isinstance(part, dict) else part:
+            items = part.items() if isinstance(part, dict) else part
+            for item in items:
                 yield from words(item)
         else:
             yield repr(part)
 
-    text = "\0".join(words(_flat(module.body.block, {})))
+    text = "\0".join(words(_flatten_block(module.body.block, {})))
     return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()

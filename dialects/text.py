@@ -2,9 +2,11 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Sequence
-from contextlib import suppress
-from io import StringIO
+from collections.abc import Mapping
+from dataclasses import dataclass
+from difflib import get_close_matches
+from io import BytesIO, StringIO, TextIOWrapper
+from typing import Any
 
 from xdsl.context import Context
 from xdsl.dialects import arith, func, math
@@ -18,11 +20,12 @@ from xdsl.dialects.builtin import (
     UnknownLoc,
 )
 from xdsl.ir import Operation, SSAValue, TypeAttribute
+from xdsl.irdl import IRDLOperation
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import DiagnosticException, ParseError
-from xdsl.utils.lexer import Span, Token
-from xdsl.utils.mlir_lexer import MLIRLexer, MLIRToken, MLIRTokenKind, StringLiteral
+from xdsl.utils.lexer import Span
+from xdsl.utils.mlir_lexer import MLIRLexer, MLIRToken, MLIRTokenKind
 
 from transroad.dialects.attributes import spec_of, tensor_type
 from transroad.dialects.ge import GE
@@ -31,21 +34,23 @@ from transroad.dialects.kernel import KERNEL
 from transroad.dialects.syntax import summary
 from transroad.dialects.task import TASK
 from transroad.dialects.verify import verify
+from transroad.dialects.xdsl_patches import REWORDED_ERRORS, read_escaped_utf8
 from transroad.support import limits
-from transroad.support.errors import Error, unknown
+from transroad.support.errors import Error
 from transroad.support.utils.collector import collector_paused
 
 DIALECTS = (GE, KERNEL, TASK)
 LONGEST_QUOTED = 200
 _BRACKETS = re.compile(r'//.*|"(?:[^"\\\n]|\\.)*"?|(?P<opening>[(\[{])|(?P<closing>[)\]}])')
-_GAP, _NEXT_OP = re.compile(r"(?:\s|//.*)*+"), re.compile(r"%[^=\n]*=|[a-z]+\.|return\b|}|\Z")
-_REWORDED = {
-    " in block definition": "expected an op, or the } that ends this body",
-    "Expected suffix identifier after {first_char}": (
-        "expected a name after this character\n  hint: a comment starts with //"
-    ),
-}
-"""Messages of xDSL's that are broken."""
+"""It also matches comments and strings, so that brackets inside those are skipped."""
+_RESULT_TOKENS = (
+    MLIRTokenKind.PERCENT_IDENT,
+    MLIRTokenKind.COLON,
+    MLIRTokenKind.INTEGER_LIT,
+    MLIRTokenKind.COMMA,
+    MLIRTokenKind.EQUAL,
+)
+"""What `%a, %b:2 =` consists of."""
 
 
 def context() -> Context:
@@ -55,16 +60,11 @@ def context() -> Context:
     return ctx
 
 
-class _Lexer(MLIRLexer):
-    """xDSL prints an accent as escapes, and then reads such a string as bytes."""
+@dataclass
+class OpParseError(ParseError):
+    """A fault in the text of an op, with a hint about the innermost op around it."""
 
-    def _lex_string_literal(self, start_pos: int) -> MLIRToken:
-        token = super()._lex_string_literal(start_pos)
-        if token.kind is MLIRTokenKind.BYTES_LIT and isinstance(token.span, StringLiteral):
-            with suppress(UnicodeDecodeError):
-                token.span.bytes_contents.decode()
-                return Token(MLIRTokenKind.STRING_LIT, token.span)
-        return token
+    hint: str | None = None
 
 
 class LocatingParser(Parser):
@@ -72,99 +72,130 @@ class LocatingParser(Parser):
 
     def __init__(self, ctx: Context, source: str | bytes, name: str | None, first_line: int = 0):
         """Without a `name`, ops have only the locations that the text gives them."""
-        try:
-            text = source.decode() if isinstance(source, bytes) else source
-        except UnicodeDecodeError as error:
-            lines = (error.object[: error.start] + b"?").splitlines()
-            place = f"{name or '<text>'}:{first_line + len(lines)}:{len(lines[-1].decode())}"
-            raise Error(f"not UTF-8 text: {error}", where=place, hint="save it as UTF-8") from None
-        text = re.sub("\r\n?", "\n", text.removeprefix("\N{BYTE ORDER MARK}"))
+        text = _decoded(source, name or "<text>", first_line)
         super().__init__(ctx, text, name or "<text>")
-        self.lexer.__class__ = _Lexer
+        read_escaped_utf8(self)
         self.spellings: dict[SSAValue, str] = {}
-        """A value's name hint loses a suffix such as `_1`."""
-        self._file, self._first_line = name and StringAttr(name), first_line
+        """The names of a function's values. Their name hints lose a suffix such as `_1`."""
+        self._file = StringAttr(name) if name else None
+        self._first_line = first_line
         self._line_starts = [0, *(match.end() for match in re.finditer("\n", text))]
 
     def parse_module(self, allow_implicit_module: bool = True) -> ModuleOp:
-        text, depth = self.lexer.input, 0
-        for mark in _BRACKETS.finditer(text.content):
-            depth = max(depth + bool(mark["opening"]) - bool(mark["closing"]), 0)
+        depth = 0
+        for mark in _BRACKETS.finditer(self.lexer.input.content):
+            if mark["opening"]:
+                depth += 1
+            elif mark["closing"]:
+                depth = max(depth - 1, 0)
             if depth > limits.NESTING:
                 message = f"the input is nested too deeply: the limit is {limits.NESTING} brackets"
-                self.raise_error(message, Span(mark.start(), mark.end(), text))
+                self.raise_error(message, mark.start(), mark.end())
         return super().parse_module(allow_implicit_module)
 
-    def _register_ssa_definition(self, name: str, values: Sequence[SSAValue], span: Span) -> None:
-        super()._register_ssa_definition(name, values, span)
-        if len(values) == 1 and not name.isdigit():
-            self.spellings[values[0]] = name
-
     def parse_operation(self) -> Operation:
-        span = self._current_token.span
+        start = self.pos
         try:
             op = super().parse_operation()
-        except (DiagnosticException, Error, ValueError, OverflowError) as error:
-            self.raise_error(str(error), span)
+        except OpParseError:
+            raise
         except ParseError as error:
-            self.raise_error(error.msg, _blamed(span, error.span))
+            raise self._error_in_op(start, error.msg, error.span) from None
+        except (DiagnosticException, Error, ValueError, OverflowError) as error:
+            raise self._error_in_op(start, str(error), self._span_at(start)) from None
         except RecursionError:
-            self.raise_error("the input is nested too deeply", span)
-        if isinstance(op.location, UnknownLoc) and isinstance(self._file, StringAttr):
-            line = bisect_right(self._line_starts, span.start)
-            column = span.start - self._line_starts[line - 1] + 1
+            self.raise_error("the input is nested too deeply", start)
+        if isinstance(op.location, UnknownLoc) and self._file is not None:
+            line = self._line_of(start)
+            column = start - self._line_starts[line - 1] + 1
             op.location = FileLineColLoc(
                 self._file, IntAttr(self._first_line + line), IntAttr(column)
             )
+        if isinstance(op, func.ReturnOp):  # the function's names go out of scope after it
+            for name, values in self.ssa_values.items():
+                if len(values) == 1 and not name.isdigit():
+                    self.spellings[values[0]] = name
         return op
 
     def parse_optional_type(self) -> TypeAttribute | None:
-        span = self._current_token.span
+        start = self.pos
         type = super().parse_optional_type()
-        if not isinstance(type, TensorType) or "#ge." not in self._text_since(span):
+        if not isinstance(type, TensorType):
+            return type
+        if "#ge." not in self.lexer.input.content[start : self.pos]:
             return type
         try:
             spec = spec_of(type)
         except (DiagnosticException, Error) as error:
-            self.raise_error(str(error), span)
+            self.raise_error(str(error), start)
         return tensor_type(spec.laid_out(spec.layout))
 
-    def _text_since(self, span: Span) -> str:
-        return span.input.content[span.start : self.pos]
+    def _line_of(self, position: int) -> int:
+        return bisect_right(self._line_starts, position)
+
+    def _span_at(self, position: int) -> Span:
+        return Span(position, position, self.lexer.input)
+
+    def _error_in_op(self, start: int, message: str, span: Span[Any]) -> OpParseError:
+        """With what the op at `start` is, or else which one may have been meant."""
+        token = self._op_name_at(start)
+        if token is None or message in REWORDED_ERRORS:
+            return OpParseError(span, message)
+        name = token.text.strip('"')
+        kind = self.ctx.get_optional_op(name, dialect_stack=["builtin", "func"])
+        if kind is None:
+            close = get_close_matches(name, [op.name for op in self.ctx.loaded_ops], n=1)
+            hint = f"did you mean {close[0]!r}?" if close else None
+            return OpParseError(token.span, message, hint)
+        has_regions = issubclass(kind, IRDLOperation) and kind.get_irdl_definition().regions
+        if self._line_of(span.start) > self._line_of(start) and not has_regions:
+            span = self._span_at(start)  # xDSL points at the next token, which is another op's
+        return OpParseError(span, message, summary(kind))
+
+    def _op_name_at(self, start: int) -> MLIRToken | None:
+        """The token after the op's results, if that can be a name."""
+        lexer = MLIRLexer(self.lexer.input)
+        lexer.pos = start
+        try:
+            token = lexer.lex()
+            while token.kind in _RESULT_TOKENS:
+                token = lexer.lex()
+        except ParseError:
+            return None
+        is_name = token.kind in (MLIRTokenKind.BARE_IDENT, MLIRTokenKind.STRING_LIT)
+        return token if is_name else None
 
 
-def _blamed(op: Span, failure: Span) -> Span:
-    """The end of the op, if its fault showed only at the first token of the next."""
-    text = op.input.content
-    code = text[op.start : failure.start].partition("\n")[0].partition("//")[0].rstrip()
-    end = op.start + len(code)
-    gap = text[end : failure.start]
-    is_next = "\n" in gap and _GAP.fullmatch(gap) and _NEXT_OP.match(text, failure.start)
-    return Span(end, end, op.input) if is_next and not code.endswith("{") else failure
+def _decoded(source: str | bytes, name: str, first_line: int) -> str:
+    """Without a byte order mark, and with any kind of line end as a newline."""
+    if isinstance(source, str):
+        return StringIO(source.removeprefix("\N{BYTE ORDER MARK}"), newline=None).read()
+    try:
+        return TextIOWrapper(BytesIO(source), encoding="utf-8-sig").read()
+    except UnicodeDecodeError as error:
+        # The `?` stands for the bad byte, so that the last line's length is its column.
+        lines = (error.object[: error.start] + b"?").splitlines()
+        where = f"{name}:{first_line + len(lines)}:{len(lines[-1].decode())}"
+        raise Error(f"not UTF-8 text: {error}", where=where, hint="save it as UTF-8") from None
 
 
 def explained(error: ParseError) -> Error:
-    """With what the op on that line is, or else which one may have been meant."""
-    text = error.span.input.content
-    start = text.rfind("\n", 0, error.span.start) + 1
-    line, number = text[start:].partition("\n")[0], text.count("\n", 0, start) + 1
-    ops = {op.name: op for op in context().loaded_ops}
-    hint = "the syntax is MLIR's, as in examples/mlp.mlir"
-    if named := re.match(r'(?:[^=]*%[^=(]*=)?\s*"?(\w+\.\w+)', line[:1000]):
-        known = ops.get(named[1])
-        hint = (
-            summary(known) if known else str(unknown("op", named[1], ops).hint).split(" known")[0]
-        )
-    if not text.strip():
-        return Error("the input is empty", where=f"{error.span.input.name}:1:1", hint=hint)
-    if "\x1b" in line:
+    """xDSL's message and place, with the line that it points at and a hint."""
+    span: Span[Any] = error.span
+    text, location = span.input, span.get_location()
+    usual_hint = "the syntax is MLIR's, as in examples/mlp.mlir"
+    if not text.content.strip():
+        return Error("the input is empty", where=f"{text.name}:1:1", hint=usual_hint)
+    message, _, hint = error.msg.partition("\n  hint: ")
+    message, hint = REWORDED_ERRORS.get(message, (message, hint))
+    line = text.content[text.get_start_of_line(span.start) : text.get_end_of_line(span.start)]
+    if not hint and "\x1b" in line:
         hint = "it holds a terminal's colour codes: save it again without colours"
-    message, _, own_hint = _REWORDED.get(error.msg, error.msg).partition("\n  hint: ")
-    column = error.span.start - start
+    if not hint and isinstance(error, OpParseError):
+        hint = error.hint or ""
     if len(line) <= LONGEST_QUOTED:
-        message += f"\n  {line.expandtabs(1)}\n  {' ' * column}^"
-    place = f"{error.span.input.name}:{number}:{column + 1}"
-    return Error(message, where=place, hint=own_hint or hint)
+        message += f"\n  {line.expandtabs(1)}\n  {'^':>{location.col}}"
+    return Error(message, where=str(location), hint=hint or usual_hint)
 
 
 @collector_paused()
@@ -176,14 +207,20 @@ def parse(source: str | bytes, name: str = "<string>", keeps_names: bool = False
     except ParseError as error:
         raise explained(error) from None
     verify(module)
-    for function in module.ops:
-        if keeps_names and isinstance(function, func.FuncOp) and function.body.blocks:
-            block, names = function.body.block, parser.spellings
-            assert block.last_op is not None
-            inputs, outputs = map(names.get, block.args), map(names.get, block.last_op.operands)
-            function.arg_attrs = function.arg_attrs or name_attributes(list(inputs))
-            function.res_attrs = function.res_attrs or name_attributes(list(outputs))
+    if keeps_names:
+        for function in module.ops:
+            if isinstance(function, func.FuncOp) and function.body.blocks:
+                _name_inputs_and_outputs(function, parser.spellings)
     return module
+
+
+def _name_inputs_and_outputs(function: func.FuncOp, names: Mapping[SSAValue, str]) -> None:
+    block = function.body.block
+    assert block.last_op is not None
+    inputs = [names.get(value) for value in block.args]
+    outputs = [names.get(value) for value in block.last_op.operands]
+    function.arg_attrs = function.arg_attrs or name_attributes(inputs)
+    function.res_attrs = function.res_attrs or name_attributes(outputs)
 
 
 def show(op: Operation, locations: bool = False) -> str:

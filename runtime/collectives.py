@@ -6,9 +6,10 @@ import hashlib
 import os
 import pickle
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from threading import Lock
 from typing import Any, TypeVar, cast
-from unittest.mock import patch
 
 import torch
 from torch import Tensor
@@ -18,13 +19,16 @@ from transroad.support.errors import CollectiveFailed, Error
 from transroad.support.utils.lazy import cached_property
 
 T = TypeVar("T")
+_BLOCKING_WAIT = "TORCH_NCCL_BLOCKING_WAIT"
+_ENVIRONMENT_LOCK = Lock()
 
 
 def group_or_default(group: object) -> dist.ProcessGroup:
     if not (dist.is_available() and dist.is_initialized()):
         hint = "call torch.distributed.init_process_group() first"
         raise Error("this process is in no group", hint=hint)
-    if not isinstance(found := dist.group.WORLD if group is None else group, dist.ProcessGroup):
+    found = dist.group.WORLD if group is None else group
+    if not isinstance(found, dist.ProcessGroup):
         hint = "pass one that this process is in, such as torch.distributed.group.WORLD"
         raise Error(f"{group!r} is not a process group", hint=hint)
     return found
@@ -34,13 +38,15 @@ class Communicator:
     """A process group, for tensors at `place`."""
 
     def __init__(self, group: dist.ProcessGroup, place: torch.device):
-        self._group, self._place = group, place
-        self.rank, self.ranks = dist.get_rank(), dist.get_process_group_ranks(self._group)
-        """As the default group numbers them."""
+        self._group = group
+        self._place = place
+        # Ranks are numbered as in the default group.
+        self.rank = dist.get_rank()
+        self.ranks = dist.get_process_group_ranks(group)
 
     @cached_property
     def _backend(self) -> Any:
-        """One whose `wait` returns when the exchange is done, and raises if that fails.
+        """A process group whose `wait` returns when the exchange is done, and raises if that fails.
 
         NCCL's otherwise only orders two streams, and a failure ends the process. It reads the
         setting just once, so this makes another communicator for the same ranks.
@@ -48,12 +54,13 @@ class Communicator:
         group = self._group
         if self._place.type != "cuda" or "nccl" not in dist.get_backend(group):
             return group
-        store, theirs = group.get_group_store(), cast(Any, group._get_backend(self._place))
+        store = group.get_group_store()
+        existing = cast(Any, group._get_backend(self._place))
         prefix = f"transroad{store.add(f'transroad/{self.rank}', 1)}"
         store = dist.PrefixStore(prefix, store)  # type: ignore[attr-defined]
         options = dist.ProcessGroupNCCL.Options()
-        options._timeout = theirs.options._timeout
-        with patch.dict(os.environ, TORCH_NCCL_BLOCKING_WAIT="1"):
+        options._timeout = existing.options._timeout
+        with _blocking_waits():
             backend = dist.ProcessGroupNCCL(store, group.rank(), group.size(), options)
         weakref.finalize(self, backend.abort)
         return backend
@@ -80,12 +87,13 @@ class Communicator:
     def agree(self, *texts: str) -> list[bool]:
         """For each text, whether all ranks give the same."""
         hashes = [int.from_bytes(hashlib.sha256(text.encode()).digest()[:7]) for text in texts]
-        ends = torch.tensor([hashes, [-x for x in hashes]], device=self._place)
-        self._exchange(dist.all_reduce, ends, dist.ReduceOp.MAX)
-        return list((ends.sum(0) == 0).tolist())
+        # One reduction gives the greatest hash and minus the least. They cancel if all are equal.
+        extremes = torch.tensor([hashes, [-x for x in hashes]], device=self._place)
+        self._exchange(dist.all_reduce, extremes, dist.ReduceOp.MAX)
+        return list((extremes.sum(0) == 0).tolist())
 
     def broadcast(self, tensor: Tensor, source: int) -> None:
-        """Its bytes as they lie, in place."""
+        """Sends its bytes in their stored layout, in place."""
         if tensor.numel():
             data = _memory(tensor).view(torch.uint8)
             self._exchange(dist.broadcast, data, group_src=self.ranks.index(source))
@@ -100,7 +108,7 @@ class Communicator:
         return [x.clone().view(like.dtype).view(like.shape) for x, like in parts]
 
     def sum(self, tensors: Sequence[Tensor], sizes: Mapping[str, int]) -> list[Tensor]:
-        """A host function. Each tensor is summed as it lies, and all in one exchange."""
+        """A host function. Sums the tensors in their stored layouts, in one exchange."""
         bucket = torch.cat([_memory(tensor) for tensor in tensors])
         self._exchange(dist.all_reduce, bucket)
         parts = bucket.split([tensor.numel() for tensor in tensors])
@@ -109,5 +117,21 @@ class Communicator:
         ]
 
 
+@contextmanager
+def _blocking_waits() -> Iterator[None]:
+    """NCCL's process group has no option for this. Its constructor reads the environment."""
+    with _ENVIRONMENT_LOCK:
+        before = os.environ.get(_BLOCKING_WAIT)
+        try:
+            os.environ[_BLOCKING_WAIT] = "1"
+            yield
+        finally:
+            if before is None:
+                os.environ.pop(_BLOCKING_WAIT, None)
+            else:
+                os.environ[_BLOCKING_WAIT] = before
+
+
 def _memory(tensor: Tensor) -> Tensor:
+    """Its elements as a vector, in the order in which they are stored."""
     return tensor.as_strided([tensor.numel()], [1])

@@ -8,26 +8,35 @@ from contextlib import contextmanager, suppress
 
 import llvmlite.binding as llvm
 
+from transroad.codegen.native import llvmlite_patches
 from transroad.support.errors import Error
 from transroad.support.target import CpuTarget
 
 _SC_LEVEL2_CACHE_SIZE = 191
 """glibc's name, which Python lacks."""
-_WRITABLE_BYTE = "\n@writable = global i8 0"
-"""LLVM makes a table of addresses for calls such as `memset`, but reserves no room for it, and
-llvmlite then aborts. For this byte it reserves a page, and the table fits in the rest."""
+_USUAL_L2_BYTES = 512 << 10
 
 
 def host_target() -> CpuTarget:
-    features, triple = llvm.get_host_cpu_features(), llvm.get_process_triple()
-    lanes = 16 if features.get("avx512bw") else 8 if features.get("avx2") else 4
+    features = llvm.get_host_cpu_features()
+    triple = llvm.get_process_triple()
+    if features.get("avx512bw"):
+        lanes = 16
+    elif features.get("avx2"):
+        lanes = 8
+    else:
+        lanes = 4
     registers = 32 if lanes == 16 or triple.startswith(("aarch64", "arm64")) else 16
-    cache_bytes = 0
+    has_dots = lanes == 16 and bool(features.get("avx512bf16"))
+    cpu = llvm.get_host_cpu_name()
+    return CpuTarget(triple, cpu, features.flatten(), lanes, registers, _l2_bytes(), has_dots)
+
+
+def _l2_bytes() -> int:
     with suppress(OSError, ValueError):
-        cache_bytes = os.sysconf(_SC_LEVEL2_CACHE_SIZE)
-    cache_bytes = cache_bytes if cache_bytes > 0 else 512 << 10
-    cpu, has_dots = llvm.get_host_cpu_name(), lanes == 16 and bool(features.get("avx512bf16"))
-    return CpuTarget(triple, cpu, features.flatten(), lanes, registers, cache_bytes, has_dots)
+        if (size := os.sysconf(_SC_LEVEL2_CACHE_SIZE)) > 0:
+            return size
+    return _USUAL_L2_BYTES
 
 
 def _machine(target: CpuTarget) -> llvm.TargetMachine:
@@ -54,9 +63,7 @@ def _optimize(module: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
     builder = llvm.create_pass_builder(machine, options)
     passes = builder.getModulePassManager()
     passes.run(module, builder)
-    # llvmlite 0.50 inherits the wrong `_dispose`, and so leaks 100 KB with each pipeline.
-    llvm.newpassmanagers.NewPassManager._dispose(passes)
-    passes.detach()
+    llvmlite_patches.dispose(passes)
 
 
 def optimized(source: str, target: CpuTarget) -> str:
@@ -66,7 +73,7 @@ def optimized(source: str, target: CpuTarget) -> str:
 
 def object_code(source: str, target: CpuTarget) -> bytes:
     machine = _machine(target)
-    with _optimized(source + _WRITABLE_BYTE, machine) as module:
+    with _optimized(llvmlite_patches.with_room_for_calls(source), machine) as module:
         return bytes(machine.emit_object(module))
 
 
@@ -102,10 +109,12 @@ class LoadedCode:
 
 def _imports(file: llvm.ObjectFileRef) -> Iterator[str]:
     """The undefined symbols of a 64-bit ELF file, such as float16 conversions for an old CPU."""
-    tables = {x.name(): x.data() for x in file.sections() if x.name() in (b".symtab", b".strtab")}
-    for start, section in struct.iter_unpack("I2xH16x", tables.get(b".symtab", b"")):
-        if start and not section:
-            yield tables[b".strtab"][start:].partition(b"\0")[0].decode()
+    wanted = b".symtab", b".strtab"
+    tables = {x.name(): x.data() for x in file.sections() if x.name() in wanted}
+    # Of each Elf64_Sym: where its name starts, and its section, which is 0 if it is undefined.
+    for name_start, section in struct.iter_unpack("I2xH16x", tables.get(b".symtab", b"")):
+        if name_start and not section:
+            yield tables[b".strtab"][name_start:].partition(b"\0")[0].decode()
 
 
 def _unload(engine: llvm.ExecutionEngine, context: llvm.ContextRef) -> None:

@@ -38,6 +38,11 @@ def run(output, source, *flags):
         (GOOD.replace(b"%bias : tensor<?x256", b"%bias : tensor<?x25"), "", "in.mlir:15:"),
         (GOOD.replace(b"%product =", b"%product = ge.nope //"), "", "in.mlir:13:"),
         (GOOD.replace(b"%product = ge.", b"ge.no"), "", "in.mlir:13:"),
+        (
+            GOOD.replace(b"ge.matmul %x,", b"ge.matmul %x //"),
+            "",
+            "in.mlir:13:3: Expected",
+        ),
         (GOOD.rstrip(b"}\n"), "", "the } that ends this body"),
         (b"# a note\n" + GOOD, "", "a comment starts with //"),
         (GOOD.replace(b"ge.add", b"arith.addf"), "-p compile", "15:3: arith.addf is no op of a"),

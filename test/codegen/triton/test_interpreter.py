@@ -1,6 +1,7 @@
 """Interpreting leaves Triton as it found it."""
 
 from concurrent.futures import ThreadPoolExecutor
+from inspect import getattr_static
 
 import pytest
 import torch
@@ -17,7 +18,11 @@ from transroad.support.target import SM90
 def state():
     language = tl, tl.core, tl.math, tl.tensor, tl.dtype, tl.core.tensor_descriptor_base
     owners = *language, JITFunction, interpreter.ReduceOps, interpreter.interpreter_builder
-    return [{k: id(v) for k, v in vars(o).items() if not k.startswith("grid_")} for o in owners]
+    ignored = "grid_", "__annotations__"  # Python makes the latter on first use
+    return [
+        {name: id(getattr_static(o, name)) for name in dir(o) if not name.startswith(ignored)}
+        for o in owners
+    ]
 
 
 def normalize(x):
