@@ -81,9 +81,13 @@ class Report:
 
         Times are those of `profile`. Without one, each kernel is timed now, on stand-in data.
         """
-        from transroad.reporting.page import page
+        from transroad.reporting import page  # only this needs jinja2, which is slow to import
 
-        write_text(path, page(self, profile))
+        kernels: list[page.KernelRow] = []
+        for module, generator in zip(self.modules, self.generators, strict=True):
+            launches = [(launch.name, launch) for launch in launches_of(module)]
+            kernels += page.kernel_rows(module, generator, launches, profile)
+        write_text(path, page.render(self, self.modules, kernels, profile is not None))
 
     def __add__(self, other: Report) -> Report:
         return Report(
