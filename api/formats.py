@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import lru_cache
 from math import prod
-from typing import TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -27,16 +27,14 @@ from transroad.support.formats import (
 from transroad.support.layout import TensorSpec
 from transroad.support.selected_rows import SelectedRows
 
-T = TypeVar("T", Tensor, DenseTensor)
-
 
 def transdata(
-    tensor: T | SelectedRows[T],
+    tensor: Tensor | DenseTensor | SelectedRows[Any],
     source: str | None = None,
     destination: str | None = None,
     shape: Sequence[int] | None = None,
     engine: str | None = None,
-) -> T:
+) -> Any:
     """`tensor`, whose axes are those of the format `source`, as a new tensor in `destination`.
 
     Padding hides the sizes of a tiled source, so that needs `shape`: the shape of the result, or

@@ -20,7 +20,8 @@ class DType(Enum):
     float64 = ("float", 64, 53)
 
     def __init__(self, kind: str, bits: int, digits: int):
-        self.bits, self.digits = bits, digits
+        self.bits = bits
+        self.digits = digits
         self.itemsize = max(bits // 8, 1)
         self.is_float = kind == "float"
         self.is_signed = kind in ("signed", "float")
@@ -37,7 +38,8 @@ class DType(Enum):
         """The least and the greatest value."""
         if self.is_float:
             return float("-inf"), float("inf")
-        return -(1 << self.digits) if self.is_signed else 0, (1 << self.digits) - 1
+        least = -(1 << self.digits) if self.is_signed else 0
+        return least, (1 << self.digits) - 1
 
     def __str__(self) -> str:
         return self.name
@@ -45,7 +47,8 @@ class DType(Enum):
 
 def as_dtype(dtype: object) -> DType:
     """From a `DType`, PyTorch's dtype, or its name."""
-    if (name := str(dtype).removeprefix("torch.")) not in DType.__members__:
+    name = str(dtype).removeprefix("torch.")
+    if name not in DType.__members__:
         raise unknown("dtype", name, DType.__members__)
     return DType[name]
 

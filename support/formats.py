@@ -80,9 +80,11 @@ def named_tiling(name: str, rank: int, dtype: DType) -> Tiling:
     channel_tile = 32 if dtype.itemsize == 1 else 16
 
     def piece(word: str) -> Piece:
+        axis = leading + letters.index(word[0])
+        if len(word) == 1:
+            return Piece(axis)
         is_row = word[0] == "N" or (word[0], name) == ("I", "FRACTAL_NZ")
-        tile = 1 if len(word) == 1 else 16 if is_row else channel_tile
-        return Piece(leading + letters.index(word[0]), tile, word.endswith("0"))
+        return Piece(axis, 16 if is_row else channel_tile, word.endswith("0"))
 
     return Tiling((*map(Piece, range(leading)), *map(piece, words)))
 

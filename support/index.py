@@ -123,7 +123,9 @@ def by_axis(sizes: Sequence[Size], prefix: str = "d") -> dict[str, Size]:
 
 
 def terms(size: Size) -> Mapping[Monomial, int]:
-    return size.terms if isinstance(size, Expr) else {(): size} if size else {}
+    if isinstance(size, Expr):
+        return size.terms
+    return {(): size} if size else {}
 
 
 def variables(*sizes: Size) -> frozenset[str]:
@@ -208,6 +210,7 @@ def divide(numerator: Size, denominator: Size, extents: Extents | None = None) -
         return whole - 1, denominator - 1
     if rest == 0 or is_within(rest, denominator, extents):
         return whole, rest
+    # (f * high + low) // (f * d) -> high // d, if 0 <= low < f
     for factor in _common_factors(rest, denominator):
         high, low = _split_multiples(rest, factor)
         if low == 0 or is_within(low, factor, extents):
@@ -216,8 +219,10 @@ def divide(numerator: Size, denominator: Size, extents: Extents | None = None) -
     quotient, remainder = (_atom(Division(rest, denominator, kind)) for kind in (False, True))
     match list(terms(rest).items()):
         case [((Division(top, bottom, is_remainder=False),), 1)]:
+            # (x // a) // b -> x // (a * b)
             quotient = divide(top, bottom * denominator, extents)[0]
         case [((Division(top, bottom, is_remainder=True),), 1)]:
+            # (x % (k * b)) // b -> (x // b) % k, and (x % (k * b)) % b -> x % b
             times, left = _split_multiples(bottom, denominator)
             if left == 0:
                 high, remainder = divide(top, denominator, extents)
@@ -246,13 +251,16 @@ def upper_envelope(sizes: Iterable[Size]) -> Size:
 
 
 def is_at_least(size: Size, other: Size) -> bool:
-    """Whether `size >= other` can be proved, also by the means that `upper_envelope` has."""
+    """Whether `size >= other` can be proved, even with quotients that may be negative."""
     excess = size - other
     return is_nonnegative(excess) or is_nonnegative(_of_nonnegative_atoms(excess, {}))
 
 
 def _of_nonnegative_atoms(size: Size, raised: dict[str, Size]) -> Size:
-    """Each quotient that may be negative becomes a new variable, kept in `raised`, less a shift."""
+    """Rewrites each quotient `q` that may be negative as `v - shift`, where `v = q + shift >= 0`.
+
+    `raised` gets what each new variable `v` stands for.
+    """
 
     def rewrite(atom: Atom) -> Size:
         if isinstance(atom, str) or atom.is_remainder or is_nonnegative(atom.numerator):
@@ -295,7 +303,7 @@ def _without(monomial: Monomial, factors: Monomial) -> Monomial | None:
 
 
 def _split_multiples(size: Size, unit: Size) -> tuple[Size, Size]:
-    """`(whole, rest)` with `size == whole * unit + rest`, taking the multiples that show."""
+    """`(whole, rest)` with `size == whole * unit + rest`. It finds multiples term by term."""
     lead, scale = _ordered(unit)[0]
     whole: Size = 0
     for monomial, coefficient in _ordered(size):
@@ -361,7 +369,9 @@ def _bound(size: Size, extents: Extents, upper: bool) -> Size | None:
 
 def _bound_atom(atom: Atom, extents: Extents, upper: bool) -> Size | None:
     if isinstance(atom, str):
-        return var(atom) if atom not in extents else extents[atom] - 1 if upper else 0
+        if atom not in extents:
+            return var(atom)
+        return extents[atom] - 1 if upper else 0
     if not atom.is_remainder and not is_nonnegative(atom.numerator, extents):
         return None
     if atom.variables.isdisjoint(extents):
@@ -409,13 +419,17 @@ def _show_atom(atom: Atom, notation: Notation) -> str:
 def show(size: Size, notation: Notation) -> str:
     text = ""
     for monomial, coefficient in sorted(_ordered(size), key=lambda term: term[1] < 0):
+        # A division needs parentheses beside another factor, and after a leading minus.
         is_alone = len(monomial) == 1 and (coefficient == 1 or (text and coefficient == -1))
-        factors = [
-            _show_atom(atom, notation).join(("", "") if is_alone or isinstance(atom, str) else "()")
-            for atom in monomial
-        ]
+        factors = []
+        for atom in monomial:
+            shown = _show_atom(atom, notation)
+            factors.append(shown if is_alone or isinstance(atom, str) else f"({shown})")
         if abs(coefficient) != 1 or not factors:
             factors.insert(0, str(abs(coefficient)))
-        sign = (" - " if text else "-") if coefficient < 0 else " + " if text else ""
-        text += sign + notation.times.join(factors)
+        if text:
+            text += " - " if coefficient < 0 else " + "
+        elif coefficient < 0:
+            text = "-"
+        text += notation.times.join(factors)
     return text or "0"

@@ -79,11 +79,13 @@ class TensorSpec:
 
     def laid_out(self, layout: Layout) -> TensorSpec:
         """This tensor in `layout`, spelt as row-major if that is what it amounts to."""
-        plain, spec = replace(self, layout=None), replace(self, layout=layout)
+        spec = replace(self, layout=layout)
         if spec.is_tiled:
             return spec
-        same = zip(spec.strides, plain.strides, self.shape, strict=True)
-        return plain if 0 in self.shape or all(a == b or n == 1 for a, b, n in same) else spec
+        plain = replace(self, layout=None)
+        axes = zip(spec.strides, plain.strides, self.shape, strict=True)
+        is_row_major = 0 in self.shape or all(a == b or size == 1 for a, b, size in axes)
+        return plain if is_row_major else spec
 
     @property
     def rank(self) -> int:

@@ -21,12 +21,13 @@ class Rule:
     def moments(self) -> tuple[str, ...]:
         """PyTorch's names for the state that has the shape of the parameter."""
         if self.is_adam:
-            return "exp_avg", "exp_avg_sq", *["max_exp_avg_sq"] * ("amsgrad" in self.flags)
-        return ("momentum_buffer",) * ("momentum" in self.flags)
+            moments = "exp_avg", "exp_avg_sq"
+            return (*moments, "max_exp_avg_sq") if "amsgrad" in self.flags else moments
+        return ("momentum_buffer",) if "momentum" in self.flags else ()
 
     @property
     def counter(self) -> str:
-        """The state that counts updates. PyTorch's SGD has none, but treats its first apart."""
+        """The state that counts updates. PyTorch's SGD has none, but its first update differs."""
         return "step" if self.is_adam else "momentum_steps"
 
 

@@ -15,7 +15,7 @@ TOLERANCES = {torch.float64: 1e-9, torch.float32: 1e-4, torch.float16: 1e-2, tor
 
 @dataclass(frozen=True)
 class Outcome:
-    """Of one call."""
+    """All that one call gives or writes."""
 
     results: Mapping[str, Tensor]
     inputs: Mapping[str, Tensor]
@@ -52,12 +52,13 @@ def _pairs(ours: Outcome, reference: Outcome) -> Iterator[tuple[str, Tensor, Ten
 def _compare(found: Tensor, expected: Tensor) -> tuple[bool, str]:
     if found.shape != expected.shape:
         return False, f"DIFFERS, shape {list(found.shape)} for {list(expected.shape)}"
-    is_same, ours, theirs = same_elements(found, expected), found.double(), expected.double()
+    is_same = same_elements(found, expected)
+    ours, theirs = found.double(), expected.double()
     if theirs.numel() and theirs.isnan().all() and is_same.all():
         return True, "all NaN on both engines, so nothing was compared; try other inputs"
     errors = (ours - theirs).abs().nan_to_num(math.inf, math.inf)[~is_same]
-    scale = max(theirs.nan_to_num(0, 0, 0).abs().max().item() if theirs.numel() else 0, 1)
+    largest = theirs.nan_to_num(0, 0, 0).abs().max().item() if theirs.numel() else 0
     error = errors.max().item() if errors.numel() else 0.0
-    limit = TOLERANCES.get(expected.dtype, 0) * scale
+    limit = TOLERANCES.get(expected.dtype, 0) * max(largest, 1)
     is_right = bool(is_same.all()) or 0 < error <= limit
     return is_right, f"{'ok' if is_right else 'DIFFERS'}, error {error:.2g}, limit {limit:.2g}"

@@ -13,7 +13,9 @@ def check_destinations(written: Sequence[Path], read: Iterable[tuple[Path, str]]
     for path, other in combinations(written, 2):
         if _is_same_file(path, other):
             raise Error(f"{path} would be written twice", hint="give each option a file of its own")
-    for source, what in read if written else ():
+    if not written:
+        return  # `read` may be costly to list
+    for source, what in read:
         for path in written:
             if _is_same_file(path, source):
                 raise Error(f"{path} is {what}", hint="write to another file")

@@ -23,5 +23,7 @@ def _tensors(message: Any) -> Iterator[TensorProto]:
         return
     for field, value in message.ListFields():
         if field.message_type:
-            for part in [value] if hasattr(value, "ListFields") else value:
+            is_repeated = not hasattr(value, "ListFields")
+            parts = value if is_repeated else [value]
+            for part in parts:
                 yield from _tensors(part)

@@ -43,13 +43,15 @@ def write(path: Path, results: Mapping[str, Tensor]) -> None:
 
 def _npy(results: Mapping[str, Tensor]) -> bytes:
     (tensor,) = results.values()
-    np.save(file := BytesIO(), array_of(tensor), allow_pickle=False)
+    file = BytesIO()
+    np.save(file, array_of(tensor), allow_pickle=False)
     return file.getvalue()
 
 
 def _npz(results: Mapping[str, Tensor]) -> bytes:
     """`np.savez` would take some names for its own arguments."""
-    with zipfile.ZipFile(file := BytesIO(), "w") as archive:
+    file = BytesIO()
+    with zipfile.ZipFile(file, "w") as archive:
         for name, tensor in results.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.save(member, array_of(tensor), allow_pickle=False)
@@ -57,7 +59,7 @@ def _npz(results: Mapping[str, Tensor]) -> bytes:
 
 
 def _safetensors(results: Mapping[str, Tensor]) -> bytes:
-    """It refuses tensors that are strided or share memory, as results may."""
+    """Saves copies, since safetensors refuses tensors that are strided or share memory."""
     dense = torch.contiguous_format
     copies = {name: x.detach().clone(memory_format=dense).cpu() for name, x in results.items()}
     return safetensors.torch.save(copies)

@@ -21,15 +21,17 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("model", type=Path, metavar="MODEL")
     add("--graph", metavar="NAME", help="which of a saved Session's graphs")
-    given = parser.add_mutually_exclusive_group().add_argument
+    add_input = parser.add_mutually_exclusive_group().add_argument
     many: dict[str, Any] = {"action": "append", "default": []}
-    given(
+    add_input(
         "--input",
         metavar="NAME=FILE",
         help=".npy, .npz or safetensors; without NAME=, all that is in it",
         **many,
     )
-    given("--shape", metavar="NAME=2x128", help="of a seeded input, made if none is given", **many)
+    add_input(
+        "--shape", metavar="NAME=2x128", help="of a seeded input, made if none is given", **many
+    )
     add("--output", type=Path, metavar="FILE", help=".npz, .safetensors, or .npy for one result")
     add("--engine", help="native, triton or reference")
     add("--device", default="cpu", help="such as cuda")

@@ -90,7 +90,7 @@ def _call(model: Opened, inputs: Mapping[str, Tensor]) -> Outcome:
 
 def _preview(tensor: Tensor) -> str:
     first = [f"{x:.5g}" if isinstance(x, float) else str(x) for x in tensor.flatten()[:4].tolist()]
-    return " ".join(first + ["..."] * (tensor.numel() > 4))
+    return " ".join([*first, "..."] if tensor.numel() > 4 else first)
 
 
 def _bench(model: Opened, inputs: Mapping[str, Tensor]) -> None:

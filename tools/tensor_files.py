@@ -52,12 +52,13 @@ def read_inputs(options: Sequence[str], expected: Expected) -> dict[str, Tensor]
                     f"{path} has no {name!r}", hint=f"it has {', '.join(tensors) or 'none'}"
                 )
             tensors = {name: tensors.get(name, next(iter(tensors.values())))}
-        for name in tensors.keys() & found.keys():
-            raise _refusal(f"the input {name!r} is given twice", expected)
+        if repeated := tensors.keys() & found.keys():
+            raise _refusal(f"the input {min(repeated)!r} is given twice", expected)
         found |= tensors
     for name, spec in expected.specs.items():  # NumPy's files have no bfloat16
-        if name in found and TORCH_DTYPES[spec.dtype] is torch.bfloat16:
-            found[name] = found[name].bfloat16() if found[name].is_floating_point() else found[name]
+        is_float = name in found and found[name].is_floating_point()
+        if is_float and TORCH_DTYPES[spec.dtype] is torch.bfloat16:
+            found[name] = found[name].bfloat16()
     return found
 
 
@@ -84,7 +85,8 @@ def _read(path: Path) -> dict[str, Tensor]:
 
 def seeded_inputs(options: Sequence[str], expected: Expected) -> dict[str, Tensor]:
     """Each option is `NAME=2x128`. An input without one follows those that share its symbols."""
-    shapes, sizes = {}, dict(expected.size_hints)
+    shapes = {}
+    sizes = dict(expected.size_hints)
     for option in options:
         name, _, text = option.rpartition("=")
         if name not in expected.specs:
@@ -96,7 +98,8 @@ def seeded_inputs(options: Sequence[str], expected: Expected) -> dict[str, Tenso
         pairs = zip(expected.specs[name].shape, shapes[name], strict=False)
         for size, given in pairs:
             sizes |= _solved(size, given)
-    generator, inputs = torch.Generator().manual_seed(0), {}
+    generator = torch.Generator().manual_seed(0)
+    inputs = {}
     for name, spec in expected.specs.items():
         stored = spec.physical_shape if spec.is_tiled else spec.shape
         shape = shapes.get(name, [evaluate(n, sizes) for n in stored])
@@ -113,10 +116,13 @@ def seed_variables(declared: Iterable[Variable]) -> None:
 
 def _solved(size: Size, given: int) -> dict[str, int]:
     """The symbol of a size such as `2 * n + 1`. The call finds out whether that really fits."""
-    if len(symbols := variables(size)) != 1:
+    symbols = variables(size)
+    if len(symbols) != 1:
         return {}
     base, after = (evaluate(size, dict.fromkeys(symbols, x)) for x in (0, 1))
-    return dict.fromkeys(symbols, max((given - base) // (after - base), 0)) if after != base else {}
+    if after == base:
+        return {}
+    return dict.fromkeys(symbols, max((given - base) // (after - base), 0))
 
 
 def _seeded(

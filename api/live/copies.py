@@ -1,9 +1,13 @@
 """The users' tensors that stand for variables, and the copies between the two.
 
-A tensor is either *trapped*, and then nobody has used it since it was last taken, or *open*, and
-then it has its variable's value unless it has been written. Its first use fetches that value and
-opens it. The store's next access takes what has been written, and a call traps it again. One whose
-memory another tensor shares could be used unseen, so it stays open.
+Values are copied lazily. A tensor is in one of two states:
+
+- *Trapped*: nobody has used it since the store last looked, so it may be behind its variable. Its
+  first use fetches the variable's value, which materializes it.
+- *Materialized*: it has its variable's value, unless the user has written to it. The store's next
+  access takes what has been written, and the next call traps it again.
+
+A tensor whose memory another one shares could be used unnoticed, so it is never trapped.
 """
 
 import weakref
@@ -16,11 +20,11 @@ from operator import is_
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, UntypedStorage
 
 from transroad.frontends.torch.internals import is_held_outside_python, untraced, users_of
 from transroad.frontends.torch.originals import is_plain
-from transroad.live.trap import empty_out, is_trapped, put_back, spring, trap_class
+from transroad.live.trap import is_trapped, materialize, restore_storage, take_storage, trap_class
 from transroad.runtime.tensors.memory import with_memory
 from transroad.runtime.variables.store import Store, Write
 from transroad.runtime.variables.variable import StoredVariable, bits_of
@@ -30,23 +34,29 @@ STALE = -1
 
 
 @dataclass(eq=False)
-class Copy:
+class LiveTensor:
     tensor: Tensor
     variable: StoredVariable
     dtype: torch.dtype
     """The one that the tensor must keep."""
     version: int
-    """That of the variable when the two last agreed."""
-    is_hollow: bool = False
+    """The variable's version when the two were last equal, or `STALE`."""
+    is_unallocated: bool = False
     """Whether it has yet to be given memory."""
     memory: Tensor | None = None
-    """The tensor's own while it is trapped, so that what bypasses the trap finds none."""
+    """Holds its storage while it is trapped, so code that bypasses the trap finds none."""
 
     @staticmethod
-    def hollow(variable: StoredVariable, dtype: torch.dtype, place: torch.device | str) -> "Copy":
+    def unallocated(
+        variable: StoredVariable, dtype: torch.dtype, place: torch.device | str
+    ) -> "LiveTensor":
         with untraced():
             tensor = torch.zeros((), dtype=dtype, device=place).expand(variable.shape).detach()
-        return Copy(tensor, variable, dtype, STALE, is_hollow=True)
+        return LiveTensor(tensor, variable, dtype, STALE, is_unallocated=True)
+
+    @property
+    def storage(self) -> UntypedStorage:
+        return Tensor.untyped_storage(self.tensor if self.memory is None else self.memory)
 
     @property
     def fits(self) -> bool:
@@ -54,88 +64,94 @@ class Copy:
         return form == (self.dtype, self.variable.shape) and is_plain(self.tensor)
 
 
-class Holder(ABC):
-    """Something of the user's that holds tensors, and in which others may take their places."""
+class TensorOwner(ABC):
+    """A module, an optimizer or a set of gradients, in which the user may replace tensors."""
 
     def __init__(self, copies: "Copies"):
-        self.copies, self.key = copies, object()
-        self._surveyed: list[object] | None = None
+        self.copies = copies
+        self.key = object()
+        """Identifies it without keeping it alive."""
+        self._snapshot: list[object] | None = None
 
     @abstractmethod
-    def survey(self) -> list[object]:
-        """Objects that all stay the same for as long as it holds the same tensors."""
+    def snapshot(self) -> list[object]:
+        """Objects to compare by identity. One of them changes whenever a tensor is replaced."""
 
     @abstractmethod
     def follow(self) -> list[Write]:
         """Links the tensors that it holds now, and gives the writes for any that are gone."""
 
-    def trap(self, give_up: Callable[[], None]) -> Callable[[], None]:
-        """Some of its tensors are trapped now. Gives what undoes any trap that it sets itself."""
+    def trap(self, disable_traps: Callable[[], None]) -> Callable[[], None]:
+        """Called when tensors have been trapped. Returns a function that removes its own traps."""
         return lambda: None
 
     def has_changed(self) -> bool:
-        now, before = self.survey(), self._surveyed
+        now, before = self.snapshot(), self._snapshot
         return before is None or len(now) != len(before) or not all(map(is_, now, before))
 
     def mark_followed(self, is_followed: bool = True) -> None:
-        self._surveyed = self.survey() if is_followed else None
+        self._snapshot = self.snapshot() if is_followed else None
 
 
 class Copies:
-    """Those of one Session."""
+    """The live tensors of one Session. It is the store's `ExternalCopies`."""
 
     def __init__(self, store: Store):
         self.store = store
-        self._holders: dict[object, weakref.ref[Holder]] = {}
-        self.misfits: set[Copy] = set()
-        """Those that have been given another shape or dtype, and so stand for nothing."""
-        self._linked: dict[object, list[Copy]] = {}
-        self._copies: dict[int, Copy] = {}
+        self._owners: dict[object, weakref.ref[TensorOwner]] = {}
+        self.mismatched: set[LiveTensor] = set()
+        """Tensors that the user has given another shape or dtype. They are not synchronized."""
+        self._linked: dict[object, list[LiveTensor]] = {}
+        self._copies: dict[int, LiveTensor] = {}
         """By the id of the tensor."""
-        self._open: set[Copy] = set()
-        self._classes: dict[type, type] = {}
-        self._traps = True
-        self._untrap: dict[object, Callable[[], None]] = {}
+        self._materialized: set[LiveTensor] = set()
+        self._trap_classes: dict[type, type] = {}
+        self._may_trap = True
+        self._undo_traps: dict[object, Callable[[], None]] = {}
 
     @property
-    def holders(self) -> list[Holder]:
-        return [holder for ref in list(self._holders.values()) if (holder := ref())]
+    def owners(self) -> list[TensorOwner]:
+        return [owner for ref in list(self._owners.values()) if (owner := ref())]
 
-    def find(self, tensor: object) -> Copy | None:
+    def find(self, tensor: object) -> LiveTensor | None:
         return self._copies.get(id(tensor))
 
-    def of(self, tensor: Tensor, variable: StoredVariable, dtype: torch.dtype) -> Copy:
-        """One that is new has a value of its own, which the variable is to get."""
-        if (known := self.find(tensor)) and known.variable is variable:
+    def of(self, tensor: Tensor, variable: StoredVariable, dtype: torch.dtype) -> LiveTensor:
+        """A tensor that is not known yet keeps its value, which the variable will take."""
+        known = self.find(tensor)
+        if known and known.variable is variable:
             return known
-        spring(tensor)  # it may be another Session's
-        return Copy(tensor, variable, dtype, variable.version)
+        materialize(tensor)  # it may be another Session's
+        return LiveTensor(tensor, variable, dtype, variable.version)
 
-    def link(self, holder: Holder, copies: Iterable[Copy]) -> None:
-        """These are all that `holder` has. The caller holds the lock, and calls `settle` next."""
-        self._linked[holder.key] = [*copies]
-        self._holders[holder.key] = weakref.ref(holder)
+    def link(self, owner: TensorOwner, copies: Iterable[LiveTensor]) -> None:
+        """Sets `owner`'s tensors. The caller holds the lock, and calls `apply_links` next."""
+        self._linked[owner.key] = [*copies]
+        self._owners[owner.key] = weakref.ref(owner)
 
-    def settle(self) -> None:
-        """Leaves plain the tensors that no holder has any more, and takes on those that are new."""
-        uninterrupted(self._settle)
+    def apply_links(self) -> None:
+        """Untraps the tensors that no owner has any more, and starts to follow the new ones."""
+        uninterrupted(self._apply_links)
 
-    def _settle(self) -> None:
+    def _apply_links(self) -> None:
         with untraced():
             linked = {id(x.tensor): x for copies in self._linked.values() for x in copies}
-            for copy in [x for key, x in self._copies.items() if linked.get(key) is not x]:
+            removed = [x for key, x in self._copies.items() if linked.get(key) is not x]
+            added = {x for key, x in linked.items() if self._copies.get(key) is not x}
+            for copy in removed:
                 self._fetch(copy)
-                self._open.discard(copy)
-            self._open |= {x for key, x in linked.items() if self._copies.get(key) is not x}
-            for copy in self._open:
-                spring(copy.tensor)  # another Session may have trapped it
-            self._copies, self.misfits = linked, {x for x in self._open if not x.fits}
-            self._trap([x for x in self._open if x.version == STALE])
+                self._materialized.discard(copy)
+            self._materialized |= added
+            for copy in self._materialized:
+                materialize(copy.tensor)  # another Session may have trapped it
+            self._copies = linked
+            self.mismatched = {x for x in self._materialized if not x.fits}
+            self._trap([x for x in self._materialized if x.version == STALE])
             self.update()
         self.store.copies = self if self._linked else None
 
     def release(self, keys: Sequence[object]) -> None:
-        """What only these holders have is left plain and up to date."""
+        """Leaves the tensors that only these owners have untrapped and up to date."""
         with self.store.lock.exclusive:
             if any(key in self._linked for key in keys):
                 self.take(is_for_a_read=True)
@@ -145,63 +161,68 @@ class Copies:
         self.release([*self._linked])
 
     def _release(self, keys: Sequence[object]) -> None:
-        self.leave_plain(keys)
+        self.untrap(keys)
         for key in keys:
-            self._holders.pop(key, None)
+            self._owners.pop(key, None)
             self._linked.pop(key, None)
-            self._untrap.pop(key, None)
-        self.settle()
+            self._undo_traps.pop(key, None)
+        self.apply_links()
 
-    def leave_plain(self, keys: Sequence[object]) -> None:
-        """Until the next call. The caller holds the lock."""
-        self.open([copy for key in keys for copy in self._linked.get(key, ())])
+    def untrap(self, keys: Sequence[object]) -> None:
+        """Materializes these owners' tensors until the next call. The caller holds the lock."""
+        self.fetch([copy for key in keys for copy in self._linked.get(key, ())])
         for key in keys:
-            self._untrap.get(key, lambda: None)()
+            if undo := self._undo_traps.get(key):
+                undo()
 
-    def give_up(self) -> None:
-        """From now on every tensor stays open."""
+    def disable_traps(self) -> None:
+        """From now on every tensor stays materialized."""
         with self.store.lock.exclusive, untraced():
-            self._traps = False
-            self.leave_plain([*self._linked])
+            self._may_trap = False
+            self.untrap([*self._linked])
 
-    def linked(self, holder: Holder) -> list[Copy]:
-        return self._linked.get(holder.key, [])
+    def linked(self, owner: TensorOwner) -> list[LiveTensor]:
+        return self._linked.get(owner.key, [])
 
-    def open(self, copies: Iterable[Copy]) -> None:
+    def fetch(self, copies: Iterable[LiveTensor]) -> None:
         with self.store.lock.exclusive, untraced():
-            uninterrupted(self._open_each, copies)
+            uninterrupted(self._fetch_each, copies)
 
-    def _open_each(self, copies: Iterable[Copy]) -> None:
+    def _fetch_each(self, copies: Iterable[LiveTensor]) -> None:
         for copy in copies:
             self._fetch(copy)
 
     def take(self, is_for_a_read: bool) -> None:
-        if self._open or any(holder.has_changed() for holder in self.holders):
+        if self._materialized or any(owner.has_changed() for owner in self.owners):
             with self.store.lock.exclusive:
                 uninterrupted(self._take, is_for_a_read)
 
     def _take(self, is_for_a_read: bool) -> None:
-        store, holders = self.store, self.holders
+        store, owners = self.store, self.owners
         with untraced():
-            writes = [
-                write for holder in holders if holder.has_changed() for write in holder.follow()
-            ]
-            for holder in holders:
-                holder.mark_followed(False)  # so that all is done again if a write fails
-            self.settle()
-            writes += [*filter(None, map(self._written, self._open - self.misfits))]
+            writes: list[Write] = []
+            for owner in owners:
+                if owner.has_changed():
+                    writes += owner.follow()
+            for owner in owners:
+                owner.mark_followed(False)  # so that all is done again if a write fails
+            self.apply_links()
+            for copy in self._materialized - self.mismatched:
+                if write := self._written(copy):
+                    writes.append(write)
             if writes:
                 store.commit(writes)
-            for holder in holders:
-                holder.mark_followed()
+            for owner in owners:
+                owner.mark_followed()
             if not is_for_a_read:
-                self._trap(self._open)
+                self._trap(self._materialized)
 
     def update(self) -> None:
-        if self._open:
-            self.open(self._open - self.misfits)
+        if self._materialized:
+            self.fetch(self._materialized - self.mismatched)
 
-    def _written(self, copy: Copy) -> Write | None:
+    def _written(self, copy: LiveTensor) -> Write | None:
+        """Compares bits, since PyTorch's own count of writes misses many."""
         variable = copy.variable
         own = with_memory(copy.tensor, f"the tensor for {variable.name!r}").detach()
         (stored,) = self.store.read_as_stored([variable])
@@ -210,65 +231,69 @@ class Copies:
         value = own.to(variable.tensor.dtype)
         return Write(variable, variable.accept(variable.name, value, variable.shape))
 
-    def _fetch(self, copy: Copy) -> None:
+    def _fetch(self, copy: LiveTensor) -> None:
         tensor, variable = copy.tensor, copy.variable
         if copy.memory is not None:
-            put_back(tensor, copy.memory)
+            restore_storage(tensor, copy.memory)
             copy.memory = None
-        elif type(tensor) not in self._classes.values():
-            spring(tensor)  # another Session may have trapped it
-        if copy not in self.misfits and (copy.version != variable.version or variable.is_volatile):
+        elif type(tensor) not in self._trap_classes.values():
+            materialize(tensor)  # another Session may have trapped it
+        is_behind = copy.version != variable.version or variable.is_volatile
+        if is_behind and copy not in self.mismatched:
             (value,) = self.store.read_as_stored([variable])
-            if copy.is_hollow:
+            if copy.is_unallocated:
                 _set_data(tensor, value.to(tensor.device, copy.dtype))
             else:
                 with torch.inference_mode(Tensor.is_inference(tensor)), torch.no_grad():
                     Tensor.copy_(tensor, value)
-            copy.version, copy.is_hollow = variable.version, False
-        self._open.add(copy)
-        if type(tensor) in self._classes.values():
+            copy.version = variable.version
+            copy.is_unallocated = False
+        self._materialized.add(copy)
+        if type(tensor) in self._trap_classes.values():
             tensor.__class__ = type(tensor).plain  # type: ignore[attr-defined]
 
-    def _trap(self, copies: Iterable[Copy]) -> None:
-        if not (self._traps and (copies := [x for x in copies if x not in self.misfits])):
+    def _trap(self, copies: Iterable[LiveTensor]) -> None:
+        if not self._may_trap:
             return
-        tensors = {x: (x.tensor if x.memory is None else x.memory) for x in self._copies.values()}
-        storages = {x: Tensor.untyped_storage(tensor) for x, tensor in tensors.items()}
-        known = Counter(storages.values())
-        for copy in copies:
-            storage, plain = storages[copy], type(copy.tensor)
-            is_shared = is_held_outside_python(copy.tensor)
-            is_shared |= storage.device.type == "cpu" and storage.is_shared()
-            if (
-                users_of(storage) <= known[storage]
-                and not is_shared
-                and not is_trapped(copy.tensor)
-            ):
-                if plain not in self._classes:
-                    self._classes[plain] = self._trap_class(plain)
-                copy.tensor.__class__ = self._classes[plain]
-                copy.memory = empty_out(copy.tensor)
-                self._open.remove(copy)
-        for holder in self.holders:
-            self._untrap[holder.key] = holder.trap(partial(_give_up, weakref.ref(self)))
+        candidates = [copy for copy in copies if copy not in self.mismatched]
+        if not candidates:
+            return
+        storages = {copy: copy.storage for copy in self._copies.values()}
+        known_users = Counter(storages.values())
+        for copy in candidates:
+            storage = storages[copy]
+            is_shared = (
+                users_of(storage) > known_users[storage]
+                or is_held_outside_python(copy.tensor)
+                or (storage.device.type == "cpu" and storage.is_shared())
+            )
+            if not is_shared and not is_trapped(copy.tensor):
+                copy.tensor.__class__ = self._trap_class(type(copy.tensor))
+                copy.memory = take_storage(copy.tensor)
+                self._materialized.remove(copy)
+        for owner in self.owners:
+            self._undo_traps[owner.key] = owner.trap(partial(_disable_traps, weakref.ref(self)))
 
     def _trap_class(self, plain: type) -> type:
-        spring, give_up = partial(_spring, weakref.ref(self)), partial(_give_up, weakref.ref(self))
-        return trap_class(plain, spring, give_up)
+        if plain not in self._trap_classes:
+            on_use = partial(_materialize, weakref.ref(self))
+            disable_traps = partial(_disable_traps, weakref.ref(self))
+            self._trap_classes[plain] = trap_class(plain, on_use, disable_traps)
+        return self._trap_classes[plain]
 
 
 def _set_data(tensor: Tensor, data: Tensor) -> None:
     Tensor.data.__set__(tensor, data)  # type: ignore[attr-defined]
 
 
-def _give_up(copies: "weakref.ref[Copies]") -> None:
-    if owner := copies():
-        owner.give_up()
+def _disable_traps(copies: "weakref.ref[Copies]") -> None:
+    if alive := copies():
+        alive.disable_traps()
 
 
-def _spring(copies: "weakref.ref[Copies]", tensor: Any) -> None:
-    owner = copies()
-    assert owner is not None  # a step's finalizer keeps it until its tensors are plain
-    with owner.store.lock.exclusive:
-        if copy := owner.find(tensor):
-            owner.open([copy])
+def _materialize(copies: "weakref.ref[Copies]", tensor: Any) -> None:
+    alive = copies()
+    assert alive is not None  # a step's finalizer keeps it until its tensors are untrapped
+    with alive.store.lock.exclusive:
+        if copy := alive.find(tensor):
+            alive.fetch([copy])

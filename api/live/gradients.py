@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 
 from torch import Tensor
 
-from transroad.live.copies import Copy, Holder
+from transroad.live.copies import LiveTensor, TensorOwner
 from transroad.live.model import LiveModel
 from transroad.live.optimizer import filled
 from transroad.live.trap import is_trapped
@@ -15,21 +15,23 @@ from transroad.support.optimizers import state_name
 from transroad.support.utils.slow_path import PATIENCE
 
 
-class LiveGradients(Holder):
-    """So `zero_grad()` drops them, and the calls towards an update are then counted afresh."""
+class LiveGradients(TensorOwner):
+    """Accumulated gradients. `zero_grad()` drops them, which restarts the count of calls."""
 
     def __init__(self, model: LiveModel, variables: Mapping[str, StoredVariable], key: str):
         """`variables` has each sum under `state_name(parameter, key)`."""
         super().__init__(model.copies)
-        self._model, self._variables, self._key = model, variables, key
+        self._model = model
+        self._variables = variables
+        self._key = key
         self.calls = 0
         """Since the last update."""
         self._restarts = 0
         """How often in a row the count has begun afresh, with no update."""
-        self.waiting: dict[str, Copy] = {}
+        self.waiting: dict[str, LiveTensor] = {}
         """By the name of the parameter."""
 
-    def survey(self) -> list[object]:
+    def snapshot(self) -> list[object]:
         return [*map(self._grad, list(self.waiting))]
 
     def _grad(self, name: str) -> Tensor | None:
@@ -47,12 +49,13 @@ class LiveGradients(Holder):
 
     def drop(self, names: Collection[str]) -> list[Write]:
         dropped = [self._hide(name) for name in names]
-        self.calls = self.calls if self.waiting or not dropped else 0
+        if dropped and not self.waiting:
+            self.calls = 0
         self.copies.link(self, self.waiting.values())
         return [filled(copy.variable, 0) for copy in dropped]
 
     def notice_zeros(self) -> None:
-        """`zero_grad(set_to_none=False)` leaves the tensors. It must come before they are taken."""
+        """Detects `zero_grad(set_to_none=False)`. Call it before the store takes the tensors."""
         tensors = [copy.tensor for copy in self.waiting.values()]
         if tensors and not any(is_trapped(x) or x.any() for x in tensors):
             self.calls = 0
@@ -65,32 +68,42 @@ class LiveGradients(Holder):
 
     def count(self, trained: Collection[str], is_update: bool) -> None:
         """A call has added to the gradients of these parameters, or has used them all up."""
-        self._restarts = 0 if is_update else self._restarts + (self.calls == 0)
-        self.calls = 0 if is_update else self.calls + 1
-        old = [*self.waiting] if is_update else []
-        new = [] if is_update else [x for x in trained if x not in self.waiting]
+        old: list[str] = []
+        new: list[str] = []
+        if is_update:
+            self._restarts = self.calls = 0
+            old = list(self.waiting)
+        else:
+            if self.calls == 0:
+                self._restarts += 1
+            self.calls += 1
+            new = [name for name in trained if name not in self.waiting]
         for name in old:
             copy = self._hide(name)
-            copy.version = copy.variable.version  # nobody is to see its zeros
+            copy.version = copy.variable.version  # so that its zeros are never fetched
         for name in new:
-            parameter, total = (
-                self._model.tensors[name],
-                self._variables[state_name(name, self._key)],
-            )
-            self.waiting[name] = Copy.hollow(total, parameter.dtype, parameter.device)
+            parameter = self._model.tensors[name]
+            total = self._variables[state_name(name, self._key)]
+            self.waiting[name] = LiveTensor.unallocated(total, parameter.dtype, parameter.device)
             if total.shape == parameter.shape:  # a damaged file is refused when the step is built
                 parameter.grad = self.waiting[name].tensor
         if old or new:
             self.copies.link(self, self.waiting.values())
-            self.copies.settle()
+            self.copies.apply_links()
             self.mark_followed()
 
-    def _hide(self, name: str) -> Copy:
-        """Several steps may have gradients for one parameter, which shows just one of them."""
+    def _hide(self, name: str) -> LiveTensor:
+        """Takes the gradient out of `grad`, where another step's may then take its place."""
         copy = self.waiting.pop(name)
         if self._grad(name) is copy.tensor:
             parameter = self._model.tensors[name]
-            others = (x for x in self.copies.holders if isinstance(x, LiveGradients))
-            pairs = ((x._model.tensors.get(at), y) for x in others for at, y in x.waiting.items())
-            parameter.grad = next((x.tensor for owner, x in pairs if owner is parameter), None)
+            parameter.grad = self._waiting_in_any_step(parameter)
         return copy
+
+    def _waiting_in_any_step(self, parameter: Tensor) -> Tensor | None:
+        for owner in self.copies.owners:
+            if isinstance(owner, LiveGradients):
+                for name, copy in owner.waiting.items():
+                    if owner._model.tensors.get(name) is parameter:
+                        return copy.tensor
+        return None

@@ -10,38 +10,40 @@ from typing import Any
 from torch import nn
 
 from transroad.frontends.torch.snapshot import own_tensors
-from transroad.live.copies import STALE, Copies, Copy, Holder
+from transroad.live.copies import STALE, Copies, LiveTensor, TensorOwner
 from transroad.live.trap import TrappedDict
 from transroad.runtime.variables.store import Write
 from transroad.runtime.variables.variable import StoredVariable, describe
 from transroad.support.errors import StateError
 
-_SPACES = itemgetter("_parameters", "_buffers", "_modules")
+_MEMBER_DICTS = itemgetter("_parameters", "_buffers", "_modules")
 
 
-def _values(space: Any) -> Iterable[object]:
-    """Without fetching them."""
-    return dict.values(space) if type(space) is TrappedDict else space.values()
+def _values(members: Any) -> Iterable[object]:
+    """The values of a module's dict, without materializing them."""
+    return dict.values(members) if type(members) is TrappedDict else members.values()
 
 
-def _untrap(modules: Sequence["weakref.ref[nn.Module]"]) -> None:
+def _undo_traps(modules: Sequence["weakref.ref[nn.Module]"]) -> None:
     alive = (vars(module) for x in modules if (module := x()) is not None)
     for attributes, kind in product(alive, ("_parameters", "_buffers")):
         if type(attributes[kind]) is TrappedDict:
             attributes[kind] = dict(dict.items(attributes[kind]))
 
 
-class LiveModel(Holder):
+class LiveModel(TensorOwner):
     def __init__(self, copies: Copies, module: nn.Module, variables: Mapping[str, StoredVariable]):
         super().__init__(copies)
-        self.module, self.variables = module, dict(variables)
+        self.module = module
+        self.variables = dict(variables)
         self._read()
 
     def _read(self) -> None:
-        self.tensors = {x: y for x, y in own_tensors(self.module).items() if x in self.variables}
+        tensors = own_tensors(self.module)
+        self.tensors = {name: x for name, x in tensors.items() if name in self.variables}
         self.names = {id(tensor): name for name, tensor in reversed(self.tensors.items())}
         """The first name of each tensor, by its id."""
-        self._owners = [*map(vars, self.module.modules())]
+        self._attributes = [*map(vars, self.module.modules())]
 
     def attach(self) -> None:
         """The variables keep their values, and the module gets them."""
@@ -49,16 +51,17 @@ class LiveModel(Holder):
         self._ties = self._tied()
         self.mark_followed()
 
-    def survey(self) -> list[object]:
-        spaces = chain.from_iterable(map(_SPACES, self._owners))
-        return [part for space in spaces if space for part in _values(space)]
+    def snapshot(self) -> list[object]:
+        dicts = chain.from_iterable(map(_MEMBER_DICTS, self._attributes))
+        return [part for members in dicts if members for part in _values(members)]
 
-    def trap(self, give_up: Callable[[], None]) -> Callable[[], None]:
-        for attributes, kind in product(self._owners, ("_parameters", "_buffers")):
+    def trap(self, disable_traps: Callable[[], None]) -> Callable[[], None]:
+        for attributes, kind in product(self._attributes, ("_parameters", "_buffers")):
             if type(attributes[kind]) is dict and attributes[kind]:
                 trapped = TrappedDict(attributes[kind])
-                trapped.give_up, attributes[kind] = give_up, trapped
-        return partial(_untrap, [*map(weakref.ref, self.module.modules())])
+                trapped.disable_traps = disable_traps
+                attributes[kind] = trapped
+        return partial(_undo_traps, [*map(weakref.ref, self.module.modules())])
 
     def follow(self) -> list[Write]:
         self._read()
@@ -66,32 +69,33 @@ class LiveModel(Holder):
         return []
 
     def _link(self, is_stale: bool) -> None:
-        linked: list[Copy] = []
+        linked: list[LiveTensor] = []
         for name in self.names.values():
             tensor, variable = self.tensors[name], self.variables[name]
-            linked.append(copy := self.copies.of(tensor, variable, variable.tensor.dtype))
+            copy = self.copies.of(tensor, variable, variable.tensor.dtype)
+            linked.append(copy)
             if is_stale and copy is not self.copies.find(tensor):
                 copy.version = STALE
         self.copies.link(self, linked)
         self._now_tied = self._tied()
 
     def _tied(self) -> dict[str, str]:
+        """For each name, the first name of the same tensor."""
         return {name: self.names[id(tensor)] for name, tensor in self.tensors.items()}
 
     def check(self) -> None:
         """Refuses a module that its variables can no longer stand for."""
         hint = "undo that, or remove the step and add it again under another prefix"
-        for name, first in self._ties.items() if self._now_tied != self._ties else ():
-            if self._now_tied.get(name) != first:
-                what = "has been tied or untied" if name in self.tensors else "is gone"
-                raise StateError(
-                    f"the module's {name!r} {what} since its step was added", hint=hint
-                )
-        for copy in self.copies.misfits:
+        if self._now_tied != self._ties:
+            for name, first in self._ties.items():
+                if self._now_tied.get(name) != first:
+                    what = "has been tied or untied" if name in self.tensors else "is gone"
+                    message = f"the module's {name!r} {what} since its step was added"
+                    raise StateError(message, hint=hint)
+        for copy in self.copies.mismatched:
             if id(copy.tensor) in self.names:
                 name = self.names[id(copy.tensor)]
                 now = f"{describe(copy.tensor.dtype, copy.tensor.shape)} on {copy.tensor.device}"
-                message = (
-                    f"the module's {name!r} is {now}, but its step has {copy.variable.signature}"
-                )
+                wanted = copy.variable.signature
+                message = f"the module's {name!r} is {now}, but its step has {wanted}"
                 raise StateError(message, hint=hint)

@@ -1,4 +1,4 @@
-"""What notices the first use of a tensor that may be behind its variable."""
+"""Traps: subclasses that intercept the first use of a tensor that may be behind its variable."""
 
 import sys
 import traceback
@@ -28,7 +28,7 @@ _METADATA = frozenset(
 """What a training loop asks of a parameter on each step, and which needs no element."""
 
 
-class _Empty(Tensor):
+class _NoStorage(Tensor):
     """What a trapped tensor has inside, so that code which bypasses its class reads nothing."""
 
     @classmethod
@@ -41,59 +41,67 @@ class _Empty(Tensor):
 
 
 class Trap:
-    """It comes before the tensor's own class, to which `spring` gives the tensor back."""
+    """A mixin before the tensor's `plain` class. `materialize` fetches and restores that class."""
 
     plain: ClassVar[type]
-    spring: ClassVar[Callable[[Tensor], None]]
-    give_up: ClassVar[Callable[[], None]]
-    """Leaves all the tensors plain for good."""
-    __torch_dispatch__ = _Empty.__torch_dispatch__
+    materialize: ClassVar[Callable[[Tensor], None]]
+    disable_traps: ClassVar[Callable[[], None]]
+    """Untraps all of the Session's tensors for good."""
+    __torch_dispatch__ = _NoStorage.__torch_dispatch__
 
     @classmethod
     def __torch_function__(
         cls, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
         is_property = getattr(function, "__name__", "") in ("__get__", "__set__")
-        if getattr(function.__self__ if is_property else function, "__name__", "") in _METADATA:
+        name = getattr(function.__self__ if is_property else function, "__name__", "")
+        if name in _METADATA:
             with without_subclasses():
                 return function(*args, **kwargs or {})
         for leaf in pytree.tree_leaves((args, kwargs)):
-            spring(leaf)
+            materialize(leaf)
         return function(*args, **kwargs or {})
 
 
-def empty_out(tensor: Tensor) -> Tensor:
+def take_storage(tensor: Tensor) -> Tensor:
     """Moves a trapped tensor's memory to the tensor that it returns."""
     with without_subclasses():
-        contents = wrapper_like(_Empty, tensor)
+        contents = wrapper_like(_NoStorage, tensor)
         _exchange(tensor, contents)
         contents.__class__ = Tensor
     return contents
 
 
-def put_back(tensor: Tensor, contents: Tensor) -> None:
+def restore_storage(tensor: Tensor, contents: Tensor) -> None:
     with without_subclasses():
-        contents.__class__ = _Empty
+        contents.__class__ = _NoStorage
         _exchange(tensor, contents)
 
 
 def _exchange(tensor: Tensor, contents: Tensor) -> None:
-    """The user may change these two without springing the trap, so they stay with `tensor`."""
-    requires_grad, grad = Tensor.requires_grad.__get__(tensor), Tensor.grad.__get__(tensor)  # type: ignore
+    """`requires_grad` and `grad` can change while it is trapped, so they stay with `tensor`."""
+    requires_grad = Tensor.requires_grad.__get__(tensor)  # type: ignore
+    grad = Tensor.grad.__get__(tensor)  # type: ignore
     with torch.inference_mode(Tensor.is_inference(tensor)):
         contents.requires_grad, contents.grad = requires_grad, grad
     swap_contents(tensor, contents)
     contents.grad = None
 
 
-def trap_class(plain: type, spring: Callable[[Tensor], None], give_up: Callable[[], None]) -> type:
+def trap_class(
+    plain: type, materialize: Callable[[Tensor], None], disable_traps: Callable[[], None]
+) -> type:
     """Each attribute is a trap too, since some code turns `__torch_function__` off.
 
     No `__getattribute__` can do that: C++ would drop a Ctrl-C that came while it ran.
     """
     names = {x for x in dir(plain) if not x.startswith("__")} | {"__deepcopy__", "__reduce_ex__"}
     members: dict[str, Any] = {name: _TrappedAttribute(name) for name in names}
-    members |= {"plain": plain, "spring": staticmethod(spring), "give_up": staticmethod(give_up)}
+    members |= {
+        "plain": plain,
+        "materialize": staticmethod(materialize),
+        "disable_traps": staticmethod(disable_traps),
+    }
     return type(plain.__name__, (Trap, plain), members)
 
 
@@ -106,14 +114,14 @@ class _TrappedAttribute:
             return getattr(kind.plain, self._name)
         _hide_from_dynamo(kind)
         if self._name not in _METADATA:
-            spring(tensor)
+            materialize(tensor)
             return getattr(tensor, self._name)
         with without_subclasses():
             return getattr(kind.plain, self._name).__get__(tensor, kind)
 
     def __set__(self, tensor: Any, value: Any) -> None:
         if self._name not in _METADATA:
-            spring(tensor)
+            materialize(tensor)
             return setattr(tensor, self._name, value)
         with without_subclasses():
             return getattr(type(tensor).plain, self._name).__set__(tensor, value)  # type: ignore[no-any-return]
@@ -125,18 +133,18 @@ class TrappedDict(dict[str, Any]):
     A few of PyTorch's functions, TorchScript and C++ extensions ask a tensor's class nothing.
     """
 
-    give_up: Callable[[], None]
+    disable_traps: Callable[[], None]
 
     def __getattribute__(self, name: str) -> Any:
-        if name != "give_up":
+        if name != "disable_traps":
             _hide_from_dynamo(self)
         if name in ("get", "pop", "items", "values", "copy") and not _is_for_zero_grad():
             for value in dict.values(self):
-                spring(value)
+                materialize(value)
         return object.__getattribute__(self, name)
 
     def __getitem__(self, name: str) -> Any:
-        spring(value := dict.__getitem__(self, name))
+        materialize(value := dict.__getitem__(self, name))
         return value
 
     def __reduce__(self) -> Any:
@@ -144,20 +152,23 @@ class TrappedDict(dict[str, Any]):
 
 
 def _is_for_zero_grad() -> bool:
+    """`zero_grad` lists the parameters on every step, and needs none of their values."""
     callers = islice(traceback.walk_stack(sys._getframe()), 8)
     return any(frame.f_code.co_name == "zero_grad" for frame, _ in callers)
 
 
 def _hide_from_dynamo(trap: Any) -> None:
-    """What it compiles would read the tensors' memory unnoticed, call after call."""
+    """Code that Dynamo compiles would bypass the traps, so it restarts without any."""
     if is_dynamo_reading():
-        trap.give_up()
+        trap.disable_traps()
         raise RestartAnalysis(restart_reason="a Session has brought the module up to date")
 
 
-def spring(value: Any) -> None:
-    if issubclass(kind := type(value), Trap):
-        kind.spring(value)
+def materialize(value: Any) -> None:
+    """Fetches its variable's value, if it is a trapped tensor."""
+    kind = type(value)
+    if issubclass(kind, Trap):
+        kind.materialize(value)
 
 
 def is_trapped(tensor: Tensor) -> bool:

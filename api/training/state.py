@@ -9,7 +9,7 @@ from torch import nn, optim
 from transroad.engine.variable_binding import Origins, VariableBinder
 from transroad.frontends.source import Declaration
 from transroad.frontends.torch.training.optimizers import rules_of
-from transroad.live.copies import Copies, Holder
+from transroad.live.copies import Copies, TensorOwner
 from transroad.live.gradients import LiveGradients
 from transroad.live.model import LiveModel
 from transroad.live.optimizer import LiveOptimizer, filled
@@ -36,8 +36,8 @@ class TrainingState:
         self.optimizer, self._model = optimizer, LiveModel(copies, model, variables)
         self._moments = LiveOptimizer(self._model, optimizer, self.variables)
         self.gradients = LiveGradients(self._model, self.variables, self.sum_key)
-        self._holders: list[Holder] = [self._model, self._moments, self.gradients]
-        self.keys = [holder.key for holder in self._holders]
+        self._owners: list[TensorOwner] = [self._model, self._moments, self.gradients]
+        self.keys = [owner.key for owner in self._owners]
         self.rules: dict[str, Rule] = {}
         """The same object for as long as the optimizer's groups stay as they are."""
         self._refuse_others(self._declarations(rules_of(optimizer, self._model.names)))
@@ -46,7 +46,7 @@ class TrainingState:
         with self._store.lock.exclusive:
             self._store.collect()
             self._model.attach()
-            self.copies.settle()
+            self.copies.apply_links()
             self.follow()
 
     def resume(
@@ -55,7 +55,7 @@ class TrainingState:
         """Attaches to state that the Session has already, and gives it to the optimizer."""
         self.variables |= state
         self._model.attach()
-        self.copies.settle()
+        self.copies.apply_links()
         self.rules = rules_of(self.optimizer, self._model.names)
         # A parameter that was frozen after some updates has state too.
         every = rules_of(self.optimizer, self._model.names, includes_frozen=True)
@@ -63,7 +63,7 @@ class TrainingState:
         counters = {x: y for x, y in counters.items() if y and every[x].moments}
         self._moments.add({name: every[name] for name in counters}, is_kept=True)
         counts = self._store.read_as_stored(filter(None, counters.values()))
-        self._moments.show([name for name, count in zip(counters, counts, strict=True) if count])
+        self._moments.publish([name for name, count in zip(counters, counts, strict=True) if count])
         for name in waiting:
             if not {name, state_name(name, self.sum_key)} <= self.variables.keys():
                 raise ValueError(f"no gradient of {name!r} waits for an update")
@@ -95,13 +95,13 @@ class TrainingState:
         """A call has gone through, with gradients for these parameters."""
         with self._store.lock.exclusive:
             if is_update:
-                self._moments.show({*trained, *self.gradients.waiting})
+                self._moments.publish({*trained, *self.gradients.waiting})
             self.gradients.count(trained, is_update)
 
     def write_back(self) -> None:
         with self._store.lock.exclusive:
             self._store.collect(is_for_a_read=True)
-            uninterrupted(self.copies.leave_plain, self.keys)
+            uninterrupted(self.copies.untrap, self.keys)
 
     def declare_zeros(self, state: list[Declaration]) -> None:
         """For what only the step itself knows, such as the sums of its gradients."""
@@ -130,7 +130,7 @@ class TrainingState:
         return declarations
 
     def _refuse_others(self, state: list[Declaration]) -> None:
-        others = [x for x in self.copies.holders if isinstance(x, LiveOptimizer)]
+        others = [x for x in self.copies.owners if isinstance(x, LiveOptimizer)]
         for name in (self._full(x.name) for x in state):
             variable = self._store.variables.get(name)
             for other in (x for x in others if x.optimizer is not self.optimizer):

@@ -14,7 +14,6 @@ from transroad.support.dtypes import as_dtype
 from transroad.support.errors import Error, IndexOutOfRange, unknown
 from transroad.support.index import evaluate
 from transroad.support.layout import Piece, TensorSpec, Tiling
-from transroad.support.utils.lazy import cached_property
 
 
 @dataclass(frozen=True)
@@ -97,11 +96,15 @@ class DenseTensor:
     def reset(self, holder: UntypedStorage | None, meta: TensorMeta) -> None:
         if not isinstance(meta, TensorMeta) or not isinstance(holder, UntypedStorage | None):
             raise Error("a DenseTensor takes an UntypedStorage or None, and a TensorMeta")
+        view = None
         if holder is not None:
             _check_room(holder, meta)
+            # Made at once, since a live module sees by its views that its memory is shared.
+            with torch.inference_mode(False):  # it may be written outside that mode later
+                view = _view_of(holder, meta)
         self._holder = holder
         self._meta = meta
-        vars(self).pop("tensor", None)
+        self._view = view
 
     @staticmethod
     def from_torch(
@@ -128,15 +131,12 @@ class DenseTensor:
 
     def to_torch(self) -> Tensor:
         """A new view of this tensor's memory, with the axes of its format."""
-        holder, meta = self._allocated(), self._meta
-        view = torch.empty(0, dtype=meta.dtype, device=holder.device)
-        return view.set_(holder, meta.offset // meta.dtype.itemsize, meta.shape, meta.steps)
+        return _view_of(self._allocated(), self._meta)
 
-    @cached_property
+    @property
     def tensor(self) -> Tensor:
         """As `to_torch`, but one view that is kept, so nobody may change its shape."""
-        with torch.inference_mode(False):  # it may be written outside that mode later
-            return self.to_torch()
+        return self.to_torch() if self._view is None else self._view
 
     def to_logical(self) -> Tensor:
         """The tensor that it stands for, whose axes are N, C, (D,) H, W if the format names them.
@@ -206,6 +206,11 @@ def check_plain(tensor: object) -> None:
     )
     if not is_dense:
         raise Error("expected a dense torch tensor whose memory holds its values")
+
+
+def _view_of(holder: UntypedStorage, meta: TensorMeta) -> Tensor:
+    view = torch.empty(0, dtype=meta.dtype, device=holder.device)
+    return view.set_(holder, meta.offset // meta.dtype.itemsize, meta.shape, meta.steps)
 
 
 def _physical_shape(spec: TensorSpec) -> tuple[int, ...]:

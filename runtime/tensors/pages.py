@@ -1,4 +1,4 @@
-"""Memory in huge pages. Weights are streamed, and with small pages a tenth of that time is lost."""
+"""Memory in huge pages. With small pages, streaming the weights takes a tenth longer."""
 
 import mmap
 import weakref
@@ -19,7 +19,7 @@ class Pages:
         self._used = 0
 
     def zeros(self, size: int) -> Tensor | None:
-        """So many bytes, or None where ordinary memory does as well."""
+        """`size` bytes of zeros, or None if huge pages are unavailable or not worth it."""
         if size < SMALLEST_BYTES or not hasattr(mmap, "MADV_HUGEPAGE"):
             return None
         length = size + -size % mmap.PAGESIZE
@@ -30,9 +30,9 @@ class Pages:
             except (OSError, OverflowError):
                 return None
             self._slab, self._used = slab, 0
-        start, self._used = self._used, self._used + length
+        start = self._used
+        self._used += length
         piece = memoryview(self._slab)[start : start + size]
-        weakref.finalize(
-            piece, self._slab.madvise, mmap.MADV_DONTNEED, start, length
-        ).atexit = False
+        release = weakref.finalize(piece, self._slab.madvise, mmap.MADV_DONTNEED, start, length)
+        release.atexit = False
         return torch.frombuffer(piece, dtype=torch.uint8)

@@ -30,7 +30,7 @@ def read_bytes(path: PathLike, most: int) -> bytes:
 
 
 def read_stream(stream: IO[bytes], most: int, name: str) -> bytes:
-    """A pipe tells no size beforehand, and may never end."""
+    """Reads in pieces, since a pipe has no known size and may never end."""
     data = bytearray()
     while piece := stream.read(1 << 20):
         _check_size(len(data) + len(piece), most, name)

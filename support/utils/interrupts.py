@@ -15,14 +15,16 @@ class Deferral:
     """Holds signals back while `run` lasts. Only the main thread ever handles one."""
 
     def __init__(self, yields_to_a_second: bool = False):
-        """Work that may never end must stay interruptible, by a signal that is repeated."""
-        self._yields, self._is_active = yields_to_a_second, False
+        """With `yields_to_a_second`, a second signal gets through: for work that may never end."""
+        self._yields = yields_to_a_second
+        self._is_active = False
         self._handlers: dict[int, Any] = {}
         self._pending: dict[int, FrameType | None] = {}
 
     def run(self, work: Callable[..., T], *arguments: Any) -> T:
         if threading.current_thread() is not threading.main_thread():
             return work(*arguments)
+        # Each call that writes pays for this, so the loop over all signals stays in C.
         handlers = [*map(_signal.getsignal, _NUMBERS)]
         self._handlers = dict(compress(zip(_NUMBERS, handlers), map(callable, handlers)))  # noqa: B905
         try:

@@ -14,7 +14,8 @@ class cached_property(Generic[T]):
     """Two threads may both compute it, so it must give equal values."""
 
     def __init__(self, compute: Callable[[Any], T]):
-        self._compute, self.__doc__ = compute, compute.__doc__
+        self._compute = compute
+        self.__doc__ = compute.__doc__
 
     def __get__(self, owner: object, kind: type | None = None) -> T:
         if owner is None:

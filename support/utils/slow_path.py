@@ -11,11 +11,14 @@ class SlowPathWarning(RuntimeWarning):
 
 
 class SlowPath:
-    """Its owner counts `calls`, and says when one takes the path. It warns once."""
+    """Warns once `PATIENCE` calls in a row have `taken` the path. The owner counts `calls`."""
 
     def __init__(self) -> None:
         self.calls = 0
-        self._latest, self._streak, self._has_warned = 0, 0, False
+        self._latest = 0
+        """The last call that took the path."""
+        self._streak = 0
+        self._has_warned = False
 
     def taken(self, what: str, cause: str, hint: str) -> None:
         if self.calls != self._latest:

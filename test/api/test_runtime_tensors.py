@@ -1,5 +1,6 @@
 """`DenseTensor` and `SelectedRows` in the store, and wherever a user can give a tensor."""
 
+import onnx
 import pytest
 import torch
 from torch import nn
@@ -67,7 +68,7 @@ def test_transdata_takes_selected_rows():
     assert_close(transdata(rows, "NCHW", "NHWC"), rows.to_dense().permute(0, 2, 3, 1))
 
 
-def test_a_graph_takes_them_in_any_format_and_position(session, tmp_path):
+def test_a_graph_takes_them_in_any_format_and_position(session):
     class Sum(nn.Module):
         def forward(self, x, rest):
             rest["seen"] = x + 1
@@ -115,6 +116,25 @@ def test_a_step_takes_them(session):
     expected = (model(x.to_dense()) - y).square().mean().detach()
     step = session.add_train_step(model, lambda m, x, y: (m(x) - y).square().mean(), optimizer)
     assert_close(step(x, transdata(dense(y), "FRACTAL_NZ")), expected)
+
+
+def test_a_dense_tensor_of_a_trained_parameter_stays_up_to_date(session):
+    model = nn.Linear(4, 2)
+    row = dense(model.weight).slice(1, 2)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    step = session.add_train_step(model, lambda m, x: m(x).sum(), optimizer)
+    step(torch.ones(3, 4)), step(torch.ones(3, 4))
+    assert_close(row.to_torch(), session.variables["weight"][1:2].read())
+
+
+def test_onnx_and_loaded_graphs_take_them(session, tmp_path):
+    text = """<ir_version: 8, opset_import: ["": 17]>
+        negate (float[N, 17, 3, 5] x) => (float[N, 17, 3, 5] y) { y = Neg(x) }"""
+    graph = session.add_graph(onnx.parser.parse_model(text), "negate")
+    assert_close(graph(image_in("NC1HWC0"))[0], -IMAGE)
+    session.save(tmp_path / "saved")
+    with transroad.load(tmp_path / "saved") as loaded:
+        assert_close(loaded.graphs["negate"](x=image_in("NHWC"))[0], -IMAGE)
 
 
 def test_a_dense_tensor_is_written_as_what_it_means(variable):
