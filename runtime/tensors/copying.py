@@ -1,14 +1,13 @@
 """Copies between tensors and between places."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 
-from transroad.runtime.devices.base import Stream
-from transroad.runtime.devices.cuda import CudaStream
 from transroad.runtime.tensors.dense import DenseTensor, TensorMeta, check_plain
 from transroad.runtime.tensors.forms import place_of
 from transroad.runtime.tensors.selected_rows import logical_tensor
@@ -19,24 +18,34 @@ from transroad.support.utils.overlap import repeats_elements, shares_elements
 Place = str | torch.device
 """`"host"` or `"cpu"`, `"pinned"`, or a CUDA device."""
 
+_COPYABLE = Tensor, DenseTensor, SelectedRows
+
+
+class WorkQueue(Protocol):
+    """What a copy needs of a device's `Stream`."""
+
+    def submit(self, work: Callable[[], object]) -> None: ...
+
+    def synchronize(self) -> None: ...
+
 
 def copy(
     src: Tensor | DenseTensor | SelectedRows[Any],
     dst: Tensor | DenseTensor | SelectedRows[Any] | None = None,
     place: Place | None = None,
     blocking: bool = True,
-    stream: Stream | torch.cuda.Stream | None = None,
+    stream: WorkQueue | torch.cuda.Stream | None = None,
 ) -> Any:
     """Copies `src` into `dst`, or into a new tensor, and gives that. Nothing is converted.
 
     A `DenseTensor` takes the source's shape and dtype, and keeps its memory if that has room and is
     at `place`. The two may overlap. Unless `blocking`, the copy may be queued on `stream`.
     """
-    if not isinstance(src, Tensor | DenseTensor | SelectedRows):
+    if not isinstance(src, _COPYABLE):
         raise Error(f"cannot copy a {type(src).__name__}", hint="give a tensor or SelectedRows")
     if dst is not None and isinstance(src, SelectedRows) != isinstance(dst, SelectedRows):
         raise Error(f"cannot copy {type(src).__name__} into {type(dst).__name__}")
-    if not isinstance(stream, Stream | torch.cuda.Stream | None):
+    if not (stream is None or isinstance(stream, torch.cuda.Stream) or hasattr(stream, "submit")):
         raise Error(f"{stream!r} is not a stream", hint="give a torch.cuda.Stream, or None")
     if isinstance(src, SelectedRows):
         return _copy_rows(src, dst, place, blocking, stream)
@@ -126,25 +135,27 @@ def _transfer(source: Tensor, target: Tensor, blocking: bool, stream: Any) -> No
         return
     if not target.is_contiguous() and repeats_elements(target):
         raise Error("the destination holds one element in several places", hint="clone it first")
-    if isinstance(stream, torch.cuda.Stream):
-        stream = _joined(stream, source, target)
     if stream is None:
         _move(source, target, blocking)
         if blocking and target.is_cuda:
             torch.cuda.current_stream(target.device).synchronize()
+        return
+    if isinstance(stream, torch.cuda.Stream):
+        _wait_for_current(stream, source, target)
+        with torch.cuda.stream(stream):
+            _move(source, target, blocking=False)
     else:
-        stream.submit(partial(_move, source, target, False))
-        if blocking:
-            stream.synchronize()
+        stream.submit(partial(_move, source, target, blocking=False))
+    if blocking:
+        stream.synchronize()
 
 
-def _joined(stream: torch.cuda.Stream, *tensors: Tensor) -> Stream:
+def _wait_for_current(stream: torch.cuda.Stream, *tensors: Tensor) -> None:
     """Makes `stream` wait for the current one, which must not reuse their memory meanwhile."""
     for tensor in tensors:
         if tensor.is_cuda:
             stream.wait_stream(torch.cuda.current_stream(tensor.device))
             tensor.record_stream(stream)
-    return CudaStream(stream)
 
 
 def _move(source: Tensor, target: Tensor, blocking: bool) -> None:

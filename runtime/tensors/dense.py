@@ -14,6 +14,7 @@ from transroad.support.dtypes import as_dtype
 from transroad.support.errors import Error, IndexOutOfRange, unknown
 from transroad.support.index import evaluate
 from transroad.support.layout import Piece, TensorSpec, Tiling
+from transroad.support.utils.lazy import cached_property
 
 
 @dataclass(frozen=True)
@@ -58,12 +59,12 @@ class TensorMeta:
                 hint="give the logical shape in the order N, C, (D,) H, W",
             )
 
-    @property
+    @cached_property
     def steps(self) -> tuple[int, ...]:
         """The strides, also where they are row-major."""
         return row_major_strides(self.shape) if self.strides is None else self.strides
 
-    @property
+    @cached_property
     def end(self) -> int:
         """How many bytes a holder needs."""
         if 0 in self.shape:

@@ -124,12 +124,14 @@ class Store:
             return [self._read(variable, rows) for variable in variables]
 
     def _read(self, variable: StoredVariable, rows: range | None) -> Tensor:
+        if rows is None and not variable.road:
+            return variable.tensor.clone()
         shape = variable.shape if rows is None else (len(rows), *variable.shape[1:])
         result = variable.tensor.new_empty(shape)
-        if variable.road:
-            self._convert(variable.declared, (variable.road, variable.tensor), ((), result), rows)()
-        else:
+        if rows is not None and not variable.road:
             copy(variable.rows(rows).tensor, result, blocking=False)
+        else:
+            self._convert(variable.declared, (variable.road, variable.tensor), ((), result), rows)()
         return result
 
     def write(self, writes: Sequence[Write]) -> None:
@@ -180,6 +182,8 @@ class Store:
         if isinstance(write.value, SelectedRows):
             return self._move_selected(variable, write.value)
         if variable.road == write.road:
+            if write.rows is None:
+                return partial(variable.tensor.copy_, write.value)
             return partial(copy, write.value, variable.rows(write.rows).tensor, blocking=False)
         stored = variable.road, variable.tensor
         return self._convert(variable.declared, (write.road, write.value), stored, write.rows)

@@ -59,10 +59,8 @@ class StoredVariable:
     def signature(self) -> str:
         return describe(self.tensor.dtype, self.shape)
 
-    def rows(self, rows: range | None) -> DenseTensor:
-        """These rows of the storage, or all of it, in the same memory."""
-        if rows is None:
-            return self.storage
+    def rows(self, rows: range) -> DenseTensor:
+        """These rows of the storage, in the same memory."""
         if not rows:  # `slice` takes at least one
             meta = self.storage.meta
             return DenseTensor(self.storage.holder, replace(meta, shape=(0, *meta.shape[1:])))
