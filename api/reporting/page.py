@@ -14,7 +14,7 @@ from transroad.dialects.text import show
 from transroad.engine.base import Generator
 from transroad.reporting.arena import picture_of
 from transroad.runtime.profiling import Profile, Row
-from transroad.transforms.driver import functions
+from transroad.transforms.analysis.effects import functions
 
 
 @dataclass(frozen=True)
