@@ -16,6 +16,7 @@ from transroad.engine.dump import Dumper
 from transroad.engine.loaded import LoadedGraph
 from transroad.frontends.ir import declarations_of
 from transroad.frontends.source import Traced
+from transroad.runtime.tensors.dense import DenseTensor
 from transroad.runtime.variables.store import Store
 from transroad.runtime.variables.variable import Derived, StoredVariable, describe
 from transroad.support.errors import Error
@@ -53,7 +54,7 @@ class Loader:
                 name: self._derived(compilation.owner, x, variables, roads)
                 for name, x in plan.derived.items()
             }
-            tensors = {name: storage[variables[name]] for name in plan.variables}
+            tensors = {name: storage[variables[name]].tensor for name in plan.variables}
             build = compilation.build(tensors | {name: x.tensor for name, x in derived.items()})
             loaded = LoadedGraph(
                 self.store,
@@ -103,7 +104,7 @@ class Loader:
         return derived
 
     def _reroute(
-        self, roads: Mapping[StoredVariable, Road], storage: Mapping[StoredVariable, Tensor]
+        self, roads: Mapping[StoredVariable, Road], storage: Mapping[StoredVariable, DenseTensor]
     ) -> None:
         """Converts the data into its new storage, and drops the builds for the old."""
         if not roads:
@@ -115,14 +116,14 @@ class Loader:
             uninterrupted(self._switch, changes, stale)
 
     def _switch(
-        self, changes: Mapping[StoredVariable, tuple[Road, Tensor]], stale: list[LoadedGraph]
+        self, changes: Mapping[StoredVariable, tuple[Road, DenseTensor]], stale: list[LoadedGraph]
     ) -> None:
         """In this order, a failure anywhere is safe."""
         self.store.convert(changes)
         for loaded in stale:
             loaded.expire()
-        for variable, (road, tensor) in changes.items():
-            variable.road, variable.tensor = road, tensor
+        for variable, (road, storage) in changes.items():
+            variable.road, variable.storage = road, storage
 
 
 def check_types(module: ModuleOp, variables: Mapping[str, StoredVariable]) -> None:

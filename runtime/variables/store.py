@@ -12,8 +12,11 @@ from weakref import WeakValueDictionary
 import torch
 from torch import Tensor
 
+from transroad.runtime.tensors.copying import copy
+from transroad.runtime.tensors.dense import DenseTensor
 from transroad.runtime.tensors.forms import Form
 from transroad.runtime.tensors.pages import Pages
+from transroad.runtime.tensors.selected_rows import copy_rows_into
 from transroad.runtime.variables.lock import FairLock
 from transroad.runtime.variables.ordering import order_at
 from transroad.runtime.variables.variable import Derived, Role, StoredVariable
@@ -21,6 +24,7 @@ from transroad.support.errors import Error
 from transroad.support.index import evaluate
 from transroad.support.layout import TensorSpec
 from transroad.support.road import Road, stored_form
+from transroad.support.selected_rows import SelectedRows
 from transroad.support.utils.interrupts import uninterrupted
 
 Move = Callable[[], object]
@@ -60,8 +64,8 @@ class ExternalCopies(Protocol):
 @dataclass(frozen=True)
 class Write:
     variable: StoredVariable
-    value: Tensor
-    """As `Variable.accept` gives it."""
+    value: Tensor | SelectedRows[Tensor]
+    """As `StoredVariable.accept` or `accept_rows` gives it."""
     rows: range | None = None
     road: Road = ()
     """The one that `value` is on."""
@@ -94,7 +98,7 @@ class Store:
     def close(self) -> None:
         """The caller holds the lock."""
         for variable in self.variables.values():
-            variable.tensor, variable.first_value = variable.tensor.new_empty(0), None
+            variable.release()
         self._is_open = False
         self.variables.clear()
         self.roles.clear()
@@ -106,15 +110,15 @@ class Store:
             primary = sum(variable.tensor.nbytes for variable in set(self.variables.values()))
             return primary + sum(derived.tensor.nbytes for derived in self.derived.values())
 
-    def allocate(self, spec: TensorSpec) -> Tensor:
+    def allocate(self, spec: TensorSpec) -> DenseTensor:
         with torch.inference_mode(False):
             form = Form.of_spec(spec, {}, self.place)
             is_host = self.place.type == "cpu"
             memory = self._pages.zeros(evaluate(spec.nbytes, {})) if is_host else None
             if memory is None:
-                self.order.share(tensor := form.empty())
-                return tensor
-            return memory.view(form.dtype).as_strided(form.shape, form.strides)
+                memory = form.empty()
+                self.order.share(memory)
+            return DenseTensor.of_spec(memory.untyped_storage(), spec)
 
     def read(self, variables: Iterable[StoredVariable], rows: range | None = None) -> list[Tensor]:
         """Copies in the declared form, all from one instant."""
@@ -146,12 +150,16 @@ class Store:
         return roads
 
     def _read(self, variable: StoredVariable, rows: range | None) -> Tensor:
-        if not variable.road:
-            return _rows_of(variable.tensor, rows).clone()
+        if rows is None and not variable.road:
+            return variable.tensor.clone()
         shape = variable.shape if rows is None else (len(rows), *variable.shape[1:])
-        copy = variable.tensor.new_empty(shape)
-        self._converter.move(_to_read(variable, variable.road, rows), variable.tensor, copy, rows)()
-        return copy
+        result = variable.tensor.new_empty(shape)
+        if rows is not None and not variable.road:
+            copy(variable.rows(rows).tensor, result, blocking=False)
+        else:
+            conversion = _to_read(variable, variable.road, rows)
+            self._converter.move(conversion, variable.tensor, result, rows)()
+        return result
 
     def write(self, writes: Sequence[Write]) -> None:
         """All of them, or none."""
@@ -169,6 +177,8 @@ class Store:
         for write, road in zip(writes, roads, strict=True):
             if road != write.road:
                 self._converter.compile(_to_write(write, road))
+            if road and isinstance(write.value, SelectedRows):  # the other rows are read first
+                self._converter.compile(_to_read(write.variable, road, None))
         return roads
 
     def prepare_copies(self, roads: Mapping[StoredVariable, Road]) -> None:
@@ -222,10 +232,21 @@ class Store:
 
     def _move(self, write: Write) -> Move:
         variable = write.variable
+        if isinstance(write.value, SelectedRows):
+            return self._move_selected(variable, write.value)
         if variable.road == write.road:
-            return partial(_rows_of(variable.tensor, write.rows).copy_, write.value)
+            if write.rows is None:
+                return partial(variable.tensor.copy_, write.value)
+            return partial(copy, write.value, variable.rows(write.rows).tensor, blocking=False)
         conversion = _to_write(write, variable.road)
         return self._converter.move(conversion, write.value, variable.tensor, write.rows)
+
+    def _move_selected(self, variable: StoredVariable, selected: SelectedRows[Tensor]) -> Move:
+        if not variable.road:
+            return partial(copy_rows_into, variable.tensor, selected)
+        whole = self._read(variable, None)
+        copy_rows_into(whole, selected)
+        return self._move(Write(variable, whole))
 
     def mark_written(self, variables: Iterable[StoredVariable]) -> None:
         for variable in variables:
@@ -233,16 +254,16 @@ class Store:
             variable.has_value = True
         self.epoch += 1
 
-    def convert(self, changes: Mapping[StoredVariable, tuple[Road, Tensor]]) -> None:
+    def convert(self, changes: Mapping[StoredVariable, tuple[Road, DenseTensor]]) -> None:
         """Fills new storage on new roads. The caller has prepared that, and holds the lock."""
         self.order.before_write()
-        for variable, (road, tensor) in changes.items():
+        for variable, (road, storage) in changes.items():
             conversion = Conversion(variable.declared, variable.road, road)
-            self._converter.move(conversion, variable.tensor, tensor, None)()
+            self._converter.move(conversion, variable.tensor, storage.tensor, None)()
 
-    def storage_for(self, variable: StoredVariable, road: Road) -> Tensor:
+    def storage_for(self, variable: StoredVariable, road: Road) -> DenseTensor:
         if road == variable.road:
-            return variable.tensor
+            return variable.storage
         return self.allocate(stored_form(variable.declared, road))
 
 
@@ -252,7 +273,3 @@ def _to_read(variable: StoredVariable, road: Road, rows: range | None) -> Conver
 
 def _to_write(write: Write, road: Road) -> Conversion:
     return Conversion(write.variable.declared, write.road, road, write.rows is not None)
-
-
-def _rows_of(tensor: Tensor, rows: range | None) -> Tensor:
-    return tensor if rows is None else tensor.narrow(0, rows.start, len(rows))
