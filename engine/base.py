@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, Protocol
+from typing import ClassVar, Protocol
 
 import torch
 from torch import Tensor
@@ -12,14 +12,12 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
 from transroad.dialects import ge, kernel
+from transroad.engine.options import Options
 from transroad.runtime.execution.executable import NO_SIZES
 from transroad.runtime.profiling import Row
 from transroad.support.errors import Error
 from transroad.transforms.running import run_passes
 from transroad.transforms.training.partition_data import PartitionData
-
-if TYPE_CHECKING:
-    from transroad.engine.options import Options
 
 
 class Function(Protocol):

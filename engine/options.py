@@ -5,15 +5,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
-from transroad.engine.base import Engine
 from transroad.engine.dump import Dump, Dumper
 from transroad.support.errors import Error, unknown
 
 
 @dataclass(frozen=True)
 class Options:
-    engine: str | type[Engine] | None = None
-    """By default, `triton` on a GPU and `native` on a CPU."""
+    engine: str | type | None = None
+    """A name, or a subclass of `Engine`. By default, `triton` on a GPU and `native` on a CPU."""
     strict: bool = False
     """Whether an operator that has no lowering is an error."""
     variable_fusion: bool = True
@@ -40,8 +39,7 @@ class Options:
         return Options(**given)
 
     def __post_init__(self) -> None:
-        is_class = isinstance(self.engine, type) and issubclass(self.engine, Engine)
-        is_engine = is_class or isinstance(self.engine, str | None)
+        is_engine = isinstance(self.engine, str | type | None)
         self._expect("engine", is_engine, "an engine's name, or a subclass of Engine")
         for name in (field.name for field in fields(self) if field.type is bool):
             self._expect(name, isinstance(getattr(self, name), bool), "True or False")

@@ -17,10 +17,14 @@ _BUILT_IN = {
 }
 
 
-def find_engine(name: str | type[Engine]) -> type[Engine]:
+def find_engine(name: str | type) -> type[Engine]:
     """Only the engine that is asked for is imported."""
     if not isinstance(name, str):
-        return name
+        if issubclass(name, Engine):
+            return name
+        raise Error(
+            f"the option engine must be an engine's name, or a subclass of Engine, not {name!r}"
+        )
     points = {key: EntryPoint(key, value, GROUP) for key, value in _BUILT_IN.items()}
     if name not in points:
         points |= {point.name: point for point in entry_points(group=GROUP)}

@@ -1,12 +1,19 @@
-"""Imports point one way, and the compiler proper needs no torch."""
+"""Imports and calls point one way, and the compiler proper needs no torch."""
 
 import ast
 import re
 import subprocess
 import sys
+from collections import Counter, defaultdict
+from functools import cache
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
+import torch
+from torch import nn
+
+import transroad
 
 ROOT = Path(__file__).parents[1]
 LAYERS = [
@@ -18,6 +25,17 @@ LAYERS = [
     ["tools"],
 ]
 LEVELS = {folder: level for level, layer in enumerate(LAYERS) for folder in layer}
+INTERFACES = {
+    ("codegen", "engine", "DiskCache.remember"): "Memo",
+    ("runtime", "codegen", "NativeKernel.bind"): "ThreadedKernel",
+    ("runtime", "codegen", "Linker.link"): "SegmentLinker",
+    ("runtime", "engine", "KernelConverter.compile"): "Converter",
+    ("runtime", "engine", "KernelConverter.move"): "Converter",
+    ("runtime", "api", "Copies.take"): "ExternalCopies",
+    ("runtime", "api", "Copies.update"): "ExternalCopies",
+    ("runtime", "api", "_table"): "HostFunction",
+}
+"""Each call that does not point down, with the type by which its caller knows it."""
 WITHOUT_TORCH = ["support", "dialects", "transforms", "codegen"]
 
 
@@ -33,6 +51,11 @@ def imports(folder):
                     yield str(path.relative_to(ROOT)), [*start, *alias.name.split(".")]
 
 
+def module_of(path):
+    parts = Path(path).with_suffix("").parts
+    return ("transroad", *(x for x in parts[parts[0] == "api" :] if x != "__init__"))
+
+
 def folder_of(name):
     return name[1] if name[1:] and name[1] in LEVELS else "api"
 
@@ -42,6 +65,70 @@ def test_imports_point_down(folder):
     used = {(path, folder_of(name)) for path, name in imports(folder) if name[0] == "transroad"}
     allowed = {folder, *(other for other in LEVELS if LEVELS[other] < LEVELS[folder])}
     assert {(path, other) for path, other in used if other not in allowed} == set()
+
+
+def test_no_modules_import_each_other():
+    """Not by way of others, for annotations, or inside a function either."""
+    modules = {module_of(x.relative_to(ROOT)) for f in LEVELS for x in (ROOT / f).rglob("*.py")}
+    graph = defaultdict(set)
+    for path, name in (pair for folder in LEVELS for pair in imports(folder)):
+        target = tuple(name) if tuple(name) in modules else tuple(name[:-1])
+        if target in modules and target != module_of(path):
+            graph[module_of(path)].add(target)
+    assert len(graph) > 100
+    TopologicalSorter(graph).prepare()
+
+
+def test_no_two_classes_share_a_name():
+    paths = (path for folder in LEVELS for path in (ROOT / folder).rglob("*.py"))
+    nodes = (node for path in paths for node in ast.walk(ast.parse(path.read_text())))
+    names = Counter(node.name.lstrip("_") for node in nodes if isinstance(node, ast.ClassDef))
+    assert [name for name, count in names.items() if count > 1] == []
+
+
+def calls_between_folders(work):
+    """The folder of each caller, and the folder and name of what it calls."""
+    calls = set()
+
+    @cache
+    def folder(code):
+        path = Path(code.co_filename).resolve()
+        name = path.relative_to(ROOT).parts[0] if path.is_relative_to(ROOT) else None
+        return name if name in LEVELS else None
+
+    def note(frame, event, _):
+        # A generator is an argument, and PyTorch calls the special methods of a user's tensors.
+        code = frame.f_code
+        is_implicit = code.co_name == "<genexpr>" or Path(code.co_filename).name == "trap.py"
+        if frame.f_back and folder(code) and not is_implicit:
+            calls.add((folder(frame.f_back.f_code), folder(code), code.co_qualname))
+
+    sys.settrace(note)
+    try:
+        work()
+    finally:
+        sys.settrace(None)
+    return calls
+
+
+def test_calls_point_down_but_for_a_few_interfaces():
+    """Imports alone do not show a call through a closure or a protocol."""
+
+    def work():
+        model = nn.Sequential(nn.Linear(64, 64), nn.Tanh(), nn.Linear(64, 64))
+        optimizer, x = torch.optim.SGD(model.parameters(), 0.1), torch.randn(8, 64)
+        with transroad.Session() as session:
+            graph = session.add_graph(model.eval())
+            step = session.add_train_step(model.train(), lambda m, x: m(x).sum(), optimizer)
+            graph(x), step(x), model.state_dict(), graph(x)
+            session.variables["0.weight"][:2].write(torch.ones(2, 64))
+
+    upward = {
+        (caller, callee, name)
+        for caller, callee, name in calls_between_folders(work)
+        if caller not in (None, "support", callee) and LEVELS[callee] >= LEVELS[caller]
+    }
+    assert upward == INTERFACES.keys()
 
 
 @pytest.mark.parametrize("folder", WITHOUT_TORCH)

@@ -64,17 +64,17 @@ def compile_kernel(
     func: kernel.FuncOp, target: GpuTarget, variant: Variant | None = None
 ) -> Binary:
     """By default, the variant for the kernel's typical sizes."""
-    return compile_plan(TritonKernel(func, target), variant)
+    return compile_variant(TritonKernel(func, target), variant)
 
 
-def remembered(plan: TritonKernel, variant: Variant, memo: Memo) -> Binary:
+def remembered(triton_kernel: TritonKernel, variant: Variant, memo: Memo) -> Binary:
     def compile() -> bytes:
-        binary = compile_plan(plan, variant)
+        binary = compile_variant(triton_kernel, variant)
         facts = [binary.name, binary.threads, binary.shared_bytes, binary.ttgir, binary.ptx]
         return json.dumps(facts).encode() + b"\n" + binary.cubin
 
-    emitted, grid = plan.emit(variant), plan.grid
-    key = f"{plan.target} {grid.warps} {grid.stages} {emitted.parameters} {emitted.source}"
+    emitted, grid = triton_kernel.emit(variant), triton_kernel.grid
+    key = f"{triton_kernel.target} {grid.warps} {grid.stages} {emitted.parameters} {emitted.source}"
     facts, cubin = memo(key, compile).split(b"\n", 1)
     name, threads, shared_bytes, ttgir, ptx = json.loads(facts)
     return Binary(name, threads, shared_bytes, ttgir, ptx, cubin)
@@ -94,21 +94,21 @@ def _writable_cache() -> Iterator[None]:
         yield
 
 
-def compile_plan(plan: TritonKernel, variant: Variant | None) -> Binary:
-    emitted = plan.emit(variant)
+def compile_variant(triton_kernel: TritonKernel, variant: Variant | None) -> Binary:
+    emitted = triton_kernel.emit(variant)
     # Only Triton knows which of a prologue's loads it will buffer, so the depth is found by trial.
-    for stages in range(plan.grid.stages, 0, -1):
+    for stages in range(triton_kernel.grid.stages, 0, -1):
         try:
-            binary = _compile(plan, emitted, stages)
+            binary = _compile(triton_kernel, emitted, stages)
         except InternalError:  # Triton's passes that pipeline a loop fail on some valid kernels
-            binary = _compile(plan, emitted, stages=1)
-        if binary.shared_bytes <= plan.target.shared_bytes:
+            binary = _compile(triton_kernel, emitted, stages=1)
+        if binary.shared_bytes <= triton_kernel.target.shared_bytes:
             return binary
-    needs = f"needs {binary.shared_bytes} bytes of shared memory, of {plan.target.shared_bytes}"
-    raise plan.error(needs, "choose a target with more, or fuse less into its operands")
+    needs = f"needs {binary.shared_bytes} bytes of shared memory, of {triton_kernel.target.shared_bytes}"
+    raise triton_kernel.error(needs, "choose a target with more, or fuse less into its operands")
 
 
-def _compile(plan: TritonKernel, emitted: Emitted, stages: int) -> Binary:
+def _compile(triton_kernel: TritonKernel, emitted: Emitted, stages: int) -> Binary:
     signature = {parameter.name: parameter.type for parameter in emitted.parameters}
     hints = {
         (position,): [["tt.divisibility", ALIGNMENT]]
@@ -116,14 +116,14 @@ def _compile(plan: TritonKernel, emitted: Emitted, stages: int) -> Binary:
         if parameter.is_aligned
     }
     options = {
-        "num_warps": plan.grid.warps,
+        "num_warps": triton_kernel.grid.warps,
         "num_stages": stages,
         # In a softmax, fma(x, scale, -peak) is not 0 at the peak, which was rounded.
         "enable_fp_fusion": False,
         # PyTorch keeps subnormals. Softmax weights need none, which makes exp2 one instruction.
-        "enable_reflect_ftz": plan.func.kind is kernel.KernelKind.attention,
+        "enable_reflect_ftz": triton_kernel.func.kind is kernel.KernelKind.attention,
     }
-    target = GPUTarget("cuda", plan.target.capability, WARP_THREADS)
+    target = GPUTarget("cuda", triton_kernel.target.capability, WARP_THREADS)
     with LANGUAGE_LOCK, _writable_cache():
         function: JITFunction = load(emitted)[emitted.name]
         try:

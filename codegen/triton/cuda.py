@@ -24,40 +24,51 @@ class CudaKernel:
     """A kernel whose variants are each compiled when first needed."""
 
     def __init__(self, func: kernel.FuncOp, target: GpuTarget, memo: Memo = forget):
-        self._plan, self._memo = TritonKernel(func, target), memo
+        self._triton_kernel, self._memo = TritonKernel(func, target), memo
         self._binaries: dict[tuple[TritonKernel, Variant], Binary] = {}
 
     def precompile(self) -> None:
         """The variant for the typical sizes."""
-        self.binary(self._plan, self._plan.variants.choose(self._plan.func.size_hints))
+        self.binary(
+            self._triton_kernel,
+            self._triton_kernel.variants.choose(self._triton_kernel.func.size_hints),
+        )
 
-    def binary(self, plan: TritonKernel, variant: Variant) -> Binary:
-        if (plan, variant) not in self._binaries:
-            self._binaries[plan, variant] = remembered(plan, variant, self._memo)
-        return self._binaries[plan, variant]
+    def binary(self, triton_kernel: TritonKernel, variant: Variant) -> Binary:
+        if (triton_kernel, variant) not in self._binaries:
+            self._binaries[triton_kernel, variant] = remembered(triton_kernel, variant, self._memo)
+        return self._binaries[triton_kernel, variant]
 
     def bind(
         self, sizes: Mapping[str, int] | Iterable[int], is_deterministic: bool = False
     ) -> "CudaLaunch":
         """A launch on the device that is current now, which any thread may call."""
-        plan = self._plan.deterministic if is_deterministic else self._plan
-        return CudaLaunch(self, plan, plan.named_sizes(sizes))
+        triton_kernel = (
+            self._triton_kernel.deterministic if is_deterministic else self._triton_kernel
+        )
+        return CudaLaunch(self, triton_kernel, triton_kernel.named_sizes(sizes))
 
 
 class CudaLaunch:
     """A kernel for one set of sizes. A call takes a stream's handle, and the addresses."""
 
-    def __init__(self, kernel: CudaKernel, plan: TritonKernel, sizes: Mapping[str, int]):
-        self._kernel, self._plan = kernel, plan
-        self.programs, self.context = plan.programs(sizes), driver.current_context()
-        self._buffers, self._doing = len(plan.func.buffers), f"launching {plan.func.sym_name.data}"
+    def __init__(self, kernel: CudaKernel, triton_kernel: TritonKernel, sizes: Mapping[str, int]):
+        self._kernel, self._triton_kernel = kernel, triton_kernel
+        self.programs, self.context = triton_kernel.programs(sizes), driver.current_context()
+        self._buffers, self._doing = (
+            len(triton_kernel.func.buffers),
+            f"launching {triton_kernel.func.sym_name.data}",
+        )
         # The driver reads each parameter through a pointer, so an i32 is the low half of its slot.
-        values = [*[0] * plan.address_count, *sizes.values(), *[0] * SCRATCH_PARAMETERS]
+        values = [*[0] * triton_kernel.address_count, *sizes.values(), *[0] * SCRATCH_PARAMETERS]
         self._slots = (c_uint64 * len(values))(*values)
         starts = range(addressof(self._slots), addressof(self._slots) + 8 * len(values), 8)
         self._pointers = (c_void_p * len(values))(*starts)
-        self._addresses, self._lock = struct.Struct(f"{plan.address_count}Q"), threading.Lock()
-        self._best = self._load(plan.variants.choose(sizes)) if self.programs else None
+        self._addresses, self._lock = (
+            struct.Struct(f"{triton_kernel.address_count}Q"),
+            threading.Lock(),
+        )
+        self._best = self._load(triton_kernel.variants.choose(sizes)) if self.programs else None
 
     def __call__(self, stream: int, addresses: Sequence[int]) -> None:
         if not self.programs:
@@ -81,8 +92,8 @@ class CudaLaunch:
 
     def _fill(self, addresses: Sequence[int]) -> tuple[Any, int, int]:
         """Sets the parameters, and gives the variant that can take them."""
-        if len(addresses) != self._plan.address_count:
-            raise self._plan.wrong_addresses(len(addresses))
+        if len(addresses) != self._triton_kernel.address_count:
+            raise self._triton_kernel.wrong_addresses(len(addresses))
         self._addresses.pack_into(self._slots, 0, *addresses)
         if self._best and is_aligned(addresses[: self._buffers]):
             return self._best
@@ -90,6 +101,6 @@ class CudaLaunch:
 
     def _load(self, variant: Variant) -> tuple[Any, int, int]:
         """A function, with its threads and its bytes of shared memory."""
-        binary = self._kernel.binary(self._plan, variant)
+        binary = self._kernel.binary(self._triton_kernel, variant)
         function = driver.load(self.context, binary.cubin, binary.name, binary.shared_bytes)
         return function, binary.threads, binary.shared_bytes

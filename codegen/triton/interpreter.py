@@ -24,7 +24,7 @@ class InterpretedKernel:
     """The source, tiles and variants that a GPU would run. A launch is over when it returns."""
 
     def __init__(self, func: kernel.FuncOp, target: GpuTarget):
-        self._plan = TritonKernel(func, target)
+        self._triton_kernel = TritonKernel(func, target)
         self._loaded: dict[
             tuple[TritonKernel, Variant], tuple[JITFunction, Sequence[KernelParameter]]
         ] = {}
@@ -32,30 +32,32 @@ class InterpretedKernel:
     def bind(
         self, sizes: Mapping[str, int] | Iterable[int], is_deterministic: bool = False
     ) -> Launch:
-        plan = self._plan.deterministic if is_deterministic else self._plan
-        named = plan.named_sizes(sizes)
-        programs = plan.programs(named)
-        best = self._load(plan, plan.variants.choose(named)) if programs else None
+        triton_kernel = (
+            self._triton_kernel.deterministic if is_deterministic else self._triton_kernel
+        )
+        named = triton_kernel.named_sizes(sizes)
+        programs = triton_kernel.programs(named)
+        best = self._load(triton_kernel, triton_kernel.variants.choose(named)) if programs else None
 
         def launch(stream: int, addresses: Sequence[int]) -> None:
-            if len(addresses) != plan.address_count:
-                raise plan.wrong_addresses(len(addresses))
+            if len(addresses) != triton_kernel.address_count:
+                raise triton_kernel.wrong_addresses(len(addresses))
             if best:
-                is_best = is_aligned(addresses[: len(plan.func.buffers)])
-                variant = best if is_best else self._load(plan, GENERAL)
+                is_best = is_aligned(addresses[: len(triton_kernel.func.buffers)])
+                variant = best if is_best else self._load(triton_kernel, GENERAL)
                 _run(*variant, programs, [*addresses, *named.values()])
 
         return launch
 
     def _load(
-        self, plan: TritonKernel, variant: Variant
+        self, triton_kernel: TritonKernel, variant: Variant
     ) -> tuple[JITFunction, Sequence[KernelParameter]]:
-        if (plan, variant) not in self._loaded:
-            emitted = plan.emit(variant)
+        if (triton_kernel, variant) not in self._loaded:
+            emitted = triton_kernel.emit(variant)
             namespace = load(emitted)
             namespace["libdevice"] = _Libdevice()
-            self._loaded[plan, variant] = namespace[emitted.name], emitted.parameters
-        return self._loaded[plan, variant]
+            self._loaded[triton_kernel, variant] = namespace[emitted.name], emitted.parameters
+        return self._loaded[triton_kernel, variant]
 
 
 def _run(

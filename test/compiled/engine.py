@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from compiled.execution import Buffer, Executable, Fault
 
-from transroad.codegen.triton.compiler import compile_plan
+from transroad.codegen.triton.compiler import compile_variant
 from transroad.codegen.triton.emitter import TritonKernel
 from transroad.codegen.triton.variants import GENERAL, is_aligned
 from transroad.dialects.attributes import dtype_of
@@ -51,7 +51,7 @@ class CheckedKernel:
 
     def _run(self, plan, variant, sizes, addresses):
         if (plan, variant) not in self._executables:
-            self._executables[plan, variant] = Executable(compile_plan(plan, variant))
+            self._executables[plan, variant] = Executable(compile_variant(plan, variant))
         emitted = plan.emit(variant)
         names = [parameter.name for parameter in emitted.parameters]
         spans = [_bytes(buffer.type, sizes) for buffer in plan.func.buffers]

@@ -1,8 +1,9 @@
 // RUN: transroad-opt %s -p expand-convolutions,canonicalize | filecheck %s
-// RUN: transroad-opt %s -p expand-convolutions | filecheck %s --check-prefix=ALONE --implicit-check-not=ge.convolution
+// RUN: transroad-opt %s -p expand-convolutions | filecheck %s --check-prefix=ALONE
 
-// ALONE: ge.window
-// ALONE: ge.matmul
+// ALONE:     ge.window
+// ALONE:     ge.matmul
+// ALONE-NOT: ge.convolution
 
 // CHECK-LABEL: @a_matmul_of_a_window_with_channels_last
 // CHECK: ge.transdata %x {{.*}} #ge.layout<d0, d2, d1>

@@ -123,10 +123,10 @@ def _leaders(module: ModuleOp, variables: Mapping[str, ge.VariableOp]) -> dict[o
 
     Gives that variable for each such name and value: optimizer state, and gradients.
     """
-    patterns = [op for op in module.walk() if isinstance(op, ge.ReadOp | ge.AssignOp)]
+    accesses = [op for op in module.walk() if isinstance(op, ge.ReadOp | ge.AssignOp)]
     links: list[tuple[object, object]] = [
         (name, op.result if isinstance(op, ge.ReadOp) else op.value)
-        for op in patterns
+        for op in accesses
         if (name := ge.variable_of(op.ref)) in variables
     ]
     for op in module.walk():

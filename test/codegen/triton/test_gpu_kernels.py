@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from helpers.kernel_text import add_bias, linear
-from transroad.codegen.triton.compiler import compile_plan
+from transroad.codegen.triton.compiler import compile_variant
 from transroad.codegen.triton.emitter import TritonKernel
 from transroad.support.target import SM90
 
@@ -18,7 +18,7 @@ from benchmarks.workloads import WORKLOADS
 def faults(func, **schedule):
     plan = TritonKernel(func, SM90)
     plan.grid = replace(plan.grid, **schedule)
-    return "; ".join(gpu_kernels.faults(plan, compile_plan(plan, None)))
+    return "; ".join(gpu_kernels.faults(plan, compile_variant(plan, None)))
 
 
 def test_a_workload_gives_its_kernels():

@@ -9,7 +9,7 @@ import torch
 import transroad
 from helpers.kernel_text import linear, parse_kernel
 from transroad.codegen.triton import interpreter
-from transroad.codegen.triton.compiler import compile_kernel, compile_plan
+from transroad.codegen.triton.compiler import compile_kernel, compile_variant
 from transroad.codegen.triton.emitter import TritonKernel
 from transroad.dialects import kernel
 from transroad.support.target import SM90
@@ -110,4 +110,4 @@ def test_a_deterministic_scatter_writes_each_place_from_one_thread_in_order(
     assert torch.equal(got, scatter(*inputs))
     (plan,) = {plan for plan in plans if plan.func.colliding_stores()}
     assert plan.grid["i"].extent == lanes and plan.grid["step"].block == 1
-    assert compile_plan(plan, None).threads == 32
+    assert compile_variant(plan, None).threads == 32
