@@ -104,7 +104,8 @@ def compile_variant(triton_kernel: TritonKernel, variant: Variant | None) -> Bin
             binary = _compile(triton_kernel, emitted, stages=1)
         if binary.shared_bytes <= triton_kernel.target.shared_bytes:
             return binary
-    needs = f"needs {binary.shared_bytes} bytes of shared memory, of {triton_kernel.target.shared_bytes}"
+    limit = triton_kernel.target.shared_bytes
+    needs = f"needs {binary.shared_bytes} bytes of shared memory, of {limit}"
     raise triton_kernel.error(needs, "choose a target with more, or fuse less into its operands")
 
 
