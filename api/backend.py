@@ -16,16 +16,16 @@ from transroad.engine.compilation import Compilation
 from transroad.engine.dump import Dumper
 from transroad.engine.options import Options
 from transroad.engine.registry import find_engine, open_engine
-from transroad.frontends.torch.aliasing import Writes, checked
-from transroad.frontends.torch.capture import capture, graph_name
-from transroad.frontends.torch.importer import Imported
+from transroad.frontends.torch.capture.aliasing import Writes, checked
+from transroad.frontends.torch.capture.aot import capture, graph_name
+from transroad.frontends.torch.importing.importer import Imported
+from transroad.frontends.torch.importing.variants import compile_variants
 from transroad.frontends.torch.internals import (
     BackendCompilerFailed,
     may_have_tangents,
     unlimited_recompiles,
     unset_fake_temporarily,
 )
-from transroad.frontends.torch.variants import compile_variants
 from transroad.report import Report
 from transroad.support.errors import CaptureFault, Error
 from transroad.support.utils.collector import collector_paused

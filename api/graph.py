@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 from torch import Tensor
 
 from transroad.engine.loader import LoadedGraph, Loader, StaleBuild
-from transroad.frontends.source import Source, Traced
+from transroad.frontends.source import Source, Trace
 from transroad.frontends.torch.internals import may_have_tangents
 from transroad.gradients import cut_off, refuse_tangents, wants_gradients
 from transroad.report import Report, Storage
@@ -39,8 +39,8 @@ class Graph:
         self.name = name
         self._source: Source | None = source
         self._variables, self._loader = variables, loader
-        self._loaded: WeakKeyDictionary[Traced, LoadedGraph] = WeakKeyDictionary()
-        self._latest: Traced | None = None
+        self._loaded: WeakKeyDictionary[Trace, LoadedGraph] = WeakKeyDictionary()
+        self._latest: Trace | None = None
         self._builds, self._slow_path = 0, SlowPath()
         self._dumper = loader.engine.options.dumper(name)
 
@@ -58,7 +58,7 @@ class Graph:
         traced, tensors = (self._source or self._open()).bind(args, kwargs)
         return self._run(traced, tensors, (args, kwargs))
 
-    def _run(self, traced: Traced, tensors: Sequence[Tensor], call: Call) -> Any:
+    def _run(self, traced: Trace, tensors: Sequence[Tensor], call: Call) -> Any:
         if may_have_tangents():
             refuse_tangents(tensors)
         is_simple = not (traced.assigned or traced.writes_inputs or traced.finish)
@@ -87,7 +87,7 @@ class Graph:
                 continue
 
     def _whole(
-        self, loaded: LoadedGraph, traced: Traced, call: Call, tensors: Sequence[Tensor]
+        self, loaded: LoadedGraph, traced: Trace, call: Call, tensors: Sequence[Tensor]
     ) -> Any:
         """A call with all that belongs to it."""
         is_cut = wants_gradients(tensors)
@@ -139,7 +139,7 @@ class Graph:
         if self._latest is not None:
             self._load(self._latest)
 
-    def _load(self, traced: Traced) -> LoadedGraph:
+    def _load(self, traced: Trace) -> LoadedGraph:
         with self._loader.lock:
             self._open()
             loaded = self._loaded.get(traced)

@@ -18,8 +18,8 @@ from transroad.engine.loader import Loader
 from transroad.engine.options import Options
 from transroad.engine.registry import open_engine
 from transroad.engine.variable_binding import Origins, VariableBinder
-from transroad.frontends.torch import snapshot
-from transroad.frontends.torch.modes import Peers
+from transroad.frontends.torch.tracing import snapshot
+from transroad.frontends.torch.tracing.modes import Peers
 from transroad.frontends.torch.training.source import LossSource
 from transroad.graph import Graph
 from transroad.live.copies import Copies

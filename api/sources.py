@@ -11,9 +11,9 @@ from xdsl.dialects.builtin import ModuleOp
 
 from transroad.frontends import ir
 from transroad.frontends.source import Declaration, Source
-from transroad.frontends.torch import snapshot
-from transroad.frontends.torch.modes import Peers
 from transroad.frontends.torch.module import ModuleSource
+from transroad.frontends.torch.tracing import snapshot
+from transroad.frontends.torch.tracing.modes import Peers
 from transroad.support.errors import Error
 
 

@@ -15,7 +15,7 @@ import torch
 
 import transroad
 from benchmarks.workloads import WORKLOADS, Inputs
-from transroad.frontends.torch import calling
+from transroad.frontends.torch.tracing import calling
 
 ROUTES = ("inductor", "transroad", "session")
 

@@ -18,7 +18,7 @@ from transroad.engine.base import Build, Engine
 from transroad.engine.compilation import Compilation
 from transroad.engine.dump import Dumper
 from transroad.frontends.ir import declarations_of
-from transroad.frontends.source import Traced
+from transroad.frontends.source import Trace
 from transroad.runtime.variables.store import Store
 from transroad.runtime.variables.variable import Derived, StoredVariable, describe
 from transroad.support.errors import Error, InputError
@@ -141,7 +141,7 @@ class Loader:
 
     @collector_paused()
     def load(
-        self, traced: Traced, variables: Mapping[str, StoredVariable], dumper: Dumper | None = None
+        self, traced: Trace, variables: Mapping[str, StoredVariable], dumper: Dumper | None = None
     ) -> LoadedGraph:
         """`variables` go by the names that `traced` has for them. A failure changes nothing."""
         with self.lock:

@@ -24,7 +24,7 @@ from transroad.frontends.source import (
     Function,
     Leaf,
     Portable,
-    Traced,
+    Trace,
 )
 from transroad.support import limits
 from transroad.support.errors import Error
@@ -70,13 +70,11 @@ class IrSource(NamedSource):
             for op in calls
             if op.operator.data not in OWN_OPERATORS
         ]
-        self.only_trace = self._traced = Traced(
+        self.only_trace = self._traced = Trace(
             module, self._link, assigned, fallbacks, writes_inputs=bool(self._mutated)
         )
 
-    def bind(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> tuple[Traced, Sequence[Tensor]]:
+    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Trace, Sequence[Tensor]]:
         return self._traced, self.arguments(args, kwargs)
 
     def portable(self) -> list[Portable]:

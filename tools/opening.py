@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from transroad.frontends.source import Expected
-from transroad.frontends.torch.export import expected_inputs
 from transroad.frontends.torch.internals import pytree
+from transroad.frontends.torch.tracing.export import expected_inputs
 from transroad.graph import Graph
 from transroad.runtime.execution.library import operator_that_raised
 from transroad.saving.loading import load

@@ -19,7 +19,7 @@ import torch
 from torch import Tensor
 
 from transroad.frontends.torch.internals import is_held_outside_python, untraced, users_of
-from transroad.frontends.torch.originals import is_plain
+from transroad.frontends.torch.python.originals import is_plain
 from transroad.live.trap import empty_out, is_trapped, put_back, spring, trap_class
 from transroad.runtime.tensors.memory import with_memory
 from transroad.runtime.variables.store import Store, Write

@@ -9,7 +9,7 @@ from typing import Any
 
 from torch import nn
 
-from transroad.frontends.torch.snapshot import own_tensors
+from transroad.frontends.torch.tracing.snapshot import own_tensors
 from transroad.live.copies import STALE, Copies, Copy, Holder
 from transroad.live.trap import TrappedDict
 from transroad.runtime.variables.store import Write

@@ -9,7 +9,7 @@ from xdsl.dialects import func
 
 from transroad.dialects import ge
 from transroad.frontends.ir import IrSource
-from transroad.frontends.source import Expected, Portable, Source, Traced
+from transroad.frontends.source import Expected, Portable, Source, Trace
 from transroad.frontends.torch.arguments import leaves_by_path
 from transroad.runtime.execution.library import check_harmless
 from transroad.runtime.execution.signature import Signature
@@ -114,11 +114,9 @@ class SavedSource(Source):
         self._traces = [_Trace(portable, place) for portable in portables]
         self._widest = max(self._traces, key=lambda x: len(ge.symbols(x.portable.module)))
         self.inputs, self.outputs = self._widest.source.inputs, self._widest.source.outputs
-        self._seen: dict[object, Traced] = {}
+        self._seen: dict[object, Trace] = {}
 
-    def bind(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> tuple[Traced, Sequence[Tensor]]:
+    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Trace, Sequence[Tensor]]:
         key = None
         if not kwargs and all([type(x) is Tensor and not x.requires_grad for x in args]):  # noqa: C419
             key = tuple([(x.dtype, x.shape) for x in args])

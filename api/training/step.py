@@ -17,7 +17,7 @@ from transroad.dialects.attributes import spec_of
 from transroad.engine.loader import LoadedGraph, Loader
 from transroad.frontends import ir
 from transroad.frontends.named import Outputs
-from transroad.frontends.source import Traced
+from transroad.frontends.source import Trace
 from transroad.frontends.torch.internals import mark_stepped
 from transroad.frontends.torch.training.optimizers import check_kind, settings_of
 from transroad.frontends.torch.training.source import LossSource
@@ -69,7 +69,7 @@ class TrainStep(Graph):
         self._trained: frozenset[str] = frozenset()
         """The parameters that the running call has gradients for."""
         self._known_forms: WeakKeyDictionary[LoadedGraph, str] = WeakKeyDictionary()
-        self._steps: WeakKeyDictionary[Traced, _StepVariants] = WeakKeyDictionary()
+        self._steps: WeakKeyDictionary[Trace, _StepVariants] = WeakKeyDictionary()
         weakref.finalize(self, state.copies.release, state.keys).atexit = False
 
     @property
@@ -127,7 +127,7 @@ class TrainStep(Graph):
         return self._state.gradients.calls + 1 >= self._recipe.accumulate
 
     def _whole(
-        self, loaded: LoadedGraph, traced: Traced, call: Call, tensors: Sequence[Tensor]
+        self, loaded: LoadedGraph, traced: Trace, call: Call, tensors: Sequence[Tensor]
     ) -> Any:
         updates = self._updates
         if self._vote:
@@ -166,7 +166,7 @@ class TrainStep(Graph):
             self._steps.clear()
             self._recipe = replace(self._recipe, rules=rules, groups=len(self._settings))
 
-    def _step(self, gradients: Traced, variants: "_StepVariants") -> Traced:
+    def _step(self, gradients: Trace, variants: "_StepVariants") -> Trace:
         """The graph with the optimizer's work in it."""
         updates = self._updates
         waiting = frozenset(self._state.gradients.waiting if updates else ()) - variants.trained
@@ -224,10 +224,10 @@ def check_limits(max_grad_norm: object, accumulate: object) -> None:
 class _StepVariants:
     """The steps that have been made of one trace."""
 
-    def __init__(self, gradients: Traced, wanted: Collection[str]):
+    def __init__(self, gradients: Trace, wanted: Collection[str]):
         ops = (op for op in gradients.module.walk() if isinstance(op, ge.GradientOp))
         self.trained = frozenset(op.variable_name for op in ops) & frozenset(wanted)
-        self.steps: dict[object, Traced] = {}
+        self.steps: dict[object, Trace] = {}
 
 
 def _table(

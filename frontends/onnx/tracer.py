@@ -18,20 +18,20 @@ from xdsl.ir import SSAValue
 from transroad.dialects import ge
 from transroad.dialects.attributes import SizesAttr
 from transroad.dialects.ge.builder import Value
+from transroad.dialects.ge.folding import Known, NotKnown
 from transroad.dialects.ge.graph import GraphBuilder
 from transroad.frontends.named import array_of, tensor_of
 from transroad.frontends.onnx import operators
-from transroad.frontends.onnx.known import Known, NotKnown
 from transroad.frontends.onnx.lowerings import LOWERINGS
 from transroad.frontends.onnx.lowerings.node import Node
 from transroad.frontends.onnx.model import Input, Model
 from transroad.frontends.onnx.operators import Opsets
-from transroad.frontends.onnx.sizes import Sizes
 from transroad.frontends.onnx.tensors import read_tensor
 from transroad.frontends.onnx.unrounded import Unrounded
 from transroad.support.dtypes import as_dtype
 from transroad.support.errors import Error
 from transroad.support.index import Shape, Size
+from transroad.support.shape_env import Sizes
 from transroad.support.utils.collector import collector_paused
 
 Scope = ChainMap[str, Any]

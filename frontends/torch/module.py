@@ -8,13 +8,13 @@ import torch
 from torch import nn
 from torch.export import Dim, ExportedProgram
 
-from transroad.frontends.torch.calling import Export
-from transroad.frontends.torch.export import dynamic_axes, export
-from transroad.frontends.torch.modes import GraphModes, Peers
-from transroad.frontends.torch.originals import Originals
-from transroad.frontends.torch.snapshot import own_tensors, snapshot
+from transroad.frontends.torch.python.originals import Originals
 from transroad.frontends.torch.source import TracedSource
-from transroad.frontends.torch.tracing import Tracing
+from transroad.frontends.torch.tracing.calling import Export
+from transroad.frontends.torch.tracing.context import TraceContext
+from transroad.frontends.torch.tracing.export import dynamic_axes, export
+from transroad.frontends.torch.tracing.modes import GraphModes, Peers
+from transroad.frontends.torch.tracing.snapshot import own_tensors, snapshot
 
 
 class ModuleSource(TracedSource):
@@ -53,7 +53,7 @@ class ModuleSource(TracedSource):
     def _originals(self) -> Originals:
         return self._known
 
-    def _export(self, tracing: Tracing, axes: set[tuple[int, int]], declared: Any) -> Export:
+    def _export(self, tracing: TraceContext, axes: set[tuple[int, int]], declared: Any) -> Export:
         automatic = [
             {a: Dim.AUTO for a, size in enumerate(x.shape) if (i, a) in axes and size >= 2}
             for i, x in enumerate(tracing.batch)

@@ -48,7 +48,7 @@ def input_symbols(graph: Graph) -> dict[Symbolic, tuple[SymInt, Path]]:
     return {x.node.expr: (x, path) for x, path in integers if x.node.expr.is_Symbol}
 
 
-class Sizes:
+class SympyShapeEnv:
     """The size symbols of one graph. An expression that we cannot hold gets one of its own."""
 
     def __init__(self, constants: Mapping[Symbolic, int] | None = None):

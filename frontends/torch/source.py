@@ -22,14 +22,14 @@ from transroad.dialects import ge
 from transroad.dialects.text import show
 from transroad.frontends.source import Expected, Portable, Rules, Source, Traced, small_subsets
 from transroad.frontends.torch import arguments
-from transroad.frontends.torch.calling import Export
-from transroad.frontends.torch.guards import Shapes
 from transroad.frontends.torch.internals import TRACING_LOCK, failing_quietly
-from transroad.frontends.torch.modes import Flags, GraphModes, StepModes
-from transroad.frontends.torch.originals import Originals
-from transroad.frontends.torch.portable import as_portable
+from transroad.frontends.torch.python.originals import Originals
 from transroad.frontends.torch.python.state import PythonState
-from transroad.frontends.torch.tracing import MoreInputs, Tracing
+from transroad.frontends.torch.tracing.calling import Export
+from transroad.frontends.torch.tracing.context import MoreInputs, TraceContext
+from transroad.frontends.torch.tracing.guards import Shapes
+from transroad.frontends.torch.tracing.modes import Flags, GraphModes, StepModes
+from transroad.frontends.torch.tracing.standalone import as_portable
 from transroad.support.errors import Error, InputError
 from transroad.support.index import evaluate
 from transroad.support.utils.interrupts import Deferral
@@ -93,7 +93,7 @@ class TracedSource(Source):
     def _originals(self) -> Originals: ...
 
     @abstractmethod
-    def _export(self, tracing: Tracing, axes: set[tuple[int, int]], declared: Any) -> Export:
+    def _export(self, tracing: TraceContext, axes: set[tuple[int, int]], declared: Any) -> Export:
         """The sizes that are symbols are as `declared` for each tensor, or else on these `axes`."""
 
     def _follow(self) -> None:
@@ -315,7 +315,9 @@ class TracedSource(Source):
             self._modes.applied(),
         ):
             originals = self._originals()
-            tracing = Tracing(self._module, originals, call, names, self._place, deferral.deliver)
+            tracing = TraceContext(
+                self._module, originals, call, names, self._place, deferral.deliver
+            )
             while True:
                 with suppress(MoreInputs):
                     return self._export(tracing, axes, declared)

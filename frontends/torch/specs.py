@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from transroad.frontends.torch.nodes import Unsupported
-from transroad.frontends.torch.sizes import Sizes
+from transroad.frontends.torch.sizes import SympyShapeEnv
 from transroad.support.dtypes import DType
 from transroad.support.layout import Strides, TensorSpec, Tiling
 
@@ -22,7 +22,7 @@ def element_type(dtype: torch.dtype) -> DType:
 class Specs:
     """Describes the tensors of a graph that runs on `device`, and refuses any other."""
 
-    sizes: Sizes
+    sizes: SympyShapeEnv
     device: torch.device
 
     def logical(self, tensor: object) -> TensorSpec:

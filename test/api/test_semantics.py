@@ -7,7 +7,7 @@ from torch import nn, randn
 from torch.testing import assert_close
 
 import transroad
-from transroad.frontends.torch import variants
+from transroad.frontends.torch.importing import variants
 
 
 def compiled(function, **settings):

@@ -12,7 +12,7 @@ from transroad.engine.loader import Loader
 from transroad.engine.options import Options
 from transroad.engine.reference import ReferenceEngine
 from transroad.engine.registry import find_engine
-from transroad.frontends.source import Traced
+from transroad.frontends.source import Trace
 from transroad.runtime.tensors.forms import TORCH_DTYPES, tiled, untiled
 from transroad.runtime.variables.store import Store, Write
 from transroad.runtime.variables.variable import StoredVariable
@@ -104,7 +104,7 @@ class Comparison:
         }
         engine = _opened(engine, place, **options)
         self.store = Store(engine.place, Converter(engine))
-        traced = Traced(
+        traced = Trace(
             module, lambda built, _: lambda call: built[name](*call), assigned_variables(module)
         )
         self.loaded = Loader(engine, self.store).load(traced, self.ours)

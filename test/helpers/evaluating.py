@@ -7,8 +7,8 @@ from xdsl.dialects import func
 
 from transroad.dialects.verify import verify
 from transroad.engine.evaluator import evaluate
-from transroad.frontends.torch.capture import capture
-from transroad.frontends.torch.importer import import_graph
+from transroad.frontends.torch.capture.aot import capture
+from transroad.frontends.torch.importing.importer import import_graph
 
 
 class Evaluating:

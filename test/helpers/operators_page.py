@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 
 from transroad.frontends.onnx.lowerings import LOWERINGS as ONNX_LOWERINGS
-from transroad.frontends.torch.capture import decompositions
+from transroad.frontends.torch.capture.aot import decompositions
 from transroad.frontends.torch.lowerings import LOWERINGS
 
 PAGE = Path(__file__).parents[2] / "docs/operators.md"

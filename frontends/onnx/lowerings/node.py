@@ -7,13 +7,13 @@ import onnx
 from numpy.typing import NDArray
 
 from transroad.dialects.ge.builder import Builder, Value
-from transroad.frontends.onnx.known import Known
-from transroad.frontends.onnx.sizes import Sizes
+from transroad.dialects.ge.folding import Known
 from transroad.support.errors import Error
 from transroad.support.index import Size
+from transroad.support.shape_env import Sizes
 
 
-class Tracing(Protocol):
+class LoweringContext(Protocol):
     sizes: Sizes
     known: Known
 
@@ -30,7 +30,7 @@ class Node:
         self,
         proto: onnx.NodeProto,
         schema: onnx.defs.OpSchema,
-        tracer: Tracing,
+        tracer: LoweringContext,
         run: Callable[[onnx.GraphProto, Sequence[Any]], list[Any]],
     ):
         """`run` lowers a subgraph on some inputs."""

@@ -21,7 +21,7 @@ _ACTIVATIONS: dict[str, Activation] = {
 _DEFAULTS = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
 
 
-class Cell:
+class RecurrentCell:
     """One direction of a layer. A step goes from the projected input and the state to the next."""
 
     def __init__(self, node: Node, way: int, r: Value, bias: Value | None, peepholes: Value | None):
@@ -75,9 +75,9 @@ class Cell:
 
 
 _STEPS: dict[str, Callable[..., list[Value]]] = {
-    "RNN": Cell.rnn,
-    "GRU": Cell.gru,
-    "LSTM": Cell.lstm,
+    "RNN": RecurrentCell.rnn,
+    "GRU": RecurrentCell.gru,
+    "LSTM": RecurrentCell.lstm,
 }
 
 
@@ -95,7 +95,7 @@ def layer(node: Node, x: Value, w: Value, r: Value, *optional: Value | None) -> 
 
         projected, rows = multiplied(node, x, own(w).T), r.shape[1]
         projected = projected + own(bias).narrow(0, 0, rows) if bias is not None else projected
-        cell = Cell(
+        cell = RecurrentCell(
             node,
             way,
             own(r),

@@ -7,7 +7,7 @@ from torch.fx import Node
 
 from transroad.dialects.ge.builder import Builder, Operand, Value
 from transroad.frontends.torch.nodes import example
-from transroad.frontends.torch.sizes import Sizes
+from transroad.frontends.torch.sizes import SympyShapeEnv
 from transroad.frontends.torch.specs import Specs
 from transroad.support.dtypes import DType
 from transroad.support.index import Shape, Size, axes, flatten
@@ -26,7 +26,7 @@ class Call:
     """Gives an int64 that is new on each call, and far from the others that it has given."""
 
     @property
-    def sizes(self) -> Sizes:
+    def sizes(self) -> SympyShapeEnv:
         return self.specs.sizes
 
     def result(self, position: int) -> TensorSpec:

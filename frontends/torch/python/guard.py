@@ -56,7 +56,7 @@ class Lifted:
         return is_one and self.form_of(tensor) == self.form
 
 
-class Guard:
+class StateGuard:
     """Make it when the state is as the trace found it."""
 
     def __init__(

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor, nn
 
 from transroad.frontends.torch.internals import has_storage
-from transroad.frontends.torch.originals import Originals
 from transroad.frontends.torch.python import effects
 from transroad.frontends.torch.python.effects import Change, Effect, Kind
-from transroad.frontends.torch.python.guard import Guard, Lifted
+from transroad.frontends.torch.python.guard import Lifted, StateGuard
 from transroad.frontends.torch.python.names import Uses
 from transroad.frontends.torch.python.observer import SEED_OUTSIDE, Observer
+from transroad.frontends.torch.python.originals import Originals
 from transroad.frontends.torch.python.slots import Entry, Slot
 from transroad.support.errors import CaptureFault
 
@@ -114,7 +114,7 @@ class PythonState:
         lifted = [Lifted(observer.places[key], Lifted.form_of(x)) for key, x in used.items()]
         own = [(slot, effect) for slot, effect in self._effects if slot is not self._argument]
         kinds = {slot: effect.kind is Kind.ASSIGN for slot, effect in own}
-        self.guard = Guard(
+        self.guard = StateGuard(
             observer, kinds, lifted, pinned, originals.is_copy, {*map(id, module.modules())}
         )
         self.carried = self._carried(own, {slot for x in lifted for slot, _ in x.places})

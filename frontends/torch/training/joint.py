@@ -13,10 +13,10 @@ from torch import Tensor, fx, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from transroad.frontends.torch import internals, nodes
-from transroad.frontends.torch.autocast import AutocastMarks, open_autocasts
-from transroad.frontends.torch.calling import Export, arguments_of, as_export
-from transroad.frontends.torch.capture import functional
-from transroad.frontends.torch.tracing import MoreInputs, Tracing
+from transroad.frontends.torch.capture.aot import functional
+from transroad.frontends.torch.capture.autocast import AutocastMarks, open_autocasts
+from transroad.frontends.torch.tracing.calling import Export, arguments_of, as_export
+from transroad.frontends.torch.tracing.context import MoreInputs, TraceContext
 from transroad.frontends.torch.training.sparse import SparseLookups, as_rows
 from transroad.support.errors import Error
 
@@ -24,7 +24,9 @@ from transroad.support.errors import Error
 class Joint:
     """`loss_fn(module, *args, **kwargs)`, and the gradients of the `trained` parameters."""
 
-    def __init__(self, tracing: Tracing, loss_fn: Callable[..., Any], trained: Collection[str]):
+    def __init__(
+        self, tracing: TraceContext, loss_fn: Callable[..., Any], trained: Collection[str]
+    ):
         self._tracing, self._loss_fn, self._trained = tracing, loss_fn, trained
         self._gradients: dict[Any, list[Tensor]] = {}
         """One tensor for each, or two if it is sparse."""
@@ -114,7 +116,7 @@ class Joint:
                 graph.call_function(nodes.gradient, (variables[name], *gradient))
 
 
-def _refuse_real_leaves(loss: Tensor, tracing: Tracing) -> None:
+def _refuse_real_leaves(loss: Tensor, tracing: TraceContext) -> None:
     """A custom function takes a parameter from a list or a closure as it is, and not traced."""
     seen, waiting = set(), [loss.grad_fn]
     while waiting:

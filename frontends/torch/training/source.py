@@ -9,12 +9,12 @@ from typing import Any
 import torch
 from torch import nn
 
-from transroad.frontends.torch.calling import Export
-from transroad.frontends.torch.modes import Peers, StepModes
-from transroad.frontends.torch.originals import Originals
-from transroad.frontends.torch.snapshot import own_tensors
+from transroad.frontends.torch.python.originals import Originals
 from transroad.frontends.torch.source import TracedSource
-from transroad.frontends.torch.tracing import Tracing
+from transroad.frontends.torch.tracing.calling import Export
+from transroad.frontends.torch.tracing.context import TraceContext
+from transroad.frontends.torch.tracing.modes import Peers, StepModes
+from transroad.frontends.torch.tracing.snapshot import own_tensors
 from transroad.frontends.torch.training.joint import Joint
 
 
@@ -42,7 +42,7 @@ class LossSource(TracedSource):
         tensors = {x: y for x, y in own_tensors(self._module).items() if x in self._variables}
         return Originals(self._module, tensors)
 
-    def _export(self, tracing: Tracing, axes: set[tuple[int, int]], declared: Any) -> Export:
+    def _export(self, tracing: TraceContext, axes: set[tuple[int, int]], declared: Any) -> Export:
         export = Joint(tracing, self._loss_fn, self._trained).export(axes, self._strict)
         lifted = enumerate(export.python.guard.lifted, len(export.inputs))
         written = (slot for at, x in lifted if at in export.written for slot, _ in x.places)

@@ -16,7 +16,7 @@ from transroad.dialects import ge
 from transroad.dialects.attributes import RefType, spec_of
 from transroad.dialects.syntax import show_location
 from transroad.dialects.text import parse, show
-from transroad.frontends.torch.importer import import_graph
+from transroad.frontends.torch.importing.importer import import_graph
 from transroad.frontends.torch.lowerings import LOWERINGS
 from transroad.frontends.torch.lowerings.call import Call
 from transroad.frontends.torch.provenance import location_of
@@ -131,7 +131,7 @@ def test_random_operators_draw_what_eager_draws():
 
 def test_a_lowering_that_disagrees_with_pytorch_falls_back(monkeypatch):
     wrong = {**LOWERINGS, "aten.exp.default": lambda call, x: x.cast(DType.float64)}
-    monkeypatch.setattr("transroad.frontends.torch.region.LOWERINGS", wrong)
+    monkeypatch.setattr("transroad.frontends.torch.importing.subgraph.LOWERINGS", wrong)
     graph = imported(lambda x: x.exp(), [randn(3)])
     assert "gives float64[3], where PyTorch gives float32[3]" in graph.fallbacks[0].reason
     assert not ops(graph, ge.CastOp)

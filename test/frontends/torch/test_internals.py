@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from transroad.frontends.torch import internals
-from transroad.frontends.torch.swapping import swapped_in
+from transroad.frontends.torch.tracing.swapping import swapped_in
 
 aten = torch.ops.aten
 

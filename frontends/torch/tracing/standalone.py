@@ -16,14 +16,14 @@ from transroad.dialects.ge.builder import Value
 from transroad.dialects.syntax import number, show_location
 from transroad.frontends.source import Expected, Leaf, Portable, Rules
 from transroad.frontends.torch import nodes
-from transroad.frontends.torch.calling import Argument, Export
-from transroad.frontends.torch.guards import GuardedSizes
-from transroad.frontends.torch.importer import Partition, device_of
+from transroad.frontends.torch.importing.importer import Partition, device_of
+from transroad.frontends.torch.importing.subgraph import Subgraph
 from transroad.frontends.torch.nodes import Unsupported, example
 from transroad.frontends.torch.provenance import location_of, operator_of
-from transroad.frontends.torch.region import Region
 from transroad.frontends.torch.sizes import Symbolic
 from transroad.frontends.torch.specs import Specs
+from transroad.frontends.torch.tracing.calling import Argument, Export
+from transroad.frontends.torch.tracing.guards import GuardedSizes
 from transroad.support.dtypes import DType
 from transroad.support.errors import Error
 from transroad.support.index import Size
@@ -41,7 +41,7 @@ _ON_FLOATS = {
 """By the names of SymPy's classes and PyTorch's."""
 
 
-class _ClosedRegion(Region):
+class _ClosedRegion(Subgraph):
     """No glue brings it the numbers that follow from sizes, such as `n ** -0.5`."""
 
     def close(self, outputs: Sequence[Node], guards: Collection[Size]) -> None:

@@ -13,13 +13,13 @@ from torch.fx import GraphModule
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from transroad.frontends.torch import internals
-from transroad.frontends.torch.aliasing import WRITTEN_OVERLAP
-from transroad.frontends.torch.autocast import marking_autocast, open_autocasts
+from transroad.frontends.torch.capture.aliasing import WRITTEN_OVERLAP
+from transroad.frontends.torch.capture.autocast import marking_autocast, open_autocasts
+from transroad.frontends.torch.capture.resampling import resize_linear, resize_nearest, sample_grid
+from transroad.frontends.torch.capture.saved_layouts import expect_channels_last, save_channels_last
+from transroad.frontends.torch.capture.unfolding import plain_unfolds
 from transroad.frontends.torch.nodes import aten
 from transroad.frontends.torch.provenance import INPUT_NAME
-from transroad.frontends.torch.resampling import resize_linear, resize_nearest, sample_grid
-from transroad.frontends.torch.saved_layouts import expect_channels_last, save_channels_last
-from transroad.frontends.torch.unfolding import plain_unfolds
 from transroad.support.errors import CaptureFault
 
 Compile: TypeAlias = Callable[[GraphModule, Sequence[Any], bool], Callable[..., Any]]

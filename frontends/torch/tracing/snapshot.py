@@ -12,9 +12,9 @@ import torch
 from torch import Tensor, nn
 
 from transroad.frontends.source import Declaration
-from transroad.frontends.torch import hooks
 from transroad.frontends.torch.internals import FakeTensorMode
 from transroad.frontends.torch.python.slots import CONTAINERS, Cell, walk
+from transroad.frontends.torch.tracing import hooks
 from transroad.support.errors import Error
 
 

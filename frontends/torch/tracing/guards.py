@@ -10,7 +10,7 @@ from torch.fx import Node
 
 from transroad.frontends.torch import internals
 from transroad.frontends.torch.nodes import Unsupported, example
-from transroad.frontends.torch.sizes import Sizes, Symbolic
+from transroad.frontends.torch.sizes import Symbolic, SympyShapeEnv
 from transroad.support.index import Size
 
 Shapes = Sequence[tuple[int, ...]]
@@ -47,7 +47,7 @@ def _fits(shape: Sequence[int], known: Sequence[int | None]) -> bool:
     return all(size >= 2 if fixed is None else size == fixed for size, fixed in pairs)
 
 
-class GuardedSizes(Sizes):
+class GuardedSizes(SympyShapeEnv):
     """Keeps to the symbols of the inputs. What those leave open is decided by their examples."""
 
     def __init__(self) -> None:

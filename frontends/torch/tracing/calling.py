@@ -12,14 +12,14 @@ from torch.fx import GraphModule, Node
 
 from transroad.frontends.source import Function, Traced
 from transroad.frontends.torch.arguments import path_name
-from transroad.frontends.torch.guards import Shapes, dynamic_axes_of, guard_of
-from transroad.frontends.torch.importer import import_graph
+from transroad.frontends.torch.importing.importer import import_graph
 from transroad.frontends.torch.internals import pytree
 from transroad.frontends.torch.nodes import VARIABLE, aten, example, gradient, mutated_inputs
-from transroad.frontends.torch.originals import Originals
 from transroad.frontends.torch.provenance import INPUT_NAME
+from transroad.frontends.torch.python.originals import Originals
 from transroad.frontends.torch.python.state import PythonState
-from transroad.frontends.torch.tracing import Tracing
+from transroad.frontends.torch.tracing.context import TraceContext
+from transroad.frontends.torch.tracing.guards import Shapes, dynamic_axes_of, guard_of
 from transroad.support.dtypes import DType
 from transroad.support.errors import Error, IndexOutOfRange, OperatorFailed, OverlappingInputs
 from transroad.support.utils.overlap import first_overlap, repeats_elements
@@ -54,7 +54,7 @@ class Argument:
     """The name of a constant or a lifted tensor."""
 
 
-def arguments_of(tracing: Tracing) -> list[Argument]:
+def arguments_of(tracing: TraceContext) -> list[Argument]:
     """For the inputs that `tracing` takes. A lifted tensor that nothing has used gets none."""
     count = len(tracing.batch)
     positions = {id(tensor): count + at for at, tensor in enumerate(tracing.used)}
@@ -68,7 +68,7 @@ def arguments_of(tracing: Tracing) -> list[Argument]:
 
 
 def as_export(
-    gm: GraphModule, arguments: Sequence[Argument], tracing: Tracing, strict: bool
+    gm: GraphModule, arguments: Sequence[Argument], tracing: TraceContext, strict: bool
 ) -> Export:
     """`arguments` go with the placeholders of `gm`."""
     mutated, python, out_spec = mutated_inputs(gm.graph), tracing.python, tracing.out_spec
@@ -111,7 +111,7 @@ def as_export(
         if calls_pytorch:
             run = _with_pytorch(device)(run)
         kept = len(tensors) if is_strided else 0
-        return _Call(run, sources, storage, written, out_spec, kept, has_extras)
+        return _LinkedGraph(run, sources, storage, written, out_spec, kept, has_extras)
 
     paths = pytree.tree_flatten_with_path(out_spec.unflatten(range(out_spec.num_leaves)))[0]
     return Export(
@@ -195,7 +195,7 @@ def _output_name(path: Sequence[Any]) -> str:
     return name if name and not name[0].isdigit() else f"output{name or 0}"
 
 
-class _Call:
+class _LinkedGraph:
     def __init__(
         self,
         run: Callable[..., Any],

@@ -17,8 +17,8 @@ from torch.fx.node import map_arg
 
 from transroad.frontends.source import Function
 from transroad.frontends.torch import nodes
+from transroad.frontends.torch.importing.subgraph import NUMBER_DTYPES, Subgraph
 from transroad.frontends.torch.internals import PythonPrinter
-from transroad.frontends.torch.region import NUMBER_DTYPES, Region
 from transroad.frontends.torch.sizes import Path, Symbolic, symbolic_parts
 from transroad.frontends.torch.specs import Specs
 
@@ -26,7 +26,7 @@ from transroad.frontends.torch.specs import Specs
 class Glue:
     """Runs `steps` in order. Any other node is computed where its value is first wanted."""
 
-    def __init__(self, gm: fx.GraphModule, steps: Sequence[Region | Node], specs: Specs):
+    def __init__(self, gm: fx.GraphModule, steps: Sequence[Subgraph | Node], specs: Specs):
         self._gm, self._specs = gm, specs
         self._graph = fx.Graph()
         self._values: dict[Node, Node] = {}
@@ -38,7 +38,7 @@ class Glue:
             if nodes.VARIABLE not in node.meta:
                 self._define(node, self._graph.placeholder(node.name))
         for step in steps:
-            if isinstance(step, Region):
+            if isinstance(step, Subgraph):
                 self._call(step)
             else:
                 self._define(step, self._graph.node_copy(step, self._value))
@@ -54,7 +54,7 @@ class Glue:
         for part, path in symbolic_parts(nodes.example(node)):
             self._sources.setdefault(self._specs.sizes.expression(part), (value, path))
 
-    def _call(self, region: Region) -> None:
+    def _call(self, region: Subgraph) -> None:
         tensors = [self._tensor(node) for node in region.inputs]
         sizes = {name: self._number(self._specs.sizes.meanings[name]) for name in region.symbols}
         function = self._item(self._functions, len(self._names))

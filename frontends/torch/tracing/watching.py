@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from transroad.frontends.torch.cells import CELLS
 from transroad.frontends.torch.internals import has_storage, pytree, version_of
 from transroad.frontends.torch.python.observer import SEED_OUTSIDE, Observer
+from transroad.frontends.torch.tracing.cells import CELLS
 from transroad.support.errors import CaptureFault
 
 _DATA: Any = Tensor.data
@@ -18,7 +18,7 @@ _VIEW_OR_COPY = frozenset({"contiguous", "flatten", "ravel", "reshape", "reshape
 """The strides of the operand decide which."""
 
 
-class Watch(TorchFunctionMode):
+class OperatorWatcher(TorchFunctionMode):
     def __init__(
         self,
         is_export: bool,

@@ -9,13 +9,13 @@ from torch import Tensor, nn
 
 from transroad.frontends.torch import arguments
 from transroad.frontends.torch.internals import FakeTensorMode, has_storage, pytree
-from transroad.frontends.torch.originals import Originals, is_plain
 from transroad.frontends.torch.python import effects
 from transroad.frontends.torch.python.observer import Observer
+from transroad.frontends.torch.python.originals import Originals, is_plain
 from transroad.frontends.torch.python.state import PythonState, argument_slot, recomputed_slots
-from transroad.frontends.torch.snapshot import own_tensors, with_attributes
-from transroad.frontends.torch.swapping import swapped_in
-from transroad.frontends.torch.watching import Watch
+from transroad.frontends.torch.tracing.snapshot import own_tensors, with_attributes
+from transroad.frontends.torch.tracing.swapping import swapped_in
+from transroad.frontends.torch.tracing.watching import OperatorWatcher
 from transroad.support.errors import CaptureFault
 
 
@@ -23,7 +23,7 @@ class MoreInputs(Exception):
     """The code has used tensors that were not among the trace's inputs. They are now."""
 
 
-class Tracing:
+class TraceContext:
     """The trace takes the variables, then the tensors of Python's state, then the call's."""
 
     def __init__(
@@ -76,7 +76,7 @@ class Tracing:
         leaves = [next(given) if isinstance(x, Tensor) else x for x in self._leaves]
         args, kwargs = arguments.unflatten(leaves, self._structure)
         self._observer = observer = Observer()
-        self.watch = Watch(is_export, self._substitute, observer, self._interrupt)
+        self.watch = OperatorWatcher(is_export, self._substitute, observer, self._interrupt)
         for root in (self.module, *roots):
             observer.reach(root, "the model")
         argument = argument_slot(observer, (args, kwargs))

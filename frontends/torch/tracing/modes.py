@@ -12,7 +12,7 @@ import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
-from transroad.frontends.torch.snapshot import snapshot
+from transroad.frontends.torch.tracing.snapshot import snapshot
 from transroad.support.errors import Error
 
 Flags = tuple[bool, ...]

@@ -21,7 +21,7 @@ from transroad.dialects.ge.builder import Ref, Value
 from transroad.dialects.ge.graph import GraphBuilder
 from transroad.dialects.verify import sizes_of
 from transroad.frontends.torch import nodes
-from transroad.frontends.torch.autocast import has_autocast_off
+from transroad.frontends.torch.capture.autocast import has_autocast_off
 from transroad.frontends.torch.internals import OpOverload, schema
 from transroad.frontends.torch.lowerings import LOWERINGS
 from transroad.frontends.torch.lowerings.call import Call
@@ -45,7 +45,7 @@ NUMBER_DTYPES = {SymBool: DType.bool, SymInt: DType.int64, SymFloat: DType.float
 """A number that is not a size is passed in as a 0-d tensor of this dtype."""
 
 
-class Region:
+class Subgraph:
     """Takes nodes one by one. What they need from outside becomes an input.
 
     `views` have been lowered before, and are lowered again from their bases wherever they are

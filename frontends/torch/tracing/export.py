@@ -12,11 +12,11 @@ from torch.export.graph_signature import InputKind
 from torch.fx import GraphModule, Node
 
 from transroad.frontends.source import Expected
-from transroad.frontends.torch.calling import Argument, Export, arguments_of, as_export
-from transroad.frontends.torch.capture import functional
-from transroad.frontends.torch.guards import dynamic_axes_of
+from transroad.frontends.torch.capture.aot import functional
 from transroad.frontends.torch.nodes import example
-from transroad.frontends.torch.tracing import MoreInputs, Tracing
+from transroad.frontends.torch.tracing.calling import Argument, Export, arguments_of, as_export
+from transroad.frontends.torch.tracing.context import MoreInputs, TraceContext
+from transroad.frontends.torch.tracing.guards import dynamic_axes_of
 from transroad.support.dtypes import as_dtype
 from transroad.support.errors import Error, InputError
 from transroad.support.index import Size, var
@@ -26,7 +26,7 @@ from transroad.support.layout import TensorSpec
 class _Flat(nn.Module):
     """What `torch.export` sees. Tensors go in and out, and all that is Python's stays outside."""
 
-    def __init__(self, tracing: Tracing, is_program: bool):
+    def __init__(self, tracing: TraceContext, is_program: bool):
         super().__init__()
         self._is_program = is_program
         self._tracing, self._examples = tracing, len(examples := tracing.examples())
@@ -55,7 +55,7 @@ def _interpret(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def export(
-    tracing: Tracing, dynamic_shapes: Sequence[Any] | None, is_program: bool, strict: bool
+    tracing: TraceContext, dynamic_shapes: Sequence[Any] | None, is_program: bool, strict: bool
 ) -> Export:
     """`dynamic_shapes` has an entry for each of the call's tensors."""
     try:
@@ -83,7 +83,7 @@ def export(
     return as_export(gm, [*_arguments(program, tracing)], tracing, strict)
 
 
-def _arguments(program: ExportedProgram, tracing: Tracing) -> Iterator[Argument]:
+def _arguments(program: ExportedProgram, tracing: TraceContext) -> Iterator[Argument]:
     arguments, constants = arguments_of(tracing), {**program.state_dict, **program.constants}
     count = len(arguments) - len(tracing.batch)
     state, batch = (

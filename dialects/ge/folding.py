@@ -16,11 +16,11 @@ from xdsl.ir import Operation, SSAValue
 
 from transroad.dialects import ge
 from transroad.dialects.attributes import spec_of
-from transroad.frontends.onnx.sizes import Sizes
 from transroad.frontends.onnx.tensors import CODES
 from transroad.support.dtypes import DType, convert
 from transroad.support.errors import Error
 from transroad.support.index import Expr, Size, by_axis, substitute
+from transroad.support.shape_env import Sizes
 
 MOST_ELEMENTS = 4096
 """Of a tensor that decides a shape, and of each one that it is reduced from."""

@@ -19,12 +19,12 @@ from xdsl.dialects.builtin import ModuleOp, StringAttr
 from transroad.dialects.syntax import SymbolNames, show_location
 from transroad.frontends.source import Fallback, Function
 from transroad.frontends.torch import nodes
-from transroad.frontends.torch.glue import Glue
+from transroad.frontends.torch.importing.glue import Glue
+from transroad.frontends.torch.importing.subgraph import Subgraph
 from transroad.frontends.torch.internals import pytree
 from transroad.frontends.torch.nodes import Unsupported, aten, example
 from transroad.frontends.torch.provenance import location_of, operator_of
-from transroad.frontends.torch.region import Region
-from transroad.frontends.torch.sizes import Sizes, Symbolic, input_symbols
+from transroad.frontends.torch.sizes import Symbolic, SympyShapeEnv, input_symbols
 from transroad.frontends.torch.specs import Specs
 from transroad.support.errors import Error
 from transroad.support.utils.collector import collector_paused
@@ -56,12 +56,12 @@ def import_graph(
     if constants is None:
         partition, constants = _specialised(gm.graph, guard)
     else:
-        partition = Partition(gm.graph, Specs(Sizes(constants), device_of(gm.graph)))
+        partition = Partition(gm.graph, Specs(SympyShapeEnv(constants), device_of(gm.graph)))
     specs = partition.specs
     if strict and partition.fallbacks:
         raise _refusal(partition.fallbacks)
     steps = partition.finish()
-    regions = [step for step in steps if isinstance(step, Region)]
+    regions = [step for step in steps if isinstance(step, Subgraph)]
     symbols = sorted({name for region in regions for name in region.symbols})
     module = ModuleOp([*map(specs.sizes.declaration, symbols)])
     variables = {name: op for region in regions for name, op in region.variables.items()}
@@ -79,7 +79,7 @@ def _specialised(graph: Graph, guard: bool) -> tuple["Partition", Constants]:
     sources = input_symbols(graph)
     constants: dict[Symbolic, int] = {}
     while True:
-        sizes = Sizes(constants)
+        sizes = SympyShapeEnv(constants)
         partition = Partition(graph, Specs(sizes, device_of(graph)))
         wanted = {x for symbols in sizes.wanted if symbols <= sources.keys() for x in symbols}
         if not wanted:
@@ -92,12 +92,12 @@ def _specialised(graph: Graph, guard: bool) -> tuple["Partition", Constants]:
 class Partition:
     """A graph as steps: regions, and between them the nodes that the glue runs."""
 
-    new_region = Region
+    new_region = Subgraph
 
     def __init__(self, graph: Graph, specs: Specs, inputs: Sequence[Node] = ()):
         """The first region takes these `inputs` first, whether it uses them or not."""
         self.graph, self.specs = graph, specs
-        self.steps: list[Region | Node] = []
+        self.steps: list[Subgraph | Node] = []
         self.fallbacks: list[Fallback] = []
         self.views: set[Node] = set()
         self.assertions: list[Node] = []
@@ -115,7 +115,7 @@ class Partition:
             self._place(node)
         self._end_region()
 
-    def finish(self) -> list[Region | Node]:
+    def finish(self) -> list[Subgraph | Node]:
         """The steps, once each region returns just what the later ones need."""
         outputs = self.graph.output_node().all_input_nodes
         sharers = Counter(map(nodes.owner, outputs))

@@ -19,10 +19,12 @@ _UNFOLD = ("unfold", Tensor.unfold, aten.unfold, aten.unfold.default)
 
 
 def plain_unfolds(gm: GraphModule) -> AbstractContextManager[object]:
-    return _Mode() if any(node.target in _UNFOLD for node in gm.graph.nodes) else nullcontext()
+    return (
+        _UnfoldMode() if any(node.target in _UNFOLD for node in gm.graph.nodes) else nullcontext()
+    )
 
 
-class _Mode(TorchFunctionMode):
+class _UnfoldMode(TorchFunctionMode):
     def __init__(self) -> None:
         self._unwritable: dict[int, Tensor] = {}
         """PyTorch's own windows and the views of them, by identity."""

@@ -9,7 +9,7 @@ from typing import Any
 
 from torch.fx import GraphModule
 
-from transroad.frontends.torch.importer import Imported, import_graph
+from transroad.frontends.torch.importing.importer import Imported, import_graph
 from transroad.frontends.torch.sizes import Path, input_symbols
 from transroad.support.utils.slow_path import SlowPath
 

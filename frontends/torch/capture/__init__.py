@@ -1,0 +1,1 @@
+"""AOTAutograd: from an FX graph to functional graphs of Core ATen operators."""

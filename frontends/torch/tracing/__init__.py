@@ -1,0 +1,1 @@
+"""Traces a Session's module for one kind of call, outside Dynamo."""
