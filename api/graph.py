@@ -54,6 +54,16 @@ class Graph:
         """The names of the results. A module has none before it is traced."""
         return list(self._open().outputs)
 
+    @property
+    def source(self) -> Source:
+        """The front end that makes its traces."""
+        return self._open()
+
+    @property
+    def stored_variables(self) -> Mapping[str, StoredVariable]:
+        """The store's records of its variables, by the graph's own names for them."""
+        return self._variables
+
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         traced, tensors = (self._source or self._open()).bind(args, kwargs)
         return self._run(traced, tensors, (args, kwargs))

@@ -18,8 +18,9 @@ from transroad.engine.loader import Loader
 from transroad.engine.options import Options
 from transroad.engine.registry import open_engine
 from transroad.engine.variable_binding import Origins, VariableBinder
-from transroad.frontends.torch.tracing import snapshot
+from transroad.frontends.torch.internals import uncompiled
 from transroad.frontends.torch.tracing.modes import Peers
+from transroad.frontends.torch.tracing.snapshot import declarations_of
 from transroad.frontends.torch.training.source import LossSource
 from transroad.graph import Graph
 from transroad.live.copies import Copies
@@ -27,7 +28,9 @@ from transroad.runtime.collectives import Communicator, group_or_default
 from transroad.runtime.tensors.forms import place_of
 from transroad.runtime.variables.store import Store
 from transroad.runtime.variables.variable import Role, StoredVariable
-from transroad.saving.saving import save
+from transroad.saving import archive
+from transroad.saving.restoring import Restorer
+from transroad.saving.snapshot import Snapshot, take_snapshot
 from transroad.sources import open_source
 from transroad.support.errors import Error, unknown
 from transroad.support.utils.interrupts import uninterrupted
@@ -44,15 +47,18 @@ class Session:
     """Stores each variable in the layout that its kernels want, and keeps it writable."""
 
     def __init__(self, device: str | torch.device = "cpu", **options: Any):
-        self.device, self.options = place_of(device), Options.of(options)
+        self.device = place_of(device)
+        self.options = Options.of(options)
         self._engine = open_engine(self.device, self.options)
         self._converter = Converter(self._engine)
         self._store = Store(self.device, self._converter)
-        self._loader, self._origins = Loader(self._engine, self._store), Origins()
-        self._copies, self._peers = Copies(self._store), Peers()
+        self._loader = Loader(self._engine, self._store)
+        self._origins = Origins()
+        self._copies = Copies(self._store)
+        self._peers = Peers()
         self._graphs: dict[str, Graph] = {}
         self._groups: dict[object, Communicator] = {}
-        self._numbers = 0
+        self._next_number = 0
         self.graphs: Mapping[str, Graph] = NamedView("graph", self._graphs)
         wrap = partial(_variable, self._store)
         self.variables: Mapping[str, Variable] = NamedView("variable", self._store.variables, wrap)
@@ -100,10 +106,10 @@ class Session:
         to them reaches the next call.
         """
         check_step(model, loss_fn, optimizer, max_grad_norm, accumulate)
-        model = snapshot.uncompiled(model)
+        model = uncompiled(model)
         ranks = None if group is None else self._group(group)
         with self._loader.lock, self._adding(name, prefix) as label:
-            declarations = snapshot.declarations_of(model)
+            declarations = declarations_of(model)
             source = LossSource(model, loss_fn, self.device, self.options.strict, self._peers)
             binder = VariableBinder(self._store, self._origins, label, declarations, prefix, False)
             training = TrainingState(
@@ -133,7 +139,7 @@ class Session:
         if not isinstance(prefix, str) or not isinstance(name, str | None):
             raise Error(f"name and prefix are strings, not {name!r} and {prefix!r}")
         self._store.check_open()
-        number = next(n for n in count(self._numbers) if f"graph{n}" not in self._graphs)
+        number = next(n for n in count(self._next_number) if f"graph{n}" not in self._graphs)
         label = f"graph{number}" if name is None else name
         if label in self._graphs:
             raise Error(f"there is a graph {label!r} already", hint="choose another name")
@@ -144,7 +150,7 @@ class Session:
             self._engine.remove_graph(label)
             raise
         if name is None:
-            self._numbers = number + 1
+            self._next_number = number + 1
 
     def remove_graph(self, graph: Graph | str) -> None:
         """Frees its builds, and the derived variables that only it used. Variables stay."""
@@ -178,7 +184,28 @@ class Session:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the graphs and all variables, from one instant, for `transroad.load`."""
-        save(path, self._store, self._graphs)
+        snapshot = self.snapshot()
+        archive.write(path, snapshot.manifest.to_json(), snapshot.tensors)
+
+    def snapshot(self) -> Snapshot:
+        """What `save` writes, in memory."""
+        return take_snapshot(self._store, list(self._graphs.values()))
+
+    def restore(self, snapshot: Snapshot, label: str = "the snapshot") -> None:
+        """Gives an empty Session the snapshot's variables and graphs. If that fails, close it.
+
+        `label` names the snapshot in errors.
+        """
+        with self._loader.lock:
+            self._store.check_open()
+            if self._graphs or self._store.variables:
+                raise Error("only an empty Session can be restored", hint="open a new one")
+            default_group = partial(self._group, None)
+            restorer = Restorer(snapshot, label, self._loader, self._copies, default_group)
+            restorer.add_variables()
+            for saved in snapshot.manifest.graphs:
+                with self._adding(saved.name, "") as name:
+                    self._graphs[name] = restorer.graph(saved)
 
     def broadcast(self, src: int = 0, group: Any = None, prefix: str = "") -> None:
         """Gives each rank of `group` the `state_dict(prefix)` of `src`: all of it, or none."""

@@ -11,6 +11,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from transroad.frontends import ir
 from transroad.frontends.source import Declaration, Source
+from transroad.frontends.torch.internals import uncompiled
 from transroad.frontends.torch.module import ModuleSource
 from transroad.frontends.torch.tracing import snapshot
 from transroad.frontends.torch.tracing.modes import Peers
@@ -29,7 +30,7 @@ def open_source(
         raise Error("only an nn.Module takes dynamic_shapes", hint="other sources have theirs")
     if isinstance(source, nn.Module | ExportedProgram):
         program = source if isinstance(source, ExportedProgram) else None
-        module = snapshot.uncompiled(source if isinstance(source, nn.Module) else source.module())
+        module = uncompiled(source if isinstance(source, nn.Module) else source.module())
         declarations = snapshot.declarations_of(module)
         return ModuleSource(module, place, strict, peers, dynamic_shapes, program), declarations
     if isinstance(source, str | os.PathLike):

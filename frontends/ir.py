@@ -1,4 +1,4 @@
-"""A `ge` module as the source of a Session's graph."""
+"""A `ge` module as a standalone trace, and as the source of a Session's graph."""
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -16,15 +16,17 @@ from transroad.dialects.ge.graph import NAME
 from transroad.dialects.syntax import where
 from transroad.dialects.text import parse
 from transroad.dialects.verify import verify
-from transroad.frontends.named import NamedSource, Outputs, label_of
+from transroad.frontends.named import NamedInputs, Outputs, label_of
 from transroad.frontends.source import (
+    CallingConvention,
     Declaration,
     Expected,
     Fallback,
     Function,
-    Leaf,
-    Portable,
+    Guard,
+    Source,
     Trace,
+    only_function,
 )
 from transroad.support import limits
 from transroad.support.errors import Error
@@ -47,59 +49,81 @@ def declarations_of(module: ModuleOp) -> list[Declaration]:
     ]
 
 
-class IrSource(NamedSource):
-    def __init__(self, module: ModuleOp, place: torch.device, like: Portable | None = None):
-        """`like` gives a saved graph its names and constants."""
-        verify(module)
-        module, self.place = module.clone(), place
-        function = _keep_entry(module)
-        block, self._name = function.body.block, function.sym_name.data
+class IrSource(Source):
+    def __init__(self, module: ModuleOp, place: torch.device):
+        module = entry_module(module)
+        function = only_function(module)
+        block = function.body.block
         assert block.last_op is not None
         self.inputs = _names(block.args, function.arg_attrs, "input")
         self.outputs = _names(block.last_op.operands, function.res_attrs, "output")
-        self._constants = [x.to(place) for x in like.constants] if like else []
-        if like:
-            self.inputs, self.outputs = tuple(like.inputs), tuple(like.outputs)
-        self._mutated = [x.index for x in block.args if isinstance(x.type, RefType)]
-        self.mutated = [self.inputs[position] for position in self._mutated]
-        assigns = (op for op in block.ops if isinstance(op, ge.AssignOp))
-        assigned = [name for op in assigns if (name := ge.variable_of(op.ref)) is not None]
-        calls = (op for op in block.ops if isinstance(op, ge.LibraryOp))
-        fallbacks = [
-            Fallback(op.operator.data, "it is a ge.library", where(op))
-            for op in calls
-            if op.operator.data not in OWN_OPERATORS
-        ]
-        self.only_trace = self._traced = Trace(
-            module, self._link, assigned, fallbacks, writes_inputs=bool(self._mutated)
-        )
+        convention = CallingConvention.by_name(self.inputs, self.outputs)
+        self.only_trace = self._trace = standalone_trace(module, convention, place)
+        self._named = named_inputs(self._trace, place)
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Trace, Sequence[Tensor]]:
-        return self._traced, self.arguments(args, kwargs)
+        return self._trace, self._named.bind(args, kwargs)
 
-    def portable(self) -> list[Portable]:
-        return [Portable(self._traced.module, [Leaf(x, x) for x in self.inputs], self.outputs)]
+    def standalone_traces(self) -> list[Trace]:
+        return [self._trace]
 
     def expected(self) -> Expected:
-        return Expected.of(self._traced.module, self.inputs)
+        return Expected.of(self._trace)
 
-    def _link(
-        self, functions: Mapping[str, Function], _: Callable[[str], Tensor]
+
+def standalone_trace(
+    module: ModuleOp, convention: CallingConvention, place: torch.device, guard: Guard | None = None
+) -> Trace:
+    """The module has one function, which takes the call's tensors and then the constants."""
+    function = only_function(module)
+    name = function.sym_name.data
+    mutated = _mutated_inputs(function)
+    outputs = tuple(convention.outputs)
+
+    def link(
+        functions: Mapping[str, Function], _: Callable[[str], Tensor]
     ) -> Callable[[Sequence[Tensor]], Outputs]:
-        function, names, mutated = functions[self._name], self.outputs, self._mutated
-        constants = self._constants
+        compiled = functions[name]
+        with torch.inference_mode(False):
+            constants = [x.to(place) for x in convention.constants]
 
         def call(tensors: Sequence[Tensor]) -> Outputs:
-            results = function([*tensors, *constants] if constants else tensors, {})
+            return Outputs(compiled([*tensors, *constants] if constants else tensors, {}), outputs)
+
+        def mutating_call(tensors: Sequence[Tensor]) -> Outputs:
+            results = call(tensors)
             for position in mutated:
                 torch.autograd.graph.increment_version(tensors[position])
-            return Outputs(results, names)
+            return results
 
-        return call
+        return mutating_call if mutated else call
+
+    assigned, fallbacks = [], []
+    for op in function.walk():
+        if isinstance(op, ge.AssignOp) and (variable := ge.variable_of(op.ref)) is not None:
+            assigned.append(variable)
+        elif isinstance(op, ge.LibraryOp) and op.operator.data not in OWN_OPERATORS:
+            fallbacks.append(Fallback(op.operator.data, "it is a ge.library", where(op)))
+    return Trace(
+        module, link, assigned, convention, guard or Guard(), fallbacks, writes_inputs=bool(mutated)
+    )
 
 
-def _keep_entry(module: ModuleOp) -> func.FuncOp:
-    """Removes all functions but `@main`, or the only one, and checks that it is plain `ge`."""
+def named_inputs(trace: Trace, place: torch.device) -> NamedInputs:
+    """Those of a standalone trace."""
+    names = trace.convention.inputs
+    mutated = [names[position] for position in _mutated_inputs(only_function(trace.module))]
+    return NamedInputs(names, place, str(Expected.of(trace)), mutated)
+
+
+def _mutated_inputs(function: func.FuncOp) -> list[int]:
+    return [x.index for x in function.body.block.args if isinstance(x.type, RefType)]
+
+
+def entry_module(module: ModuleOp) -> ModuleOp:
+    """A copy with no function but `@main`, or the only one. It must be plain `ge`."""
+    verify(module)
+    module = module.clone()
     for op in module.walk():
         is_planned = isinstance(op, ge.VariableOp) and (op.road or op.refresh)
         if is_planned or op.name.startswith(("kernel.", "task.")):
@@ -109,10 +133,10 @@ def _keep_entry(module: ModuleOp) -> func.FuncOp:
     entries = [op for op in functions if len(functions) == 1 or op.sym_name.data == "main"]
     if not entries:
         raise Error(f"the module has {len(functions)} functions", hint="name one of them @main")
-    for function in functions:
-        if function is not entries[0]:
-            module.body.block.erase_op(function)
-    return entries[0]
+    for op in list(module.ops):
+        if isinstance(op, func.FuncOp) and op is not entries[0]:
+            module.body.block.erase_op(op)
+    return module
 
 
 def _names(

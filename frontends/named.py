@@ -1,7 +1,8 @@
-"""Sources whose calls take tensors or arrays by position or name, and give named tuples."""
+"""Calls that take tensors or arrays by position or name, and give named tuples."""
 
 import os
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from typing import Any, Self, SupportsIndex, overload
 
 import numpy as np
@@ -9,7 +10,6 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from transroad.frontends.source import Source
 from transroad.support.errors import InputError, unknown
 from transroad.support.utils.arrays import plain_array
 
@@ -53,32 +53,33 @@ def label_of(path: str | os.PathLike[str]) -> str:
     return os.fsencode(path).decode(errors="replace")
 
 
-class NamedSource(Source):
+@dataclass(frozen=True)
+class NamedInputs:
+    names: Sequence[str]
     place: torch.device
+    description: str
+    """The inputs with their types, for an error's hint."""
     mutated: Collection[str] = ()
     """The inputs that a call writes to."""
 
-    def arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Sequence[Any]:
-        """One for each input, with arrays as tensors."""
-        if kwargs or len(args) != len(self.inputs):
+    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Sequence[Any]:
+        """A value for each input, with arrays as tensors."""
+        if kwargs or len(args) != len(self.names):
             args = self._in_order(args, kwargs)
         for value in args:
             if type(value) is not Tensor:
-                return [*map(self._tensor, args, self.inputs)]
+                return list(map(self._tensor, args, self.names))
         return args
-
-    def _describe_inputs(self) -> str:
-        return str(self.expected())
 
     def _in_order(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         def refusal(message: str) -> InputError:
-            return InputError(message, hint=f"the inputs are {self._describe_inputs() or 'none'}")
+            return InputError(message, hint=f"the inputs are {self.description or 'none'}")
 
-        if len(args) > len(self.inputs):
-            raise refusal(f"expected {len(self.inputs)} inputs, not {len(args)}")
-        named = self.inputs[len(args) :]
+        if len(args) > len(self.names):
+            raise refusal(f"expected {len(self.names)} inputs, not {len(args)}")
+        named = self.names[len(args) :]
         for name in kwargs.keys() - set(named):
-            problem = "is given twice" if name in self.inputs else "is unknown"
+            problem = "is given twice" if name in self.names else "is unknown"
             raise refusal(f"the input {name!r} {problem}")
         for name in named:
             if name not in kwargs:

@@ -1,7 +1,7 @@
-"""What a Session asks of a front end."""
+"""What a Session asks of a front end, and the traces that it gets."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
 from typing import Any, TypeVar
@@ -50,26 +50,6 @@ class Fallback:
     where: str | None
 
 
-@dataclass(frozen=True, eq=False)
-class Traced:
-    """A graph for one kind of call."""
-
-    module: ModuleOp
-    link: Link
-    assigned: Collection[str]
-    """The variables that it writes."""
-    fallbacks: Sequence[Fallback] = ()
-    host: Mapping[str, Function] = field(default_factory=dict)
-    """The functions that it calls by name."""
-    writes_inputs: bool = False
-    finish: Callable[[Any, tuple[Any, ...], dict[str, Any]], Any] | None = None
-    """Does what the call does to Python's state, given its results and arguments."""
-    differentiated: Sequence[int] = ()
-    """The positions of the inputs whose gradients end the list that `finish` gets."""
-    cause: str | None = None
-    """What in Python's state had changed, so that it was traced."""
-
-
 @dataclass(frozen=True)
 class Leaf:
     """One of a call's arguments, or an element of one."""
@@ -87,36 +67,94 @@ class Rules:
     """What a call must keep to, for a saved trace to answer as its source would."""
 
     named: Sequence[str] = ()
-    """The paths of the values that it must give, since to leave one out means another."""
+    """The paths of the values that it must give, since they were not the source's defaults."""
     optional: Sequence[str | None] = ()
     """For each position, the source's parameter there if that has a default."""
     is_contiguous: bool = False
-    """Whether its tensors must be, since the source could tell."""
+    """Whether its tensors must be contiguous, since the source's results depend on strides."""
     is_flat: bool = False
     """Whether it must have no lists or dicts, since the source would write to them."""
 
 
 @dataclass(frozen=True)
-class Portable:
-    """A graph for one kind of call that needs nothing of its source, and so can be saved."""
+class CallingConvention:
+    """How a call's arguments become a trace's inputs, and what its results are named."""
 
-    module: ModuleOp
-    """Its one function takes the call's tensors, and then the `constants`."""
-    call: Sequence[Leaf]
-    outputs: Sequence[str]
+    call: Sequence[Leaf] = ()
+    outputs: Sequence[str] = ()
     constants: Sequence[Tensor] = ()
+    """A standalone trace's function takes these after the call's tensors."""
     fixed: Mapping[str, Tensor] = field(default_factory=dict)
-    """The inputs on whose elements it is specialised."""
+    """The inputs on whose elements the trace is specialised."""
     rules: Rules = Rules()
+    lifted: Callable[[], Sequence[Tensor]] | None = None
+    """Fetches the tensors of Python's state that the trace takes after the call's."""
 
     @property
     def inputs(self) -> list[str]:
         return [leaf.name for leaf in self.call if leaf.name is not None]
 
+    @staticmethod
+    def by_name(inputs: Sequence[str], outputs: Sequence[str]) -> "CallingConvention":
+        """For a graph whose arguments are all tensors."""
+        return CallingConvention([Leaf(name, name) for name in inputs], outputs)
+
+
+class Guard:
+    """Tells the dispatcher which calls a trace serves. This one lets it serve all."""
+
+    kind: Hashable = None
+    """Stands for all that must be equal in those calls, such as their Python values."""
+    is_cacheable = True
+    """Whether `accepts` gives one answer for all tensors of the same dtypes and shapes."""
+
+    def accepts(self, tensors: Sequence[Tensor]) -> bool:
+        return True
+
+    def holds(self) -> bool:
+        """Whether what the trace has read outside the call is still as it was."""
+        return True
+
+
+@dataclass(frozen=True, eq=False)
+class Trace:
+    """A graph for some of a source's calls: its IR, how to call it, and which calls it serves.
+
+    It is *standalone* if it is one function with no Python around it. Only then can it be saved.
+    """
+
+    module: ModuleOp
+    link: Link
+    assigned: Collection[str]
+    """The variables that it writes."""
+    convention: CallingConvention = field(default_factory=CallingConvention)
+    guard: Guard = field(default_factory=Guard)
+    fallbacks: Sequence[Fallback] = ()
+    host: Mapping[str, Function] = field(default_factory=dict)
+    """The functions that it calls by name."""
+    writes_inputs: bool = False
+    finish: Callable[[Any, tuple[Any, ...], dict[str, Any]], Any] | None = None
+    """Replays the call's effects on Python's state, given its results and arguments."""
+    differentiated: Sequence[int] = ()
+    """The positions of the inputs whose gradients end the list that `finish` gets."""
+    cause: str | None = None
+    """What in Python's state had changed, so that an earlier trace could not be used."""
+
+    @property
+    def input_specs(self) -> list[TensorSpec]:
+        """Those of the call's tensors, if it is standalone."""
+        arguments = only_function(self.module).body.block.args
+        return [spec_of(x) for x in arguments[: len(self.convention.inputs)]]
+
+
+def only_function(module: ModuleOp) -> func.FuncOp:
+    (function,) = (op for op in module.ops if isinstance(op, func.FuncOp))
+    return function
+
 
 @dataclass(frozen=True)
 class Expected:
-    """The tensors that a graph takes, by name, and a fair value for each symbol in their shapes."""
+    """The tensors that a graph takes, by name, and a size hint for each symbol in their shapes."""
 
     specs: Mapping[str, TensorSpec]
     size_hints: Mapping[str, int]
@@ -125,26 +163,24 @@ class Expected:
         return ", ".join(f"{name}: {x.dtype}{list(x.shape)}" for name, x in self.specs.items())
 
     @staticmethod
-    def of(module: ModuleOp, names: Sequence[str]) -> "Expected":
-        (function,) = (op for op in module.ops if isinstance(op, func.FuncOp))
-        specs = dict(zip(names, map(spec_of, function.body.block.args), strict=False))
-        return Expected(specs, ge.size_hints(module))
+    def of(trace: Trace) -> "Expected":
+        """The trace is standalone."""
+        specs = dict(zip(trace.convention.inputs, trace.input_specs, strict=True))
+        return Expected(specs, ge.size_hints(trace.module))
 
 
 class Source(ABC):
     inputs: Sequence[str]
     outputs: Sequence[str]
-    only_trace: Traced | None = None
-    """The graph for every call, if no example is needed to find it."""
+    only_trace: Trace | None = None
+    """The trace for every call, if no example is needed to find it."""
 
     @abstractmethod
-    def bind(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> tuple[Traced, Sequence[Tensor]]:
-        """The graph for this call, and the tensors to run it on."""
+    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Trace, Sequence[Tensor]]:
+        """The trace for this call, and the tensors to run it on."""
 
     @abstractmethod
-    def portable(self) -> list[Portable]:
+    def standalone_traces(self) -> list[Trace]:
         """For the kinds of call that it has met, in order of preference. There may be none."""
 
     def expected(self) -> Expected | None:

@@ -1,71 +1,75 @@
-"""Answers questions about sizes, and remembers the conditions under which the answers hold."""
+"""What a trace knows about its sizes: their symbols, ranges and size hints, and its guards."""
 
-from collections.abc import Mapping, Sequence
-from itertools import zip_longest
+from dataclasses import dataclass
 
-from transroad.dialects.ge.builder import Value
-from transroad.support.errors import Error
-from transroad.support.index import Size, evaluate, is_nonnegative, substitute, var, variables
+from transroad.support import index
+from transroad.support.index import Expr, Size
 
 
-class Sizes:
-    """Each symbol is at least 1. What cannot be proved is decided by the typical sizes."""
+@dataclass(frozen=True)
+class SymbolInfo:
+    hint: int
+    """Its value in the call that is traced."""
+    least: int = 0
+    most: int | None = None
 
-    def __init__(self, size_hints: Mapping[str, int]):
-        self.size_hints = size_hints
-        self.guards: dict[Size, None] = {}
+
+class ShapeEnv:
+    """Answers questions about sizes. What the ranges leave open, the size hints decide.
+
+    Each such decision adds a guard, so that the trace is used only where the answer is the same.
+    """
+
+    def __init__(self, symbols: dict[str, SymbolInfo] | None = None):
+        self.symbols = {} if symbols is None else symbols
+        self._guards: dict[Size, None] = {}
+
+    @property
+    def guards(self) -> tuple[Size, ...]:
         """The trace holds for the sizes that make none of these negative."""
+        return tuple(self._guards)
 
-    def at(self, size: Size) -> int:
-        """At the typical sizes. It promises nothing."""
-        return evaluate(size, self.size_hints)
+    def declare(self, name: str, info: SymbolInfo) -> Expr:
+        self.symbols[name] = info
+        return index.var(name)
 
-    def holds(self, guard: Size) -> bool:
-        """Whether `guard >= 0`."""
-        answer = self.at(guard) >= 0
-        claim = guard if answer else -1 - guard
-        if not is_nonnegative(substitute(claim, {x: var(x) + 1 for x in variables(claim)})):
-            self.guards[claim] = None
+    def hint(self, size: Size) -> int:
+        """Its value in the traced call. This adds no guard."""
+        hints = {name: self.symbols[name].hint for name in index.variables(size)}
+        return index.evaluate(size, hints)
+
+    def is_nonnegative(self, size: Size) -> bool:
+        """Whether `size >= 0` can be proved. This adds no guard."""
+        # The prover takes each variable to start at 0, so count each from its least value.
+        shifted = {x: index.var(x) + self.symbols[x].least for x in index.variables(size)}
+        return index.is_nonnegative(index.substitute(size, shifted))
+
+    def require(self, *guards: Size) -> None:
+        """Guards on each being non-negative, unless that can be proved."""
+        for guard in guards:
+            if not self.is_nonnegative(guard):
+                self._guards[guard] = None
+
+    def holds(self, size: Size) -> bool:
+        """Whether `size >= 0`."""
+        answer = self.hint(size) >= 0
+        self.require(size if answer else -1 - size)
         return answer
 
     def equal(self, a: Size, b: Size) -> bool:
-        a, b = (a, b) if self.at(a) <= self.at(b) else (b, a)
+        # If they differ, the first question then says so, and one guard is enough.
+        if self.hint(a) > self.hint(b):
+            a, b = b, a
         return self.holds(a - b) and self.holds(b - a)
 
     def constant(self, size: Size) -> int:
-        self.equal(size, self.at(size))
-        return self.at(size)
+        """Specialises the trace on the size's hint."""
+        hint = self.hint(size)
+        self.require(size - hint, hint - size)
+        return hint
 
     def minimum(self, a: Size, b: Size) -> Size:
         return a if self.holds(b - a) else b
 
     def maximum(self, a: Size, b: Size) -> Size:
         return a if self.holds(a - b) else b
-
-    def fitted(self, x: Value, shape: Sequence[Size], may_repeat: bool = False) -> Value:
-        """`x`, which must have this shape or broadcast to it, with its sizes spelt as there."""
-        fits = x.rank <= len(shape) if may_repeat else x.rank == len(shape)
-        for axis in range(-x.rank if fits else 0, 0):
-            ours, theirs = x.shape[axis], shape[axis]
-            if may_repeat and (ours == 1 or self.at(theirs) != self.at(ours) == 1):
-                theirs = 1
-            if ours != theirs and (fits := fits and self.equal(ours, theirs)):
-                x = x.narrow(axis, 0, theirs)
-        if not fits:
-            found, wanted = ([*map(self.at, sizes)] for sizes in (x.shape, shape))
-            raise Error(f"a tensor of shape {found} does not fit {wanted}")
-        return x
-
-    def common_shape(self, *shapes: Sequence[Size]) -> list[Size]:
-        """What they broadcast to."""
-
-        def preference(size: Size) -> tuple[bool, bool, int]:
-            return size == 1, self.at(size) == 1, len(variables(size))
-
-        columns = zip_longest(*map(reversed, shapes), fillvalue=1)
-        return [min(sizes, key=preference) for sizes in columns][::-1]
-
-    def together(self, *values: Value) -> list[Value]:
-        """Ready to be broadcast against each other."""
-        shape = self.common_shape(*(x.shape for x in values))
-        return [self.fitted(x, shape, may_repeat=True) for x in values]

@@ -69,3 +69,26 @@ def test_one_module_holds_pytorchs_private_api():
     files = (path for folder in LEVELS for path in (ROOT / folder).rglob("*.py"))
     users = [path.relative_to(ROOT).as_posix() for path in files if any(private_names(path))]
     assert users == ["frontends/torch/internals.py"]
+
+
+def test_that_module_also_holds_its_private_attributes_and_patches():
+    """The runtime is left out, since it cannot import that module."""
+    import torch
+
+    owners = torch.nn.Module(), torch.nn.LSTM(1, 1), torch.empty(0), torch.optim.SGD
+    private = {name for owner in owners for name in dir(owner) if re.match("_[^_]", name)}
+    private |= {"_orig_mod", "fake_mode"}
+
+    def mentions(path):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Attribute) and ast.unparse(node.value) != "self":
+                yield node.attr
+            elif isinstance(node, ast.Constant):
+                yield node.value
+
+    folders = "frontends", "engine", "api", "tools"
+    files = (path for folder in folders for path in (ROOT / folder).rglob("*.py"))
+    found = {(path.name, name) for path in files for name in private.intersection(mentions(path))}
+    assert {(file, name) for file, name in found if file != "internals.py"} == set()
+    mocking = [path for folder in LEVELS for path, name in imports(folder) if name[0] == "unittest"]
+    assert mocking == []

@@ -42,18 +42,19 @@ class Opened:
 def open_file(path: Path, name: str | None, device: str, **options: Any) -> Opened:
     """Any suffix but `.mlir`, `.onnx` and `.pt2` stands for a saved Session."""
     suffix = path.suffix.lower()
-    if suffix not in (".mlir", ".onnx", ".pt2"):
-        session = load(path, device, **options)
-    elif suffix == ".pt2":
+    if suffix == ".pt2":
         return _open_program(path, name, Session(device, **options))
-    else:
+    if suffix in (".mlir", ".onnx"):
         session = Session(device, **options)
         session.add_graph(path, name=path.stem)
+    else:
+        session = load(path, device, **options)
     if name is None and len(session.graphs) != 1:
         hint = f"choose one with --graph: {', '.join(session.graphs) or 'there is none'}"
         raise Error(f"{path} has {len(session.graphs)} graphs", hint=hint)
     graph = session.graphs[next(iter(session.graphs)) if name is None else name]
-    if isinstance(source := graph._open(), SavedSource):
+    source = graph.source
+    if isinstance(source, SavedSource):
         source.assume_values()
     expected = source.expected()
     assert expected is not None

@@ -9,6 +9,7 @@ from typing import Any
 
 from torch import nn
 
+from transroad.frontends.torch.internals import SUBMODULES, TENSOR_TABLES
 from transroad.frontends.torch.tracing.snapshot import own_tensors
 from transroad.live.copies import STALE, Copies, Copy, Holder
 from transroad.live.trap import TrappedDict
@@ -16,7 +17,7 @@ from transroad.runtime.variables.store import Write
 from transroad.runtime.variables.variable import StoredVariable, describe
 from transroad.support.errors import StateError
 
-_SPACES = itemgetter("_parameters", "_buffers", "_modules")
+_SPACES = itemgetter(*TENSOR_TABLES, SUBMODULES)
 
 
 def _values(space: Any) -> Iterable[object]:
@@ -26,7 +27,7 @@ def _values(space: Any) -> Iterable[object]:
 
 def _untrap(modules: Sequence["weakref.ref[nn.Module]"]) -> None:
     alive = (vars(module) for x in modules if (module := x()) is not None)
-    for attributes, kind in product(alive, ("_parameters", "_buffers")):
+    for attributes, kind in product(alive, TENSOR_TABLES):
         if type(attributes[kind]) is TrappedDict:
             attributes[kind] = dict(dict.items(attributes[kind]))
 
@@ -54,7 +55,7 @@ class LiveModel(Holder):
         return [part for space in spaces if space for part in _values(space)]
 
     def trap(self, give_up: Callable[[], None]) -> Callable[[], None]:
-        for attributes, kind in product(self._owners, ("_parameters", "_buffers")):
+        for attributes, kind in product(self._owners, TENSOR_TABLES):
             if type(attributes[kind]) is dict and attributes[kind]:
                 trapped = TrappedDict(attributes[kind])
                 trapped.give_up, attributes[kind] = give_up, trapped

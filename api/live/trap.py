@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from transroad.frontends.torch.internals import (
+    GRADIENT_HOOK_TABLES,
     RestartAnalysis,
     is_dynamo_reading,
     pytree,
@@ -23,7 +24,7 @@ _METADATA = frozenset(
     {"shape", "size", "ndim", "dim", "numel", "nelement", "itemsize", "element_size", "dtype"}
     | {"device", "layout", "is_cpu", "is_cuda", "is_meta", "is_sparse", "is_nested"}
     | {"is_floating_point", "is_complex", "requires_grad", "requires_grad_", "is_leaf"}
-    | {"grad", "grad_fn", "_backward_hooks", "_post_accumulate_grad_hooks"}
+    | {"grad", "grad_fn", *GRADIENT_HOOK_TABLES}
 )
 """What a training loop asks of a parameter on each step, and which needs no element."""
 

@@ -1,1 +1,1 @@
-"""A Session in one file: `archive` is the container, and the other modules are its contents."""
+"""A Session in one file. `archive` is the container, and `manifest` describes its tensors."""

@@ -14,6 +14,7 @@ from transroad.live.gradients import LiveGradients
 from transroad.live.model import LiveModel
 from transroad.live.optimizer import LiveOptimizer, filled
 from transroad.runtime.variables.variable import StoredVariable
+from transroad.saving.manifest import Malformed
 from transroad.support.errors import Error
 from transroad.support.optimizers import Rule, state_name
 from transroad.support.utils.interrupts import uninterrupted
@@ -61,12 +62,15 @@ class TrainingState:
         every = rules_of(self.optimizer, self._model.names, includes_frozen=True)
         counters = {x: state.get(state_name(x, rule.counter)) for x, rule in every.items()}
         counters = {x: y for x, y in counters.items() if y and every[x].moments}
+        for name in counters:
+            if any(state_name(name, moment) not in state for moment in every[name].moments):
+                raise Malformed(f"the optimizer has only part of its state for {name!r}")
         self._moments.add({name: every[name] for name in counters}, is_kept=True)
         counts = self._store.read_as_stored(filter(None, counters.values()))
         self._moments.show([name for name, count in zip(counters, counts, strict=True) if count])
         for name in waiting:
             if not {name, state_name(name, self.sum_key)} <= self.variables.keys():
-                raise ValueError(f"no gradient of {name!r} waits for an update")
+                raise Malformed(f"no gradient of {name!r} waits for an update")
         self.gradients.count(waiting, is_update=False)
         self.gradients.calls = calls
 

@@ -24,6 +24,7 @@ from transroad.frontends.torch.training.source import LossSource
 from transroad.gradients import wants_gradients
 from transroad.graph import Call, Graph
 from transroad.runtime.collectives import Communicator
+from transroad.saving.manifest import SavedStep
 from transroad.saving.source import SavedSource
 from transroad.support.errors import Error, InputError
 from transroad.training.state import TrainingState
@@ -112,7 +113,7 @@ class TrainStep(Graph):
         return self._with_ranks(vote, args, kwargs)
 
     def _take(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        self._follow()
+        self.follow()
         gradients, tensors = self._loss.bind(args, kwargs)
         if (variants := self._steps.get(gradients)) is None:
             variants = self._steps[gradients] = _StepVariants(gradients, self._recipe.rules)
@@ -150,14 +151,18 @@ class TrainStep(Graph):
             torch.autograd.backward(wanting, [x / self._recipe.accumulate for x in slopes])
         return traced.finish(results, *call) if traced.finish else results
 
-    def _progress(self) -> dict[str, Any]:
-        """What a saved step needs beside its graphs and variables."""
-        recipe = self._recipe
-        limits = {"max_grad_norm": recipe.max_grad_norm, "accumulate": recipe.accumulate}
-        return self._state.describe() | limits | {"ranks": recipe.ranks}
+    def snapshot(self, optimizer: int) -> SavedStep:
+        """What a saved step needs beside its traces and variables. The caller holds `lock`."""
+        return SavedStep(
+            **self._state.describe(),
+            max_grad_norm=self._recipe.max_grad_norm,
+            accumulate=self._recipe.accumulate,
+            ranks=self._recipe.ranks,
+            optimizer=optimizer,
+        )
 
-    def _follow(self) -> None:
-        """Catches up with what the user has done to the model and the optimizer."""
+    def follow(self) -> None:
+        """Takes the user's changes to the model and the optimizer. The caller holds `lock`."""
         self._state.follow()
         rules = self._state.rules
         self._settings[:] = settings_of(self.optimizer)  # in place, since built steps hold the list

@@ -1,6 +1,6 @@
 """An ONNX model, read and checked: its inputs, its weights and its nodes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -43,6 +43,13 @@ class Input:
     shape: tuple[int | str | None, ...] | None
     """A dimension may be named or unknown, and so may the rank."""
 
+    def allows(self, shape: Sequence[int]) -> bool:
+        if self.shape is None:
+            return True
+        if len(shape) != len(self.shape):
+            return False
+        return all(a == b for a, b in zip(self.shape, shape, strict=True) if isinstance(a, int))
+
     def __str__(self) -> str:
         sizes = ["..."] if self.shape is None else ["?" if x is None else x for x in self.shape]
         return f"{self.name}: {self.dtype}[{', '.join(map(str, sizes))}]"
@@ -52,7 +59,8 @@ class Model:
     """It keeps nothing of the proto that it is given, and no weights."""
 
     def __init__(self, proto: ModelProto, path: Path | None = None):
-        self.path, self.label = path, label_of(path.name) if path else "the model"
+        self.path = path
+        self.label = label_of(path.name) if path else "the model"
         if not proto.HasField("graph") or not proto.graph.output:
             raise Error(f"{self.label} has no graph with outputs", hint="is it an ONNX file?")
         for name in _public_names(proto):

@@ -4,22 +4,24 @@ import re
 from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from onnx import GraphProto, NodeProto, TensorProto
 from torch import Tensor
-from xdsl.dialects.builtin import FileLineColLoc, IntAttr, ModuleOp, StringAttr
+from xdsl.dialects.builtin import FileLineColLoc, IntAttr, StringAttr
 from xdsl.ir import SSAValue
 
 from transroad.dialects import ge
 from transroad.dialects.attributes import SizesAttr
 from transroad.dialects.ge.builder import Value
-from transroad.dialects.ge.folding import Known, NotKnown
+from transroad.dialects.ge.folding import ElementFolder, NotFoldable
 from transroad.dialects.ge.graph import GraphBuilder
+from transroad.frontends.ir import standalone_trace
 from transroad.frontends.named import array_of, tensor_of
 from transroad.frontends.onnx import operators
 from transroad.frontends.onnx.lowerings import LOWERINGS
@@ -28,10 +30,11 @@ from transroad.frontends.onnx.model import Input, Model
 from transroad.frontends.onnx.operators import Opsets
 from transroad.frontends.onnx.tensors import read_tensor
 from transroad.frontends.onnx.unrounded import Unrounded
+from transroad.frontends.source import CallingConvention, Guard, Trace
 from transroad.support.dtypes import as_dtype
 from transroad.support.errors import Error
-from transroad.support.index import Shape, Size
-from transroad.support.shape_env import Sizes
+from transroad.support.index import Expr, Shape, Size, evaluate
+from transroad.support.shape_env import ShapeEnv, SymbolInfo
 from transroad.support.utils.collector import collector_paused
 
 Scope = ChainMap[str, Any]
@@ -43,35 +46,55 @@ class NeedsInputs(Exception):
     """A trace without a call has met an input that decides a shape."""
 
 
-@dataclass(frozen=True)
-class Trace:
-    module: ModuleOp
-    """Its function takes the model's inputs, and then the `constants`."""
-    constants: Sequence[Tensor]
-    shapes: Sequence[Shape]
-    guards: Sequence[Size]
-    fixed: Mapping[int, Tensor]
-    """The inputs whose values it is specialised on, by position."""
+class OnnxGuard(Guard):
+    def __init__(
+        self, shapes: Sequence[Shape], guards: Sequence[Size], fixed: Mapping[int, Tensor]
+    ):
+        """`fixed` has the inputs on whose elements the trace is specialised, by position."""
+        self._shapes = shapes
+        self._guards = guards
+        self._fixed = fixed
+        self.is_cacheable = not fixed
+
+    def accepts(self, tensors: Sequence[Tensor]) -> bool:
+        sizes: dict[str, int] = {}
+        for shape, tensor in zip(self._shapes, tensors, strict=True):
+            if len(shape) != tensor.ndim:
+                return False
+            for size, given in zip(shape, tensor.shape, strict=True):
+                if isinstance(size, Expr):
+                    size = sizes.setdefault(str(size), max(given, 1))  # no symbol stands for 0
+                if given != size:
+                    return False
+        if any(evaluate(guard, sizes) < 0 for guard in self._guards):
+            return False
+        return all(_has_elements(tensors[position], x) for position, x in self._fixed.items())
+
+
+def _has_elements(tensor: Tensor, wanted: Tensor) -> bool:
+    return not tensor.is_meta and torch.equal(wanted, tensor.to(wanted.device))
 
 
 class Tracer:
     def __init__(
         self, model: Model, shapes: Sequence[Sequence[int]], tensors: Sequence[Tensor] | None
     ):
-        self._model, self._tensors, self.builder = model, tensors, GraphBuilder()
-        self._hint: dict[str, int] = {}
+        """`tensors` are the call's, if any. They are read only where they decide a shape."""
+        self._model = model
+        self._tensors = tensors
         self._symbols: dict[object, Size] = {}
         self._constants: dict[SSAValue, NDArray[Any]] = {}
         self._fixed: dict[int, Tensor] = {}
-        self._is_free: set[SSAValue] = set()
+        self._static: set[SSAValue] = set()
         """What depends on sizes and constants alone."""
         self._unrounded = Unrounded()
-        self.sizes = Sizes(self._hint)
-        self.known = Known(self.sizes, self._contents)
-        self._inputs = [*map(self._input, model.inputs, shapes)]
+        self.builder = GraphBuilder()
+        self.sizes = ShapeEnv()
+        self.folder = ElementFolder(self.sizes, self._contents)
+        self._inputs = list(map(self._input, model.inputs, shapes))
 
     @collector_paused()
-    def trace(self) -> Trace:
+    def trace(self, place: torch.device) -> Trace:
         model, builder = self._model, self.builder
         scope = Scope({x.name: value for x, value in zip(model.inputs, self._inputs, strict=True)})
         for name, array in model.constants.items():
@@ -91,10 +114,10 @@ class Tracer:
             scope.update(dict.fromkeys(filter(None, node.output), _REFUSED))
         if refusals:
             raise operators.refusal(model.label, refusals, model.opsets)
-        return self._finish([_look_up(scope, name) for name in model.outputs])
+        return self._finish([_look_up(scope, name) for name in model.outputs], place)
 
     def constant(self, array: NDArray[Any]) -> Value:
-        """One that repeats a number is an op. Others are passed in, as no data lies in the IR."""
+        """A `ge.constant` if all its elements are equal, or else an input: the IR holds no data."""
         dtype, flat = as_dtype(array.dtype.name), np.ascontiguousarray(array).reshape(-1)
         bits = flat.view(f"u{flat.itemsize}")
         if (bits == bits[:1]).all():
@@ -103,7 +126,7 @@ class Tracer:
         else:
             value = self.builder.input("constant", dtype, array.shape)
             self._constants[value.ssa] = array
-        self._is_free.add(value.ssa)
+        self._static.add(value.ssa)
         return value
 
     def stored(self, tensor: TensorProto) -> Value:
@@ -117,7 +140,8 @@ class Tracer:
             key = (dimension, size) if isinstance(dimension, str) else (declared, axis)
             if size and not isinstance(dimension, int) and key not in self._symbols:
                 name = self._symbol_name(dimension or f"{declared.name}_{axis}")
-                self._symbols[key], self._hint[name] = self.builder.symbol(name, size, 1), size
+                self.builder.symbol(name, size, 1)
+                self._symbols[key] = self.sizes.declare(name, SymbolInfo(hint=size, least=1))
             sizes.append(self._symbols.get(key, size))
         return self.builder.input(declared.name, declared.dtype, sizes)
 
@@ -125,7 +149,7 @@ class Tracer:
         name = re.sub(r"\W+", "_", text, flags=re.ASCII).strip("_")
         if re.fullmatch(r"\d.*|[dis]\d+|mod|floordiv|", name):
             name = f"n_{name}"
-        while name in self._hint:
+        while name in self.sizes.symbols:
             name += "_"
         return name
 
@@ -156,30 +180,35 @@ class Tracer:
         except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
             found = ", ".join(str(x.spec) for x in inputs if isinstance(x, Value))
             raise Error(f"its attributes do not go with its inputs {found} ({error})") from error
-        is_free = node.op_type in ("Shape", "Size") or all(
-            isinstance(x, Value) and x.ssa in self._is_free for x in inputs if x is not None
+        is_static = node.op_type in ("Shape", "Size") or all(
+            isinstance(x, Value) and x.ssa in self._static for x in inputs if x is not None
         )
         for position, name in enumerate(node.output):
-            if name and (result := results[position] if results[position:] else None) is None:
+            if not name:
+                continue
+            result = results[position] if position < len(results) else None
+            if result is None:
                 raise Error(f"its result {position} is not supported")
-            if name and isinstance(result, Value):
-                result = self._folded(result) if is_free else result
+            if isinstance(result, Value):
+                result = self._folded(result) if is_static else result
                 result.named(result.ssa.name_hint or node.op_type.lower())
-            scope[name] = result if name else None
+            scope[name] = result
 
     def _folded(self, x: Value) -> Value:
         """One number becomes a constant or a size, if that holds for all sizes."""
         if x.spec.numel == 1 and not isinstance(x.ssa.owner, ge.ConstantOp):
-            sizes = Sizes(self._hint)
+            sizes = ShapeEnv(
+                self.sizes.symbols
+            )  # with guards of its own, which the trace never gets
             with suppress(Error):
-                (number,) = Known(sizes, self._constant_contents).elements(x.ssa)
+                (number,) = ElementFolder(sizes, self._constant_contents).elements(x.ssa)
                 x = x if sizes.guards else self.builder.full(x.shape, number, x.dtype)
-        self._is_free.add(x.ssa)
+        self._static.add(x.ssa)
         return x
 
     def _constant_contents(self, argument: SSAValue) -> NDArray[Any]:
         if argument not in self._constants:
-            raise NotKnown
+            raise NotFoldable
         return self._constants[argument]
 
     def _run(self, nodes: Iterable[NodeProto], scope: Scope, opsets: Opsets) -> None:
@@ -197,8 +226,8 @@ class Tracer:
         self._run(graph.node, scope, opsets)
         return [_look_up(scope, x.name) for x in graph.output]
 
-    def _finish(self, outputs: Sequence[Any]) -> Trace:
-        function, guards = self.builder.function, tuple(self.sizes.guards)
+    def _finish(self, outputs: Sequence[Any], place: torch.device) -> Trace:
+        function, guards = self.builder.function, self.sizes.guards
         if guards:
             self.builder.insert(ge.RequireOp.of(guards=SizesAttr(guards)))
         module = self.builder.finish(*outputs)
@@ -209,7 +238,14 @@ class Tracer:
         function.arg_attrs = None
         function.update_function_type()
         constants = [tensor_of(x, "a constant").contiguous() for x in self._constants.values()]
-        return Trace(module, constants, [x.shape for x in self._inputs], guards, self._fixed)
+        names = [x.name for x in self._model.inputs]
+        convention = replace(
+            CallingConvention.by_name(names, self._model.outputs),
+            constants=constants,
+            fixed={names[position]: x for position, x in self._fixed.items()},
+        )
+        guard = OnnxGuard([x.shape for x in self._inputs], guards, self._fixed)
+        return standalone_trace(module, convention, place, guard)
 
 
 def _look_up(scope: Scope, name: str) -> Any:

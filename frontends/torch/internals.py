@@ -1,4 +1,7 @@
-"""All that transroad uses of PyTorch's private API, so that a new release breaks one file."""
+"""All that the front ends use of PyTorch's private API, so that a new release breaks one file.
+
+The patches are at the end. Each has a test in test_patches.py that fails once it is needless.
+"""
 
 import logging
 import sys
@@ -8,9 +11,9 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import starmap
 from typing import Any
-from unittest.mock import patch
 
 import torch
+from torch import nn
 from torch._decomp import core_aten_decompositions, get_decompositions
 from torch._dynamo import symbolic_convert
 from torch._dynamo.backends.common import aot_autograd
@@ -53,6 +56,52 @@ TRACING_LOCK = compile_lock
 without_subclasses = torch._C.DisableTorchFunctionSubclass
 
 Decompositions = dict[Any, Callable[..., Any]]
+
+PARAMETERS = "_parameters"
+BUFFERS = "_buffers"
+SUBMODULES = "_modules"
+"""The attributes in which a module keeps these, each in a dict."""
+TENSOR_TABLES = (PARAMETERS, BUFFERS)
+FORWARD_HOOK_TABLES = ("_forward_pre_hooks", "_forward_hooks")
+GRADIENT_HOOK_TABLES = ("_backward_hooks", "_post_accumulate_grad_hooks")
+"""A tensor's."""
+GLOBAL_HOOK_PREFIXES = ("_global_forward_", "_global_backward_")
+"""Of the globals that hold the hooks of all modules. The tracer sets registration hooks itself."""
+DYNAMO_COMPILER = "torch._dynamo.convert_frame"
+"""The module that is on the stack while Dynamo compiles a frame."""
+SET_GRAD_ENABLED = "_set_grad_enabled"
+"""The name of the function that a torch function mode sees for `torch.no_grad`."""
+
+
+def uncompiled(module: nn.Module) -> nn.Module:
+    """What `torch.compile` has wrapped, or else `module` itself."""
+    return getattr(module, "_orig_mod", module)
+
+
+def parameters_of(module: nn.Module) -> dict[str, Any]:
+    """The module's own table, without those of its submodules. An entry may be None."""
+    return module._parameters
+
+
+def buffers_of(module: nn.Module) -> dict[str, Any]:
+    return module._buffers
+
+
+def is_transient_buffer(module: nn.Module, name: str) -> bool:
+    return name in module._non_persistent_buffers_set
+
+
+def forward_pre_hooks(module: nn.Module) -> list[Any]:
+    return list(module._forward_pre_hooks.values())
+
+
+def recomputed_attributes(module: nn.Module) -> list[str | None]:
+    """What recurrent layers and hooks such as `weight_norm` work out again before each use."""
+    names: list[str | None] = ["_flat_weights", "_flat_weight_refs"]
+    for hook in forward_pre_hooks(module):
+        if any(kind.__module__.startswith("torch.nn.utils.") for kind in type(hook).__mro__):
+            names.append(getattr(hook, "name", getattr(hook, "_tensor_name", None)))
+    return names
 
 
 def core_decompositions() -> Decompositions:
@@ -121,54 +170,6 @@ def compile_id() -> str:
 
 def schema(operator: OpOverload) -> torch.FunctionSchema:
     return operator._schema
-
-
-@contextmanager
-def unlimited_recompiles() -> Iterator[None]:
-    limits = dict.fromkeys(("recompile_limit", "accumulated_recompile_limit"), sys.maxsize)
-    with torch._dynamo.config.patch(limits):
-        yield
-
-
-@contextmanager
-def tracing_alone(fakes: Sequence[Any]) -> Iterator[None]:
-    """Lets `to_aten` work outside Dynamo, on a graph that takes no more inputs than `fakes`."""
-    with (
-        tracing(TracingContext(detect_fake_mode(fakes))),
-        config.patch(unlift_effect_tokens=True),
-        patch.object(graph_compile, "tensorify_python_scalars", _tensorify_if_possible),
-    ):
-        yield
-
-
-@contextmanager
-def resizing_by(nearest: Callable[..., Any], linear: Callable[..., Any]) -> Iterator[None]:
-    """Autograd decomposes these operators before a table of decompositions could have a say."""
-    with patch.multiple(
-        torch._decomp.decompositions, _upsample_nearest=nearest, _upsample_linear=linear
-    ):
-        yield
-
-
-def _tensorify_if_possible(*arguments: Any) -> None:
-    """It looks for a node for each symbol, which only Dynamo's graphs are sure to have."""
-    with suppress(KeyError):
-        tensorify_python_scalars(*arguments)
-
-
-@contextmanager
-def failing_quietly() -> Iterator[None]:
-    """Fake tensors log a traceback for each error that they raise."""
-
-    def is_kept(record: logging.LogRecord) -> bool:
-        return not record.exc_info
-
-    logger = logging.getLogger(FakeTensorMode.__module__)
-    logger.addFilter(is_kept)
-    try:
-        yield
-    finally:
-        logger.removeFilter(is_kept)
 
 
 def fakes_of(tensors: Sequence[torch.Tensor], dynamic: Container[tuple[int, int]]) -> list[Any]:
@@ -292,21 +293,14 @@ def without_dnn_libraries() -> Iterator[None]:
 
 def has_hooks(owner: torch.Tensor | torch.optim.Optimizer) -> bool:
     """On a tensor's gradient, or on an optimizer's step."""
-    names = "_backward", "_post_accumulate_grad", "_optimizer_step_pre", "_optimizer_step_post"
-    return any(getattr(owner, f"{name}_hooks", None) for name in names)
-
-
-def is_from_comparing_overlaps(error: RuntimeError) -> bool:
-    """Tracing fails where it compares a 0-d input with a written one of symbolic size."""
-    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-    return frame.f_code.co_name == "compute_overlapping_inputs"
+    tables = *GRADIENT_HOOK_TABLES, "_optimizer_step_pre_hooks", "_optimizer_step_post_hooks"
+    return any(getattr(owner, table, None) for table in tables)
 
 
 def has_storage(tensor: torch.Tensor) -> bool:
     """A sparse tensor has none, and neither has one inside `vmap` or `grad`."""
-    return torch._C._has_storage(tensor) and not torch._C._functorch.is_functorch_wrapped_tensor(
-        tensor
-    )
+    is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor
+    return torch._C._has_storage(tensor) and not is_wrapped(tensor)
 
 
 def version_of(tensor: torch.Tensor) -> int:
@@ -324,8 +318,127 @@ def guards_of(environment: Any) -> list[Any]:
     return [environment.replace(x.expr) for x in (*environment.guards, *deferred)]
 
 
-def examples_of(environment: Any) -> dict[Any, Any]:
+def hints_of(environment: Any) -> dict[Any, Any]:
     """The value that each symbol had in the traced call."""
     return dict(
         getattr(environment, "backed_var_to_val", None) or getattr(environment, "var_to_val", {})
     )
+
+
+def expression_of(number: Any) -> Any:
+    """The SymPy expression of a `SymInt`, `SymFloat` or `SymBool`."""
+    return number.node.expr
+
+
+def hint_of(number: Any) -> Any:
+    """Its value in the traced call, or None if that depends on data. This adds no guard."""
+    return number.node.hint
+
+
+def shape_env_of(number: Any) -> Any:
+    return number.node.shape_env
+
+
+def fake_mode_of(fake: Any) -> FakeTensorMode:
+    mode: FakeTensorMode = fake.fake_mode
+    return mode
+
+
+def guards_as_function(fakes: Sequence[torch.Tensor]) -> Callable[[Sequence[torch.Tensor]], bool]:
+    """Tells whether other tensors meet the guards that tracing has put on these ones' symbols."""
+    symbolic = [size for fake in fakes for size in fake.shape if not isinstance(size, int)]
+    if not symbolic:
+        return lambda tensors: True
+    environment = shape_env_of(symbolic[0])
+    code = environment.produce_guards_expression(fakes, ignore_static=True)
+    return lambda tensors: not code or bool(environment.evaluate_guards_expression(code, tensors))
+
+
+# Errors that PyTorch gives no type of their own.
+
+
+def is_constraint_violation(message: str) -> bool:
+    """Whether `torch.export` has found that a declared `Dim` does not fit the model or the call."""
+    return "Constraints violated" in message
+
+
+def is_guard_failure(message: str) -> bool:
+    """Whether an exported program has refused its inputs."""
+    return message.startswith("Guard failed")
+
+
+def is_from_comparing_overlaps(error: RuntimeError) -> bool:
+    """Tracing fails where it compares a 0-d input with a written one of symbolic size."""
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    return frame.f_code.co_name == "compute_overlapping_inputs"
+
+
+# Patches.
+
+
+@contextmanager
+def _replaced(owner: object, name: str, value: object) -> Iterator[None]:
+    stock = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, stock)
+
+
+@contextmanager
+def unlimited_recompiles() -> Iterator[None]:
+    """Dynamo counts each new backend as a recompilation, and soon stops compiling."""
+    limits = dict.fromkeys(("recompile_limit", "accumulated_recompile_limit"), sys.maxsize)
+    with torch._dynamo.config.patch(limits):
+        yield
+
+
+@contextmanager
+def resizing_by(nearest: Callable[..., Any], linear: Callable[..., Any]) -> Iterator[None]:
+    """Autograd decomposes these operators before a table of decompositions could have a say."""
+    module = torch._decomp.decompositions
+    with (
+        _replaced(module, "_upsample_nearest", nearest),
+        _replaced(module, "_upsample_linear", linear),
+    ):
+        yield
+
+
+@contextmanager
+def tracing_alone(fakes: Sequence[Any]) -> Iterator[None]:
+    """Lets `to_aten` work outside Dynamo, on a graph that takes no more inputs than `fakes`."""
+    with (
+        tracing(TracingContext(detect_fake_mode(fakes))),
+        without_effect_tokens(),
+        _replaced(graph_compile, "tensorify_python_scalars", _tensorify_if_possible),
+    ):
+        yield
+
+
+@contextmanager
+def without_effect_tokens() -> Iterator[None]:
+    """An operator with an effect would add an input and an output to the graph, for its token."""
+    with config.patch(unlift_effect_tokens=True):
+        yield
+
+
+def _tensorify_if_possible(*arguments: Any) -> None:
+    """It looks for a node for each symbol, which only Dynamo's graphs are sure to have."""
+    with suppress(KeyError):
+        tensorify_python_scalars(*arguments)
+
+
+@contextmanager
+def failing_quietly() -> Iterator[None]:
+    """Fake tensors log a traceback for each error that they raise."""
+
+    def is_kept(record: logging.LogRecord) -> bool:
+        return not record.exc_info
+
+    logger = logging.getLogger(FakeTensorMode.__module__)
+    logger.addFilter(is_kept)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_kept)

@@ -13,6 +13,7 @@ from transroad.frontends.torch.source import TracedSource
 from transroad.frontends.torch.tracing.calling import Export
 from transroad.frontends.torch.tracing.context import TraceContext
 from transroad.frontends.torch.tracing.export import dynamic_axes, export
+from transroad.frontends.torch.tracing.guards import Axes
 from transroad.frontends.torch.tracing.modes import GraphModes, Peers
 from transroad.frontends.torch.tracing.snapshot import own_tensors, snapshot
 
@@ -33,12 +34,16 @@ class ModuleSource(TracedSource):
         copy, parts = snapshot(module, place)
         modes = GraphModes(module, copy, peers)
         super().__init__(copy, inspect.signature(copy.forward), modes, place)
-        self._strict, self._dynamic_shapes = strict, dynamic_shapes
+        self._strict = strict
+        self._dynamic_shapes = dynamic_shapes
         self._known = Originals(module, own_tensors(module), parts)
-        self._peers, self._shared = peers, dict[int, object]()
+        self._peers = peers
+        self._shared: dict[int, object] = {}
+        """The value that was last taken for each of the peers' attributes, by its position."""
         self._copies = WeakKeyDictionary(zip(module.modules(), copy.modules(), strict=False))
         if program is not None:
-            self._program_axes, self._example = dynamic_axes(program), program.example_inputs
+            self._program_axes = dynamic_axes(program)
+            self._example = program.example_inputs
 
     def _follow(self) -> None:
         super()._follow()
@@ -48,14 +53,14 @@ class ModuleSource(TracedSource):
                 value = vars(owner)[name]
                 if self._shared.get(number) is not value:
                     vars(self._copies[owner])[name] = self._shared[number] = value
-                    self._has_effects = True
+                    self._status.has_effects = True
 
     def _originals(self) -> Originals:
         return self._known
 
-    def _export(self, tracing: TraceContext, axes: set[tuple[int, int]], declared: Any) -> Export:
+    def _export(self, tracing: TraceContext, axes: Axes, declared: Any) -> Export:
         automatic = [
-            {a: Dim.AUTO for a, size in enumerate(x.shape) if (i, a) in axes and size >= 2}
+            {axis: Dim.AUTO for axis, size in enumerate(x.shape) if (i, axis) in axes and size >= 2}
             for i, x in enumerate(tracing.batch)
         ]
         shapes = declared or (automatic if axes else None)

@@ -17,16 +17,14 @@ def multiplied(node: Node, x: Value, y: Value) -> Value:
     """NumPy's `x @ y`, unrounded."""
     a = x.reshape([1, *x.shape]) if x.rank == 1 else x
     b = y.reshape([*y.shape, 1]) if y.rank == 1 else y
-    batch = node.sizes.common_shape(a.shape[:-2], b.shape[:-2])
+    batch = node.common_shape(a.shape[:-2], b.shape[:-2])
     (depth,), rows, columns = (
-        node.sizes.common_shape(a.shape[-1:], b.shape[-2:-1]),
+        node.common_shape(a.shape[-1:], b.shape[-2:-1]),
         a.shape[-2],
         b.shape[-1],
     )
-    a = node.sizes.fitted(node.sizes.fitted(a, (*a.shape[:-1], depth)), (*batch, rows, depth), True)
-    b = node.sizes.fitted(
-        node.sizes.fitted(b, (*b.shape[:-2], depth, columns)), (*batch, depth, columns), True
-    )
+    a = node.fitted(node.fitted(a, (*a.shape[:-1], depth)), (*batch, rows, depth), True)
+    b = node.fitted(node.fitted(b, (*b.shape[:-2], depth, columns)), (*batch, depth, columns), True)
     if product(b.shape[:-2]) == 1:  # one matrix serves all rows
         a, b = a.reshape([product(a.shape[:-1]), depth]), b.reshape([depth, columns])
     if x.dtype in ge.MATRIX_DTYPES:
@@ -49,9 +47,7 @@ def gemm(node: Node, x: Value, y: Value, bias: Value | None = None) -> Value:
         raise Error("it scales integers by a fraction")
     result = result * float(alpha)
     if bias is not None and beta:
-        result = result + node.sizes.fitted(bias, result.shape, True).cast(result.dtype) * float(
-            beta
-        )
+        result = result + node.fitted(bias, result.shape, True).cast(result.dtype) * float(beta)
     return result.cast(x.dtype)
 
 
@@ -88,7 +84,7 @@ def _distinct(node: Node, x: Value, labels: str) -> Labelled:
     unique = "".join(dict.fromkeys(labels))
     if unique == labels:
         return x, labels
-    x = node.sizes.fitted(x, [x.shape[labels.index(label)] for label in labels])
+    x = node.fitted(x, [x.shape[labels.index(label)] for label in labels])
     shape, at = [x.shape[labels.index(label)] for label in unique], axes(len(unique))
     return x.gather(shape, [at[unique.index(label)] for label in labels]), unique
 

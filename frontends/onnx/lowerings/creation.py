@@ -34,7 +34,7 @@ def filled(node: Node, shape: Value) -> Value:
 
 def extents(node: Node, sizes: Sequence[Size]) -> Sequence[Size]:
     if not all(map(node.sizes.holds, sizes)):
-        raise Error(f"{[*map(node.sizes.at, sizes)]} is not a shape")
+        raise Error(f"{[*map(node.sizes.hint, sizes)]} is not a shape")
     return sizes
 
 

@@ -58,13 +58,13 @@ def _combined(node: Node, x: Value, updates: Value, at: Sequence[Size | Value]) 
 
 @lowers("ScatterElements")
 def scatter_elements(node: Node, x: Value, index: Value, updates: Value) -> Value:
-    return _combined(node, x, node.sizes.fitted(updates, index.shape), _places(node, x, index))
+    return _combined(node, x, node.fitted(updates, index.shape), _places(node, x, index))
 
 
 @lowers("ScatterND")
 def scatter_tuples(node: Node, x: Value, index: Value, updates: Value) -> Value:
     shape, at = _tuples(node, x, index, 0)
-    return _combined(node, x, node.sizes.fitted(updates, shape), at)
+    return _combined(node, x, node.fitted(updates, shape), at)
 
 
 @lowers("TensorScatter")

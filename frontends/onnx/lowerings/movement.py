@@ -18,7 +18,7 @@ FAR = 1 << 62
 
 def reshaped(node: Node, x: Value, shape: Sequence[Size]) -> Value:
     if not node.sizes.equal(product(shape), x.spec.numel):
-        old, new = ([*map(node.sizes.at, sizes)] for sizes in (x.shape, shape))
+        old, new = ([*map(node.sizes.hint, sizes)] for sizes in (x.shape, shape))
         raise Error(f"cannot reshape {old} to {new}")
     return compositions.reshaped(x, shape)
 
@@ -45,7 +45,7 @@ def squeeze(node: Node, x: Value, over: Value | None = None) -> Value:
     dropped = node.axes(x.rank, over)
     if not dropped and over is None:
         dropped = [axis for axis, n in enumerate(x.shape) if node.sizes.equal(n, 1)]
-    x = node.sizes.fitted(x, [1 if axis in dropped else n for axis, n in enumerate(x.shape)])
+    x = node.fitted(x, [1 if axis in dropped else n for axis, n in enumerate(x.shape)])
     return x.reshape([n for axis, n in enumerate(x.shape) if axis not in dropped])
 
 
@@ -63,9 +63,9 @@ def transpose(node: Node, x: Value) -> Value:
 
 @lowers("Expand")
 def expand(node: Node, x: Value, target: Value) -> Value:
-    shape = node.sizes.common_shape(x.shape, wanted := extents(node, node.elements(target)))
-    node.sizes.fitted(node.builder.full(wanted, 0, x.dtype), shape, may_repeat=True)
-    return node.sizes.fitted(x, shape, may_repeat=True).broadcast(shape)
+    shape = node.common_shape(x.shape, wanted := extents(node, node.elements(target)))
+    node.fitted(node.builder.full(wanted, 0, x.dtype), shape, may_repeat=True)
+    return node.fitted(x, shape, may_repeat=True).broadcast(shape)
 
 
 @lowers("Tile")
@@ -80,9 +80,7 @@ def joined(node: Node, parts: Sequence[Value], axis: int) -> Value:
     # Exporters start an empty cache as a tensor of shape [0], whatever the others' rank.
     parts = [x for x in parts if x.shape != (0,)] or parts
     first = parts[0].shape
-    fitted = [
-        node.sizes.fitted(x, (*first[:axis], x.shape[axis], *first[axis + 1 :])) for x in parts
-    ]
+    fitted = [node.fitted(x, (*first[:axis], x.shape[axis], *first[axis + 1 :])) for x in parts]
     return node.builder.concat(fitted, axis)
 
 
@@ -93,7 +91,7 @@ def concat(node: Node, *parts: Value) -> Value:
 
 def pieces(node: Node, x: Value, lengths: Sequence[Size]) -> list[Value]:
     if not node.sizes.equal(sum(extents(node, lengths)), x.shape[node["axis"]]):
-        raise Error(f"pieces of {[*map(node.sizes.at, lengths)]} do not make up {x.spec}")
+        raise Error(f"pieces of {[*map(node.sizes.hint, lengths)]} do not make up {x.spec}")
     starts = itertools.accumulate(lengths, initial=0)
     return [x.narrow(node["axis"], *span) for span in zip(starts, lengths, strict=False)]
 

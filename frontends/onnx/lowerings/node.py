@@ -1,21 +1,22 @@
 """What a lowering knows of its node."""
 
 from collections.abc import Callable, Sequence
+from itertools import zip_longest
 from typing import Any, Protocol
 
 import onnx
 from numpy.typing import NDArray
 
 from transroad.dialects.ge.builder import Builder, Value
-from transroad.dialects.ge.folding import Known
+from transroad.dialects.ge.folding import ElementFolder
 from transroad.support.errors import Error
-from transroad.support.index import Size
-from transroad.support.shape_env import Sizes
+from transroad.support.index import Size, variables
+from transroad.support.shape_env import ShapeEnv
 
 
 class LoweringContext(Protocol):
-    sizes: Sizes
-    known: Known
+    sizes: ShapeEnv
+    folder: ElementFolder
 
     @property
     def builder(self) -> Builder: ...
@@ -34,8 +35,12 @@ class Node:
         run: Callable[[onnx.GraphProto, Sequence[Any]], list[Any]],
     ):
         """`run` lowers a subgraph on some inputs."""
-        self.proto, self.tracer, self.run = proto, tracer, run
-        self.builder, self.sizes, self.version = tracer.builder, tracer.sizes, schema.since_version
+        self.proto = proto
+        self.version = schema.since_version
+        self.tracer = tracer
+        self.builder = tracer.builder
+        self.sizes = tracer.sizes
+        self.run = run
         defaults = {name: x.default_value for name, x in schema.attributes.items()}
         self._attributes = defaults | {x.name: x for x in proto.attribute}
 
@@ -60,7 +65,7 @@ class Node:
 
     def elements(self, x: Value | None) -> list[Any]:
         """Numbers and sizes. An input that they depend on is specialised on its value."""
-        return [] if x is None else self.tracer.known.elements(x.ssa)
+        return [] if x is None else self.tracer.folder.elements(x.ssa)
 
     def number(self, x: Value) -> Any:
         (number,) = self.elements(x)
@@ -77,6 +82,41 @@ class Node:
             raise Error(f"its axes {found} repeat")
         return found
 
+    def fitted(self, x: Value, shape: Sequence[Size], may_repeat: bool = False) -> Value:
+        """`x`, which must have this shape or broadcast to it, with the same size expressions."""
+        hint = self.sizes.hint
+
+        def misfit() -> Error:
+            found, wanted = list(map(hint, x.shape)), list(map(hint, shape))
+            return Error(f"a tensor of shape {found} does not fit {wanted}")
+
+        if x.rank > len(shape) or (x.rank < len(shape) and not may_repeat):
+            raise misfit()
+        for axis in range(-x.rank, 0):
+            ours, theirs = x.shape[axis], shape[axis]
+            is_repeated = ours == 1 or (hint(ours) == 1 and hint(theirs) != 1)
+            if may_repeat and is_repeated:
+                theirs = 1
+            if ours != theirs:
+                if not self.sizes.equal(ours, theirs):
+                    raise misfit()
+                x = x.narrow(axis, 0, theirs)
+        return x
+
+    def common_shape(self, *shapes: Sequence[Size]) -> list[Size]:
+        """What they broadcast to."""
+
+        def preference(size: Size) -> tuple[bool, bool, int]:
+            return size == 1, self.sizes.hint(size) == 1, len(variables(size))
+
+        columns = zip_longest(*map(reversed, shapes), fillvalue=1)
+        return [min(sizes, key=preference) for sizes in columns][::-1]
+
+    def broadcastable(self, *values: Value) -> list[Value]:
+        """The values, each fitted to the shape that they broadcast to."""
+        shape = self.common_shape(*(x.shape for x in values))
+        return [self.fitted(x, shape, may_repeat=True) for x in values]
+
 
 def axis_of(axis: int, rank: int) -> int:
     if not -rank <= axis < rank:
@@ -88,4 +128,4 @@ def along_axis(node: Node, x: Value, like: Value, axis: int) -> Value:
     """A vector or a number, ready to be broadcast along one axis of `like`."""
     after = [1] * (like.rank - 1 - like.axis(axis))
     column = x.reshape([x.spec.numel, *after] if x.spec.numel != 1 else [])
-    return node.sizes.fitted(column, like.shape, may_repeat=True).cast(like.dtype)
+    return node.fitted(column, like.shape, may_repeat=True).cast(like.dtype)

@@ -18,7 +18,7 @@ from transroad.support.index import axes, product
 def layer_norm(node: Node, x: Value, weight: Value, bias: Value | None = None) -> list[Value]:
     over = range(axis_of(node["axis"], x.rank), x.rank)
     normal, center, scale = compositions.normalize(widened(x), over, node["epsilon"])
-    fit = partial(node.sizes.fitted, shape=x.shape, may_repeat=True)
+    fit = partial(node.fitted, shape=x.shape, may_repeat=True)
     bias = None if bias is None else fit(bias)
     y = compositions.affine(normal, fit(weight), bias).named("layer_norm")
     stash = element_type(node["stash_type"])

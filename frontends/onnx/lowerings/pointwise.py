@@ -18,7 +18,7 @@ from transroad.support.errors import Error
 
 def exact(name: str, formula: Formula) -> Lowering:
     """A formula on operands that broadcast, in their own dtype."""
-    return Lowering([name], lambda node, *xs: formula(*node.sizes.together(*xs)))
+    return Lowering([name], lambda node, *xs: formula(*node.broadcastable(*xs)))
 
 
 def rounded(name: str, formula: Formula, *attributes: str) -> Lowering:
@@ -127,7 +127,7 @@ def is_infinite(node: Node, x: Value) -> Value:
 
 @lowers("Mod")
 def modulo(node: Node, x: Value, y: Value) -> Value:
-    x, y = node.sizes.together(x, y)
+    x, y = node.broadcastable(x, y)
     if node["fmod"]:
         return x.map(ge.RemOp, y)
     rest = compositions.remainder(x, y)
@@ -139,14 +139,12 @@ def modulo(node: Node, x: Value, y: Value) -> Value:
 @lowers("BitShift")
 def shift(node: Node, x: Value, count: Value) -> Value:
     is_left = node.choice("direction", "LEFT", "RIGHT") == "LEFT"
-    return (formulas.shift_left if is_left else formulas.shift_right)(
-        *node.sizes.together(x, count)
-    )
+    return (formulas.shift_left if is_left else formulas.shift_right)(*node.broadcastable(x, count))
 
 
 @lowers("Pow")
 def power(node: Node, x: Value, y: Value) -> Value:
-    x, y = node.sizes.together(x, y)
+    x, y = node.broadcastable(x, y)
     if x.dtype.is_float or y.dtype.is_float:
         wide = x.dtype.arithmetic if x.dtype.is_float else DType.float64
         return x.cast(wide).map(ge.PowOp, y.cast(wide)).cast(x.dtype)

@@ -56,7 +56,7 @@ def _centered(node: Node, x: Value, zero: Value | None, axis: int) -> Value:
 
 def _beside(node: Node, setting: Value, x: Value, axis: int) -> Value:
     if setting.rank > 1:
-        return node.sizes.fitted(setting, x.shape, may_repeat=True).cast(x.dtype)
+        return node.fitted(setting, x.shape, may_repeat=True).cast(x.dtype)
     return along_axis(node, setting, x, axis if setting.spec.numel != 1 else 0)
 
 

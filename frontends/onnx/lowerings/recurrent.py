@@ -103,7 +103,7 @@ def layer(node: Node, x: Value, w: Value, r: Value, *optional: Value | None) -> 
             None if peepholes is None else own(peepholes),
         )
         state = [
-            node.sizes.fitted(own(first, is_batch_first or 0), shape)
+            node.fitted(own(first, is_batch_first or 0), shape)
             if first is not None
             else node.builder.full(shape, 0, x.dtype)
             for first in ([h, c] if kind == "LSTM" else [h])
@@ -113,7 +113,7 @@ def layer(node: Node, x: Value, w: Value, r: Value, *optional: Value | None) -> 
         for time, step in [*enumerate(slices(node, projected, 0))][::order]:
             new = _STEPS[kind](cell, step, *state)
             if lengths is not None:
-                is_live = node.sizes.fitted(lengths, shape[:1]).reshape([shape[0], 1]) > time
+                is_live = node.fitted(lengths, shape[:1]).reshape([shape[0], 1]) > time
                 new = [is_live.select(*pair) for pair in zip(new, state, strict=True)]
             outputs.append(is_live.select(new[0], 0) if lengths is not None else new[0])
             state = new

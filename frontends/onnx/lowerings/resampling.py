@@ -158,7 +158,7 @@ def grid_sample(node: Node, x: Value, grid: Value) -> Value:
         "bi"
     )
     count, wide = x.rank - 2, x.dtype.arithmetic if x.dtype.is_float else DType.float32
-    grid = node.sizes.fitted(grid, (x.shape[0], *grid.shape[1:-1], count)).cast(wide)
+    grid = node.fitted(grid, (x.shape[0], *grid.shape[1:-1], count)).cast(wide)
     shape, taps = (*x.shape[:2], *grid.shape[1:-1]), []
     for axis, size in enumerate(x.shape[2:]):
         unit = grid.narrow(-1, count - 1 - axis, 1).reshape([shape[0], 1, *shape[2:]])

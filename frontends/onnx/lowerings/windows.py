@@ -29,7 +29,7 @@ class Geometry:
         pads = node["pads"] if node["pads"] and self.mode == "NOTSET" else [0] * 2 * count
         self.before: list[Size] = [*pads[:count]]
         self.after: list[Size] = [*pads[count:]]
-        if min(*self.strides, *self.dilations, *map(node.sizes.at, taps)) < 1:
+        if min(*self.strides, *self.dilations, *map(node.sizes.hint, taps)) < 1:
             raise Error("its kernel, strides and dilations must be positive")
 
     def share(self, axis: int, total: Size) -> None:
@@ -61,7 +61,7 @@ class Geometry:
 
 def convolved(node: Node, x: Value, w: Value) -> Value:
     """Unrounded, and without a bias."""
-    x = node.sizes.fitted(x, (x.shape[0], node["group"] * w.shape[1], *x.shape[2:]))
+    x = node.fitted(x, (x.shape[0], node["group"] * w.shape[1], *x.shape[2:]))
     geometry = Geometry(node, x, w.shape[2:])
     return convolve(x, w, [x.shape[0], w.shape[0], *geometry.outputs()], geometry.steps())
 
@@ -77,7 +77,7 @@ def convolution(node: Node, x: Value, w: Value, bias: Value | None = None) -> Va
 
 @lowers("ConvTranspose")
 def transposed_convolution(node: Node, x: Value, w: Value, bias: Value | None = None) -> Value:
-    x = node.sizes.fitted(x, (x.shape[0], w.shape[0], *x.shape[2:]))
+    x = node.fitted(x, (x.shape[0], w.shape[0], *x.shape[2:]))
     geometry, count, shape = Geometry(node, x, w.shape[2:]), x.rank - 2, []
     for axis, (size, stride) in enumerate(zip(geometry.sizes, geometry.strides, strict=True)):
         whole = (size - 1) * stride + geometry.reaches[axis]

@@ -97,7 +97,6 @@ def functional(gm: GraphModule, fakes: Sequence[Any]) -> GraphModule:
         left_to_caller.append(internals.returns_written_inputs())
         return graph
 
-    # An operator with an effect would otherwise add an input and an output, for its token.
     with internals.tracing_alone(fakes):
         capture(gm, fakes, keep, open_autocasts())
     if left_to_caller[0]:

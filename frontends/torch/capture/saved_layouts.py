@@ -57,7 +57,7 @@ def _has_positions(value: object) -> bool:
 
 
 def _channels_last(x: Tensor) -> Tensor:
-    with x.fake_mode:  # type: ignore[attr-defined]
+    with internals.fake_mode_of(x):
         return x.new_empty(x.movedim(1, -1).shape).movedim(-1, 1)
 
 

@@ -54,13 +54,13 @@ class Glue:
         for part, path in symbolic_parts(nodes.example(node)):
             self._sources.setdefault(self._specs.sizes.expression(part), (value, path))
 
-    def _call(self, region: Subgraph) -> None:
-        tensors = [self._tensor(node) for node in region.inputs]
-        sizes = {name: self._number(self._specs.sizes.meanings[name]) for name in region.symbols}
+    def _call(self, subgraph: Subgraph) -> None:
+        tensors = [self._tensor(node) for node in subgraph.inputs]
+        sizes = {name: self._number(self._specs.sizes.meanings[name]) for name in subgraph.symbols}
         function = self._item(self._functions, len(self._names))
-        self._names.append(region.function.sym_name.data)
+        self._names.append(subgraph.function.sym_name.data)
         results = self._graph.call_function(operator.call, (function, tensors, sizes))
-        for position, node in enumerate(region.outputs):
+        for position, node in enumerate(subgraph.outputs):
             self._values[node] = self._item(results, position)
 
     def _tensor(self, node: Node) -> Node:

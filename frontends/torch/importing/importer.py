@@ -2,7 +2,8 @@
 
 Each node goes the first of three ways that can take it: it is lowered to ge ops, it becomes a
 `ge.library` op, or it ends the current function and runs in the glue. Functions deal in values
-alone, so the aliasing that a caller can see is also left to the glue.
+alone, so the aliasing that a caller can see is also left to the glue. A standalone graph, which is
+what a file holds, has only the first two ways.
 """
 
 from collections import Counter
@@ -16,17 +17,19 @@ from torch import Tensor
 from torch.fx import Graph, GraphModule, Node
 from xdsl.dialects.builtin import ModuleOp, StringAttr
 
-from transroad.dialects.syntax import SymbolNames, show_location
+from transroad.dialects import ge
+from transroad.dialects.syntax import SymbolNames, number, show_location
 from transroad.frontends.source import Fallback, Function
 from transroad.frontends.torch import nodes
 from transroad.frontends.torch.importing.glue import Glue
 from transroad.frontends.torch.importing.subgraph import Subgraph
-from transroad.frontends.torch.internals import pytree
+from transroad.frontends.torch.internals import hint_of, pytree
 from transroad.frontends.torch.nodes import Unsupported, aten, example
 from transroad.frontends.torch.provenance import location_of, operator_of
 from transroad.frontends.torch.sizes import Symbolic, SympyShapeEnv, input_symbols
 from transroad.frontends.torch.specs import Specs
 from transroad.support.errors import Error
+from transroad.support.shape_env import ShapeEnv, SymbolInfo
 from transroad.support.utils.collector import collector_paused
 
 Constants = Mapping[Symbolic, int]
@@ -41,7 +44,7 @@ class Imported:
     link: Callable[[Mapping[str, Function]], Callable[..., Any]]
     """Gives the whole graph as a callable, from a callable for each function of the module."""
     constants: Constants
-    """The symbols that it holds for just one value of."""
+    """The symbols that it is specialised on, with their values."""
 
 
 @collector_paused()
@@ -61,21 +64,44 @@ def import_graph(
     if strict and partition.fallbacks:
         raise _refusal(partition.fallbacks)
     steps = partition.finish()
-    regions = [step for step in steps if isinstance(step, Subgraph)]
-    symbols = sorted({name for region in regions for name in region.symbols})
-    module = ModuleOp([*map(specs.sizes.declaration, symbols)])
-    variables = {name: op for region in regions for name, op in region.variables.items()}
-    module.body.block.add_ops(op.clone() for op in variables.values())
-    for number, region in enumerate(regions):
-        region.function.detach()
-        name = f"part{number}" if len(regions) > 1 else "main"
-        region.function.sym_name = StringAttr(SymbolNames(module).free(name))
-        module.body.block.add_op(region.function)
+    module = _module_of([step for step in steps if isinstance(step, Subgraph)], specs.sizes)
     link = Glue(gm, steps, specs).link
     return Imported(module, partition.fallbacks, specs.device, link, constants)
 
 
+def import_standalone(graph: Graph, inputs: Sequence[Node], outputs: Sequence[Node]) -> ModuleOp:
+    """As one function of just these inputs. A node that would need glue is an error."""
+    sizes = SympyShapeEnv(is_standalone=True)
+    subgraph = Partition(graph, Specs(sizes, device_of(graph)), inputs).subgraph
+    sizes.take_torch_guards()
+    subgraph.finish_standalone(outputs)
+    return _module_of([subgraph], sizes)
+
+
+def _module_of(subgraphs: Sequence[Subgraph], sizes: ShapeEnv) -> ModuleOp:
+    symbols = sorted({name for subgraph in subgraphs for name in subgraph.symbols})
+    module = ModuleOp([_symbol_op(name, sizes.symbols[name]) for name in symbols])
+    variables = {name: op for subgraph in subgraphs for name, op in subgraph.variables.items()}
+    module.body.block.add_ops(op.clone() for op in variables.values())
+    for position, subgraph in enumerate(subgraphs):
+        subgraph.function.detach()
+        name = f"part{position}" if len(subgraphs) > 1 else "main"
+        subgraph.function.sym_name = StringAttr(SymbolNames(module).free(name))
+        module.body.block.add_op(subgraph.function)
+    return module
+
+
+def _symbol_op(name: str, info: SymbolInfo) -> ge.SymbolOp:
+    return ge.SymbolOp.of(
+        symbol=StringAttr(name),
+        least=number(info.least) if info.least else None,
+        most=None if info.most is None else number(info.most),
+        typical=number(info.hint),
+    )
+
+
 def _specialised(graph: Graph, guard: bool) -> tuple["Partition", Constants]:
+    """Imports again and again, until no lowering wants another symbol as a constant."""
     sources = input_symbols(graph)
     constants: dict[Symbolic, int] = {}
     while True:
@@ -85,38 +111,41 @@ def _specialised(graph: Graph, guard: bool) -> tuple["Partition", Constants]:
         if not wanted:
             return partition, constants
         for symbol in sorted(wanted, key=str):
-            size = sources[symbol][0]
-            constants[symbol] = int(size if guard else size.node.hint)
+            size, _ = sources[symbol]
+            constants[symbol] = int(size if guard else hint_of(size))  # `int` adds the guard
 
 
 class Partition:
-    """A graph as steps: regions, and between them the nodes that the glue runs."""
+    """A graph as steps: subgraphs, and between them the nodes that the glue runs.
 
-    new_region = Subgraph
+    A standalone graph has no steps. All of it stays in the first `subgraph`.
+    """
 
     def __init__(self, graph: Graph, specs: Specs, inputs: Sequence[Node] = ()):
-        """The first region takes these `inputs` first, whether it uses them or not."""
-        self.graph, self.specs = graph, specs
+        """The first subgraph takes these `inputs` first, whether it uses them or not."""
+        self.graph = graph
+        self.specs = specs
+        self.is_standalone = specs.sizes.is_standalone
         self.steps: list[Subgraph | Node] = []
         self.fallbacks: list[Fallback] = []
         self.views: set[Node] = set()
         self.assertions: list[Node] = []
         self.mutated = nodes.mutated_inputs(graph)
-        self.writes = bool(
-            self.mutated or graph.find_nodes(op="call_function", target=nodes.gradient)
-        )
+        gradients = graph.find_nodes(op="call_function", target=nodes.gradient)
+        self.writes = bool(self.mutated or gradients)
         self.storage_matters = any(map(nodes.reads_storage, graph.nodes))
-        self.region = self.new_region(specs, self.views, self.mutated)
+        self.subgraph = Subgraph(specs, self.views, self.mutated)
         for node in graph.find_nodes(op="placeholder"):
             specs.sizes.learn(example(node))
         for node in inputs:
-            self.region.declare(node)
+            self.subgraph.declare(node)
         for node in filter(nodes.is_work, graph.nodes):
             self._place(node)
-        self._end_region()
+        if not self.is_standalone:
+            self._end_subgraph()
 
     def finish(self) -> list[Subgraph | Node]:
-        """The steps, once each region returns just what the later ones need."""
+        """The steps, once each subgraph returns just what the later ones need."""
         outputs = self.graph.output_node().all_input_nodes
         sharers = Counter(map(nodes.owner, outputs))
         needed: set[Node] = set()
@@ -134,14 +163,7 @@ class Partition:
         return [step for step in self.steps if isinstance(step, Node) or not step.is_empty]
 
     def _place(self, node: Node) -> None:
-        if nodes.is_assertion(node) and self.writes:  # it must fail before any of them
-            with suppress(Unsupported):
-                return self.region.check(node)
-        if (
-            nodes.is_assertion(node)
-            and nodes.owner(nodes.first_operand(node)) in self.region.results
-        ):
-            self.assertions.append(node)  # It is asynchronous, so it can wait for the region's end.
+        if nodes.is_assertion(node) and self._place_assertion(node):
             return
         try:
             self._lower(node)
@@ -152,26 +174,40 @@ class Partition:
             if not self._call_library(node):
                 self._leave_to_glue(node)
 
+    def _place_assertion(self, node: Node) -> bool:
+        """False if it is to be placed like any other node."""
+        if self.is_standalone:
+            self.subgraph.check(node)
+            return True
+        if self.writes:  # it must fail before any write
+            with suppress(Unsupported):
+                self.subgraph.check(node)
+                return True
+        if nodes.owner(nodes.first_operand(node)) in self.subgraph.results:
+            self.assertions.append(node)  # it is asynchronous, so it can follow the subgraph
+            return True
+        return False
+
     def _lower(self, node: Node) -> None:
         if node.target is aten.copy_.default:
             target = nodes.first_operand(node)
             is_aliased = any(isinstance(x, Node) and nodes.owner(x) is target for x in self.steps)
             if target not in self.mutated or is_aliased:
                 raise Unsupported("it writes to a tensor that is also seen through other strides")
-            self.region.assign(node)
+            self.subgraph.assign(node)
             return
         if node.target is nodes.gradient:
-            self.region.hand_over(node)
+            self.subgraph.add_gradient(node)
             return
         self._check_storage(node)
-        self.region.lower(node)
+        self.subgraph.lower(node)
         if nodes.is_view(node):
             self.views.add(node)
 
     def _call_library(self, node: Node) -> bool:
         with suppress(Unsupported):
             self._check_storage(node)
-            self.region.call_library(node)
+            self.subgraph.call_library(node)
             return True
         return False
 
@@ -183,15 +219,30 @@ class Partition:
                 raise Unsupported("the graph may read the memory around its result")
 
     def _leave_to_glue(self, node: Node) -> None:
-        # Checks on numbers can run ahead of the open region, and so need not end it.
-        if any(map(nodes.gives_tensors, (node, *node.all_input_nodes))):
-            self._end_region()
+        # A node with no tensors is a check on numbers. It can run ahead of the open subgraph, and
+        # a standalone graph has it among its guards.
+        has_tensors = any(map(nodes.gives_tensors, (node, *node.all_input_nodes)))
+        if self.is_standalone:
+            if has_tensors:
+                raise self._needs_glue(node)
+            return
+        if has_tensors:
+            self._end_subgraph()
         self.steps.append(node)
         self.specs.sizes.learn(example(node))
 
-    def _end_region(self) -> None:
-        self.steps += [self.region, *self.assertions]
-        self.region, self.assertions = self.new_region(self.specs, self.views, self.mutated), []
+    def _needs_glue(self, node: Node) -> Error:
+        reason = self.fallbacks[-1].reason if nodes.gives_tensors(node) else "it gives no tensor"
+        return Error(
+            f"{operator_of(node)} needs Python around it: {reason}",
+            where=show_location(location_of(node)),
+            hint="write the model without it, or run that part outside the graph",
+        )
+
+    def _end_subgraph(self) -> None:
+        self.steps += [self.subgraph, *self.assertions]
+        self.subgraph = Subgraph(self.specs, self.views, self.mutated)
+        self.assertions = []
 
 
 def device_of(graph: Graph) -> torch.device:

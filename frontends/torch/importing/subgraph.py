@@ -22,6 +22,7 @@ from transroad.dialects.ge.graph import GraphBuilder
 from transroad.dialects.verify import sizes_of
 from transroad.frontends.torch import nodes
 from transroad.frontends.torch.capture.autocast import has_autocast_off
+from transroad.frontends.torch.importing.numbers import compute_number
 from transroad.frontends.torch.internals import OpOverload, schema
 from transroad.frontends.torch.lowerings import LOWERINGS
 from transroad.frontends.torch.lowerings.call import Call
@@ -54,7 +55,9 @@ class Subgraph:
     """
 
     def __init__(self, specs: Specs, views: Container[Node], mutated: Container[Node]):
-        self._specs, self._views, self._mutated = specs, views, mutated
+        self._specs = specs
+        self._views = views
+        self._mutated = mutated
         self._builder = GraphBuilder()
         self._arguments: dict[Node, SSAValue] = {}
         self.results: dict[Node, Value] = {}
@@ -163,7 +166,7 @@ class Subgraph:
         with self._building(node):
             self._builder.insert(op)
 
-    def hand_over(self, node: Node) -> None:
+    def add_gradient(self, node: Node) -> None:
         """Express a `nodes.gradient`."""
         ref = self._ref(nodes.first_operand(node)).ssa.owner
         assert isinstance(ref, ge.RefOp)
@@ -183,13 +186,28 @@ class Subgraph:
         self.function.arg_attrs = None
         self.function.update_function_type()
 
+    def finish_standalone(self, outputs: Sequence[Node]) -> None:
+        """Return all of a graph's results as dense tensors, and check the guards on its sizes."""
+        build = self._builder
+        values = [self._value(node) for node in outputs]
+        if guards := self._specs.sizes.guards:
+            build.insert(ge.RequireOp.of(guards=SizesAttr(guards)))
+        tensors = []
+        for value in values:
+            if not isinstance(value, Value):
+                dtype = DType.float64 if isinstance(value, float) else DType.int64
+                value = build.full([], value, dtype)
+            tensors.append(value)
+        build.finish(*(x.transdata(None) for x in tensors))
+        build.drop_dead_code()
+
     def _keep_precision_after(self, last: Operation | None) -> None:
         for op in takewhile(partial(is_not, last), reversed(self.function.body.block.ops)):
             if isinstance(op, ge.MatmulOp | ge.ConvolutionOp):
                 op.keeps_precision = UnitAttr()
 
     def _draw(self) -> Value:
-        """One seed serves the function. It is drawn first, where that parts no kernels."""
+        """One seed serves the function. It is drawn at the start, so that it splits no fusion."""
         if self._seed is None:
             call = LibraryCall([1 << 62, []], {"device": OWN_DEVICE})
             op = library_op(SEED_OPERATOR, call, results=[TensorSpec(DType.int64, ())])
@@ -247,6 +265,9 @@ class Subgraph:
         return value
 
     def _value(self, node: Node) -> Value | Size | float:
+        traced = example(node)
+        if self._specs.sizes.is_standalone and isinstance(traced, SymBool | SymFloat | SymInt):
+            return compute_number(self._builder, self._specs.sizes, traced)
         if node.target is nodes.aten.copy_.default:
             return self._value(nodes.first_operand(node))
         if node not in self.results and nodes.producer(node) in self._views:
@@ -255,7 +276,6 @@ class Subgraph:
             return self.results[node]
         if nodes.VARIABLE in node.meta:
             return self._ref(node).read()
-        traced = example(node)
         if isinstance(traced, int | float):
             return traced
         if isinstance(traced, SymInt):

@@ -19,6 +19,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from transroad.frontends.torch.internals import TENSOR_TABLES
 from transroad.frontends.torch.python.observer import Observer
 from transroad.frontends.torch.python.reachable import Seen
 from transroad.frontends.torch.python.slots import (
@@ -44,6 +45,11 @@ class Lifted:
     @staticmethod
     def form_of(tensor: Tensor) -> object:
         return tensor.dtype, tensor.shape, tensor.device, tensor.layout, tensor.requires_grad
+
+    @property
+    def name(self) -> str:
+        slot, _ = self.places[0]
+        return slot.name
 
     def get(self) -> Tensor:
         slot, path = self.places[0]
@@ -102,7 +108,7 @@ class StateGuard:
                 return slot.name
         for lifted in self.lifted:
             if not lifted.holds():
-                return lifted.places[0][0].name
+                return lifted.name
         return None
 
 
@@ -137,7 +143,7 @@ class _Checks:
 
     def _signature(self, slot: Slot, is_read: bool, objects: list[object]) -> Hashable:
         # A variable goes by its name in the module, whichever tensor has that.
-        pinned = () if slot.name in ("_parameters", "_buffers") else self._pinned
+        pinned = () if slot.name in TENSOR_TABLES else self._pinned
 
         def signature(value: Any, above: tuple[int, ...]) -> Hashable:
             if isinstance(value, Tensor):

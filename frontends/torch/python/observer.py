@@ -14,6 +14,7 @@ from threading import get_ident
 from types import CodeType, FrameType
 from typing import Any
 
+from transroad.frontends.torch.internals import DYNAMO_COMPILER, GLOBAL_HOOK_PREFIXES
 from transroad.frontends.torch.provenance import is_installed
 from transroad.frontends.torch.python.names import Summary, Uses, summary_of
 from transroad.frontends.torch.python.reachable import Reachable, is_stateless
@@ -22,8 +23,6 @@ from transroad.support.errors import CaptureFault
 
 _LAYERS = ("torch.nn.modules.", "torch.nn.utils.", "torch.distributions.", "torch.optim.lr_")
 """PyTorch's code that reads the attributes of a user's objects."""
-_GLOBAL_HOOKS = ("_global_forward_", "_global_backward_")
-"""Those of all modules. PyTorch's tracer sets registration hooks of its own."""
 _RANDOM = ("torch.random", "torch.cuda.random", "random")
 SEED_OUTSIDE = "seed before the call, or draw outside the model and pass the tensor in"
 
@@ -105,7 +104,7 @@ class Observer(Reachable):
         is_librarys = not is_layer and is_installed(code.co_filename)
         own = {*code.co_varnames, *code.co_cellvars, *code.co_freevars}
         for name in summary.variables.lines.keys() - own:
-            if is_layer and not name.startswith(_GLOBAL_HOOKS):
+            if is_layer and not name.startswith(GLOBAL_HOOK_PREFIXES):
                 continue
             if name in frame.f_builtins and name not in space:
                 self.builtins.add(name)
@@ -139,7 +138,7 @@ def _untraced_collections() -> Iterator[None]:
 def _preparers_above(frame: FrameType | None) -> int:
     """What Python does to import a module, or Dynamo to compile a branch, is no part of a call."""
     modules = (each.f_globals.get("__name__") for each, _ in traceback.walk_stack(frame))
-    return sum(name in ("importlib._bootstrap", "torch._dynamo.convert_frame") for name in modules)
+    return sum(name in ("importlib._bootstrap", DYNAMO_COMPILER) for name in modules)
 
 
 def _refuse_seeding(frame: FrameType) -> None:

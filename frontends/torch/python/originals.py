@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.weak import WeakIdKeyDictionary
 
-from transroad.frontends.torch.internals import has_storage, is_traced
+from transroad.frontends.torch.internals import TENSOR_TABLES, has_storage, is_traced
 from transroad.frontends.torch.python.slots import walk
 from transroad.support.errors import Error
 from transroad.support.utils.overlap import overlaps
@@ -149,7 +149,9 @@ def _attributes(module: nn.Module) -> dict[str, Tensor]:
     found = {}
     for owner_name, owner in module.named_modules():
         for name, value in vars(owner).items():
-            for path, part in () if name in ("_parameters", "_buffers") else walk(value):
+            if name in TENSOR_TABLES:
+                continue
+            for path, part in walk(value):
                 if isinstance(part, Tensor):
                     keys = "".join(f"[{key!r}]" for key in path)
                     found[f"{owner_name}.{name}{keys}".removeprefix(".")] = part

@@ -29,6 +29,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from transroad.frontends.torch.internals import SUBMODULES, TENSOR_TABLES
 from transroad.frontends.torch.provenance import is_installed
 from transroad.frontends.torch.python import slots
 from transroad.frontends.torch.python.names import Uses, summary_of
@@ -70,7 +71,7 @@ class Reachable:
         """All that has been reached."""
         self.spaces: list[tuple[Any, dict[str, Any], bool]] = []
         """Each object with the attributes that it had, and whether it is a library's."""
-        self.attributes = Uses.reading("_parameters", "_buffers", "_modules")
+        self.attributes = Uses.reading(*TENSOR_TABLES, SUBMODULES)
         self.streams: list[Slot] = []
         """Those with iterators and queues, whose state cannot be seen."""
         self.caches: dict[Any, int] = {}

@@ -8,7 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from transroad.frontends.torch.internals import has_storage
+from transroad.frontends.torch.internals import (
+    PARAMETERS,
+    SUBMODULES,
+    has_storage,
+    recomputed_attributes,
+)
 from transroad.frontends.torch.python import effects
 from transroad.frontends.torch.python.effects import Change, Effect, Kind
 from transroad.frontends.torch.python.guard import Lifted, StateGuard
@@ -34,16 +39,8 @@ def _holding(call: Any) -> Slot:
 
 def recomputed_slots(observer: Observer, module: nn.Module) -> set[Slot]:
     """What PyTorch's layers and hooks, such as `weight_norm`, work out again before each use."""
-    names = set()
-    for owner in module.modules():
-        hooks = (x for x in owner._forward_pre_hooks.values() if _is_pytorchs(x))
-        own = [getattr(x, "name", getattr(x, "_tensor_name", None)) for x in hooks]
-        names |= {(id(owner), name) for name in (*own, "_flat_weights", "_flat_weight_refs")}
+    names = {(id(x), name) for x in module.modules() for name in recomputed_attributes(x)}
     return {slot for slot in observer.seen if (id(slot.owner), slot.name) in names}
-
-
-def _is_pytorchs(hook: object) -> bool:
-    return any(kind.__module__.startswith("torch.nn.utils.") for kind in type(hook).__mro__)
 
 
 class PythonState:
@@ -82,7 +79,7 @@ class PythonState:
     def _add(self, change: Change) -> None:
         slot, start = change.slot, len(self.results)
         try:
-            if slot.name in ("_parameters", "_modules"):
+            if slot.name in (PARAMETERS, SUBMODULES):
                 raise effects.Unrepeatable("a new parameter or layer")
             build = effects.builder(change.value, self._observer.objects, self.results)
         except effects.Unrepeatable as what:

@@ -10,16 +10,16 @@ import torch
 from torch import Tensor
 from torch.fx import GraphModule, Node
 
-from transroad.frontends.source import Function, Traced
+from transroad.frontends.source import Function, Link
 from transroad.frontends.torch.arguments import path_name
-from transroad.frontends.torch.importing.importer import import_graph
-from transroad.frontends.torch.internals import pytree
+from transroad.frontends.torch.importing.importer import Imported, import_graph
+from transroad.frontends.torch.internals import fake_mode_of, pytree
 from transroad.frontends.torch.nodes import VARIABLE, aten, example, gradient, mutated_inputs
 from transroad.frontends.torch.provenance import INPUT_NAME
 from transroad.frontends.torch.python.originals import Originals
 from transroad.frontends.torch.python.state import PythonState
 from transroad.frontends.torch.tracing.context import TraceContext
-from transroad.frontends.torch.tracing.guards import Shapes, dynamic_axes_of, guard_of
+from transroad.frontends.torch.tracing.guards import Axes, Shapes, dynamic_axes_of, shape_guard_of
 from transroad.support.dtypes import DType
 from transroad.support.errors import Error, IndexOutOfRange, OperatorFailed, OverlappingInputs
 from transroad.support.utils.overlap import first_overlap, repeats_elements
@@ -27,11 +27,16 @@ from transroad.support.utils.overlap import first_overlap, repeats_elements
 
 @dataclass(frozen=True)
 class Export:
-    traced: Traced
+    """All that tracing a module for one call has found."""
+
+    imported: Imported
+    link: Link
+    assigned: Sequence[str]
+    """The variables that it writes."""
+    differentiated: Sequence[int]
     inputs: Sequence[str]
     outputs: Sequence[str]
-    dynamic_axes: set[tuple[int, int]]
-    """The position of a tensor among the inputs, and an axis of it."""
+    dynamic_axes: Axes
     accepts: Callable[[Shapes], bool]
     graph: GraphModule
     arguments: Sequence["Argument"]
@@ -71,27 +76,72 @@ def as_export(
     gm: GraphModule, arguments: Sequence[Argument], tracing: TraceContext, strict: bool
 ) -> Export:
     """`arguments` go with the placeholders of `gm`."""
-    mutated, python, out_spec = mutated_inputs(gm.graph), tracing.python, tracing.out_spec
-    pairs = [*zip(arguments, gm.graph.find_nodes(op="placeholder"), strict=True)]
-    held = (attrgetter(str(node.target))(gm) for node in gm.graph.find_nodes(op="get_attr"))
+    python, out_spec = tracing.python, tracing.out_spec
+    placeholders = dict(zip(gm.graph.find_nodes(op="placeholder"), arguments, strict=True))
+    mutated = mutated_inputs(gm.graph)
+    _check_constants(gm, arguments, tracing)
+    _refuse_overlaps(gm, arguments, tracing.originals)
+    sources, tensors = _prepare_inputs(placeholders, mutated, tracing.names)
+    imported = import_graph(gm, strict=strict)
+
+    changed = [x for node, x in placeholders.items() if node in mutated]
+    written = [x.position for x in changed if x.position is not None]
+    is_strided = not all(example(node).is_contiguous() for node in tensors)
+    strided = len(tensors) if is_strided else 0
+    has_extras = python.has_effects or bool(tracing.differentiated)
+
+    def link(functions: Mapping[str, Function], storage: Callable[[str], Tensor]) -> Any:
+        run = imported.link(functions)
+        if imported.fallbacks:
+            run = _with_pytorch(imported.device.type)(run)
+        return _LinkedGraph(run, sources, storage, written, out_spec, strided, has_extras)
+
+    paths, _ = pytree.tree_flatten_with_path(out_spec.unflatten(range(out_spec.num_leaves)))
+    return Export(
+        imported=imported,
+        link=link,
+        assigned=[x.variable for x in changed if x.variable is not None],
+        differentiated=tracing.differentiated,
+        inputs=tuple(tracing.names),
+        outputs=tuple(_output_name(path) for path, _ in paths),
+        dynamic_axes=dynamic_axes_of(tensors),
+        accepts=shape_guard_of([example(node) for node in tensors]),
+        graph=gm,
+        arguments=arguments,
+        python=python,
+        written=written,
+        depends_on_strides=tracing.watch.depends_on_strides or any(map(_is_rebound, tensors)),
+    )
+
+
+def _check_constants(gm: GraphModule, arguments: Sequence[Argument], tracing: TraceContext) -> None:
+    """Refuses those that share memory with a variable, and guards on the others' identity."""
+    held = [attrgetter(str(node.target))(gm) for node in gm.graph.find_nodes(op="get_attr")]
     for constant in (*held, *(x.constant for x in arguments)):
         tracing.originals.refuse(constant)
-        python.pin(constant)
+        tracing.python.pin(constant)
     for tensor in tracing.used:
         tracing.originals.refuse(tensor)
-    _refuse_overlaps(gm, arguments, tracing.originals)
-    assigned, sources, tensors = [], [], list[Node]()
-    for argument, node in pairs:
+
+
+def _prepare_inputs(
+    placeholders: Mapping[Node, Argument], mutated: Collection[Node], names: Sequence[str]
+) -> tuple[list[Argument], list[Node]]:
+    """Marks the variables, and gives the call's tensors their `names`.
+
+    Returns the arguments that the glue still takes, and the placeholders of the call's tensors.
+    """
+    sources: list[Argument] = []
+    tensors: list[Node] = []
+    for node, argument in placeholders.items():
         name = argument.variable or argument.attribute
         if name and _is_rebound(node):
             raise Error(f"the model calls set_ on {name!r}", hint="write into it with copy_")
         if argument.variable is not None:
-            if node in mutated:
-                assigned.append(argument.variable)
             if _becomes_variable(node, argument.variable):
                 continue
         elif name is None:
-            node.meta[INPUT_NAME] = tracing.names[len(tensors)]
+            node.meta[INPUT_NAME] = names[len(tensors)]
             tensors.append(node)
         elif node in mutated and argument.position is None:
             message = "the model writes to a tensor that a trace cannot follow"
@@ -99,44 +149,11 @@ def as_export(
         elif isinstance(example(node), Tensor):
             _copy_for_readers(node, name)
         sources.append(argument)
-    imported = import_graph(gm, strict=strict)
-    written = [x.position for x, node in pairs if x.position is not None and node in mutated]
-    is_strided = not all(example(node).is_contiguous() for node in tensors)
-    calls_pytorch, device = bool(imported.fallbacks), imported.device.type
-
-    has_extras = python.has_effects or bool(tracing.differentiated)
-
-    def link(functions: Mapping[str, Function], storage: Callable[[str], Tensor]) -> Any:
-        run = imported.link(functions)
-        if calls_pytorch:
-            run = _with_pytorch(device)(run)
-        kept = len(tensors) if is_strided else 0
-        return _LinkedGraph(run, sources, storage, written, out_spec, kept, has_extras)
-
-    paths = pytree.tree_flatten_with_path(out_spec.unflatten(range(out_spec.num_leaves)))[0]
-    return Export(
-        Traced(
-            imported.module,
-            link,
-            assigned,
-            imported.fallbacks,
-            writes_inputs=bool(written),
-            differentiated=tracing.differentiated,
-        ),
-        tuple(tracing.names),
-        tuple(_output_name(path) for path, _ in paths),
-        dynamic_axes_of(tensors),
-        guard_of([example(node) for node in tensors]),
-        gm,
-        arguments,
-        python,
-        written,
-        tracing.watch.depends_on_strides or any(map(_is_rebound, tensors)),
-    )
+    return sources, tensors
 
 
 def _is_rebound(node: Node) -> bool:
-    """To other memory, which a copy of the tensor would keep to itself."""
+    """Whether `set_` points it at other memory. On a copy, the caller would not see that."""
     return any(x.target is aten.set_.source_Tensor and x.args[0] is node for x in node.users)
 
 
@@ -172,7 +189,7 @@ def _becomes_variable(node: Node, name: str) -> bool:
 
 
 def _copy_for_readers(node: Node, name: str) -> None:
-    """So that none can keep the tensor itself. A copy costs nothing where it is fused."""
+    """Gives each reader a clone, so that no result aliases the tensor. A fused clone is free."""
     graph, tensor = node.graph, example(node)
     writes = graph.find_nodes(op="call_function", target=aten.copy_.default)
     first_write = min(writes, default=graph.output_node())
@@ -185,7 +202,7 @@ def _copy_for_readers(node: Node, name: str) -> None:
             continue
         with graph.inserting_before(min(user, first_write)):  # it reads the old contents
             read = graph.call_function(aten.clone.default, (node,))
-        with tensor.fake_mode:
+        with fake_mode_of(tensor):
             read.meta = {"val": tensor.clone(), INPUT_NAME: name.rpartition(".")[2]}
         user.replace_input_with(node, read)
 
@@ -207,8 +224,11 @@ class _LinkedGraph:
         has_extras: bool,
     ):
         """The first `strided` tensors keep their strides. Extra results come in a second list."""
-        self._run, self._written, self._strided = run, written, strided
-        self._out_spec, self._has_extras = out_spec, has_extras
+        self._run = run
+        self._written = written
+        self._strided = strided
+        self._out_spec = out_spec
+        self._has_extras = has_extras
         self._is_single = out_spec.is_leaf() and not has_extras
         self._bound = [x.constant if x.variable is None else storage(x.variable) for x in sources]
         slots = {x.position: slot for slot, x in enumerate(sources) if x.position is not None}
@@ -220,8 +240,9 @@ class _LinkedGraph:
         arguments = self._bound.copy()
         for slot, tensor in zip(self._slots, tensors, strict=True):
             arguments[slot] = tensor.contiguous() if not self._strided else tensor
-        for slot in self._slots[self._strided :] if self._strided else ():
-            arguments[slot] = arguments[slot].contiguous()
+        if self._strided:
+            for slot in self._slots[self._strided :]:
+                arguments[slot] = arguments[slot].contiguous()
         results = self._run(*arguments)
         for position in self._written:
             given, used = tensors[position], arguments[self._slots[position]]

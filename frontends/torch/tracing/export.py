@@ -12,6 +12,7 @@ from torch.export.graph_signature import InputKind
 from torch.fx import GraphModule, Node
 
 from transroad.frontends.source import Expected
+from transroad.frontends.torch import internals
 from transroad.frontends.torch.capture.aot import functional
 from transroad.frontends.torch.nodes import example
 from transroad.frontends.torch.tracing.calling import Argument, Export, arguments_of, as_export
@@ -48,7 +49,7 @@ class _Flat(nn.Module):
 
 def _interpret(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
     """Node by node, an exported program keeps the lines of the model that it was made from."""
-    for hook in module._forward_pre_hooks.values():  # they check the inputs
+    for hook in internals.forward_pre_hooks(module):  # they check the inputs
         hook(module, args, kwargs)
     with fx.traceback.preserve_node_meta():
         return fx.Interpreter(module).run(*signature(module.forward).bind(*args, **kwargs).args)
@@ -73,7 +74,7 @@ def export(
     except Exception as error:  # tracing runs the user's code, which may raise anything
         hint = "check that the model takes them, and that torch.export can trace it"
         reason = str(error).strip().split("\n\n")[0]
-        if reason.startswith("Guard failed"):
+        if internals.is_guard_failure(reason):
             hint = "export it again, with dynamic_shapes for the sizes that vary"
             raise InputError(
                 f"the program does not take these inputs. {reason}", hint=hint
@@ -117,12 +118,12 @@ def expected_inputs(program: ExportedProgram) -> tuple[Expected, dict[str, Any]]
 
 
 def _declared_size(size: Any, size_hints: dict[str, int]) -> Size:
-    """A derived `Dim`, such as `2 * n + 1`, keeps its root. That is added to `typical`."""
+    """A derived `Dim`, such as `2 * n + 1`, keeps its root. Its hint is added to the others."""
     if isinstance(size, int):
         return size
-    base, rest = size.node.expr.as_coeff_Add()
+    base, rest = internals.expression_of(size).as_coeff_Add()
     step, root = rest.as_coeff_Mul()
-    hint = size.node.hint
+    hint = internals.hint_of(size)
     size_hints[str(root)] = (hint - int(base)) // int(step) if hint else 2
     return int(step) * var(str(root)) + int(base)
 

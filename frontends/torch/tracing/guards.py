@@ -1,124 +1,88 @@
-"""The shapes for which a trace holds: as a test in Python, and as conditions that can be saved."""
+"""The calls, and the states of Python, for which a module's trace holds."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
 
-import sympy
 import torch
 from torch import Tensor
 from torch.fx import Node
 
+from transroad.frontends.source import Guard
 from transroad.frontends.torch import internals
-from transroad.frontends.torch.nodes import Unsupported, example
-from transroad.frontends.torch.sizes import Symbolic, SympyShapeEnv
-from transroad.support.index import Size
+from transroad.frontends.torch.nodes import example
+from transroad.frontends.torch.python.state import PythonState
+from transroad.frontends.torch.tracing.modes import GraphModes, StepModes
 
 Shapes = Sequence[tuple[int, ...]]
+Axes = set[tuple[int, int]]
+"""Each is the position of a tensor among the inputs, and an axis of it."""
 
 
-def dynamic_axes_of(tensors: Sequence[Node]) -> set[tuple[int, int]]:
-    shapes = enumerate(example(node).shape for node in tensors)
-    return {(i, axis) for i, shape in shapes for axis, n in enumerate(shape) if not _is_known(n)}
+@dataclass
+class ModuleStatus:
+    """What a source knows of its module now. All of its guards share this."""
+
+    modes: GraphModes | StepModes
+    trained: Sequence[str] = ()
+    """The parameters that get gradients."""
+    has_effects: bool = False
+    """Whether any call writes to Python's state."""
 
 
-def _is_known(size: int | torch.SymInt) -> bool:
-    return isinstance(size, int) or bool(size.node.expr.is_number)
+class ModuleGuard(Guard):
+    def __init__(
+        self,
+        kind: Hashable,
+        accepts_shapes: Callable[[Shapes], bool],
+        python: PythonState,
+        status: ModuleStatus,
+    ):
+        self.kind = kind
+        self._accepts_shapes = accepts_shapes
+        self._state_guard = python.guard
+        self._status = status
+        self._trained = status.trained
+        self._flags = status.modes.flags if python.reads_mode else None
+
+    def accepts(self, tensors: Sequence[Tensor]) -> bool:
+        return self._accepts_shapes([tuple(x.shape) for x in tensors])
+
+    def holds(self) -> bool:
+        status = self._status
+        return (
+            self._trained == status.trained
+            and (self._flags is None or self._flags == status.modes.flags)
+            and not self._state_guard.broken_by(status.has_effects)
+        )
 
 
-def guard_of(fakes: Sequence[Tensor]) -> Callable[[Shapes], bool]:
-    """Whether the trace holds for contiguous tensors of other shapes."""
-    known = [[int(n) if _is_known(n) else None for n in fake.shape] for fake in fakes]
-    sizes: list[Any] = [size for fake in fakes for size in fake.shape]
-    environment: Any = next((n.node.shape_env for n in sizes if not isinstance(n, int)), None)
-    code = environment and environment.produce_guards_expression(fakes, ignore_static=True)
+def dynamic_axes_of(tensors: Sequence[Node]) -> Axes:
+    return {
+        (position, axis)
+        for position, node in enumerate(tensors)
+        for axis, size in enumerate(example(node).shape)
+        if not _is_static(size)
+    }
+
+
+def _is_static(size: int | torch.SymInt) -> bool:
+    return isinstance(size, int) or bool(internals.expression_of(size).is_number)
+
+
+def shape_guard_of(fakes: Sequence[Tensor]) -> Callable[[Shapes], bool]:
+    """Tells whether the trace holds for contiguous tensors of other shapes."""
+    static = [[int(n) if _is_static(n) else None for n in fake.shape] for fake in fakes]
+    torch_guards_hold = internals.guards_as_function(fakes)
 
     def accepts(shapes: Shapes) -> bool:
-        if not all(_fits(shape, fixed) for shape, fixed in zip(shapes, known, strict=True)):
+        if not all(_fits(shape, sizes) for shape, sizes in zip(shapes, static, strict=True)):
             return False
-        tensors = [torch.empty(shape, device="meta") for shape in shapes]
-        return not code or bool(environment.evaluate_guards_expression(code, tensors))
+        return torch_guards_hold([torch.empty(shape, device="meta") for shape in shapes])
 
     return accepts
 
 
-def _fits(shape: Sequence[int], known: Sequence[int | None]) -> bool:
+def _fits(shape: Sequence[int], static: Sequence[int | None]) -> bool:
     """None stands for a symbol, which tracing takes to be neither 0 nor 1."""
-    pairs = zip(shape, known, strict=True)
-    return all(size >= 2 if fixed is None else size == fixed for size, fixed in pairs)
-
-
-class GuardedSizes(SympyShapeEnv):
-    """Keeps to the symbols of the inputs. What those leave open is decided by their examples."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.guards: dict[Size, None] = {}
-
-    def maximum(self, a: Size, b: Size) -> Size:
-        if self.is_nonnegative(b - a) or (self.hint(a - b) < 0):
-            a, b = b, a
-        self._require(a - b)
-        return a
-
-    def constant(self, size: Size) -> int:
-        self._require(size - self.hint(size), self.hint(size) - size)
-        return self.hint(size)
-
-    def assume(self, truth: Symbolic) -> None:
-        """It holds for the examples."""
-        try:
-            match truth := sympy.to_nnf(truth, simplify=False):
-                case sympy.And():
-                    for part in truth.args:
-                        self.assume(part)
-                case sympy.Or():
-                    self.assume(next(x for x in truth.args if x.xreplace(self._examples)))
-                case sympy.Rel():
-                    self._require(*_guards(truth, *map(self._translate, truth.args)))
-                case _:
-                    self.pin(truth)
-        except Unsupported:
-            self.pin(truth)
-
-    def integer(self, expression: Symbolic) -> Size:
-        try:
-            return self._translate(expression)
-        except Unsupported:
-            return int(self.pin(expression))
-
-    def assume_guards(self) -> None:
-        for truth in internals.guards_of(self._environment) if self._environment else ():
-            if truth.free_symbols <= self._examples.keys():
-                self.assume(truth)
-
-    def _require(self, *guards: Size) -> None:
-        self.guards |= dict.fromkeys(x for x in guards if not self.is_nonnegative(x))
-
-    def pin(self, expression: Symbolic) -> Symbolic:
-        if not expression.free_symbols <= self._examples.keys():
-            raise Unsupported("a size depends on data")
-        for symbol in expression.free_symbols:
-            self.constant(self._symbol(symbol))
-        return expression.xreplace(self._examples)
-
-    def _symbol(self, expression: Symbolic) -> Size:
-        return super()._symbol(expression) if expression.is_Symbol else int(self.pin(expression))
-
-    def learn(self, value: object) -> None:
-        """An input's size may be `2 * n`, which gives `n` too."""
-        super().learn(value)
-        for symbol, value in internals.examples_of(self._environment).items():
-            if any(symbol in x.free_symbols for x in self._available):
-                self._available.add(symbol)
-                self._examples[symbol] = value
-
-
-def _guards(relation: Symbolic, a: Size, b: Size) -> list[Size]:
-    return {
-        "==": [a - b, b - a],
-        "!=": [(a - b) * (a - b) - 1],
-        ">=": [a - b],
-        ">": [a - b - 1],
-        "<=": [b - a],
-        "<": [b - a - 1],
-    }[relation.rel_op]
+    pairs = zip(shape, static, strict=True)
+    return all(size >= 2 if wanted is None else size == wanted for size, wanted in pairs)

@@ -12,6 +12,7 @@ import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
+from transroad.frontends.torch.internals import SET_GRAD_ENABLED
 from transroad.frontends.torch.tracing.snapshot import snapshot
 from transroad.support.errors import Error
 
@@ -111,7 +112,7 @@ class _NoOperators(TorchFunctionMode):
     def __torch_function__(
         self, function: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
-        if function.__name__ not in ("__get__", "__set__", "requires_grad_", "_set_grad_enabled"):
+        if function.__name__ not in ("__get__", "__set__", "requires_grad_", SET_GRAD_ENABLED):
             raise _Rewrites
         return function(*args, **kwargs or {})
 

@@ -12,15 +12,16 @@ import torch
 from torch import Tensor, nn
 
 from transroad.frontends.source import Declaration
-from transroad.frontends.torch.internals import FakeTensorMode
+from transroad.frontends.torch.internals import (
+    FORWARD_HOOK_TABLES,
+    FakeTensorMode,
+    buffers_of,
+    is_transient_buffer,
+    parameters_of,
+)
 from transroad.frontends.torch.python.slots import CONTAINERS, Cell, walk
 from transroad.frontends.torch.tracing import hooks
 from transroad.support.errors import Error
-
-
-def uncompiled(module: nn.Module) -> nn.Module:
-    """What `torch.compile` has wrapped, or else `module` itself."""
-    return getattr(module, "_orig_mod", module)
 
 
 def own_tensors(module: nn.Module) -> dict[str, Tensor]:
@@ -38,13 +39,13 @@ def declarations_of(module: nn.Module) -> list[Declaration]:
         raise Error("TorchScript cannot be traced", hint="give the module that it was made from")
     declarations = []
     for path, owner in module.named_modules(remove_duplicate=False):
-        for name, tensor in (*owner._parameters.items(), *owner._buffers.items()):
+        for name, tensor in (*parameters_of(owner).items(), *buffers_of(owner).items()):
             if tensor is None:
                 continue
             full_name = f"{path}.{name}" if path else name
             if nn.parameter.is_lazy(tensor):
                 raise Error(f"{full_name!r} has no shape yet", hint="call the module once first")
-            is_transient = name in owner._non_persistent_buffers_set
+            is_transient = is_transient_buffer(owner, name)
             shape = tuple(tensor.shape)
             declarations.append(Declaration(full_name, tensor.dtype, shape, tensor, is_transient))
     return declarations
@@ -63,7 +64,7 @@ def snapshot(module: nn.Module, place: torch.device) -> tuple[nn.Module, list[tu
         value
         for owner in module.modules()
         for name, value in vars(owner).items()
-        if name not in hooks.TABLES
+        if name not in FORWARD_HOOK_TABLES
     )
     held = own | {id(x) for value in attributes_alone for _, x in walk(value)}
     memo |= {id(x): x for x in hooks.outsiders(module, held)}

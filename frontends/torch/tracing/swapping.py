@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from transroad.frontends.torch.internals import is_fake
+from transroad.frontends.torch.internals import BUFFERS, PARAMETERS, is_fake, parameters_of
 from transroad.support.errors import CaptureFault
 
 
@@ -43,7 +43,7 @@ def swapped_in(module: nn.Module, stand_ins: Mapping[str, Tensor]) -> Iterator[d
     for name, tensor in stand_ins.items():
         path, _, key = name.rpartition(".")
         owner = module.get_submodule(path)
-        kind = "_parameters" if key in owner._parameters else "_buffers"
+        kind = PARAMETERS if key in parameters_of(owner) else BUFFERS
         shared = vars(owner)[kind]
         *_, own = swaps.setdefault(id(shared), (owner, kind, shared, dict(shared)))
         own[key] = tensor
@@ -64,7 +64,7 @@ def swapped_in(module: nn.Module, stand_ins: Mapping[str, Tensor]) -> Iterator[d
     taken = {(id(own), key) for _, own, key in names}
     for number, (_, kind, shared, own) in swaps.items():
         for key in [x for x in {*own, *shared} if own.get(x) is not before[number].get(x)]:
-            if kind == "_parameters":
+            if kind == PARAMETERS:
                 message = f"the model assigns to its parameter {key!r} while it runs"
                 raise CaptureFault(message, hint="write into it with copy_, or make it beforehand")
             if (id(own), key) not in taken:

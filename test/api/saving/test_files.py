@@ -4,6 +4,8 @@ import os
 import random
 import signal
 import time
+from functools import reduce
+from operator import getitem
 
 import pytest
 import safetensors
@@ -91,6 +93,44 @@ def test_a_variable_without_a_name(saved):
         transroad.load(saved)
 
 
+@pytest.mark.parametrize(
+    ("path", "value", "problem"),
+    [
+        ("order", ["weight"], "does not list each variable"),
+        ("variables 0 has_value", 1, r"variables\[0\].has_value cannot be 1"),
+        ("variables 0 names weight", "other", "cannot be 'other'"),
+        ("variables 0 first_value", "first/9", "no tensor 'first/9'"),
+        ("graphs 0", {"name": "graph0"}, "lacks the key 'traces'"),
+        ("graphs 0 traces", [], "has no trace"),
+        ("graphs 0 variables", {"weight": "weight"}, "no variable 'bias'"),
+        ("graphs 0 variables bias", "other", "no variable 'other'"),
+        ("graphs 0 traces 0 ir", "variable/bias", "is not text"),
+        ("graphs 0 traces 0 outputs", [], "inputs and outputs that are listed"),
+        ("graphs 0 traces 0 call 0 name", 3, "name cannot be 3"),
+        ("graphs 0 traces 0 fixed", {"y": "variable/bias"}, "no input 'y'"),
+        ("graphs 0 traces 0 rules is_new", True, "unknown key 'is_new'"),
+    ],
+)
+def test_a_manifest_is_checked_field_by_field(saved, path, value, problem):
+    manifest, tensors = archive.read(saved)
+    *parents, last = (int(key) if key.isdigit() else key for key in path.split())
+    reduce(getitem, parents, manifest)[last] = value
+    archive.write(saved, manifest, {name: x.clone() for name, x in tensors.items()})
+    with pytest.raises(transroad.Error, match=f"has been altered: .*{problem}"):
+        transroad.load(saved)
+
+
+def test_a_snapshot_is_restored_only_into_an_empty_session(session, saved):
+    snapshot, x = session.snapshot(), torch.ones(1, 2)
+    expected = session.graphs["graph0"](x)
+    session.variables["bias"].write(torch.ones(2))
+    with transroad.Session() as other:
+        other.restore(snapshot)
+        assert other.graphs["graph0"](x)[0].equal(expected)
+        with pytest.raises(transroad.Error, match="only an empty Session"):
+            other.restore(snapshot)
+
+
 def test_a_weight_of_another_shape(saved):
     manifest, tensors = archive.read(saved)
     tensors = {name: x.clone() for name, x in tensors.items()}
@@ -123,6 +163,17 @@ def test_a_step_resumes_only_where_one_can_be(session, tmp_path):
     manifest, tensors = saved_step(session, path := tmp_path / "saved", accumulate=2)
     step = manifest["graphs"][0]["step"]
     for change in ({"calls": 2}, {"calls": -1}, {"calls": 0.5}, {"waiting": ["bias"]}):
+        manifest["graphs"][0]["step"] = step | change
+        archive.write(path, manifest, tensors)
+        with pytest.raises(transroad.Error, match="has been altered"):
+            transroad.load(path)
+
+
+def test_a_step_has_only_an_optimizer_that_pytorch_takes(session, tmp_path):
+    manifest, tensors = saved_step(session, path := tmp_path / "saved", accumulate=1)
+    step = manifest["graphs"][0]["step"]
+    groups = [], [{}], [{"params": ["bias"]}], step["groups"] * 2
+    for change in ({"kind": "LBFGS"}, {"trained": ["bias"]}, *({"groups": x} for x in groups)):
         manifest["graphs"][0]["step"] = step | change
         archive.write(path, manifest, tensors)
         with pytest.raises(transroad.Error, match="has been altered"):
