@@ -98,7 +98,8 @@ def standalone_trace(
 
         return mutating_call if mutated else call
 
-    assigned, fallbacks = [], []
+    assigned = []
+    fallbacks = []
     for op in function.walk():
         if isinstance(op, ge.AssignOp) and (variable := ge.variable_of(op.ref)) is not None:
             assigned.append(variable)

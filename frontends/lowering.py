@@ -19,6 +19,11 @@ def lowers(*operators: str) -> Callable[[Callable[..., Any]], Lowering]:
 
 def lowerings_of(*modules: ModuleType) -> dict[str, Callable[..., Any]]:
     """The lowerings that Python modules define, alone or in lists, by their operators' names."""
-    members = (member for module in modules for member in vars(module).values())
-    items = (item for x in members for item in (x if isinstance(x, list) else [x]))
-    return {name: x.function for x in items if isinstance(x, Lowering) for name in x.operators}
+    functions = {}
+    for module in modules:
+        for member in vars(module).values():
+            items = member if isinstance(member, list) else [member]
+            for item in items:
+                if isinstance(item, Lowering):
+                    functions |= dict.fromkeys(item.operators, item.function)
+    return functions

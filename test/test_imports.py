@@ -90,5 +90,4 @@ def test_that_module_also_holds_its_private_attributes_and_patches():
     files = (path for folder in folders for path in (ROOT / folder).rglob("*.py"))
     found = {(path.name, name) for path in files for name in private.intersection(mentions(path))}
     assert {(file, name) for file, name in found if file != "internals.py"} == set()
-    mocking = [path for folder in LEVELS for path, name in imports(folder) if name[0] == "unittest"]
-    assert mocking == []
+    assert [path for x in folders for path, name in imports(x) if name[0] == "unittest"] == []

@@ -81,9 +81,11 @@ class Model:
 
     def take_weights(self, proto: ModelProto) -> list[Declaration]:
         """Every floating-point initializer that decides no shape is a variable."""
-        deciding, declarations = _deciding(self.graph), []
+        deciding = _deciding(self.graph)
+        declarations = []
         for initializer in proto.graph.initializer:
-            name, array = initializer.name, read_tensor(initializer, self.path)
+            name = initializer.name
+            array = read_tensor(initializer, self.path)
             if name in deciding or not (dtype := element_type(initializer.data_type)).is_float:
                 self.constants[name] = array
             else:
@@ -168,6 +170,6 @@ def _deciding(graph: GraphProto) -> set[str]:
             is_read = is_deciding and _READS_NO_ELEMENT.get(node.op_type) != position
             if name and (is_read or position in _DECIDING.get(node.op_type, ())):
                 names.add(name)
-        for attribute in node.attribute if is_deciding else ():
-            names.update(output.name for output in attribute.g.output)
+        if is_deciding:
+            names.update(output.name for x in node.attribute for output in x.g.output)
     return names

@@ -13,7 +13,7 @@ from transroad.support.errors import Error
 
 OLDEST_OPSET = 11
 NODES_SHOWN = 3
-"""For each reason to refuse."""
+"""How many nodes an error names for each of its reasons."""
 
 Schema = Any
 """An `OpSchema`, whose stubs lack all that has to do with functions."""
@@ -34,7 +34,7 @@ def name_of(node: NodeProto) -> str:
 
 
 def schema_of(node: NodeProto, opsets: Opsets) -> Schema:
-    """Of an operator that can be imported."""
+    """Refuses an operator that cannot be imported."""
     domain = _domain(node.domain)
     if (opset := opsets.get(domain)) is None:
         raise Error("the model imports no opset of its domain")
@@ -54,8 +54,10 @@ def schema_of(node: NodeProto, opsets: Opsets) -> Schema:
 
 
 def check(model: str, nodes: Sequence[NodeProto], opsets: Opsets) -> None:
-    context, refusals = onnx.checker.C.CheckerContext(), []
-    context.ir_version, context.opset_imports = onnx.IR_VERSION, {"": 0}
+    context = onnx.checker.C.CheckerContext()
+    refusals = []
+    context.ir_version = onnx.IR_VERSION
+    context.opset_imports = {"": 0}
     for node in nodes:
         try:
             schema = schema_of(node, opsets)
@@ -76,11 +78,12 @@ def refusal(model: str, refusals: Sequence[Refusal], opsets: Opsets) -> Error:
     groups: dict[tuple[str, str], list[str]] = {}
     for node, reason in refusals:
         domain = _domain(node.domain)
-        operator = f"{domain and f'{domain}.'}{node.op_type} (opset {opsets.get(domain)})"
+        name = f"{domain}.{node.op_type}" if domain else node.op_type
+        operator = f"{name} (opset {opsets.get(domain)})"
         groups.setdefault((operator, reason), []).append(repr(name_of(node)))
     lines = []
     for (operator, reason), names in groups.items():
-        rest = f" and {len(names) - NODES_SHOWN} more" if names[NODES_SHOWN:] else ""
+        rest = f" and {len(names) - NODES_SHOWN} more" if len(names) > NODES_SHOWN else ""
         lines.append(f"\n  {operator} at node {', '.join(names[:NODES_SHOWN])}{rest}: {reason}")
     hint = "check the inputs' shapes, or export the model without these; see docs/onnx.md"
     return Error(f"cannot compile {model}:{''.join(lines)}", hint=hint)

@@ -16,7 +16,8 @@ def sort_nodes(graph: GraphProto) -> None:
     for reader, earlier in enumerate(awaited):
         for writer in earlier:
             readers[writer].append(reader)
-    order, ready = [], [at for at, earlier in enumerate(awaited) if not earlier]
+    order = []
+    ready = [at for at, earlier in enumerate(awaited) if not earlier]
     while ready:
         order.append(writer := heapq.heappop(ready))
         for reader in readers[writer]:

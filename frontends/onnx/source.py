@@ -102,7 +102,8 @@ class OnnxSource(Source):
                 self._trace_unless_served(list(expected.specs.values()), expected.size_hints)
             general = next((x for x in traces if not x.convention.fixed), None)
             if general is not None:
-                specs, size_hints = general.input_specs, ge.size_hints(general.module)
+                specs = general.input_specs
+                size_hints = ge.size_hints(general.module)
                 for ones in small_subsets(list(size_hints)):
                     self._trace_unless_served(specs, size_hints | dict.fromkeys(ones, 1))
                 for length in _cache_lengths(general):

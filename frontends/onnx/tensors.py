@@ -59,7 +59,8 @@ def _external(tensor: TensorProto, model: Path | None) -> NDArray[Any]:
         )
         raise Error(message, hint="move its file beside the model, and name it so there")
     dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)
-    count, offset = int(np.prod(tensor.dims, dtype=object)), int(entries.get("offset", 0))
+    count = int(np.prod(tensor.dims, dtype=object))
+    offset = int(entries.get("offset", 0))
     if not path.is_file():
         raise ValueError(f"there is no file {str(location)!r}")
     if int(entries.get("length", size := count * dtype.itemsize)) != size:

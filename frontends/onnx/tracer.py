@@ -118,7 +118,8 @@ class Tracer:
 
     def constant(self, array: NDArray[Any]) -> Value:
         """A `ge.constant` if all its elements are equal, or else an input: the IR holds no data."""
-        dtype, flat = as_dtype(array.dtype.name), np.ascontiguousarray(array).reshape(-1)
+        dtype = as_dtype(array.dtype.name)
+        flat = np.ascontiguousarray(array).reshape(-1)
         bits = flat.view(f"u{flat.itemsize}")
         if (bits == bits[:1]).all():
             first = flat[0] if flat.size else 0
@@ -227,7 +228,8 @@ class Tracer:
         return [_look_up(scope, x.name) for x in graph.output]
 
     def _finish(self, outputs: Sequence[Any], place: torch.device) -> Trace:
-        function, guards = self.builder.function, self.sizes.guards
+        function = self.builder.function
+        guards = self.sizes.guards
         if guards:
             self.builder.insert(ge.RequireOp.of(guards=SizesAttr(guards)))
         module = self.builder.finish(*outputs)

@@ -38,7 +38,8 @@ def flatten(call: Any) -> tuple[list[Any], Structure]:
 
 
 def unflatten(leaves: Sequence[Any], structure: Structure) -> Any:
-    call, places = structure.spec.unflatten(leaves), count()
+    call = structure.spec.unflatten(leaves)
+    places = count()
     if not structure.kinds:
         return call
     return _map_dicts(lambda value: structure.kinds.get(next(places), dict)(value), call)

@@ -204,7 +204,8 @@ def as_a_trace() -> Iterator[None]:
 @contextmanager
 def untraced() -> Iterator[None]:
     """For work on real tensors that may be asked for in the midst of anything, as by the GC."""
-    keys, key_set = torch._C.DispatchKey, torch._C.DispatchKeySet
+    keys = torch._C.DispatchKey
+    key_set = torch._C.DispatchKeySet
     included = key_set(keys.BackendSelect).add(keys.ADInplaceOrView)
     excluded = key_set(keys.AutocastCPU).add(keys.AutocastCUDA)
     with (
@@ -281,7 +282,8 @@ def users_of(storage: torch.UntypedStorage) -> int:
 @contextmanager
 def without_dnn_libraries() -> Iterator[None]:
     """oneDNN and cuDNN. The `flags` of `torch.backends` would reset their other settings too."""
-    onednn, cudnn = torch._C._get_mkldnn_enabled(), torch._C._get_cudnn_enabled()
+    onednn = torch._C._get_mkldnn_enabled()
+    cudnn = torch._C._get_cudnn_enabled()
     try:
         torch._C._set_mkldnn_enabled(False)
         torch._C._set_cudnn_enabled(False)

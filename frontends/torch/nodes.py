@@ -47,7 +47,7 @@ def is_arithmetic(node: Node) -> bool:
 
 
 def is_work(node: Node) -> bool:
-    """Whether `node` has a place in the order of things. Others are computed on demand."""
+    """Whether `node` is imported in program order. Other nodes are computed where they are used."""
     is_free = node.target in (operator.getitem, aten._assert_tensor_metadata.default)
     return node.op == "call_function" and not is_free and not is_arithmetic(node)
 

@@ -50,7 +50,8 @@ class Specs:
 
     def exact(self, tensor: Tensor) -> TensorSpec:
         """With its very strides."""
-        compact, strides = self.compact(tensor), tuple(map(self.sizes.of_stride, tensor.stride()))
+        compact = self.compact(tensor)
+        strides = tuple(map(self.sizes.of_stride, tensor.stride()))
         same = zip(compact.strides, strides, compact.shape, strict=True)
         is_compact = all(a == b or n == 1 for a, b, n in same)
         return compact if is_compact else compact.laid_out(Strides(strides))

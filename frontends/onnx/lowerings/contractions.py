@@ -18,20 +18,24 @@ def multiplied(node: Node, x: Value, y: Value) -> Value:
     a = x.reshape([1, *x.shape]) if x.rank == 1 else x
     b = y.reshape([*y.shape, 1]) if y.rank == 1 else y
     batch = node.common_shape(a.shape[:-2], b.shape[:-2])
-    (depth,), rows, columns = (
-        node.common_shape(a.shape[-1:], b.shape[-2:-1]),
-        a.shape[-2],
-        b.shape[-1],
-    )
+    (depth,) = node.common_shape(a.shape[-1:], b.shape[-2:-1])
+    rows = a.shape[-2]
+    columns = b.shape[-1]
     a = node.fitted(node.fitted(a, (*a.shape[:-1], depth)), (*batch, rows, depth), True)
     b = node.fitted(node.fitted(b, (*b.shape[:-2], depth, columns)), (*batch, depth, columns), True)
     if product(b.shape[:-2]) == 1:  # one matrix serves all rows
-        a, b = a.reshape([product(a.shape[:-1]), depth]), b.reshape([depth, columns])
+        a = a.reshape([product(a.shape[:-1]), depth])
+        b = b.reshape([depth, columns])
     if x.dtype in ge.MATRIX_DTYPES:
         result = a.matmul(b, x.dtype.arithmetic).named("matmul")
     else:
         result = compositions.sum_of_products(a, b)
-    return result.reshape([*batch, *[rows][: x.rank - 1], *[columns][: y.rank - 1]])
+    shape = list(batch)
+    if x.rank > 1:
+        shape.append(rows)
+    if y.rank > 1:
+        shape.append(columns)
+    return result.reshape(shape)
 
 
 @lowers("MatMul")
@@ -85,7 +89,8 @@ def _distinct(node: Node, x: Value, labels: str) -> Labelled:
     if unique == labels:
         return x, labels
     x = node.fitted(x, [x.shape[labels.index(label)] for label in labels])
-    shape, at = [x.shape[labels.index(label)] for label in unique], axes(len(unique))
+    shape = [x.shape[labels.index(label)] for label in unique]
+    at = axes(len(unique))
     return x.gather(shape, [at[unique.index(label)] for label in labels]), unique
 
 
@@ -100,13 +105,15 @@ def _arranged(term: Labelled, order: str) -> Value:
 
 def _contracted(node: Node, left: Labelled, right: Labelled, needed: str) -> Labelled:
     a, b = left[1], right[1]
-    batch, depth = ("".join(x for x in a if x in b and (x in needed) == keep) for keep in (1, 0))
-    rows, columns = (
-        "".join(x for x in p if x not in q and x in needed) for p, q in ((a, b), (b, a))
-    )
-    x, y = _arranged(left, batch + rows + depth), _arranged(right, batch + depth + columns)
+    batch = "".join(x for x in a if x in b and x in needed)
+    depth = "".join(x for x in a if x in b and x not in needed)
+    rows = "".join(x for x in a if x not in b and x in needed)
+    columns = "".join(x for x in b if x not in a and x in needed)
+    x = _arranged(left, batch + rows + depth)
+    y = _arranged(right, batch + depth + columns)
     count, inner = len(batch), len(batch + depth)
-    tall, wide = x.shape[count : count + len(rows)], y.shape[inner:]
+    tall = x.shape[count : count + len(rows)]
+    wide = y.shape[inner:]
     x = x.reshape([*x.shape[:count], product(tall), product(x.shape[count + len(rows) :])])
     y = y.reshape([*y.shape[:count], product(y.shape[count:inner]), product(wide)])
     result = multiplied(node, x, y).cast(x.dtype)

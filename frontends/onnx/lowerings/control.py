@@ -60,7 +60,8 @@ def scan(node: Node, *inputs: Value) -> list[Value]:
         return int(node[f"scan_{name}"][position]) if node[f"scan_{name}"] else 0
 
     count = len(inputs) - node["num_scan_inputs"]
-    state, history = [*inputs[:count]], []
+    state = [*inputs[:count]]
+    history = []
     scanned = (
         slices(node, x, setting("input_axes", i))[:: -1 if setting("input_directions", i) else 1]
         for i, x in enumerate(inputs[count:])
@@ -99,7 +100,8 @@ def concat(node: Node, parts: tuple[Value, ...]) -> Value:
 def split(node: Node, x: Value, given: Value | None = None) -> tuple[Value, ...]:
     if given is None and not node["keepdims"]:
         return tuple(slices(node, x, node["axis"]))
-    lengths, total = node.elements(given) if given is not None else [1], x.shape[node["axis"]]
+    lengths = node.elements(given) if given is not None else [1]
+    total = x.shape[node["axis"]]
     if given is None or not given.rank:
         whole = rounds(node, ceil_div(total, lengths[0]))
         lengths = [node.sizes.minimum(lengths[0], total - i * lengths[0]) for i in whole]

@@ -74,10 +74,8 @@ def triangle(node: Node, x: Value, k: Value | None = None) -> Value:
     if x.rank < 2:
         raise Error(f"expected a matrix or a batch of them, not {x.spec}")
     row, column = axes(2)
-    height, diagonal = (
-        node.builder.index(x.shape[-2:], column - row),
-        k.reshape([]) if k is not None else 0,
-    )
+    height = node.builder.index(x.shape[-2:], column - row)
+    diagonal = k.reshape([]) if k is not None else 0
     return (height >= diagonal if node["upper"] else height <= diagonal).select(x, 0)
 
 

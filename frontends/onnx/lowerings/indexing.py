@@ -38,7 +38,8 @@ def _tuples(
     node: Node, x: Value, index: Value, batch: int
 ) -> tuple[list[Size], list[Size | Value]]:
     """The shape of the slices that the last axis of `index` names, and their places in `x`."""
-    outer, depth = index.shape[:-1], node.sizes.constant(index.shape[-1])
+    outer = index.shape[:-1]
+    depth = node.sizes.constant(index.shape[-1])
     inner = x.shape[batch + depth :]
     at = axes(len(outer) + len(inner))
     columns = (index.narrow(-1, i, 1).reshape([*outer, *[1] * len(inner)]) for i in range(depth))

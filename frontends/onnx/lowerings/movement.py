@@ -51,7 +51,8 @@ def squeeze(node: Node, x: Value, over: Value | None = None) -> Value:
 
 @lowers("Unsqueeze")
 def unsqueeze(node: Node, x: Value, over: Value | None = None) -> Value:
-    rank, old = x.rank + len(node.listed("axes", over)), iter(x.shape)
+    rank = x.rank + len(node.listed("axes", over))
+    old = iter(x.shape)
     added = node.axes(rank, over)
     return x.reshape([1 if axis in added else next(old) for axis in range(rank)])
 
@@ -98,7 +99,8 @@ def pieces(node: Node, x: Value, lengths: Sequence[Size]) -> list[Value]:
 
 @lowers("Split")
 def split(node: Node, x: Value, given: Value | None = None) -> list[Value]:
-    count, total = len(node.proto.output), x.shape[node["axis"]]
+    count = len(node.proto.output)
+    total = x.shape[node["axis"]]
     share = ceil_div(total, count)
     even = [*[share] * (count - 1), total - share * (count - 1)]
     return pieces(node, x, node.listed("split", given) or even)
@@ -113,7 +115,9 @@ def sliced(
     over: Value | None = None,
     steps: Value | None = None,
 ) -> Value:
-    sizes, firsts, lasts = node.sizes, node.elements(starts), node.elements(ends)
+    sizes = node.sizes
+    firsts = node.elements(starts)
+    lasts = node.elements(ends)
     strides = [*map(sizes.constant, node.elements(steps))] or [1] * len(firsts)
     chosen = node.axes(x.rank, over) or range(len(firsts))
 
@@ -125,7 +129,8 @@ def sliced(
 
     for axis, first, last, step in zip(chosen, firsts, lasts, strides, strict=True):
         size, back = x.shape[axis], int(step < 0)
-        start, end = clamped(first, size, 0, size - back), clamped(last, size, -back, size - back)
+        start = clamped(first, size, 0, size - back)
+        end = clamped(last, size, -back, size - back)
         span = sizes.maximum(start - end if back else end - start, 0)
         length = ceil_div(span, abs(step))
         x = x.narrow(axis, start, length, step if length != 1 else 1)
@@ -136,10 +141,8 @@ def sliced(
 def pad(
     node: Node, x: Value, widths: Value, fill: Value | None = None, over: Value | None = None
 ) -> Value:
-    mode, amounts = (
-        node.choice("mode", "constant", "edge", "reflect", "wrap"),
-        node.elements(widths),
-    )
+    mode = node.choice("mode", "constant", "edge", "reflect", "wrap")
+    amounts = node.elements(widths)
     chosen = node.axes(x.rank, over) or range(x.rank)
     half = len(chosen)
     for axis, before, after in zip(chosen, amounts[:half], amounts[half:], strict=True):
@@ -156,7 +159,8 @@ def pad(
 
 
 def _continued(node: Node, x: Value, axis: int, before: Size, length: Size) -> Value:
-    at, size = node.builder.index([length], axes(1)[0] - before), x.shape[axis]
+    at = node.builder.index([length], axes(1)[0] - before)
+    size = x.shape[axis]
     if node["mode"] == "wrap":
         at = compositions.remainder(at, node.builder.full([], size, at.dtype))
     elif node["mode"] == "reflect" and node.sizes.holds(size - 2):
@@ -166,7 +170,8 @@ def _continued(node: Node, x: Value, axis: int, before: Size, length: Size) -> V
 
 @lowers("DepthToSpace")
 def depth_to_space(node: Node, x: Value) -> Value:
-    (batch, depth, height, width), block = x.shape, node["blocksize"]
+    batch, depth, height, width = x.shape
+    block = node["blocksize"]
     channels = depth // block**2
     if node["mode"] == "CRD":
         x = reshaped(node, x, [batch, channels, block, block, height, width])
@@ -179,7 +184,8 @@ def depth_to_space(node: Node, x: Value) -> Value:
 
 @lowers("SpaceToDepth")
 def space_to_depth(node: Node, x: Value) -> Value:
-    (batch, channels, height, width), block = x.shape, node["blocksize"]
+    batch, channels, height, width = x.shape
+    block = node["blocksize"]
     x = reshaped(node, x, [batch, channels, height // block, block, width // block, block])
     x = x.transpose([0, 1, 3, 5, 2, 4] if node["mode"] == "CRD" else [0, 3, 5, 1, 2, 4])
     return x.reshape([batch, channels * block**2, height // block, width // block])

@@ -87,7 +87,8 @@ class Node:
         hint = self.sizes.hint
 
         def misfit() -> Error:
-            found, wanted = list(map(hint, x.shape)), list(map(hint, shape))
+            found = list(map(hint, x.shape))
+            wanted = list(map(hint, shape))
             return Error(f"a tensor of shape {found} does not fit {wanted}")
 
         if x.rank > len(shape) or (x.rank < len(shape) and not may_repeat):

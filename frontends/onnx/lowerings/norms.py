@@ -37,7 +37,8 @@ def instance_norm(node: Node, x: Value, weight: Value, bias: Value) -> Value:
 
 @lowers("GroupNormalization")
 def group_norm(node: Node, x: Value, weight: Value, bias: Value) -> Value:
-    (batch, channels, *sizes), groups = x.shape, node["num_groups"]
+    batch, channels, *sizes = x.shape
+    groups = node["num_groups"]
     if groups < 1 or node.sizes.constant(channels) % groups:
         raise Error(f"{channels} channels do not make {groups} groups")
     grouped = reshaped(widened(x), [batch, groups, channels // groups, product(sizes)])
@@ -55,12 +56,14 @@ def standardize(node: Node, x: Value) -> Value:
 
 @lowers("BatchNormalization")
 def batch_norm(node: Node, x: Value, *statistics: Value) -> list[Value]:
-    wide, kept = widened(x), []
+    wide = widened(x)
+    kept = []
     weight, bias, center, variance = (
         along_axis(node, each, wide, min(1, x.rank - 1)) for each in statistics
     )
     if node["training_mode"]:
-        over, momentum = [0, *range(2, x.rank)], node["momentum"]
+        over = [0, *range(2, x.rank)]
+        momentum = node["momentum"]
         centered, now, spread = compositions.moments(wide, over)
         for old, new, like in zip((center, variance), (now, spread), statistics[2:], strict=True):
             kept.append(
@@ -86,7 +89,9 @@ def unit_length(node: Node, x: Value) -> Value:
 
 @lowers("LRN")
 def local_response(node: Node, x: Value) -> Value:
-    wide, size, (*at, tap) = widened(x), node["size"], axes(x.rank + 1)
+    wide = widened(x)
+    size = node["size"]
+    *at, tap = axes(x.rank + 1)
     at[1] += tap - (size - 1) // 2
     near = wide.window([*x.shape, size], at)
     energy: Value = (near * near).sum(-1).reshape(x.shape) * (node["alpha"] / size) + node["bias"]

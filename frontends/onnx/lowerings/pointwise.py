@@ -151,7 +151,8 @@ def power(node: Node, x: Value, y: Value) -> Value:
     y, square = y.cast(DType.int64), x
     result = node.builder.full([], 1, x.dtype)
     for bit in range(6):  # a greater exponent overflows, unless the base is 0, 1 or -1
-        result, square = (y & 1 << bit).ne(0).select(result * square, result), square * square
+        result = (y & 1 << bit).ne(0).select(result * square, result)
+        square = square * square
     return (((y < 0) & abs(x).ne(1)) | ((y > 0) & x.eq(0))).select(0, result)
 
 

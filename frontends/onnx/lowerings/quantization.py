@@ -75,7 +75,8 @@ INTEGER_PRODUCTS = Lowering(["MatMulInteger", "ConvInteger"], _integer_product)
 def quantized_product(node: Node, *inputs: Value) -> Value:
     x, x_scale, x_zero, y, y_scale, y_zero, scale, zero, *bias = inputs
     total = biased(node, _integer_product(node, x, y, x_zero, y_zero), bias[0] if bias else None)
-    total, columns = total.cast(DType.float32), 1 if "Conv" in node.proto.op_type else -1
+    total = total.cast(DType.float32)
+    columns = 1 if "Conv" in node.proto.op_type else -1
     factor = _beside(node, x_scale, total, -2) * _beside(node, y_scale, total, columns)
     steps = total * (factor / _beside(node, scale, total, -2))
     return _saturated(steps, _beside(node, zero, steps, -2), zero.dtype)

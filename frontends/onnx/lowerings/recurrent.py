@@ -29,8 +29,12 @@ class RecurrentCell:
         names = (node["activations"] or defaults * 2)[way * count : (way + 1) * count]
         if unknown := set(names) - _ACTIVATIONS.keys():
             raise Error(f"the activation {min(unknown)} is not supported")
-        self._node, self._names, self._width = node, names, r.shape[-1]
-        self._r, self._bias, self._peepholes = r, bias, peepholes
+        self._node = node
+        self._names = names
+        self._width = r.shape[-1]
+        self._r = r
+        self._bias = bias
+        self._peepholes = peepholes
 
     def _activated(self, position: int, x: Value) -> Value:
         if limit := self._node["clip"]:
@@ -84,17 +88,22 @@ _STEPS: dict[str, Callable[..., list[Value]]] = {
 @lowers(*_STEPS)
 def layer(node: Node, x: Value, w: Value, r: Value, *optional: Value | None) -> list[Value]:
     bias, lengths, h, c, peepholes = (*optional, *[None] * 5)[:5]
-    kind, is_batch_first, dtype = node.proto.op_type, node["layout"], x.dtype
+    kind = node.proto.op_type
+    is_batch_first = node["layout"]
+    dtype = x.dtype
     direction = node.choice("direction", "forward", "reverse", "bidirectional")
-    x, ways = widened(x.transpose([1, 0, 2]) if is_batch_first else x), []
+    x = widened(x.transpose([1, 0, 2]) if is_batch_first else x)
+    ways = []
     shape = x.shape[1], r.shape[-1]
     for way in range(2 if direction == "bidirectional" else 1):
 
         def own(tensor: Value, axis: int = 0, way: int = way) -> Value:
             return widened(slices(node, tensor, axis)[way])
 
-        projected, rows = multiplied(node, x, own(w).T), r.shape[1]
-        projected = projected + own(bias).narrow(0, 0, rows) if bias is not None else projected
+        projected = multiplied(node, x, own(w).T)
+        rows = r.shape[1]
+        if bias is not None:
+            projected = projected + own(bias).narrow(0, 0, rows)
         cell = RecurrentCell(
             node,
             way,

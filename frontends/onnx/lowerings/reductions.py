@@ -56,7 +56,8 @@ def _flipped(x: Value, axis: int) -> Value:
 
 @lowers("ArgMax", "ArgMin")
 def arg_extreme(node: Node, x: Value) -> Value:
-    axis, is_last = axis_of(node["axis"], x.rank), node["select_last_index"]
+    axis = axis_of(node["axis"], x.rank)
+    is_last = node["select_last_index"]
     x = _flipped(x, axis) if is_last else x
     best = x.max(axis) if node.proto.op_type == "ArgMax" else x.min(axis)
     found = compositions.arg_extreme(x, best, [axis])
@@ -65,7 +66,8 @@ def arg_extreme(node: Node, x: Value) -> Value:
 
 @lowers("CumSum", "CumProd")
 def scan(node: Node, x: Value, given: Value) -> Value:
-    axis, is_sum = axis_of(node.number(given), x.rank), node.proto.op_type == "CumSum"
+    axis = axis_of(node.number(given), x.rank)
+    is_sum = node.proto.op_type == "CumSum"
     terms = _flipped(widened(x), axis) if node["reverse"] else widened(x)
     if node["exclusive"]:
         earlier = [i - (a == axis) for a, i in enumerate(axes(x.rank))]

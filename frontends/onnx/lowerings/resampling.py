@@ -44,11 +44,13 @@ def resize(
     scales: Value | None = None,
     target: Value | None = None,
 ) -> Value:
-    over, mode = node.axes(x.rank) or range(x.rank), node.choice("mode", "nearest", *RADII)
+    over = node.axes(x.rank) or range(x.rank)
+    mode = node.choice("mode", "nearest", *RADII)
     is_cropped = node["coordinate_transformation_mode"] == "tf_crop_and_resize"
     if mode != "nearest" and not x.dtype.is_float:
         raise Error("it interpolates integers")
-    y, is_outside = x if mode == "nearest" else widened(x), None
+    y = x if mode == "nearest" else widened(x)
+    is_outside = None
     plans = _plans(node, [x.shape[axis] for axis in over], scales, target)
     for position, (axis, (new, scale)) in enumerate(zip(over, plans, strict=True)):
         old, ends = x.shape[axis], None
@@ -133,10 +135,13 @@ def _nearest(node: Node, x: Value, axis: int, at: Value) -> Value:
 
 
 def _blended(node: Node, x: Value, axis: int, at: Value, scale: float | None) -> Value:
-    mode, size, stretch = node["mode"], x.shape[axis], 1.0
+    mode = node["mode"]
+    size = x.shape[axis]
+    stretch = 1.0
     if node["antialias"]:
         stretch = min(scale or node.sizes.constant(at.shape[0]) / node.sizes.constant(size), 1)
-    radius, base = math.ceil(RADII[mode] / stretch), at.map(ge.FloorOp)
+    radius = math.ceil(RADII[mode] / stretch)
+    base = at.map(ge.FloorOp)
     taps = [base + offset for offset in range(1 - radius, 1 + radius)]
     weights = [_weight((tap - at) * stretch, mode, node["cubic_coeff_a"]) for tap in taps]
     if node["exclude_outside"]:
@@ -157,9 +162,11 @@ def grid_sample(node: Node, x: Value, grid: Value) -> Value:
     mode = node.choice("mode", "nearest", "linear", "cubic", "bilinear", "bicubic").removeprefix(
         "bi"
     )
-    count, wide = x.rank - 2, x.dtype.arithmetic if x.dtype.is_float else DType.float32
+    count = x.rank - 2
+    wide = x.dtype.arithmetic if x.dtype.is_float else DType.float32
     grid = node.fitted(grid, (x.shape[0], *grid.shape[1:-1], count)).cast(wide)
-    shape, taps = (*x.shape[:2], *grid.shape[1:-1]), []
+    shape = (*x.shape[:2], *grid.shape[1:-1])
+    taps = []
     for axis, size in enumerate(x.shape[2:]):
         unit = grid.narrow(-1, count - 1 - axis, 1).reshape([shape[0], 1, *shape[2:]])
         at = (unit + 1) / 2 * (size - 1) if node["align_corners"] else ((unit + 1) * size - 1) / 2

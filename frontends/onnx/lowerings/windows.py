@@ -21,7 +21,9 @@ class Geometry:
     """Where the windows of a node lie on the spatial axes of `x`."""
 
     def __init__(self, node: Node, x: Value, taps: Sequence[Size]):
-        self._node, self.sizes, count = node, x.shape[2:], x.rank - 2
+        self._node = node
+        self.sizes = x.shape[2:]
+        count = x.rank - 2
         self.strides: list[int] = node["strides"] or [1] * count
         self.dilations: list[int] = node["dilations"] or [1] * count
         self.reaches = [(t - 1) * d + 1 for t, d in zip(taps, self.dilations, strict=True)]
@@ -78,7 +80,9 @@ def convolution(node: Node, x: Value, w: Value, bias: Value | None = None) -> Va
 @lowers("ConvTranspose")
 def transposed_convolution(node: Node, x: Value, w: Value, bias: Value | None = None) -> Value:
     x = node.fitted(x, (x.shape[0], w.shape[0], *x.shape[2:]))
-    geometry, count, shape = Geometry(node, x, w.shape[2:]), x.rank - 2, []
+    geometry = Geometry(node, x, w.shape[2:])
+    count = x.rank - 2
+    shape = []
     for axis, (size, stride) in enumerate(zip(geometry.sizes, geometry.strides, strict=True)):
         whole = (size - 1) * stride + geometry.reaches[axis]
         whole += node["output_padding"][axis] if node["output_padding"] else 0
@@ -104,8 +108,10 @@ def _pool(node: Node, x: Value) -> tuple[Pool, Geometry]:
 @lowers("MaxPool")
 def max_pool(node: Node, x: Value) -> list[Value]:
     pool, _ = _pool(node, x)
-    patches, index = pool.patches(x, x.dtype.limits[0]), axes(x.rank)
-    best, shape = patches.max(pool.over).named("max_pool"), pool.shape[: x.rank]
+    patches = pool.patches(x, x.dtype.limits[0])
+    index = axes(x.rank)
+    best = patches.max(pool.over).named("max_pool")
+    shape = pool.shape[: x.rank]
     if not node.gives(1):
         return [best.reshape(shape)]
     places = pool.patches(node.builder.index(x.shape, flatten(index, x.shape)), -1)

@@ -38,8 +38,8 @@ class Writes:
         """Of the graph that is being compiled."""
         flags = internals.written_inputs()
         origins = [*map(internals.input_position, forward.graph.find_nodes(op="placeholder"))]
-        is_merged = None in origins or len(origins) != len(flags)
-        is_merged = is_merged and any(flags)
+        has_other_inputs = None in origins or len(origins) != len(flags)
+        is_merged = has_other_inputs and any(flags)
         is_unsound = is_merged and _is_symbolic(forward) and internals.returns_views()
         return Writes(frozenset(compress(origins, flags)), is_merged, is_unsound)
 
@@ -75,10 +75,7 @@ def checked(
         slow_path.calls += 1
         if holds([inputs[i] for i in dense]):
             return compiled(*inputs)
-        slow_path.taken(
-            f"PyTorch runs the graph {name!r}",
-            *WRITTEN_OVERLAP,
-        )
+        slow_path.taken(f"PyTorch runs the graph {name!r}", *WRITTEN_OVERLAP)
         return eager(*inputs)
 
     return run

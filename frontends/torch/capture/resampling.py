@@ -84,7 +84,7 @@ def sample_grid(
 
 
 def _is_fraction(scale: float | None) -> bool:
-    """Only then is a size compared, which makes a guard of it."""
+    """Callers ask this before they compare sizes, since a comparison adds a guard."""
     return scale is not None and scale != int(scale)
 
 

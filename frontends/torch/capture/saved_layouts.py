@@ -19,7 +19,8 @@ def save_channels_last(forward: GraphModule) -> set[str]:
         follows = not convolved.isdisjoint(node.all_input_nodes) and not nodes.is_view(node)
         if node.target is aten.convolution.default or (follows and _has_positions(example(node))):
             convolved.add(node)
-    output, saved = graph.output_node(), internals.saved_outputs(graph)
+    output = graph.output_node()
+    saved = internals.saved_outputs(graph)
     results = internals.pytree.tree_leaves(output.args[0])
     seen = {
         nodes.owner(x) for at, x in enumerate(results) if at not in saved and isinstance(x, Node)
@@ -31,7 +32,8 @@ def save_channels_last(forward: GraphModule) -> set[str]:
             with graph.inserting_before(output):
                 copies[node] = copies.get(node) or _copy(node, _channels_last(example(node)))
             results[position] = copies[node]
-    output.args = (tuple(results),) if names else output.args
+    if names:
+        output.args = (tuple(results),)
     return names
 
 
@@ -62,7 +64,7 @@ def _channels_last(x: Tensor) -> Tensor:
 
 
 def _copy(node: Node, value: Tensor) -> Node:
-    """Our importer always lowers a clone, and stores it as its example, `value`, lies."""
+    """A clone with the strides of `value`. The importer lays a clone out as its example is."""
     copy = node.graph.call_function(aten.clone.default, (node,))
     copy.meta = {"val": value}
     return copy

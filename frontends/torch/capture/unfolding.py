@@ -45,9 +45,10 @@ class _UnfoldMode(TorchFunctionMode):
             if (windows := _windows(result, *args, **kwargs)) is not None:
                 return windows
             self._unwritable[id(result)] = result
-        for x in pytree.tree_leaves(result) if targets else ():
-            if isinstance(x, Tensor) and x.untyped_storage() is targets[0].untyped_storage():
-                self._unwritable[id(x)] = x
+        if targets:
+            for x in pytree.tree_leaves(result):
+                if isinstance(x, Tensor) and x.untyped_storage() is targets[0].untyped_storage():
+                    self._unwritable[id(x)] = x
         return result
 
     def _holds(self, x: object) -> bool:

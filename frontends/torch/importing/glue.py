@@ -27,7 +27,8 @@ class Glue:
     """Runs `steps` in order. Any other node is computed where its value is first wanted."""
 
     def __init__(self, gm: fx.GraphModule, steps: Sequence[Subgraph | Node], specs: Specs):
-        self._gm, self._specs = gm, specs
+        self._gm = gm
+        self._specs = specs
         self._graph = fx.Graph()
         self._values: dict[Node, Node] = {}
         self._sources: dict[Symbolic, tuple[Node, Path]] = {}

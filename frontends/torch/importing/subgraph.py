@@ -245,7 +245,8 @@ class Subgraph:
     @contextmanager
     def _building(self, node: Node) -> Iterator[None]:
         """Ops get the location of `node`, and one that does not verify makes it unsupported."""
-        outer, self._builder.location = self._builder.location, location_of(node)
+        outer = self._builder.location
+        self._builder.location = location_of(node)
         try:
             yield
         except Error as error:

@@ -1,6 +1,7 @@
 """A build for each value of the sizes that a graph needs as constants.
 
-Dynamo knows nothing of them, so they do not count towards its limit on recompilations.
+The values are an exact key, so there is nothing to dispatch. Dynamo does not guard on them, so they
+do not count towards its limit on recompilations.
 """
 
 from collections.abc import Callable
@@ -23,7 +24,8 @@ def compile_variants(
     first = import_graph(gm, strict=strict, guard=False)
     if not first.constants:
         return build(first)
-    sources, slow_path = input_symbols(gm.graph), SlowPath()
+    sources = input_symbols(gm.graph)
+    slow_path = SlowPath()
     symbols = list(first.constants)
     paths = [sources[symbol][1] for symbol in symbols]
 

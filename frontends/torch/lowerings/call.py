@@ -48,7 +48,7 @@ class Call:
         return self.builder.full(self.shape, operand, dtype)
 
     def aligned(self, x: Value, shape: Sequence[Size]) -> Value:
-        """`x`, which PyTorch broadcasts to `shape`, with its sizes spelt as they are there.
+        """`x`, which PyTorch broadcasts to `shape`, with the same size expressions.
 
         Two sizes can be equal for a reason that we do not see, such as a guard on `n // 3 == 4`.
         """

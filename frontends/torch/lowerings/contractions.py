@@ -22,8 +22,10 @@ def _multiplied(x: Value, y: Value, dtype: DType) -> Value:
 def _product(call: Call, x: Value, y: Value, dtype: DType) -> Value:
     if x.dtype is not y.dtype:  # tracing lets this pass, and PyTorch has the error for it
         raise Unsupported(f"it multiplies {x.dtype} by {y.dtype}")
-    (*batch, rows, columns), depth = call.shape, x.shape[-1]
-    x, y = call.aligned(x, (*batch, rows, depth)), call.aligned(y, (*batch, depth, columns))
+    *batch, rows, columns = call.shape
+    depth = x.shape[-1]
+    x = call.aligned(x, (*batch, rows, depth))
+    y = call.aligned(y, (*batch, depth, columns))
     return _multiplied(x, y, dtype)
 
 
@@ -68,7 +70,8 @@ def _add_product(
 
 def _for_each_head(x: Value, query: Value) -> Value:
     """A group of query heads may share one key and one value."""
-    (*batch, heads, length, width), wanted = x.shape, query.shape[-3]
+    *batch, heads, length, width = x.shape
+    wanted = query.shape[-3]
     if heads == wanted:
         return x
     grouped = x.reshape([*batch, heads, 1, length, width])
@@ -134,7 +137,8 @@ def cpu_attention_backward(
     """Five matmuls, whose epilogues work out the weights again and then the scores' gradient."""
     dtype, wide = query.dtype, query.dtype.arithmetic
     scale = 1 / math.sqrt(max(call.sizes.constant(query.shape[-1]), 1)) if scale is None else scale
-    keys, values = _for_each_head(key, query), _for_each_head(value, query)
+    keys = _for_each_head(key, query)
+    values = _for_each_head(value, query)
     scores = _multiplied(query, keys.T, wide) * scale
     bias = None if bias is None else call.aligned(bias, scores.shape)
     scores = compositions.masked(scores, bias, causal)

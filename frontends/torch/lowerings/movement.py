@@ -65,7 +65,9 @@ def split(call: Call, x: Value, lengths: Sequence[Size], axis: int) -> list[Valu
 
 @lowers("flip")
 def flip(call: Call, x: Value, flipped: Sequence[int]) -> Value:
-    for axis in flipped if x.rank else ():
+    if not x.rank:
+        return x
+    for axis in flipped:
         x = x.narrow(axis, x.shape[axis] - 1, x.shape[axis], -1)
     return x
 
@@ -81,9 +83,11 @@ def repeat(call: Call, x: Value, counts: Sequence[Size]) -> Value:
 @lowers("diagonal")
 def diagonal(call: Call, x: Value, offset: Size, rows: int, columns: int) -> Value:
     *others, along = axes(len(call.shape))
-    length, offset = call.shape[-1], call.sizes.constant(offset)
+    length = call.shape[-1]
+    offset = call.sizes.constant(offset)
     square = x.narrow(rows, max(-offset, 0), length).narrow(columns, max(offset, 0), length)
-    paired, rest = (x.axis(rows), x.axis(columns)), iter(others)
+    paired = (x.axis(rows), x.axis(columns))
+    rest = iter(others)
     return square.gather(call.shape, [along if a in paired else next(rest) for a in range(x.rank)])
 
 
@@ -123,7 +127,8 @@ def cat(call: Call, parts: Sequence[Value], axis: int) -> Value:
 def _joined(call: Call, parts: Sequence[Value], axis: int) -> Value:
     """The parts may fit each other only by a guard, as those of a U-Net's skip connection do."""
     axis = parts[0].axis(axis)
-    before, after = call.shape[:axis], call.shape[axis + 1 :]
+    before = call.shape[:axis]
+    after = call.shape[axis + 1 :]
     parts = [call.aligned(x, (*before, x.shape[axis], *after)) for x in parts]
     return call.aligned(call.builder.concat(parts, axis) if parts[1:] else parts[0], call.shape)
 
@@ -145,7 +150,9 @@ def pad(call: Call, x: Value, widths: Sequence[Size], value: Operand) -> Value:
 def slice_scatter(
     call: Call, x: Value, part: Value, axis: int, start: Size | None, _end: object, step: Size
 ) -> Value:
-    extent, length, part = x.shape[axis], part.shape[axis], part.cast(x.dtype)
+    extent = x.shape[axis]
+    length = part.shape[axis]
+    part = part.cast(x.dtype)
     if length == 0:
         return x
     first = _slice_start(call, start, extent, length)
@@ -169,7 +176,8 @@ def diagonal_scatter(
     if 0 in part.shape:
         return x
     *others, along = axes(part.rank)
-    offset, rest = call.sizes.constant(offset), iter(others)
+    offset = call.sizes.constant(offset)
+    rest = iter(others)
     paired = {x.axis(rows): along + max(-offset, 0), x.axis(columns): along + max(offset, 0)}
     at = [paired[axis] if axis in paired else next(rest) for axis in range(x.rank)]
     return x.scatter(part.cast(x.dtype), at)

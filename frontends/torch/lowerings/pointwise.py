@@ -147,7 +147,8 @@ def div(call: Call, top: Operand, bottom: Operand, rounding: str | None) -> Valu
 
 @lowers("pow.Tensor_Scalar", "pow.Tensor_Tensor", "pow.Scalar")
 def power(call: Call, base: Operand, exponent: Operand) -> Value:
-    x, is_float = _promoted(call, base), call.dtype.is_float
+    x = _promoted(call, base)
+    is_float = call.dtype.is_float
     number = None if isinstance(exponent, Value) else exponent
     match number:
         case 0:
@@ -178,7 +179,8 @@ SHIFTS = [
 
 @arithmetic("hypot")
 def hypot(x: Value, y: Value) -> Value:
-    long, short = abs(x).map(ge.MaximumOp, abs(y)), abs(x).map(ge.MinimumOp, abs(y))
+    long = abs(x).map(ge.MaximumOp, abs(y))
+    short = abs(x).map(ge.MinimumOp, abs(y))
     ratio = long.eq(0).select(0, short / long)
     is_infinite = abs(x).eq(math.inf) | abs(y).eq(math.inf)
     return is_infinite.select(math.inf, long * (1 + ratio * ratio).map(ge.SqrtOp))

@@ -18,14 +18,18 @@ class AdaptivePool:
     """The same for patches that cover the last `count` axes of `x`, and so differ in size."""
 
     def __init__(self, call: Call, x: Value, shape: Shape, count: int):
-        self.count, rank = count, x.rank
-        self.over, index = range(rank, rank + count), axes(rank + count)
+        self.count = count
+        rank = x.rank
+        self.over = range(rank, rank + count)
+        index = axes(rank + count)
         self.at: list[Size] = [*index[: rank - count]]
         self.lengths: list[Size] = []
         taps = []
         for axis in range(rank - count, rank):
-            old, new = x.shape[axis], max(call.sizes.constant(shape[axis]), 1)
-            start, end = index[axis] * old // new, ((index[axis] + 1) * old + new - 1) // new
+            old = x.shape[axis]
+            new = max(call.sizes.constant(shape[axis]), 1)
+            start = index[axis] * old // new
+            end = ((index[axis] + 1) * old + new - 1) // new
             self.at.append(start + index[axis + count])
             self.lengths.append(end - start)
             taps.append((old + 2 * new - 2) // new)
@@ -36,10 +40,14 @@ class AdaptivePool:
         return _within(patches, map(sub, self.lengths, axes(len(self.shape))[-self.count :]), fill)
 
     def holders(self, shape: Shape) -> tuple[Shape, Index, list[Size]]:
-        index, counts, places, guards = axes(len(self.shape)), [], [], []
+        index = axes(len(self.shape))
+        counts = []
+        places = []
+        guards = []
         for axis in self.over:
             position = index[axis - self.count]
-            old, new = shape[axis - self.count], self.shape[axis - self.count]
+            old = shape[axis - self.count]
+            new = self.shape[axis - self.count]
             counts.append((new + 2 * old - 2) // old)
             places.append(position * new // old + index[axis])
             guards.append((position + 1) * new - places[-1] * old)

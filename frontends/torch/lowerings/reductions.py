@@ -234,7 +234,8 @@ def batch_norm_in_training(
         raise Unsupported("it is lowered only for training")
     x, over = widened(x), [0, *range(2, x.rank)]
     centered, center, variance = compositions.moments(x, over)
-    scale, count = (variance + eps).map(ge.RsqrtOp), compositions.count(x, over)
+    scale = (variance + eps).map(ge.RsqrtOp)
+    count = compositions.count(x, over)
     averages = [
         old.cast(x.dtype) * (1 - momentum) + new.reshape(old.shape) * momentum
         for old, new in ((old_center, center), (old_variance, variance * count / (count - 1)))

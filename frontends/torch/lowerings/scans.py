@@ -28,7 +28,8 @@ def _running_extreme(name: str, kind: type[ge.ReduceOp]) -> Lowering:
     def lower(call: Call, x: Value, axis: int) -> list[Value]:
         """PyTorch reports the last of equal extremes."""
         x = x.reshape(x.shape or [1])
-        best, position = compositions.scan(x, kind, axis), axes(x.rank)[axis]
+        best = compositions.scan(x, kind, axis)
+        position = axes(x.rank)[axis]
         records = (x.eq(best) | x.ne(x)).select(x.builder.index(x.shape, position), 0)
         return call.fitted(best, compositions.scan(records, ge.MaxOp, axis))
 

@@ -41,14 +41,18 @@ def topk(call: Call, x: Value, _k: Size, axis: int, largest: bool, is_sorted: bo
 
 def _search(call: Call, rows: Value, wanted: Operand, right: bool) -> Value:
     """A binary search, unrolled."""
-    dtype, length = common_dtype(call), call.sizes.constant(rows.shape[-1])
-    rows, wanted = rows.cast(dtype), call.tensor(wanted, dtype)
-    low, high = call.tensor(0, DType.int64), call.tensor(length, DType.int64)
+    dtype = common_dtype(call)
+    length = call.sizes.constant(rows.shape[-1])
+    rows = rows.cast(dtype)
+    wanted = call.tensor(wanted, dtype)
+    low = call.tensor(0, DType.int64)
+    high = call.tensor(length, DType.int64)
     for _ in range(length.bit_length()):
         is_open, middle = low < high, (low + high) / 2
         probe = rows.gather(call.shape, [*axes(rows.rank - 1), is_open.select(middle, 0)])
         is_past = probe > wanted if right else probe >= wanted
-        low, high = (is_open & ~is_past).select(middle + 1, low), is_past.select(middle, high)
+        low = (is_open & ~is_past).select(middle + 1, low)
+        high = is_past.select(middle, high)
     return low.cast(call.dtype)
 
 

@@ -4,7 +4,7 @@ import copy
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from enum import Enum
+from enum import Enum, auto
 from functools import partial
 from operator import itemgetter
 from types import FunctionType, MethodType, ModuleType
@@ -27,7 +27,14 @@ class Unrepeatable(Exception):
 
 
 class Kind(Enum):
-    ASSIGN, UPDATE, EXTEND, REPLACE = range(4)
+    ASSIGN = auto()
+    """The slot gets another value."""
+    UPDATE = auto()
+    """A mapping gets or loses some keys."""
+    EXTEND = auto()
+    """A sequence gets more items at its end."""
+    REPLACE = auto()
+    """A container gets other contents."""
 
 
 @dataclass(frozen=True)
@@ -67,11 +74,12 @@ class Effect:
             container.extend(value.values())
         elif self.kind is Kind.REPLACE:
             slots.fill(container, value)
-        for key, item in value.items() if self.kind is Kind.UPDATE else ():
-            if item is ABSENT:
-                del container[key]
-            else:
-                container[key] = item
+        elif self.kind is Kind.UPDATE:
+            for key, item in value.items():
+                if item is ABSENT:
+                    del container[key]
+                else:
+                    container[key] = item
 
 
 def changes(observer: Observer) -> Iterator[Change]:
@@ -100,7 +108,7 @@ def _is_read(container: object, observer: Observer) -> bool:
 
 
 def _appended(before: dict[int, Any], now: dict[int, Any]) -> dict[int, Any]:
-    """A deque that is full has lost as many at its other end."""
+    """The new items. Positions cannot tell, since a full deque drops items at its start."""
     old = {*map(id, before.values())}
     return {key: x for key, x in now.items() if key not in before or id(x) not in old}
 

@@ -74,23 +74,24 @@ class StateGuard:
         is_private: Callable[[object], bool],
         modules: Container[int],
     ):
-        """Of the `pinned` tensors the identity counts, and of all others only that they are one.
+        """A `pinned` tensor must stay the same object. Any other may be replaced by a tensor.
 
-        `written` tells of each slot with an effect whether that assigns it. What `is_private` is
-        changed by nothing but effects, and the modes of the `modules`, by id, are followed apart.
+        `written` has each slot with an effect, and whether the effect assigns it. `is_private`
+        tells the objects of a snapshot, which only effects can change. `modules` are the ids of
+        those whose `training` flag another guard checks.
         """
         self.lifted = lifted
         self._constants: list[tuple[Tensor, Slot, Path]] = []
-        self._shared, self._private = (_Checks(pinned, observer.attributes.reads) for _ in range(2))
+        self._shared = _Checks(pinned, observer.attributes.reads)
+        self._private = _Checks(pinned, observer.attributes.reads)
         holders = {slot for x in lifted for slot, _ in x.places}
         for slot, seen in observer.seen.items():
             is_read = slot.name in seen.uses.reads
             matters = slot in written or slot in holders or _may_change(slot, seen, modules)
             # To assign what was there already leaves no effect, so that must stay as it is.
             if matters and (is_read or not written.get(slot)):
-                (self._private if is_private(slot.owner) else self._shared).add(
-                    slot, is_read, _keys(slot, seen)
-                )
+                checks = self._private if is_private(slot.owner) else self._shared
+                checks.add(slot, is_read, _keys(slot, seen))
         for owner, before, is_librarys in observer.spaces:
             if not is_librarys:
                 checks = self._private if is_private(owner) else self._shared
@@ -100,7 +101,7 @@ class StateGuard:
         self._constants += [(tensor, *place) for place in places]
 
     def broken_by(self, has_effects: bool) -> str | None:
-        """The name of something that has changed. Without effects, nothing private has."""
+        """The name of something that has changed. Only effects can change what is private."""
         if name := self._shared.broken_by() or (has_effects and self._private.broken_by()):
             return name
         for tensor, slot, path in self._constants:
@@ -114,7 +115,8 @@ class StateGuard:
 
 class _Checks:
     def __init__(self, pinned: Mapping[int, Tensor], reads: set[str]):
-        self._pinned, self._reads = pinned, reads
+        self._pinned = pinned
+        self._reads = reads
         self._expected: list[tuple[Slot, bool, Hashable]] = []
         self._keys: dict[Slot, frozenset[Hashable] | None] = {}
         self._kept: list[object] = []
@@ -151,10 +153,10 @@ class _Checks:
             if isinstance(value, list | deque) and not is_read:
                 return list
             if isinstance(value, CONTAINERS) and id(value) not in above:
-                items, inner = items_of(value).items(), (*above, id(value))
-                return is_mapping(value) or type(value), *[
-                    (key, signature(x, inner)) for key, x in items
-                ]
+                items = items_of(value).items()
+                inner = (*above, id(value))
+                kind = dict if is_mapping(value) else type(value)
+                return kind, *[(key, signature(x, inner)) for key, x in items]
             if isinstance(value, int | str | bytes):
                 return type(value).__name__, value
             if isinstance(value, float | complex | np.generic):
@@ -175,7 +177,8 @@ def _identity_test(
     A module has some twenty slots, so this runs no Python for each.
     """
     entries = [slot for slot, _, _ in checks if isinstance(slot, Entry)]
-    tables, names = [slot.space for slot in entries], [slot.name for slot in entries]
+    tables = [slot.space for slot in entries]
+    names = [slot.name for slot in entries]
     others = [slot.get for slot, _, _ in checks if not isinstance(slot, Entry)]
     parts = ((part, is_read) for slot, is_read, _ in checks for _, part in walk(slot.get()))
     containers = [x for x, is_read in parts if _is_mutable(x) and (is_read or is_mapping(x))]
@@ -186,7 +189,8 @@ def _identity_test(
         values = map(dict.get, tables, names, repeat(ABSENT))
         return chain(values, map(call, others), chain.from_iterable(views))
 
-    lengths, held = [*map(len, sized)], [*objects()]
+    lengths = [*map(len, sized)]
+    held = [*objects()]
     return lambda: [*map(len, sized)] == lengths and all(map(is_, objects(), held))
 
 
@@ -203,11 +207,11 @@ def _keys(slot: Slot, seen: Seen) -> frozenset[Hashable] | None:
 
 
 def _may_change(slot: Slot, seen: Seen, modules: Container[int]) -> bool:
-    """Nobody changes a library but for its numbers."""
+    """Whether it needs a guard. In a library, only numbers and tensors are expected to change."""
     name, uses = slot.name, seen.uses
     is_only_called = name in uses.reads and name not in uses.wholes and name not in uses.keys
-    if (is_only_called and not callable(seen.value)) or (
-        name == "training" and id(slot.owner) in modules
-    ):
+    if is_only_called and not callable(seen.value):
+        return False
+    if name == "training" and id(slot.owner) in modules:
         return False
     return not seen.is_librarys or isinstance(seen.value, int | float | Tensor)

@@ -76,7 +76,9 @@ class _Step(NamedTuple):
 
 def summary_of(code: CodeType) -> Summary:
     """Nested code counts too, since Dynamo runs the branches of `torch.cond` unobserved."""
-    summary, stored, steps = Summary(), set(), [*_steps(code)]
+    summary = Summary()
+    stored = set()
+    steps = [*_steps(code)]
     letters = "".join(step.letter for step in steps)
     for after, (letter, name, line, is_method) in enumerate(steps, start=1):
         if letter == "i":

@@ -77,7 +77,8 @@ class Observer(Reachable):
 
     def _enter(self, frame: FrameType) -> set[str]:
         """Gives the local variables whose attributes the code reaches by computed names."""
-        code, module = frame.f_code, frame.f_globals.get("__name__") or ""
+        code = frame.f_code
+        module = frame.f_globals.get("__name__") or ""
         is_layer = module.startswith(_LAYERS)
         if is_stateless(module) and not is_layer and module not in _RANDOM:
             return self._opened_by.setdefault(code, set())
@@ -116,7 +117,8 @@ class Observer(Reachable):
 @contextmanager
 def _untraced_collections() -> Iterator[None]:
     """The finalizers and callbacks that the garbage collector runs are no part of a call."""
-    thread, paused = get_ident(), []
+    thread = get_ident()
+    paused = []
 
     def pause(phase: str, _: object) -> None:
         if phase == "start" and get_ident() == thread:

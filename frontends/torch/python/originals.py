@@ -4,7 +4,7 @@ import weakref
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeGuard
+from typing import Any, NamedTuple, TypeGuard
 
 import torch
 from torch import Tensor, nn
@@ -37,7 +37,7 @@ class View:
 
 
 class Originals:
-    """It keeps none of the user's tensors and modules alive."""
+    """Maps what a trace meets back to the user's objects, without keeping those alive."""
 
     def __init__(
         self,
@@ -45,12 +45,13 @@ class Originals:
         variables: Mapping[str, Tensor],
         copies: Iterable[tuple[Any, Any]] = (),
     ):
-        """`copies` has each part of any snapshot, after its original."""
+        """`copies` pairs each part of the module with its copy in the snapshot, if any."""
         self.names = set(variables)
-        self._variables, self._labels = WeakIdKeyDictionary(), WeakIdKeyDictionary()
+        self._variables = WeakIdKeyDictionary()
+        self._labels = WeakIdKeyDictionary()
         for name, tensor in variables.items():
             if is_plain(tensor):
-                entry = name, _geometry(tensor), tensor.is_contiguous()
+                entry = name, _placement(tensor), tensor.is_contiguous()
                 self._variables.setdefault(tensor.untyped_storage(), []).append(entry)
         self._views: dict[int, tuple[Tensor, View]] = {}
         self._copies: dict[int, tuple[object, Callable[[], Any]]] = {}
@@ -86,7 +87,7 @@ class Originals:
             )
 
     def _is_weight(self, part: object) -> bool:
-        """Or may lead to one, as a layer or a hook does."""
+        """Whether it is a variable or may lead to one, as a layer or a hook does."""
         return bool(self.view_of(part)) if isinstance(part, Tensor) else callable(part)
 
     def container_of(self, copy: object) -> Any:
@@ -104,29 +105,31 @@ class Originals:
         return self._labels.get(tensor) if isinstance(tensor, Tensor) else None
 
     def view_of(self, tensor: object) -> View | None:
-        """If it lies in the memory that a variable was taken from, or is the copy of such a one."""
+        """The part of a variable that it is, if it or its original lies in that one's memory."""
         if id(tensor) in self._views:
             return self._views[id(tensor)][1]
         if not is_plain(tensor) or not tensor.numel():
             return None
-        dtype, shape, strides, start = own = _geometry(tensor)
+        dtype, shape, strides, start = own = _placement(tensor)
         last = start + sum((n - 1) * step for n, step in zip(shape, strides, strict=True))
         entries = self._variables.get(tensor.untyped_storage(), ())
         for name, whole, is_contiguous in sorted(entries, key=lambda entry: entry[1] != own):
             if whole == own:
                 return View(name)
-            is_inside = whole[3] <= start and last < whole[3] + whole[1].numel()
-            if is_contiguous and whole[0] == dtype and is_inside:
-                return View(name, tuple(shape), strides, start - whole[3])
+            is_inside = whole.offset <= start and last < whole.offset + whole.shape.numel()
+            if is_contiguous and whole.dtype == dtype and is_inside:
+                return View(name, tuple(shape), strides, start - whole.offset)
         return None
 
     def refuse(self, constant: object) -> None:
-        """A trace that holds one as a constant would never see the Session's value."""
+        """Refuses a constant that overlaps a variable, since it would miss the Session's writes."""
         if not is_plain(constant):
             return
         for name, whole, _ in self._variables.get(constant.untyped_storage(), ()):
-            empty = constant.new_empty(0, dtype=whole[0])
-            variable = empty.set_(constant.untyped_storage(), whole[3], whole[1], whole[2])
+            empty = constant.new_empty(0, dtype=whole.dtype)
+            variable = empty.set_(
+                constant.untyped_storage(), whole.offset, whole.shape, whole.strides
+            )
             if next(overlaps([variable, constant], [0]), None):
                 raise Error(
                     f"the model reaches {name!r} in a way that a trace cannot follow, "
@@ -135,7 +138,10 @@ class Originals:
                 )
 
     def refuse_write(self, name: str | None, used: Collection[str | None], is_update: bool) -> None:
-        """A trace takes each tensor for separate. An optimizer's update comes after all reads."""
+        """Refuses a write to a tensor that overlaps a `used` one, which a trace would not see.
+
+        An optimizer may update a tied variable, since its update comes after all reads.
+        """
         for other, is_one in self._overlaps.get(name, {}).items():
             if other in used and not (is_one and is_update):
                 raise Error(
@@ -165,9 +171,18 @@ def is_plain(x: object) -> TypeGuard[Tensor]:
     return not (x.is_nested or x.is_meta or x.is_quantized) and has_storage(x)
 
 
-def _geometry(x: Tensor) -> tuple[torch.dtype, torch.Size, tuple[int, ...], int]:
-    return x.dtype, x.shape, x.stride(), int(x.storage_offset())
+class _Placement(NamedTuple):
+    """How a tensor lies in its storage."""
+
+    dtype: torch.dtype
+    shape: torch.Size
+    strides: tuple[int, ...]
+    offset: int
+
+
+def _placement(x: Tensor) -> _Placement:
+    return _Placement(x.dtype, x.shape, x.stride(), int(x.storage_offset()))
 
 
 def _is_same_view(a: Tensor, b: Tensor) -> bool:
-    return a.untyped_storage() is b.untyped_storage() and _geometry(a) == _geometry(b)
+    return a.untyped_storage() is b.untyped_storage() and _placement(a) == _placement(b)

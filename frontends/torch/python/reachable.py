@@ -42,7 +42,7 @@ _HOLDERS = (
     *(torch.distributions.Distribution, torch.distributions.Transform),
     *(SimpleNamespace, argparse.Namespace, threading.local),
 )
-"""Their classes that hold the state of their users."""
+"""The classes of those packages that do hold a user's state."""
 
 
 def is_stateless(module: str | None) -> bool:
@@ -75,7 +75,7 @@ class Reachable:
         self.streams: list[Slot] = []
         """Those with iterators and queues, whose state cannot be seen."""
         self.caches: dict[Any, int] = {}
-        """Each of `functools`, with its size."""
+        """The functions that `functools` caches, each with its cache's size."""
         self._slots: dict[tuple[int, str], Slot] = {}
         self._waiting: dict[str, list[Callable[[], None]]] = defaultdict(list)
         """What to do when some code mentions an attribute of this name."""
@@ -107,8 +107,11 @@ class Reachable:
 
     def open(self, names: set[str]) -> None:
         """Any attribute may be read of the objects in slots of these names."""
-        self._opened |= (new := names - self._opened)
-        for slot, seen in list(self.seen.items()) if new else ():
+        new = names - self._opened
+        if not new:
+            return
+        self._opened |= new
+        for slot, seen in list(self.seen.items()):
             if slot.name in new:
                 self.read_all(seen.value)
 
@@ -237,7 +240,8 @@ class Reachable:
         bound = defaults | (function.__kwdefaults__ or {}) | given
         bound = {x: y for x, y in bound.items() if not isinstance(y, int | float | str | None)}
         if cells or bound:
-            variables, is_librarys = summary_of(code).variables, is_installed(code.co_filename)
+            variables = summary_of(code).variables
+            is_librarys = is_installed(code.co_filename)
             for name, cell in cells.items():
                 self.add(slot := slots.Cell(cell, name), slot.get(), variables, is_librarys)
             for name, value in bound.items():
@@ -262,7 +266,7 @@ def _is_librarys(module: ModuleType | None) -> bool:
 
 
 def _is_stream(value: object) -> bool:
-    """To write to a file is no more state than to print."""
+    """An iterator or a queue. A file is none: like `print`, a write to it is not tracked."""
     if (kind := type(value)) in weakref.ProxyTypes:
         return False
     return issubclass(kind, Iterator | queue.Queue | queue.SimpleQueue) and not issubclass(

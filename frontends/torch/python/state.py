@@ -1,4 +1,4 @@
-"""All that one trace has to do with Python's state."""
+"""One trace's guard on Python's state, and its effects on that state."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -47,7 +47,9 @@ class PythonState:
     def __init__(
         self, observer: Observer, argument: Slot, changes: Sequence[Change], originals: Originals
     ):
-        self._observer, self._argument, self._originals = observer, argument, originals
+        self._observer = observer
+        self._argument = argument
+        self._originals = originals
         self.results: list[Any] = []
         """The traced values that the effects need."""
         self._effects: list[tuple[Slot, Effect]] = []
@@ -64,7 +66,7 @@ class PythonState:
         return bool(self._effects)
 
     def _refuse_streams(self) -> None:
-        """An attribute may only have the name of another, so it takes a call of `next` or `put`."""
+        """Attributes are matched by name alone, so one counts only beside a `next` or a `put`."""
         observer = self._observer
         is_used = "next" in observer.builtins or "put" in observer.attributes.lines
         for slot in observer.streams:
@@ -73,7 +75,8 @@ class PythonState:
                     slot, f"uses {slot.name!r}, whose state a graph cannot follow", _OTHERWISE
                 )
         if {"default_generator", "manual_seed"} <= observer.attributes.lines.keys():
-            where, message = observer.attributes.lines["manual_seed"], "the model seeds PyTorch"
+            where = observer.attributes.lines["manual_seed"]
+            message = "the model seeds PyTorch"
             raise CaptureFault(message, where=where, hint=SEED_OUTSIDE)
 
     def _add(self, change: Change) -> None:
@@ -115,7 +118,7 @@ class PythonState:
             observer, kinds, lifted, pinned, originals.is_copy, {*map(id, module.modules())}
         )
         self.carried = self._carried(own, {slot for x in lifted for slot, _ in x.places})
-        """Where one call leaves something that changes the next, with its line."""
+        """The name and line of any state that one call writes and the next one reads."""
         self._targets = [*map(self._targets_of, self._changes, self._effects)]
         self._located = observer.places
         self.changed = {slot for slot, _ in own}
@@ -144,12 +147,13 @@ class PythonState:
             yield
 
     def _targets_of(self, change: Change, own: tuple[Slot, Effect]) -> tuple[bool, Any]:
-        """Whether the slot itself is written, and what writes the original of a snapshot's.
+        """Whether to write the slot itself, and a function to write the user's original of it.
 
         What later calls depend on is the graph's own state, as its buffers are. All else, such as
         the attention weights that a layer keeps, is meant for the user.
         """
-        (slot, effect), observer, originals = own, self._observer, self._originals
+        slot, effect = own
+        observer, originals = self._observer, self._originals
         if isinstance(slot, Entry) and originals.is_copy(slot.owner):
             to_user = partial(
                 _apply_to_attribute, originals.original_of(slot.owner), slot.name, effect

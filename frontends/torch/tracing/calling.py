@@ -245,7 +245,8 @@ class _LinkedGraph:
                 arguments[slot] = arguments[slot].contiguous()
         results = self._run(*arguments)
         for position in self._written:
-            given, used = tensors[position], arguments[self._slots[position]]
+            given = tensors[position]
+            used = arguments[self._slots[position]]
             if used is not given:
                 given.copy_(used)
             torch.autograd.graph.increment_version(given)

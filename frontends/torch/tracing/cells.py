@@ -31,8 +31,10 @@ def _gru_cell(
     b_ih: Tensor | None = None,
     b_hh: Tensor | None = None,
 ) -> Tensor:
-    new, old = linear(input, w_ih, b_ih).chunk(3, 1), linear(hx, w_hh, b_hh).chunk(3, 1)
-    reset, update = (new[0] + old[0]).sigmoid(), (new[1] + old[1]).sigmoid()
+    new = linear(input, w_ih, b_ih).chunk(3, 1)
+    old = linear(hx, w_hh, b_hh).chunk(3, 1)
+    reset = (new[0] + old[0]).sigmoid()
+    update = (new[1] + old[1]).sigmoid()
     candidate = (new[2] + reset * old[2]).tanh()
     return candidate + update * (hx - candidate)
 

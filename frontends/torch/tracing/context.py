@@ -20,7 +20,7 @@ from transroad.support.errors import CaptureFault
 
 
 class MoreInputs(Exception):
-    """The code has used tensors that were not among the trace's inputs. They are now."""
+    """The code has used tensors that were not among the inputs. They are now, so trace again."""
 
 
 class TraceContext:
@@ -36,7 +36,10 @@ class TraceContext:
         interrupt: Callable[[], None],
     ):
         """`names` are those of the call's tensors. `interrupt` raises a pending Ctrl-C."""
-        self.module, self.originals, self.names, self.place = module, originals, names, place
+        self.module = module
+        self.originals = originals
+        self.names = names
+        self.place = place
         self._leaves, self._structure = arguments.flatten(call)
         self.batch = [x for x in self._leaves if isinstance(x, Tensor)]
         self._named = {x: y for x, y in own_tensors(module).items() if x in originals.names}
@@ -132,7 +135,7 @@ class TraceContext:
             raise MoreInputs
 
     def _without_write_backs(self, change: effects.Change) -> effects.Change | None:
-        """`self.total += x` assigns the very tensor that was there."""
+        """Drops an assignment of the tensor that was there already, as in `self.total += x`."""
         if change.kind is effects.Kind.ASSIGN:
             old = self._observer.seen[change.slot].value
             return None if self._stand_ins.get(id(old), old) is change.value else change

@@ -30,7 +30,9 @@ class _Flat(nn.Module):
     def __init__(self, tracing: TraceContext, is_program: bool):
         super().__init__()
         self._is_program = is_program
-        self._tracing, self._examples = tracing, len(examples := tracing.examples())
+        self._tracing = tracing
+        examples = tracing.examples()
+        self._state_count = len(examples)
         variables = [*tracing.variables.values()]
         for number, tensor in enumerate(examples):
             if number < len(variables) and isinstance(variables[number], nn.Parameter):
@@ -40,11 +42,11 @@ class _Flat(nn.Module):
 
     def run(self, batch: list[Tensor]) -> list[Any]:
         module = self._tracing.module
-        state = [getattr(self, f"state{number}") for number in range(self._examples)]
+        state = [getattr(self, f"state{number}") for number in range(self._state_count)]
         function = partial(_interpret, module) if self._is_program else module
         return self._tracing.run([*state, *batch], function, is_export=True)
 
-    forward = run  # under that name, its line would count as the model's
+    forward = run  # PyTorch would give a frame named `forward` as a location in the model
 
 
 def _interpret(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
@@ -85,12 +87,11 @@ def export(
 
 
 def _arguments(program: ExportedProgram, tracing: TraceContext) -> Iterator[Argument]:
-    arguments, constants = arguments_of(tracing), {**program.state_dict, **program.constants}
+    arguments = arguments_of(tracing)
+    constants = {**program.state_dict, **program.constants}
     count = len(arguments) - len(tracing.batch)
-    state, batch = (
-        {f"state{i}": x for i, x in enumerate(arguments[:count])},
-        iter(arguments[count:]),
-    )
+    state = {f"state{i}": x for i, x in enumerate(arguments[:count])}
+    batch = iter(arguments[count:])
     for spec in program.graph_signature.input_specs:
         if spec.kind is InputKind.USER_INPUT:
             yield next(batch)

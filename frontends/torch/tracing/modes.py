@@ -1,6 +1,7 @@
 """Whether a graph computes as in training or as in evaluation.
 
-It keeps the mode that it was added in, but for two orders of `train()` and `eval()` that are slips.
+It keeps the mode that it was added in. The two classes here each have one exception, for a call of
+`train()` or `eval()` that has plainly come too late.
 """
 
 import weakref
@@ -26,14 +27,16 @@ class Peers:
     def __init__(self) -> None:
         self.graphs: weakref.WeakSet[GraphModes] = weakref.WeakSet()
         self.attributes: list[tuple[weakref.ref[nn.Module], str]] = []
-        """The plain ones in which steps keep tensors up to date, as they do in buffers."""
+        """The plain attributes whose tensors a step updates, each as its module and name."""
 
 
 class GraphModes:
     """`eval()` after `add_graph` is followed, unless the module has an evaluation graph."""
 
-    def __init__(self, module: nn.Module, copy: nn.Module, peers: "Peers"):
-        self._module, self._copy, self._peers = weakref.ref(module), copy, peers
+    def __init__(self, module: nn.Module, copy: nn.Module, peers: Peers):
+        self._module = weakref.ref(module)
+        self._copy = copy
+        self._peers = peers
         pairs = zip(module.modules(), copy.modules(), strict=False)
         self._training = [(weakref.ref(x), own) for x, own in pairs if x.training]
         self._added = self.flags = (True,) * len(self._training)
@@ -71,7 +74,8 @@ class StepModes:
     def __init__(self, module: nn.Module):
         self._module = module
         self._kept = weakref.WeakKeyDictionary({x: x.training for x in module.modules()})
-        self._modules, self.flags = [*self._kept], (*self._kept.values(),)
+        self._modules = [*self._kept]
+        self.flags = (*self._kept.values(),)
         self._stays_training = module.training
         self._is_harmless: bool | None = None
 
@@ -91,7 +95,7 @@ class StepModes:
 
     @contextmanager
     def applied(self) -> Iterator[None]:
-        """While the module is traced. A layer that is newer than the step has its mode too."""
+        """Sets the step's modes while the module is traced, also on layers that were added later."""
         before = {x: x.training for x in self._module.modules()}
         for module, flag in before.items():
             self._kept.setdefault(module, flag if self._module.training else self.flags[0])
@@ -118,7 +122,7 @@ class _NoOperators(TorchFunctionMode):
 
 
 def _mode_rewrites_weights(module: nn.Module) -> bool:
-    """As that of an adapter does, which merges itself into its weight for evaluation."""
+    """Whether `train()` or `eval()` runs an operator, as when an adapter is merged."""
     if all(type(x).train is nn.Module.train for x in module.modules()):
         return False
     copy, _ = snapshot(module, torch.device("cpu"))

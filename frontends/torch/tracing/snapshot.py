@@ -53,7 +53,7 @@ def declarations_of(module: nn.Module) -> list[Declaration]:
 
 @torch.inference_mode(False)
 def snapshot(module: nn.Module, place: torch.device) -> tuple[nn.Module, list[tuple[Any, Any]]]:
-    """A copy whose parameters and buffers are fake, and each of its parts after its original."""
+    """A copy whose parameters and buffers are fake, and pairs of an original part and its copy."""
     attributes = [value for owner in module.modules() for value in vars(owner).values()]
     parts = {id(x): x for value in attributes for _, x in walk(value)}
     own = {id(x) for x in parts.values() if isinstance(x, CONTAINERS)}
@@ -70,12 +70,12 @@ def snapshot(module: nn.Module, place: torch.device) -> tuple[nn.Module, list[tu
     memo |= {id(x): x for x in hooks.outsiders(module, held)}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)  # PyTorch warns of its own pytree classes
-        twin, memo = _copy(module, attributes, memo)
+        duplicate, memo = _copy(module, attributes, memo)
         for original, new in pairs:
             if isinstance(original, FunctionType):
                 _rebind(original, new, own, memo)
-    hooks.show_originals(module, twin)
-    return twin, [*pairs, *((x, memo[id(x)]) for x in memo.get(id(memo), ()))]
+    hooks.show_originals(module, duplicate)
+    return duplicate, [*pairs, *((x, memo[id(x)]) for x in memo.get(id(memo), ()))]
 
 
 def _copy(
@@ -107,7 +107,7 @@ def _tensors(
 
 
 def with_attributes(stand_in: Tensor, tensor: Tensor) -> Tensor:
-    """Users mark parameters, as for another weight decay."""
+    """Copies the plain attributes with which users mark a tensor, as for another weight decay."""
     for name, value in vars(tensor).items():
         if not hasattr(stand_in, name) and isinstance(value, int | float | str):
             setattr(stand_in, name, value)
@@ -121,9 +121,8 @@ def _closures(parts: dict[int, Any], own: set[int]) -> Iterator[tuple[Any, Any]]
         cells = function.__closure__ or ()
         fresh = [CellType() if _is_own(Cell(x, "").get(), own) else x for x in cells]
         defaults = (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())
-        if any(a is not b for a, b in zip(cells, fresh, strict=True)) or any(
-            _is_own(x, own) for x in defaults
-        ):
+        has_own_cell = any(a is not b for a, b in zip(cells, fresh, strict=True))
+        if has_own_cell or any(_is_own(x, own) for x in defaults):
             yield function, FunctionType(function.__code__, function.__globals__, closure=(*fresh,))
 
 

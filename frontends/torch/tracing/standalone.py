@@ -78,7 +78,8 @@ def narrow_ranges(trace: Trace, like: Trace) -> None:
     """Keeps each symbol of `trace` within the range that `like` has for the same axis."""
     for ours, theirs in zip(trace.input_specs, like.input_specs, strict=True):
         for size, other in zip(ours.shape, theirs.shape, strict=True):
-            symbol, bound = _symbol(trace.module, size), _symbol(like.module, other)
+            symbol = _symbol(trace.module, size)
+            bound = _symbol(like.module, other)
             if symbol is None or bound is None:
                 continue
             least, most = symbol.limits

@@ -3,6 +3,7 @@
 from collections import UserDict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from threading import get_ident
 from typing import Any
 
@@ -17,7 +18,9 @@ class _PerThread(UserDict[str, Any]):
     """The thread that makes it sees `own`, and all others `shared`."""
 
     def __init__(self, shared: dict[str, Any], own: dict[str, Any]):
-        self._shared, self._own, self._thread = shared, own, get_ident()
+        self._shared = shared
+        self._own = own
+        self._thread = get_ident()
 
     @property
     def data(self) -> dict[str, Any]:  # type: ignore[override]
@@ -32,40 +35,54 @@ class _PerThread(UserDict[str, Any]):
         return dict, (self.data,)
 
 
+@dataclass(eq=False)
+class _Swap:
+    """One module's table of parameters or of buffers."""
+
+    owner: nn.Module
+    table: str
+    shared: dict[str, Any]
+    own: dict[str, Any]
+    """The copy that has the stand-ins."""
+
+
 @contextmanager
 def swapped_in(module: nn.Module, stand_ins: Mapping[str, Tensor]) -> Iterator[dict[str, Any]]:
     """Gives a dict that afterwards has, by name, what was assigned in place of one of them.
 
     Whatever else was assigned to the module's buffers stays there.
     """
-    swaps: dict[int, tuple[nn.Module, str, dict[str, Any], dict[str, Any]]] = {}
-    names: list[tuple[str, dict[str, Any], str]] = []
+    swaps: dict[int, _Swap] = {}
+    places: dict[str, tuple[_Swap, str]] = {}
     for name, tensor in stand_ins.items():
         path, _, key = name.rpartition(".")
         owner = module.get_submodule(path)
-        kind = PARAMETERS if key in parameters_of(owner) else BUFFERS
-        shared = vars(owner)[kind]
-        *_, own = swaps.setdefault(id(shared), (owner, kind, shared, dict(shared)))
-        own[key] = tensor
-        names.append((name, own, key))
-    before = {number: dict(own) for number, (*_, own) in swaps.items()}
+        table = PARAMETERS if key in parameters_of(owner) else BUFFERS
+        shared = vars(owner)[table]
+        swap = swaps.setdefault(id(shared), _Swap(owner, table, shared, dict(shared)))
+        swap.own[key] = tensor
+        places[name] = swap, key
+    before = {swap: dict(swap.own) for swap in swaps.values()}
     rebound: dict[str, Any] = {}
     try:
-        for owner, kind, shared, own in swaps.values():
-            is_snapshot = any(map(is_fake, shared.values()))  # which no other thread sees
-            vars(owner)[kind] = own if is_snapshot else _PerThread(shared, own)
+        for swap in swaps.values():
+            is_snapshot = any(map(is_fake, swap.shared.values()))  # which no other thread sees
+            seen = swap.own if is_snapshot else _PerThread(swap.shared, swap.own)
+            vars(swap.owner)[swap.table] = seen
         yield rebound
     finally:
-        for owner, kind, shared, _ in swaps.values():
-            vars(owner)[kind] = shared
-    rebound |= {
-        name: own.get(key) for name, own, key in names if own.get(key) is not stand_ins[name]
-    }
-    taken = {(id(own), key) for _, own, key in names}
-    for number, (_, kind, shared, own) in swaps.items():
-        for key in [x for x in {*own, *shared} if own.get(x) is not before[number].get(x)]:
-            if kind == PARAMETERS:
+        for swap in swaps.values():
+            vars(swap.owner)[swap.table] = swap.shared
+    for name, (swap, key) in places.items():
+        if swap.own.get(key) is not stand_ins[name]:
+            rebound[name] = swap.own.get(key)
+    swapped = set(places.values())
+    for swap in swaps.values():
+        for key in {*swap.own, *swap.shared}:
+            if swap.own.get(key) is before[swap].get(key):
+                continue
+            if swap.table == PARAMETERS:
                 message = f"the model assigns to its parameter {key!r} while it runs"
                 raise CaptureFault(message, hint="write into it with copy_, or make it beforehand")
-            if (id(own), key) not in taken:
-                shared[key] = own.get(key)
+            if (swap, key) not in swapped:
+                swap.shared[key] = swap.own.get(key)

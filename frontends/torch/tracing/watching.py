@@ -26,12 +26,11 @@ class OperatorWatcher(TorchFunctionMode):
         observer: Observer,
         interrupt: Callable[[], None],
     ):
-        """`torch.export` cannot follow `.data`, which without gradients is just `detach()`.
-
-        `substitute` gives what stands for each operand.
-        """
-        self._is_export, self._substitute = is_export, substitute
-        self._observer, self._interrupt = observer, interrupt
+        """`substitute` gives the traced tensor that stands for each operand."""
+        self._is_export = is_export
+        self._substitute = substitute
+        self._observer = observer
+        self._interrupt = interrupt
         self._maybe_shared: set[torch.UntypedStorage] = set()
         self.depends_on_strides = False
         """Whether inputs with the same elements and other strides may give other results."""
@@ -56,7 +55,7 @@ class OperatorWatcher(TorchFunctionMode):
         if function == _DATA.__set__:
             return _refuse_rebinding(*args)
         if function == _DATA.__get__ and self._is_export:
-            return args[0].detach()
+            return args[0].detach()  # `torch.export` cannot follow `.data`
         operands = _dense(args, kwargs)
         exposed = [x for x in operands if x.untyped_storage() in self._maybe_shared]
         versions = [*map(version_of, exposed)]
@@ -69,7 +68,7 @@ class OperatorWatcher(TorchFunctionMode):
         return result
 
     def _refuse_seeded(self, leaves: Sequence[Any]) -> None:
-        """A graph would draw on from the generator as the trace left it."""
+        """A graph would not seed the generator again on each call, as the model does."""
         seeded = {"manual_seed", "set_state"} & self._observer.attributes.lines.keys()
         for generator in (x for x in leaves if isinstance(x, torch.Generator)):
             if seeded or id(generator) not in self._observer.objects:
@@ -85,7 +84,7 @@ def _dense(*trees: Any) -> list[Tensor]:
 
 
 def _refuse_rebinding(old: Tensor, new: Tensor) -> None:
-    """A trace drops it. `x.data *= 2` ends in one that changes nothing."""
+    """A trace drops an assignment to `.data`. That which ends `x.data *= 2` changes nothing."""
     forms = [
         (x.untyped_storage(), x.dtype, x.shape, x.stride(), x.storage_offset()) for x in (old, new)
     ]

@@ -27,7 +27,9 @@ class Joint:
     def __init__(
         self, tracing: TraceContext, loss_fn: Callable[..., Any], trained: Collection[str]
     ):
-        self._tracing, self._loss_fn, self._trained = tracing, loss_fn, trained
+        self._tracing = tracing
+        self._loss_fn = loss_fn
+        self._trained = trained
         self._gradients: dict[Any, list[Tensor]] = {}
         """One tensor for each, or two if it is sparse."""
 
@@ -36,11 +38,12 @@ class Joint:
         state, batch = tracing.examples(), tracing.batch
         dynamic = {(len(state) + i, axis) for i, axis in axes if batch[i].shape[axis] > 1}
         gm = self._trace(internals.fakes_of([*state, *batch], dynamic))
-        self._hand_over(gm)
+        self._add_gradient_nodes(gm)
         return as_export(gm, arguments_of(tracing), tracing, strict)
 
     def _trace(self, fakes: Sequence[Tensor]) -> fx.GraphModule:
-        module, place = self._tracing.module, self._tracing.place
+        module = self._tracing.module
+        place = self._tracing.place
 
         def step(*tensors: Tensor) -> list[Any]:
             # CUDA's attention operators save, for their backward passes, what only those can read.
@@ -97,15 +100,17 @@ class Joint:
         outputs += [part for parts in self._gradients.values() for part in parts]
         return [x.detach() if isinstance(x, Tensor) else x for x in outputs]
 
-    def _hand_over(self, gm: fx.GraphModule) -> None:
+    def _add_gradient_nodes(self, gm: fx.GraphModule) -> None:
         """Takes the gradients off the graph's results, and gives each to its variable."""
-        graph, mutated = gm.graph, nodes.mutated_inputs(gm.graph)
+        graph = gm.graph
+        mutated = nodes.mutated_inputs(gm.graph)
         inputs = graph.find_nodes(op="placeholder")
         variables = dict(zip(self._tracing.variables, inputs, strict=False))
         output = graph.output_node()
         results: Any = output.args[0]
         count = len(results) - sum(map(len, self._gradients.values()))
-        given, output.args = iter(results[count:]), (results[:count],)
+        given = iter(results[count:])
+        output.args = (results[:count],)
         writes = graph.find_nodes(op="call_function", target=nodes.aten.copy_.default)
         with graph.inserting_before(next(iter(writes), output)):
             for name, parts in self._gradients.items():
@@ -117,8 +122,9 @@ class Joint:
 
 
 def _refuse_real_leaves(loss: Tensor, tracing: TraceContext) -> None:
-    """A custom function takes a parameter from a list or a closure as it is, and not traced."""
-    seen, waiting = set(), [loss.grad_fn]
+    """Refuses a real parameter that a custom function has taken from a list or a closure."""
+    seen = set()
+    waiting = [loss.grad_fn]
     while waiting:
         if (node := waiting.pop()) is not None and node not in seen:
             seen.add(node)
@@ -148,8 +154,11 @@ def _gradients(
     found = iter(torch.autograd.grad(loss, [*leaves.values(), *looked_up], allow_unused=True))
     gradients = {name: [] if x is None else [x] for name, x in zip(leaves, found, strict=False)}
     for name, lookups in sparse.lookups.items():
-        rows, dense = as_rows(lookups, [next(found) for _ in lookups]), gradients[name]
-        gradients[name] = (
-            [dense[0].index_add(0, rows[1], rows[0])] if rows and dense else rows or dense
-        )
+        rows = as_rows(lookups, [next(found) for _ in lookups])
+        dense = gradients[name]
+        if rows and dense:
+            values, ids = rows
+            gradients[name] = [dense[0].index_add(0, ids, values)]
+        elif rows:
+            gradients[name] = rows
     return {name: parts for name, parts in gradients.items() if parts}

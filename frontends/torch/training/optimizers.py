@@ -52,10 +52,11 @@ def _flags(group: Mapping[str, Any]) -> frozenset[str]:
     if group.get("differentiable"):
         raise Error("a training step cannot be differentiable=True", hint="turn that off")
     flags = {key for key in ("nesterov", "amsgrad", "maximize") if group.get(key)}
-    flags |= {"decoupled"} if group.get("decoupled_weight_decay") else set()
-    return frozenset(
-        flags | {"momentum"} if group.get("momentum") and "dampening" in group else flags
-    )
+    if group.get("decoupled_weight_decay"):
+        flags.add("decoupled")
+    if group.get("momentum") and "dampening" in group:
+        flags.add("momentum")
+    return frozenset(flags)
 
 
 def settings_of(optimizer: optim.Optimizer) -> list[list[float]]:

@@ -34,7 +34,9 @@ class SparseLookups(TorchFunctionMode):
         if func not in (functional.embedding, functional.embedding_bag):
             return func(*args, **kwargs or {})
         call = inspect.signature(func).bind(*args, **kwargs or {}).arguments
-        is_sparse, call["sparse"], table = call.get("sparse"), False, call["weight"]
+        is_sparse = call.get("sparse")
+        call["sparse"] = False
+        table = call["weight"]
         name = self._names.get(id(table))
         if not (is_sparse and name and func is functional.embedding and torch.is_grad_enabled()):
             return func(**call)
@@ -48,7 +50,8 @@ class SparseLookups(TorchFunctionMode):
 
 def as_rows(lookups: Sequence[Lookup], gradients: Sequence[Tensor | None]) -> list[Tensor]:
     """The values and their ids, or nothing if no lookup has a gradient."""
-    values, ids = [], []
+    values = []
+    ids = []
     for lookup, gradient in zip(lookups, gradients, strict=True):
         if gradient is not None:
             ids.append(lookup.ids.reshape(-1).long())

@@ -47,7 +47,8 @@ def test_resizing_is_decomposed_unlike_its_kernel(mode):
 
 
 def test_tensorifying_scalars_fails_outside_dynamo(monkeypatch):
-    model = nn.Sequential(nn.MaxPool2d(2), nn.Upsample(scale_factor=2))
+    upsample = nn.Upsample(scale_factor=2, mode="bilinear", align_corners=True)
+    model = nn.Sequential(nn.MaxPool2d(2), upsample)
     x = torch.ones(1, 2, 12, 6)
     functional(model, x, {2: Dim.AUTO})
     monkeypatch.setattr(internals, "_tensorify_if_possible", graph_compile.tensorify_python_scalars)
