@@ -19,7 +19,7 @@ def lowers(*operators: str) -> Callable[[Callable[..., Any]], Lowering]:
 
 def lowerings_of(*modules: ModuleType) -> dict[str, Callable[..., Any]]:
     """The lowerings that Python modules define, alone or in lists, by their operators' names."""
-    functions = {}
+    functions: dict[str, Callable[..., Any]] = {}
     for module in modules:
         for member in vars(module).values():
             items = member if isinstance(member, list) else [member]

@@ -370,7 +370,7 @@ def is_guard_failure(message: str) -> bool:
 
 
 def is_from_comparing_overlaps(error: RuntimeError) -> bool:
-    """Tracing fails where it compares a 0-d input with a written one of symbolic size."""
+    """Tracing fails where it compares a 0-d input with a written one of specialised size."""
     *_, (frame, _) = traceback.walk_tb(error.__traceback__)
     return frame.f_code.co_name == "compute_overlapping_inputs"
 

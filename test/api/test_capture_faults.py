@@ -64,6 +64,16 @@ def test_a_written_number_inside_another_input():
     assert_close(ours, theirs)
 
 
+def test_a_number_inside_a_written_input_whose_size_is_specialised():
+    def function(x, y):
+        return x.add_(1).view(4) * y
+
+    ours, theirs = (x := torch.randn(4)), x.clone()
+    compiled = torch.compile(function, backend="transroad", dynamic=True)
+    assert_close(compiled(ours, ours[-1]), function(theirs, theirs[-1]))
+    assert_close(ours, theirs)
+
+
 def test_inputs_that_share_memory_hide_no_other_failure(monkeypatch):
     def fail(*arguments):
         raise RuntimeError("another cause")

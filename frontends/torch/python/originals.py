@@ -51,7 +51,7 @@ class Originals:
         self._labels = WeakIdKeyDictionary()
         for name, tensor in variables.items():
             if is_plain(tensor):
-                entry = name, _placement(tensor), tensor.is_contiguous()
+                entry = name, _storage_view(tensor), tensor.is_contiguous()
                 self._variables.setdefault(tensor.untyped_storage(), []).append(entry)
         self._views: dict[int, tuple[Tensor, View]] = {}
         self._copies: dict[int, tuple[object, Callable[[], Any]]] = {}
@@ -110,7 +110,7 @@ class Originals:
             return self._views[id(tensor)][1]
         if not is_plain(tensor) or not tensor.numel():
             return None
-        dtype, shape, strides, start = own = _placement(tensor)
+        dtype, shape, strides, start = own = _storage_view(tensor)
         last = start + sum((n - 1) * step for n, step in zip(shape, strides, strict=True))
         entries = self._variables.get(tensor.untyped_storage(), ())
         for name, whole, is_contiguous in sorted(entries, key=lambda entry: entry[1] != own):
@@ -171,7 +171,7 @@ def is_plain(x: object) -> TypeGuard[Tensor]:
     return not (x.is_nested or x.is_meta or x.is_quantized) and has_storage(x)
 
 
-class _Placement(NamedTuple):
+class _StorageView(NamedTuple):
     """How a tensor lies in its storage."""
 
     dtype: torch.dtype
@@ -180,9 +180,9 @@ class _Placement(NamedTuple):
     offset: int
 
 
-def _placement(x: Tensor) -> _Placement:
-    return _Placement(x.dtype, x.shape, x.stride(), int(x.storage_offset()))
+def _storage_view(x: Tensor) -> _StorageView:
+    return _StorageView(x.dtype, x.shape, x.stride(), int(x.storage_offset()))
 
 
 def _is_same_view(a: Tensor, b: Tensor) -> bool:
-    return a.untyped_storage() is b.untyped_storage() and _placement(a) == _placement(b)
+    return a.untyped_storage() is b.untyped_storage() and _storage_view(a) == _storage_view(b)

@@ -95,7 +95,7 @@ class StepModes:
 
     @contextmanager
     def applied(self) -> Iterator[None]:
-        """Sets the step's modes while the module is traced, also on layers that were added later."""
+        """Sets the step's modes while the module is traced, also on layers added since."""
         before = {x: x.training for x in self._module.modules()}
         for module, flag in before.items():
             self._kept.setdefault(module, flag if self._module.training else self.flags[0])

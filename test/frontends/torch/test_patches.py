@@ -98,8 +98,7 @@ def test_a_write_through_unfold_zeroes_what_no_window_covers():
 
 def test_comparing_overlaps_raises_a_plain_runtime_error():
     def function(x, y):
-        y.neg_()
-        return x.add_(1) * 2
+        return x.add_(1).view(4) * y
 
     x = torch.ones(4)
     with pytest.raises(internals.BackendCompilerFailed) as failure:
