@@ -29,7 +29,7 @@ def _softmax(x: Value, axis: int) -> Value:
 
 
 def _log_total(shifted: Value, over: Sequence[int]) -> Value:
-    """`log(sum(exp(shifted)))`, where the greatest is 0. Summing its 1 would lose a small rest."""
+    """`log(sum(exp(shifted)))`, where the maximum is 0. Adding its 1 would round off the rest."""
     is_top = shifted.eq(0)
     rest = is_top.select(0, shifted.map(ge.ExpOp)).sum(over)
     return (rest + (is_top.cast(rest.dtype).sum(over) - 1)).map(ge.Log1pOp)
@@ -42,7 +42,7 @@ def _log_softmax(x: Value, axis: int) -> Value:
 
 @lowers("Log")
 def logarithm(node: Node, x: Value) -> Value:
-    """That of a softmax's total is as precise as in LogSoftmax."""
+    """The logarithm of a softmax's total is computed as precisely as in LogSoftmax."""
     match _uncast(x.ssa):
         case ge.SumOp(source=terms, reduced=over) if isinstance(exp := _uncast(terms), ge.ExpOp):
             match exp.source.owner:

@@ -35,7 +35,7 @@ class Geometry:
             raise Error("its kernel, strides and dilations must be positive")
 
     def share(self, axis: int, total: Size) -> None:
-        """Pads by `total`, with an odd element where the mode says."""
+        """Splits `total` padding between both ends. The mode says which gets an odd element."""
         short, long = total // 2, total - total // 2
         is_upper = self.mode == "SAME_UPPER"
         self.before[axis], self.after[axis] = (short, long) if is_upper else (long, short)

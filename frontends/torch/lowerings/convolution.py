@@ -13,7 +13,7 @@ from transroad.support.index import Size
 
 
 def _settled(call: Call, x: Value, w: Value, steps: Steps, groups: Size) -> tuple[Steps, int]:
-    """As constants. So are the channels, if there are several groups."""
+    """The steps and the groups as constants. With several groups, the channels must be too."""
     if (groups := call.sizes.constant(groups)) > 1:
         for channels in (x.shape[1], *w.shape[:2]):
             call.sizes.constant(channels)
@@ -36,7 +36,7 @@ def convolution(
     steps, groups = _settled(call, x, w, (strides, padding, dilations), groups)
     w = swap_channels(w, groups) if transposed else w
     x = call.aligned(x, (call.shape[0], groups * w.shape[1], *x.shape[2:]))
-    # Rounding decides the near ties of a ReLU or a pool, and so where whole gradients go.
+    # In training, a rounding error at a near tie of a ReLU or a pool would reroute a gradient.
     precise = is_differentiated(call.node.graph)
     y = convolve(x, w, call.shape, steps, transposed, allows_tf32(x.dtype), precise)
     if bias is not None:

@@ -15,7 +15,7 @@ def empty(call: Call, *_: object) -> Value:
 
 @lowers("_efficientzerotensor")
 def zeros(call: Call, *_: object) -> Value:
-    """The gradient of `sgn`, for one. What PyTorch gives for it has no memory."""
+    """PyTorch's zero tensor, which has no memory. The gradient of `sgn` is one."""
     return call.tensor(0, call.dtype)
 
 

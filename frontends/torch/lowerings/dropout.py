@@ -21,7 +21,7 @@ def dropout(call: Call, x: Value, chance: float, train: bool | None) -> list[Val
 
 @lowers("bernoulli.p")
 def bernoulli(call: Call, _like: Value, chance: Operand, generator: object) -> Value:
-    """What drops whole channels and whole paths."""
+    """Channel dropout and stochastic depth draw their masks with this."""
     if generator is not None:
         raise Unsupported("it has a generator of its own")
     return (call.uniform() < call.tensor(chance, DType.float32)).cast(call.dtype)

@@ -15,7 +15,7 @@ from transroad.support.index import Index, Shape, Size, axes, flatten, substitut
 
 
 class AdaptivePool:
-    """The same for patches that cover the last `count` axes of `x`, and so differ in size."""
+    """Like `Pool`, for patches that cover the last `count` axes of `x`, and so differ in size."""
 
     def __init__(self, call: Call, x: Value, shape: Shape, count: int):
         self.count = count
@@ -120,7 +120,7 @@ def average_pool(
 def _averaged(
     total: Value, x: Value, pool: Pool, counts_padding: bool, divisor: int | None
 ) -> Value:
-    """`total`, which has an element for each patch of `x`, over the sizes of the patches."""
+    """`total`, which has an element for each patch of `x`, divided by each patch's size."""
     if divisor is not None:
         return total / divisor
     count = x.builder.full([], 1, DType.int64)
@@ -142,7 +142,7 @@ def _spread(dy: Value, x: Value, pool: Pool | AdaptivePool) -> Value:
 
 
 def _routed(dy: Value, x: Value, found: Value, pool: Pool | AdaptivePool) -> Value:
-    """To the elements that were the greatest."""
+    """Sends each patch's gradient to the element that was its maximum."""
     shape, at, _ = pool.holders(x.shape)
     place = flatten(axes(x.rank)[-pool.count :], x.shape[-pool.count :])
     is_best = found.window(shape, at, -1).eq(x.builder.index(shape, place))

@@ -20,7 +20,7 @@ Axes: TypeAlias = Sequence[int] | int | None
 
 
 def _axes(x: Value, over: Axes) -> Sequence[int]:
-    """No axes, to PyTorch, is all of them."""
+    """To PyTorch, an empty list of axes means all of them."""
     return [over] if isinstance(over, int) else over or range(x.rank)
 
 
