@@ -10,7 +10,7 @@ from torch import Tensor
 
 from transroad.engine.loaded import LoadedGraph, StaleBuild
 from transroad.engine.loader import Loader
-from transroad.frontends.source import Source, Traced
+from transroad.frontends.source import Source, Trace
 from transroad.frontends.torch.internals import may_have_tangents
 from transroad.gradients import cut_off, refuse_tangents, wants_gradients
 from transroad.inputs import bind
@@ -41,8 +41,8 @@ class Graph:
         self.name = name
         self._source: Source | None = source
         self._variables, self._loader = variables, loader
-        self._loaded: WeakKeyDictionary[Traced, LoadedGraph] = WeakKeyDictionary()
-        self._latest: Traced | None = None
+        self._loaded: WeakKeyDictionary[Trace, LoadedGraph] = WeakKeyDictionary()
+        self._latest: Trace | None = None
         self._builds, self._slow_path = 0, SlowPath()
         self._dumper = loader.engine.options.dumper(name)
 
@@ -56,11 +56,21 @@ class Graph:
         """The names of the results. A module has none before it is traced."""
         return list(self._open().outputs)
 
+    @property
+    def source(self) -> Source:
+        """The front end that makes its traces."""
+        return self._open()
+
+    @property
+    def stored_variables(self) -> Mapping[str, StoredVariable]:
+        """The store's records of its variables, by the graph's own names for them."""
+        return self._variables
+
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         traced, tensors = bind(self._source or self._open(), args, kwargs)
         return self._run(traced, tensors, (args, kwargs))
 
-    def _run(self, traced: Traced, tensors: Sequence[Tensor], call: Call) -> Any:
+    def _run(self, traced: Trace, tensors: Sequence[Tensor], call: Call) -> Any:
         if may_have_tangents():
             refuse_tangents(tensors)
         is_simple = not (traced.assigned or traced.written_inputs or traced.finish)
@@ -89,7 +99,7 @@ class Graph:
                 continue
 
     def _whole(
-        self, loaded: LoadedGraph, traced: Traced, call: Call, tensors: Sequence[Tensor]
+        self, loaded: LoadedGraph, traced: Trace, call: Call, tensors: Sequence[Tensor]
     ) -> Any:
         """A call with all that belongs to it."""
         is_cut = wants_gradients(tensors)
@@ -141,7 +151,7 @@ class Graph:
         if self._latest is not None:
             self._load(self._latest)
 
-    def _load(self, traced: Traced) -> LoadedGraph:
+    def _load(self, traced: Trace) -> LoadedGraph:
         with self._loader.lock:
             self._open()
             loaded = self._loaded.get(traced)

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from transroad.frontends.source import Source, Traced
+from transroad.frontends.source import Source, Trace
 from transroad.frontends.torch import arguments
 from transroad.runtime.tensors.dense import DenseTensor
 from transroad.runtime.tensors.forms import tiled
@@ -20,7 +20,7 @@ _RUNTIME_TENSORS = DenseTensor, SelectedRows
 
 def bind(
     source: Source, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> tuple[Traced, Sequence[Tensor]]:
+) -> tuple[Trace, Sequence[Tensor]]:
     """As `source.bind`, which knows only torch's tensors."""
     if _has_runtime_tensors(args) or (kwargs and _has_runtime_tensors(kwargs.values())):
         return _bind_converted(source, args, kwargs)
@@ -43,7 +43,7 @@ def _has_runtime_tensors(values: Iterable[object]) -> bool:
 
 def _bind_converted(
     source: Source, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> tuple[Traced, Sequence[Tensor]]:
+) -> tuple[Trace, Sequence[Tensor]]:
     expected = source.expected()
     specs = expected.specs if expected else {}
     copied: dict[int, str] = {}  # by the `id` of a copy, what it was made from

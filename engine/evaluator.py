@@ -249,7 +249,7 @@ class _Evaluator:
         return source[tuple(self.tabulate(entry, shape, indices) for entry in at)].expand(shape)
 
     def window(self, op: ge.WindowOp, source: Tensor, shape: list[int]) -> Tensor:
-        """Each axis gets one more element, of `fill`, at which all that lies outside points."""
+        """Each axis gets one more element, of `fill`, which every index outside it takes."""
         wider = source.new_empty([size + 1 for size in source.shape])
         wider[...] = torch.tensor(
             op.number, dtype=torch.double if source.is_floating_point() else None
@@ -369,7 +369,7 @@ def _attention(
         scores = scores.masked_fill(is_ahead, -torch.inf)
     is_fully_masked = scores.isneginf().all(-1, keepdim=True)
     weights = scores.softmax(-1).masked_fill(is_fully_masked, 0)
-    # A blind row's log-sum-exp is 0, as PyTorch's is, so that exp(score - it) is 0 and not NaN.
+    # A fully masked row's log-sum-exp is 0, as in PyTorch, so exp(score - it) is 0 and not NaN.
     log_sum_exp = scores.logsumexp(-1).masked_fill(scores.isposinf().any(-1), torch.nan)
     return weights @ value, log_sum_exp.masked_fill(is_fully_masked[..., 0], 0)
 

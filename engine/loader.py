@@ -15,7 +15,7 @@ from transroad.engine.compilation import Compilation
 from transroad.engine.dump import Dumper
 from transroad.engine.loaded import LoadedGraph
 from transroad.frontends.ir import declarations_of
-from transroad.frontends.source import Traced
+from transroad.frontends.source import Trace
 from transroad.runtime.tensors.dense import DenseTensor
 from transroad.runtime.variables.store import Store
 from transroad.runtime.variables.variable import Derived, StoredVariable, describe
@@ -35,7 +35,7 @@ class Loader:
 
     @collector_paused()
     def load(
-        self, traced: Traced, variables: Mapping[str, StoredVariable], dumper: Dumper | None = None
+        self, traced: Trace, variables: Mapping[str, StoredVariable], dumper: Dumper | None = None
     ) -> LoadedGraph:
         """`variables` go by the names that `traced` has for them. A failure changes nothing."""
         with self.lock:

@@ -159,6 +159,6 @@ class VariableBinder:
         with torch.inference_mode(False), torch.no_grad():
             tensor = Form.dense(declaration.dtype, declaration.shape, self._store.place).empty()
             tensor = tensor.zero_() if value is None else tensor.copy_(value)
-        self._store.order.share(tensor)
         storage = DenseTensor.from_torch(tensor)
+        self._store.order.share(storage.tensor)
         return StoredVariable(name, self._graph, declaration.shape, storage, value is not None)

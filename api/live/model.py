@@ -9,14 +9,15 @@ from typing import Any
 
 from torch import nn
 
-from transroad.frontends.torch.snapshot import own_tensors
+from transroad.frontends.torch.internals import SUBMODULES, TENSOR_TABLES
+from transroad.frontends.torch.tracing.snapshot import own_tensors
 from transroad.live.copies import STALE, Copies, LiveTensor, TensorOwner
 from transroad.live.trap import TrappedDict
 from transroad.runtime.variables.store import Write
 from transroad.runtime.variables.variable import StoredVariable, describe
 from transroad.support.errors import StateError
 
-_MEMBER_DICTS = itemgetter("_parameters", "_buffers", "_modules")
+_MEMBER_DICTS = itemgetter(*TENSOR_TABLES, SUBMODULES)
 
 
 def _values(members: Any) -> Iterable[object]:
@@ -26,7 +27,7 @@ def _values(members: Any) -> Iterable[object]:
 
 def _undo_traps(modules: Sequence["weakref.ref[nn.Module]"]) -> None:
     alive = (vars(module) for x in modules if (module := x()) is not None)
-    for attributes, kind in product(alive, ("_parameters", "_buffers")):
+    for attributes, kind in product(alive, TENSOR_TABLES):
         if type(attributes[kind]) is TrappedDict:
             attributes[kind] = dict(dict.items(attributes[kind]))
 
@@ -56,7 +57,7 @@ class LiveModel(TensorOwner):
         return [part for members in dicts if members for part in _values(members)]
 
     def trap(self, disable_traps: Callable[[], None]) -> Callable[[], None]:
-        for attributes, kind in product(self._attributes, ("_parameters", "_buffers")):
+        for attributes, kind in product(self._attributes, TENSOR_TABLES):
             if type(attributes[kind]) is dict and attributes[kind]:
                 trapped = TrappedDict(attributes[kind])
                 trapped.disable_traps = disable_traps

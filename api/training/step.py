@@ -18,7 +18,7 @@ from transroad.engine.loaded import LoadedGraph
 from transroad.engine.loader import Loader
 from transroad.frontends import ir
 from transroad.frontends.named import Outputs
-from transroad.frontends.source import Traced
+from transroad.frontends.source import Trace
 from transroad.frontends.torch.internals import mark_stepped
 from transroad.frontends.torch.training.optimizers import check_kind, settings_of
 from transroad.frontends.torch.training.source import LossSource
@@ -26,6 +26,7 @@ from transroad.gradients import wants_gradients
 from transroad.graph import Call, Graph
 from transroad.inputs import bind
 from transroad.runtime.collectives import Communicator
+from transroad.saving.manifest import SavedStep
 from transroad.saving.source import SavedSource
 from transroad.support.errors import Error, InputError
 from transroad.training.state import TrainingState
@@ -71,7 +72,7 @@ class TrainStep(Graph):
         self._trained: frozenset[str] = frozenset()
         """The parameters that the running call has gradients for."""
         self._known_forms: WeakKeyDictionary[LoadedGraph, str] = WeakKeyDictionary()
-        self._steps: WeakKeyDictionary[Traced, _StepVariants] = WeakKeyDictionary()
+        self._steps: WeakKeyDictionary[Trace, _StepVariants] = WeakKeyDictionary()
         weakref.finalize(self, state.copies.release, state.keys).atexit = False
 
     @property
@@ -114,7 +115,7 @@ class TrainStep(Graph):
         return self._with_ranks(vote, args, kwargs)
 
     def _take(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        self._follow()
+        self.follow()
         gradients, tensors = bind(self._loss, args, kwargs)
         if (variants := self._steps.get(gradients)) is None:
             variants = self._steps[gradients] = _StepVariants(gradients, self._recipe.rules)
@@ -129,7 +130,7 @@ class TrainStep(Graph):
         return self._state.gradients.calls + 1 >= self._recipe.accumulate
 
     def _whole(
-        self, loaded: LoadedGraph, traced: Traced, call: Call, tensors: Sequence[Tensor]
+        self, loaded: LoadedGraph, traced: Trace, call: Call, tensors: Sequence[Tensor]
     ) -> Any:
         updates = self._updates
         if self._vote:
@@ -152,14 +153,18 @@ class TrainStep(Graph):
             torch.autograd.backward(wanting, [x / self._recipe.accumulate for x in slopes])
         return traced.finish(results, *call) if traced.finish else results
 
-    def _progress(self) -> dict[str, Any]:
-        """What a saved step needs beside its graphs and variables."""
-        recipe = self._recipe
-        limits = {"max_grad_norm": recipe.max_grad_norm, "accumulate": recipe.accumulate}
-        return self._state.describe() | limits | {"ranks": recipe.ranks}
+    def snapshot(self, optimizer: int) -> SavedStep:
+        """What a saved step needs beside its traces and variables. The caller holds `lock`."""
+        return SavedStep(
+            **self._state.describe(),
+            max_grad_norm=self._recipe.max_grad_norm,
+            accumulate=self._recipe.accumulate,
+            ranks=self._recipe.ranks,
+            optimizer=optimizer,
+        )
 
-    def _follow(self) -> None:
-        """Catches up with what the user has done to the model and the optimizer."""
+    def follow(self) -> None:
+        """Takes the user's changes to the model and the optimizer. The caller holds `lock`."""
         self._state.follow()
         rules = self._state.rules
         self._settings[:] = settings_of(self.optimizer)  # in place, since built steps hold the list
@@ -168,7 +173,7 @@ class TrainStep(Graph):
             self._steps.clear()
             self._recipe = replace(self._recipe, rules=rules, groups=len(self._settings))
 
-    def _step(self, gradients: Traced, variants: "_StepVariants") -> Traced:
+    def _step(self, gradients: Trace, variants: "_StepVariants") -> Trace:
         """The graph with the optimizer's work in it."""
         updates = self._updates
         waiting = frozenset(self._state.gradients.waiting if updates else ()) - variants.trained
@@ -226,10 +231,10 @@ def check_limits(max_grad_norm: object, accumulate: object) -> None:
 class _StepVariants:
     """The steps that have been made of one trace."""
 
-    def __init__(self, gradients: Traced, wanted: Collection[str]):
+    def __init__(self, gradients: Trace, wanted: Collection[str]):
         ops = (op for op in gradients.module.walk() if isinstance(op, ge.GradientOp))
         self.trained = frozenset(op.variable_name for op in ops) & frozenset(wanted)
-        self.steps: dict[object, Traced] = {}
+        self.steps: dict[object, Trace] = {}
 
 
 def _table(

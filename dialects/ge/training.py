@@ -74,7 +74,7 @@ class ReplicatedOp(TypedOp):
 class AllReduceOp(TypedOp):
     """The sums of some tensors over all ranks, in one exchange. `group` names a host function.
 
-    It adds up bytes where they lie, so every rank must have the same layouts.
+    It adds up elements in the order of memory, so every rank must have the same layouts.
     """
 
     name = "ge.all_reduce"

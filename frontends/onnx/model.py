@@ -1,6 +1,6 @@
 """An ONNX model, read and checked: its inputs, its weights and its nodes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -43,6 +43,13 @@ class Input:
     shape: tuple[int | str | None, ...] | None
     """A dimension may be named or unknown, and so may the rank."""
 
+    def allows(self, shape: Sequence[int]) -> bool:
+        if self.shape is None:
+            return True
+        if len(shape) != len(self.shape):
+            return False
+        return all(a == b for a, b in zip(self.shape, shape, strict=True) if isinstance(a, int))
+
     def __str__(self) -> str:
         sizes = ["..."] if self.shape is None else ["?" if x is None else x for x in self.shape]
         return f"{self.name}: {self.dtype}[{', '.join(map(str, sizes))}]"
@@ -52,7 +59,8 @@ class Model:
     """It keeps nothing of the proto that it is given, and no weights."""
 
     def __init__(self, proto: ModelProto, path: Path | None = None):
-        self.path, self.label = path, label_of(path.name) if path else "the model"
+        self.path = path
+        self.label = label_of(path.name) if path else "the model"
         if not proto.HasField("graph") or not proto.graph.output:
             raise Error(f"{self.label} has no graph with outputs", hint="is it an ONNX file?")
         for name in _public_names(proto):
@@ -73,9 +81,11 @@ class Model:
 
     def take_weights(self, proto: ModelProto) -> list[Declaration]:
         """Every floating-point initializer that decides no shape is a variable."""
-        deciding, declarations = _deciding(self.graph), []
+        deciding = _deciding(self.graph)
+        declarations = []
         for initializer in proto.graph.initializer:
-            name, array = initializer.name, read_tensor(initializer, self.path)
+            name = initializer.name
+            array = read_tensor(initializer, self.path)
             if name in deciding or not (dtype := element_type(initializer.data_type)).is_float:
                 self.constants[name] = array
             else:
@@ -160,6 +170,6 @@ def _deciding(graph: GraphProto) -> set[str]:
             is_read = is_deciding and _READS_NO_ELEMENT.get(node.op_type) != position
             if name and (is_read or position in _DECIDING.get(node.op_type, ())):
                 names.add(name)
-        for attribute in node.attribute if is_deciding else ():
-            names.update(output.name for output in attribute.g.output)
+        if is_deciding:
+            names.update(output.name for x in node.attribute for output in x.g.output)
     return names

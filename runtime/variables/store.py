@@ -117,8 +117,9 @@ class Store:
             memory = self._pages.zeros(evaluate(spec.nbytes, {})) if is_host else None
             if memory is None:
                 memory = form.empty()
-                self.order.share(memory)
-            return DenseTensor.of_spec(memory.untyped_storage(), spec)
+            storage = DenseTensor.of_spec(memory.untyped_storage(), spec)
+        self.order.share(storage.tensor)
+        return storage
 
     def read(self, variables: Iterable[StoredVariable], rows: range | None = None) -> list[Tensor]:
         """Copies in the declared form, all from one instant."""

@@ -46,13 +46,16 @@ from transroad.dialects import kernel
 from transroad.engine import cache
 from transroad.support.target import SM90
 from transroad.transforms.fusion.fuse import Fuse
+from transroad.transforms.scheduling.gpu import SelectGpuSchedules
 
 calls = []
-for owner, name in (jit, "_optimized"), (compiler, "compile_plan"), (Fuse, "apply"):
+for owner, name in (jit, "_optimized"), (compiler, "compile_variant"), (Fuse, "apply"):
     setattr(owner, name, lambda *a, f=getattr(owner, name), n=name: calls.append(n) or f(*a))
 graph = transroad.Session().add_graph(branching_graph(1, steps=4))
 results = graph(*torch.ones(4, 3, 8))
-plan = emitter.TritonKernel([*kernel.kernels(graph.explain().modules[0]).values()][-1], SM90)
+*_, function = kernel.kernels(graph.explain().modules[0].clone()).values()
+function.schedules = SelectGpuSchedules().select(function)
+plan = emitter.TritonKernel(function, SM90)
 binary = compiler.remembered(plan, variants.GENERAL, cache.DiskCache.from_environment().remember)
 print(sorted(set(calls)))
 print(graph.explain(), results, binary, len(binary.cubin))
@@ -66,7 +69,7 @@ def test_a_second_process_compiles_nothing(folder):
         return subprocess.check_output(command, env=os.environ | settings, text=True).split("\n", 1)
 
     (cold, built), (warm, loaded) = process("1"), process("2")
-    assert (cold, warm) == ("['_optimized', 'apply', 'compile_plan']", "[]")
+    assert (cold, warm) == ("['_optimized', 'apply', 'compile_variant']", "[]")
     assert loaded == built
 
 

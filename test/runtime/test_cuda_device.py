@@ -172,6 +172,6 @@ def test_a_failed_call_waits_for_its_streams(stub, cuda):
 
 def test_a_second_build_compiles_and_loads_nothing(stub, monkeypatch):
     chain()([torch.ones(5, 32)])
-    monkeypatch.delattr(compiler, "compile_plan")
+    monkeypatch.delattr(compiler, "compile_variant")
     chain()([torch.ones(5, 32)])
     assert (len(stub.launches), len(stub.functions)) == (4, 2)

@@ -52,9 +52,9 @@ class DotProductLoops(Algorithm[DotProduct]):
         total = product(self.domain[axis] for axis in self.batch) * high * wide
         for step in code.loop(code.least(var("blocks"), total - first)):
             block = code.opaque(first + step)
-            band = code.opaque(block // wide)
-            point = origin.at(**self.unravel(code, code.opaque(band // high), self.batch))
-            rows = Span.block(code, "m", m, code.opaque(band % high), ROWS)
+            row_block = code.opaque(block // wide)
+            point = origin.at(**self.unravel(code, code.opaque(row_block // high), self.batch))
+            rows = Span.block(code, "m", m, code.opaque(row_block % high), ROWS)
             columns = Span.block(code, "n", n, code.opaque(block % wide), self.lanes)
             operands, mr = (self.op.lhs, self.op.rhs), self.schedule.mr
             dot_block(self, point, operands, rows, columns, mr, scratch["sums"])

@@ -103,9 +103,9 @@ class PackedGemmLoops(Algorithm[PackedGemm]):
         all_groups = code.opaque(ceil_div(all_panels, var("panels")))
         high = code.opaque(ceil_div(all_tiles, var("tiles")))
         wide = code.opaque(ceil_div(all_groups, var("groups")))
-        band = code.opaque(item // wide)
-        point = origin.at(**self.unravel(code, code.opaque(band // high), self.batch))
-        tiles = Span.block(code, "m", all_tiles, code.opaque(band % high), var("tiles"))
+        row_block = code.opaque(item // wide)
+        point = origin.at(**self.unravel(code, code.opaque(row_block // high), self.batch))
+        tiles = Span.block(code, "m", all_tiles, code.opaque(row_block % high), var("tiles"))
         groups = Span.block(code, "n", all_groups, code.opaque(item % wide), var("groups"))
         for vector in code.loop(ceil_div(self.schedule.lhs_run or 0, self.lanes)):
             scratch["left"].put(0, vector * self.lanes, code.floats(0.0))  # a padded tap's run

@@ -60,15 +60,15 @@ class PointwiseLoops(Algorithm[VectorLoop]):
         tiles = dict(zip((op.result for op in self.transposed), scratch.values(), strict=True))
         for step in code.loop(code.least(var("blocks"), total - first)):
             block = code.opaque(first + step)
-            band = code.opaque(block // wide)
+            row_block = code.opaque(block // wide)
             places = zip(
-                (self.down, self.last), (band % high, block % wide), self.block, strict=True
+                (self.down, self.last), (row_block % high, block % wide), self.block, strict=True
             )
             rows, columns = (
                 Span.block(code, axis, self.domain[axis], code.opaque(number), size)
                 for axis, number, size in places
             )
-            point = origin.at(**self.unravel(code, code.opaque(band // high), self.outer))
+            point = origin.at(**self.unravel(code, code.opaque(row_block // high), self.outer))
             for value, tile in tiles.items():
                 pack(self, point, value, rows, columns, tile)
             for row in code.loop(rows.count):

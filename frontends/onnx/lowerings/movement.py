@@ -18,7 +18,7 @@ FAR = 1 << 62
 
 def reshaped(node: Node, x: Value, shape: Sequence[Size]) -> Value:
     if not node.sizes.equal(product(shape), x.spec.numel):
-        old, new = ([*map(node.sizes.at, sizes)] for sizes in (x.shape, shape))
+        old, new = ([*map(node.sizes.hint, sizes)] for sizes in (x.shape, shape))
         raise Error(f"cannot reshape {old} to {new}")
     return compositions.reshaped(x, shape)
 
@@ -45,13 +45,14 @@ def squeeze(node: Node, x: Value, over: Value | None = None) -> Value:
     dropped = node.axes(x.rank, over)
     if not dropped and over is None:
         dropped = [axis for axis, n in enumerate(x.shape) if node.sizes.equal(n, 1)]
-    x = node.sizes.fitted(x, [1 if axis in dropped else n for axis, n in enumerate(x.shape)])
+    x = node.fitted(x, [1 if axis in dropped else n for axis, n in enumerate(x.shape)])
     return x.reshape([n for axis, n in enumerate(x.shape) if axis not in dropped])
 
 
 @lowers("Unsqueeze")
 def unsqueeze(node: Node, x: Value, over: Value | None = None) -> Value:
-    rank, old = x.rank + len(node.listed("axes", over)), iter(x.shape)
+    rank = x.rank + len(node.listed("axes", over))
+    old = iter(x.shape)
     added = node.axes(rank, over)
     return x.reshape([1 if axis in added else next(old) for axis in range(rank)])
 
@@ -63,9 +64,9 @@ def transpose(node: Node, x: Value) -> Value:
 
 @lowers("Expand")
 def expand(node: Node, x: Value, target: Value) -> Value:
-    shape = node.sizes.common_shape(x.shape, wanted := extents(node, node.elements(target)))
-    node.sizes.fitted(node.builder.full(wanted, 0, x.dtype), shape, may_repeat=True)
-    return node.sizes.fitted(x, shape, may_repeat=True).broadcast(shape)
+    shape = node.common_shape(x.shape, wanted := extents(node, node.elements(target)))
+    node.fitted(node.builder.full(wanted, 0, x.dtype), shape, may_repeat=True)
+    return node.fitted(x, shape, may_repeat=True).broadcast(shape)
 
 
 @lowers("Tile")
@@ -80,9 +81,7 @@ def joined(node: Node, parts: Sequence[Value], axis: int) -> Value:
     # Exporters start an empty cache as a tensor of shape [0], whatever the others' rank.
     parts = [x for x in parts if x.shape != (0,)] or parts
     first = parts[0].shape
-    fitted = [
-        node.sizes.fitted(x, (*first[:axis], x.shape[axis], *first[axis + 1 :])) for x in parts
-    ]
+    fitted = [node.fitted(x, (*first[:axis], x.shape[axis], *first[axis + 1 :])) for x in parts]
     return node.builder.concat(fitted, axis)
 
 
@@ -93,14 +92,15 @@ def concat(node: Node, *parts: Value) -> Value:
 
 def pieces(node: Node, x: Value, lengths: Sequence[Size]) -> list[Value]:
     if not node.sizes.equal(sum(extents(node, lengths)), x.shape[node["axis"]]):
-        raise Error(f"pieces of {[*map(node.sizes.at, lengths)]} do not make up {x.spec}")
+        raise Error(f"pieces of {[*map(node.sizes.hint, lengths)]} do not make up {x.spec}")
     starts = itertools.accumulate(lengths, initial=0)
     return [x.narrow(node["axis"], *span) for span in zip(starts, lengths, strict=False)]
 
 
 @lowers("Split")
 def split(node: Node, x: Value, given: Value | None = None) -> list[Value]:
-    count, total = len(node.proto.output), x.shape[node["axis"]]
+    count = len(node.proto.output)
+    total = x.shape[node["axis"]]
     share = ceil_div(total, count)
     even = [*[share] * (count - 1), total - share * (count - 1)]
     return pieces(node, x, node.listed("split", given) or even)
@@ -115,7 +115,9 @@ def sliced(
     over: Value | None = None,
     steps: Value | None = None,
 ) -> Value:
-    sizes, firsts, lasts = node.sizes, node.elements(starts), node.elements(ends)
+    sizes = node.sizes
+    firsts = node.elements(starts)
+    lasts = node.elements(ends)
     strides = [*map(sizes.constant, node.elements(steps))] or [1] * len(firsts)
     chosen = node.axes(x.rank, over) or range(len(firsts))
 
@@ -127,7 +129,8 @@ def sliced(
 
     for axis, first, last, step in zip(chosen, firsts, lasts, strides, strict=True):
         size, back = x.shape[axis], int(step < 0)
-        start, end = clamped(first, size, 0, size - back), clamped(last, size, -back, size - back)
+        start = clamped(first, size, 0, size - back)
+        end = clamped(last, size, -back, size - back)
         span = sizes.maximum(start - end if back else end - start, 0)
         length = ceil_div(span, abs(step))
         x = x.narrow(axis, start, length, step if length != 1 else 1)
@@ -138,10 +141,8 @@ def sliced(
 def pad(
     node: Node, x: Value, widths: Value, fill: Value | None = None, over: Value | None = None
 ) -> Value:
-    mode, amounts = (
-        node.choice("mode", "constant", "edge", "reflect", "wrap"),
-        node.elements(widths),
-    )
+    mode = node.choice("mode", "constant", "edge", "reflect", "wrap")
+    amounts = node.elements(widths)
     chosen = node.axes(x.rank, over) or range(x.rank)
     half = len(chosen)
     for axis, before, after in zip(chosen, amounts[:half], amounts[half:], strict=True):
@@ -158,7 +159,8 @@ def pad(
 
 
 def _continued(node: Node, x: Value, axis: int, before: Size, length: Size) -> Value:
-    at, size = node.builder.index([length], axes(1)[0] - before), x.shape[axis]
+    at = node.builder.index([length], axes(1)[0] - before)
+    size = x.shape[axis]
     if node["mode"] == "wrap":
         at = compositions.remainder(at, node.builder.full([], size, at.dtype))
     elif node["mode"] == "reflect" and node.sizes.holds(size - 2):
@@ -168,7 +170,8 @@ def _continued(node: Node, x: Value, axis: int, before: Size, length: Size) -> V
 
 @lowers("DepthToSpace")
 def depth_to_space(node: Node, x: Value) -> Value:
-    (batch, depth, height, width), block = x.shape, node["blocksize"]
+    batch, depth, height, width = x.shape
+    block = node["blocksize"]
     channels = depth // block**2
     if node["mode"] == "CRD":
         x = reshaped(node, x, [batch, channels, block, block, height, width])
@@ -181,7 +184,8 @@ def depth_to_space(node: Node, x: Value) -> Value:
 
 @lowers("SpaceToDepth")
 def space_to_depth(node: Node, x: Value) -> Value:
-    (batch, channels, height, width), block = x.shape, node["blocksize"]
+    batch, channels, height, width = x.shape
+    block = node["blocksize"]
     x = reshaped(node, x, [batch, channels, height // block, block, width // block, block])
     x = x.transpose([0, 1, 3, 5, 2, 4] if node["mode"] == "CRD" else [0, 3, 5, 1, 2, 4])
     return x.reshape([batch, channels * block**2, height // block, width // block])

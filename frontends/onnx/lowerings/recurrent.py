@@ -21,7 +21,7 @@ _ACTIVATIONS: dict[str, Activation] = {
 _DEFAULTS = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
 
 
-class Cell:
+class RecurrentCell:
     """One direction of a layer. A step goes from the projected input and the state to the next."""
 
     def __init__(self, node: Node, way: int, r: Value, bias: Value | None, peepholes: Value | None):
@@ -29,8 +29,12 @@ class Cell:
         names = (node["activations"] or defaults * 2)[way * count : (way + 1) * count]
         if unknown := set(names) - _ACTIVATIONS.keys():
             raise Error(f"the activation {min(unknown)} is not supported")
-        self._node, self._names, self._width = node, names, r.shape[-1]
-        self._r, self._bias, self._peepholes = r, bias, peepholes
+        self._node = node
+        self._names = names
+        self._width = r.shape[-1]
+        self._r = r
+        self._bias = bias
+        self._peepholes = peepholes
 
     def _activated(self, position: int, x: Value) -> Value:
         if limit := self._node["clip"]:
@@ -75,27 +79,32 @@ class Cell:
 
 
 _STEPS: dict[str, Callable[..., list[Value]]] = {
-    "RNN": Cell.rnn,
-    "GRU": Cell.gru,
-    "LSTM": Cell.lstm,
+    "RNN": RecurrentCell.rnn,
+    "GRU": RecurrentCell.gru,
+    "LSTM": RecurrentCell.lstm,
 }
 
 
 @lowers(*_STEPS)
 def layer(node: Node, x: Value, w: Value, r: Value, *optional: Value | None) -> list[Value]:
     bias, lengths, h, c, peepholes = (*optional, *[None] * 5)[:5]
-    kind, is_batch_first, dtype = node.proto.op_type, node["layout"], x.dtype
+    kind = node.proto.op_type
+    is_batch_first = node["layout"]
+    dtype = x.dtype
     direction = node.choice("direction", "forward", "reverse", "bidirectional")
-    x, ways = widened(x.transpose([1, 0, 2]) if is_batch_first else x), []
+    x = widened(x.transpose([1, 0, 2]) if is_batch_first else x)
+    ways = []
     shape = x.shape[1], r.shape[-1]
     for way in range(2 if direction == "bidirectional" else 1):
 
         def own(tensor: Value, axis: int = 0, way: int = way) -> Value:
             return widened(slices(node, tensor, axis)[way])
 
-        projected, rows = multiplied(node, x, own(w).T), r.shape[1]
-        projected = projected + own(bias).narrow(0, 0, rows) if bias is not None else projected
-        cell = Cell(
+        projected = multiplied(node, x, own(w).T)
+        rows = r.shape[1]
+        if bias is not None:
+            projected = projected + own(bias).narrow(0, 0, rows)
+        cell = RecurrentCell(
             node,
             way,
             own(r),
@@ -103,7 +112,7 @@ def layer(node: Node, x: Value, w: Value, r: Value, *optional: Value | None) -> 
             None if peepholes is None else own(peepholes),
         )
         state = [
-            node.sizes.fitted(own(first, is_batch_first or 0), shape)
+            node.fitted(own(first, is_batch_first or 0), shape)
             if first is not None
             else node.builder.full(shape, 0, x.dtype)
             for first in ([h, c] if kind == "LSTM" else [h])
@@ -113,7 +122,7 @@ def layer(node: Node, x: Value, w: Value, r: Value, *optional: Value | None) -> 
         for time, step in [*enumerate(slices(node, projected, 0))][::order]:
             new = _STEPS[kind](cell, step, *state)
             if lengths is not None:
-                is_live = node.sizes.fitted(lengths, shape[:1]).reshape([shape[0], 1]) > time
+                is_live = node.fitted(lengths, shape[:1]).reshape([shape[0], 1]) > time
                 new = [is_live.select(*pair) for pair in zip(new, state, strict=True)]
             outputs.append(is_live.select(new[0], 0) if lengths is not None else new[0])
             state = new

@@ -21,7 +21,9 @@ class Geometry:
     """Where the windows of a node lie on the spatial axes of `x`."""
 
     def __init__(self, node: Node, x: Value, taps: Sequence[Size]):
-        self._node, self.sizes, count = node, x.shape[2:], x.rank - 2
+        self._node = node
+        self.sizes = x.shape[2:]
+        count = x.rank - 2
         self.strides: list[int] = node["strides"] or [1] * count
         self.dilations: list[int] = node["dilations"] or [1] * count
         self.reaches = [(t - 1) * d + 1 for t, d in zip(taps, self.dilations, strict=True)]
@@ -29,11 +31,11 @@ class Geometry:
         pads = node["pads"] if node["pads"] and self.mode == "NOTSET" else [0] * 2 * count
         self.before: list[Size] = [*pads[:count]]
         self.after: list[Size] = [*pads[count:]]
-        if min(*self.strides, *self.dilations, *map(node.sizes.at, taps)) < 1:
+        if min(*self.strides, *self.dilations, *map(node.sizes.hint, taps)) < 1:
             raise Error("its kernel, strides and dilations must be positive")
 
     def share(self, axis: int, total: Size) -> None:
-        """Pads by `total`, with an odd element where the mode says."""
+        """Splits `total` padding between both ends. The mode says which gets an odd element."""
         short, long = total // 2, total - total // 2
         is_upper = self.mode == "SAME_UPPER"
         self.before[axis], self.after[axis] = (short, long) if is_upper else (long, short)
@@ -61,7 +63,7 @@ class Geometry:
 
 def convolved(node: Node, x: Value, w: Value) -> Value:
     """Unrounded, and without a bias."""
-    x = node.sizes.fitted(x, (x.shape[0], node["group"] * w.shape[1], *x.shape[2:]))
+    x = node.fitted(x, (x.shape[0], node["group"] * w.shape[1], *x.shape[2:]))
     geometry = Geometry(node, x, w.shape[2:])
     return convolve(x, w, [x.shape[0], w.shape[0], *geometry.outputs()], geometry.steps())
 
@@ -77,8 +79,10 @@ def convolution(node: Node, x: Value, w: Value, bias: Value | None = None) -> Va
 
 @lowers("ConvTranspose")
 def transposed_convolution(node: Node, x: Value, w: Value, bias: Value | None = None) -> Value:
-    x = node.sizes.fitted(x, (x.shape[0], w.shape[0], *x.shape[2:]))
-    geometry, count, shape = Geometry(node, x, w.shape[2:]), x.rank - 2, []
+    x = node.fitted(x, (x.shape[0], w.shape[0], *x.shape[2:]))
+    geometry = Geometry(node, x, w.shape[2:])
+    count = x.rank - 2
+    shape = []
     for axis, (size, stride) in enumerate(zip(geometry.sizes, geometry.strides, strict=True)):
         whole = (size - 1) * stride + geometry.reaches[axis]
         whole += node["output_padding"][axis] if node["output_padding"] else 0
@@ -104,8 +108,10 @@ def _pool(node: Node, x: Value) -> tuple[Pool, Geometry]:
 @lowers("MaxPool")
 def max_pool(node: Node, x: Value) -> list[Value]:
     pool, _ = _pool(node, x)
-    patches, index = pool.patches(x, x.dtype.limits[0]), axes(x.rank)
-    best, shape = patches.max(pool.over).named("max_pool"), pool.shape[: x.rank]
+    patches = pool.patches(x, x.dtype.limits[0])
+    index = axes(x.rank)
+    best = patches.max(pool.over).named("max_pool")
+    shape = pool.shape[: x.rank]
     if not node.gives(1):
         return [best.reshape(shape)]
     places = pool.patches(node.builder.index(x.shape, flatten(index, x.shape)), -1)

@@ -7,7 +7,7 @@ from torch.fx import Node
 
 from transroad.dialects.ge.builder import Builder, Operand, Value
 from transroad.frontends.torch.nodes import example
-from transroad.frontends.torch.sizes import Sizes
+from transroad.frontends.torch.sizes import SympyShapeEnv
 from transroad.frontends.torch.specs import Specs
 from transroad.support.dtypes import DType
 from transroad.support.index import Shape, Size, axes, flatten
@@ -26,7 +26,7 @@ class Call:
     """Gives an int64 that is new on each call, and far from the others that it has given."""
 
     @property
-    def sizes(self) -> Sizes:
+    def sizes(self) -> SympyShapeEnv:
         return self.specs.sizes
 
     def result(self, position: int) -> TensorSpec:
@@ -48,7 +48,7 @@ class Call:
         return self.builder.full(self.shape, operand, dtype)
 
     def aligned(self, x: Value, shape: Sequence[Size]) -> Value:
-        """`x`, which PyTorch broadcasts to `shape`, with its sizes spelt as they are there.
+        """`x`, which PyTorch broadcasts to `shape`, with the same size expressions.
 
         Two sizes can be equal for a reason that we do not see, such as a guard on `n // 3 == 4`.
         """

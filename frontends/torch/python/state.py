@@ -1,4 +1,4 @@
-"""All that one trace has to do with Python's state."""
+"""One trace's guard on Python's state, and its effects on that state."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -8,13 +8,18 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from transroad.frontends.torch.internals import has_storage
-from transroad.frontends.torch.originals import Originals
+from transroad.frontends.torch.internals import (
+    PARAMETERS,
+    SUBMODULES,
+    has_storage,
+    recomputed_attributes,
+)
 from transroad.frontends.torch.python import effects
 from transroad.frontends.torch.python.effects import Change, Effect, Kind
-from transroad.frontends.torch.python.guard import Guard, Lifted
+from transroad.frontends.torch.python.guard import Lifted, StateGuard
 from transroad.frontends.torch.python.names import Uses
 from transroad.frontends.torch.python.observer import SEED_OUTSIDE, Observer
+from transroad.frontends.torch.python.originals import Originals
 from transroad.frontends.torch.python.slots import Entry, Slot
 from transroad.support.errors import CaptureFault
 
@@ -34,23 +39,17 @@ def _holding(call: Any) -> Slot:
 
 def recomputed_slots(observer: Observer, module: nn.Module) -> set[Slot]:
     """What PyTorch's layers and hooks, such as `weight_norm`, work out again before each use."""
-    names = set()
-    for owner in module.modules():
-        hooks = (x for x in owner._forward_pre_hooks.values() if _is_pytorchs(x))
-        own = [getattr(x, "name", getattr(x, "_tensor_name", None)) for x in hooks]
-        names |= {(id(owner), name) for name in (*own, "_flat_weights", "_flat_weight_refs")}
+    names = {(id(x), name) for x in module.modules() for name in recomputed_attributes(x)}
     return {slot for slot in observer.seen if (id(slot.owner), slot.name) in names}
-
-
-def _is_pytorchs(hook: object) -> bool:
-    return any(kind.__module__.startswith("torch.nn.utils.") for kind in type(hook).__mro__)
 
 
 class PythonState:
     def __init__(
         self, observer: Observer, argument: Slot, changes: Sequence[Change], originals: Originals
     ):
-        self._observer, self._argument, self._originals = observer, argument, originals
+        self._observer = observer
+        self._argument = argument
+        self._originals = originals
         self.results: list[Any] = []
         """The traced values that the effects need."""
         self._effects: list[tuple[Slot, Effect]] = []
@@ -67,7 +66,7 @@ class PythonState:
         return bool(self._effects)
 
     def _refuse_streams(self) -> None:
-        """An attribute may only have the name of another, so it takes a call of `next` or `put`."""
+        """Attributes are matched by name alone, so one counts only beside a `next` or a `put`."""
         observer = self._observer
         is_used = "next" in observer.builtins or "put" in observer.attributes.lines
         for slot in observer.streams:
@@ -76,13 +75,14 @@ class PythonState:
                     slot, f"uses {slot.name!r}, whose state a graph cannot follow", _OTHERWISE
                 )
         if {"default_generator", "manual_seed"} <= observer.attributes.lines.keys():
-            where, message = observer.attributes.lines["manual_seed"], "the model seeds PyTorch"
+            where = observer.attributes.lines["manual_seed"]
+            message = "the model seeds PyTorch"
             raise CaptureFault(message, where=where, hint=SEED_OUTSIDE)
 
     def _add(self, change: Change) -> None:
         slot, start = change.slot, len(self.results)
         try:
-            if slot.name in ("_parameters", "_modules"):
+            if slot.name in (PARAMETERS, SUBMODULES):
                 raise effects.Unrepeatable("a new parameter or layer")
             build = effects.builder(change.value, self._observer.objects, self.results)
         except effects.Unrepeatable as what:
@@ -114,11 +114,11 @@ class PythonState:
         lifted = [Lifted(observer.places[key], Lifted.form_of(x)) for key, x in used.items()]
         own = [(slot, effect) for slot, effect in self._effects if slot is not self._argument]
         kinds = {slot: effect.kind is Kind.ASSIGN for slot, effect in own}
-        self.guard = Guard(
+        self.guard = StateGuard(
             observer, kinds, lifted, pinned, originals.is_copy, {*map(id, module.modules())}
         )
         self.carried = self._carried(own, {slot for x in lifted for slot, _ in x.places})
-        """Where one call leaves something that changes the next, with its line."""
+        """The name and line of any state that one call writes and the next one reads."""
         self._targets = [*map(self._targets_of, self._changes, self._effects)]
         self._located = observer.places
         self.changed = {slot for slot, _ in own}
@@ -147,12 +147,13 @@ class PythonState:
             yield
 
     def _targets_of(self, change: Change, own: tuple[Slot, Effect]) -> tuple[bool, Any]:
-        """Whether the slot itself is written, and what writes the original of a snapshot's.
+        """Whether to write the slot itself, and a function to write the user's original of it.
 
         What later calls depend on is the graph's own state, as its buffers are. All else, such as
         the attention weights that a layer keeps, is meant for the user.
         """
-        (slot, effect), observer, originals = own, self._observer, self._originals
+        slot, effect = own
+        observer, originals = self._observer, self._originals
         if isinstance(slot, Entry) and originals.is_copy(slot.owner):
             to_user = partial(
                 _apply_to_attribute, originals.original_of(slot.owner), slot.name, effect

@@ -12,11 +12,12 @@ from torch.export.graph_signature import InputKind
 from torch.fx import GraphModule, Node
 
 from transroad.frontends.source import Expected
-from transroad.frontends.torch.calling import Argument, Export, arguments_of, as_export
-from transroad.frontends.torch.capture import functional
-from transroad.frontends.torch.guards import dynamic_axes_of
+from transroad.frontends.torch import internals
+from transroad.frontends.torch.capture.aot import functional
 from transroad.frontends.torch.nodes import example
-from transroad.frontends.torch.tracing import MoreInputs, Tracing
+from transroad.frontends.torch.tracing.calling import Argument, Export, arguments_of, as_export
+from transroad.frontends.torch.tracing.context import MoreInputs, TraceContext
+from transroad.frontends.torch.tracing.guards import dynamic_axes_of
 from transroad.support.dtypes import as_dtype
 from transroad.support.errors import Error, InputError
 from transroad.support.index import Size, var
@@ -26,10 +27,12 @@ from transroad.support.layout import TensorSpec
 class _Flat(nn.Module):
     """What `torch.export` sees. Tensors go in and out, and all that is Python's stays outside."""
 
-    def __init__(self, tracing: Tracing, is_program: bool):
+    def __init__(self, tracing: TraceContext, is_program: bool):
         super().__init__()
         self._is_program = is_program
-        self._tracing, self._examples = tracing, len(examples := tracing.examples())
+        self._tracing = tracing
+        examples = tracing.examples()
+        self._state_count = len(examples)
         variables = [*tracing.variables.values()]
         for number, tensor in enumerate(examples):
             if number < len(variables) and isinstance(variables[number], nn.Parameter):
@@ -39,23 +42,23 @@ class _Flat(nn.Module):
 
     def run(self, batch: list[Tensor]) -> list[Any]:
         module = self._tracing.module
-        state = [getattr(self, f"state{number}") for number in range(self._examples)]
+        state = [getattr(self, f"state{number}") for number in range(self._state_count)]
         function = partial(_interpret, module) if self._is_program else module
         return self._tracing.run([*state, *batch], function, is_export=True)
 
-    forward = run  # under that name, its line would count as the model's
+    forward = run  # PyTorch would give a frame named `forward` as a location in the model
 
 
 def _interpret(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
     """Node by node, an exported program keeps the lines of the model that it was made from."""
-    for hook in module._forward_pre_hooks.values():  # they check the inputs
+    for hook in internals.forward_pre_hooks(module):  # they check the inputs
         hook(module, args, kwargs)
     with fx.traceback.preserve_node_meta():
         return fx.Interpreter(module).run(*signature(module.forward).bind(*args, **kwargs).args)
 
 
 def export(
-    tracing: Tracing, dynamic_shapes: Sequence[Any] | None, is_program: bool, strict: bool
+    tracing: TraceContext, dynamic_shapes: Sequence[Any] | None, is_program: bool, strict: bool
 ) -> Export:
     """`dynamic_shapes` has an entry for each of the call's tensors."""
     try:
@@ -73,7 +76,7 @@ def export(
     except Exception as error:  # tracing runs the user's code, which may raise anything
         hint = "check that the model takes them, and that torch.export can trace it"
         reason = str(error).strip().split("\n\n")[0]
-        if reason.startswith("Guard failed"):
+        if internals.is_guard_failure(reason):
             hint = "export it again, with dynamic_shapes for the sizes that vary"
             raise InputError(
                 f"the program does not take these inputs. {reason}", hint=hint
@@ -83,13 +86,12 @@ def export(
     return as_export(gm, [*_arguments(program, tracing)], tracing, strict)
 
 
-def _arguments(program: ExportedProgram, tracing: Tracing) -> Iterator[Argument]:
-    arguments, constants = arguments_of(tracing), {**program.state_dict, **program.constants}
+def _arguments(program: ExportedProgram, tracing: TraceContext) -> Iterator[Argument]:
+    arguments = arguments_of(tracing)
+    constants = {**program.state_dict, **program.constants}
     count = len(arguments) - len(tracing.batch)
-    state, batch = (
-        {f"state{i}": x for i, x in enumerate(arguments[:count])},
-        iter(arguments[count:]),
-    )
+    state = {f"state{i}": x for i, x in enumerate(arguments[:count])}
+    batch = iter(arguments[count:])
     for spec in program.graph_signature.input_specs:
         if spec.kind is InputKind.USER_INPUT:
             yield next(batch)
@@ -117,12 +119,12 @@ def expected_inputs(program: ExportedProgram) -> tuple[Expected, dict[str, Any]]
 
 
 def _declared_size(size: Any, size_hints: dict[str, int]) -> Size:
-    """A derived `Dim`, such as `2 * n + 1`, keeps its root. That is added to `typical`."""
+    """A derived `Dim`, such as `2 * n + 1`, keeps its root. Its hint is added to the others."""
     if isinstance(size, int):
         return size
-    base, rest = size.node.expr.as_coeff_Add()
+    base, rest = internals.expression_of(size).as_coeff_Add()
     step, root = rest.as_coeff_Mul()
-    hint = size.node.hint
+    hint = internals.hint_of(size)
     size_hints[str(root)] = (hint - int(base)) // int(step) if hint else 2
     return int(step) * var(str(root)) + int(base)
 

@@ -19,10 +19,12 @@ _UNFOLD = ("unfold", Tensor.unfold, aten.unfold, aten.unfold.default)
 
 
 def plain_unfolds(gm: GraphModule) -> AbstractContextManager[object]:
-    return _Mode() if any(node.target in _UNFOLD for node in gm.graph.nodes) else nullcontext()
+    return (
+        _UnfoldMode() if any(node.target in _UNFOLD for node in gm.graph.nodes) else nullcontext()
+    )
 
 
-class _Mode(TorchFunctionMode):
+class _UnfoldMode(TorchFunctionMode):
     def __init__(self) -> None:
         self._unwritable: dict[int, Tensor] = {}
         """PyTorch's own windows and the views of them, by identity."""
@@ -43,9 +45,10 @@ class _Mode(TorchFunctionMode):
             if (windows := _windows(result, *args, **kwargs)) is not None:
                 return windows
             self._unwritable[id(result)] = result
-        for x in pytree.tree_leaves(result) if targets else ():
-            if isinstance(x, Tensor) and x.untyped_storage() is targets[0].untyped_storage():
-                self._unwritable[id(x)] = x
+        if targets:
+            for x in pytree.tree_leaves(result):
+                if isinstance(x, Tensor) and x.untyped_storage() is targets[0].untyped_storage():
+                    self._unwritable[id(x)] = x
         return result
 
     def _holds(self, x: object) -> bool:

@@ -9,21 +9,21 @@ from torch import Tensor, nn
 
 from transroad.frontends.torch import arguments
 from transroad.frontends.torch.internals import FakeTensorMode, has_storage, pytree
-from transroad.frontends.torch.originals import Originals, is_plain
 from transroad.frontends.torch.python import effects
 from transroad.frontends.torch.python.observer import Observer
+from transroad.frontends.torch.python.originals import Originals, is_plain
 from transroad.frontends.torch.python.state import PythonState, argument_slot, recomputed_slots
-from transroad.frontends.torch.snapshot import own_tensors, with_attributes
-from transroad.frontends.torch.swapping import swapped_in
-from transroad.frontends.torch.watching import Watch
+from transroad.frontends.torch.tracing.snapshot import own_tensors, with_attributes
+from transroad.frontends.torch.tracing.swapping import swapped_in
+from transroad.frontends.torch.tracing.watching import OperatorWatcher
 from transroad.support.errors import CaptureFault
 
 
 class MoreInputs(Exception):
-    """The code has used tensors that were not among the trace's inputs. They are now."""
+    """The code has used tensors that were not among the inputs. They are now, so trace again."""
 
 
-class Tracing:
+class TraceContext:
     """The trace takes the variables, then the tensors of Python's state, then the call's."""
 
     def __init__(
@@ -36,7 +36,10 @@ class Tracing:
         interrupt: Callable[[], None],
     ):
         """`names` are those of the call's tensors. `interrupt` raises a pending Ctrl-C."""
-        self.module, self.originals, self.names, self.place = module, originals, names, place
+        self.module = module
+        self.originals = originals
+        self.names = names
+        self.place = place
         self._leaves, self._structure = arguments.flatten(call)
         self.batch = [x for x in self._leaves if isinstance(x, Tensor)]
         self._named = {x: y for x, y in own_tensors(module).items() if x in originals.names}
@@ -76,7 +79,7 @@ class Tracing:
         leaves = [next(given) if isinstance(x, Tensor) else x for x in self._leaves]
         args, kwargs = arguments.unflatten(leaves, self._structure)
         self._observer = observer = Observer()
-        self.watch = Watch(is_export, self._substitute, observer, self._interrupt)
+        self.watch = OperatorWatcher(is_export, self._substitute, observer, self._interrupt)
         for root in (self.module, *roots):
             observer.reach(root, "the model")
         argument = argument_slot(observer, (args, kwargs))
@@ -132,7 +135,7 @@ class Tracing:
             raise MoreInputs
 
     def _without_write_backs(self, change: effects.Change) -> effects.Change | None:
-        """`self.total += x` assigns the very tensor that was there."""
+        """Drops an assignment of the tensor that was there already, as in `self.total += x`."""
         if change.kind is effects.Kind.ASSIGN:
             old = self._observer.seen[change.slot].value
             return None if self._stand_ins.get(id(old), old) is change.value else change

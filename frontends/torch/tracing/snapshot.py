@@ -12,15 +12,16 @@ import torch
 from torch import Tensor, nn
 
 from transroad.frontends.source import Declaration
-from transroad.frontends.torch import hooks
-from transroad.frontends.torch.internals import FakeTensorMode
+from transroad.frontends.torch.internals import (
+    FORWARD_HOOK_TABLES,
+    FakeTensorMode,
+    buffers_of,
+    is_transient_buffer,
+    parameters_of,
+)
 from transroad.frontends.torch.python.slots import CONTAINERS, Cell, walk
+from transroad.frontends.torch.tracing import hooks
 from transroad.support.errors import Error
-
-
-def uncompiled(module: nn.Module) -> nn.Module:
-    """What `torch.compile` has wrapped, or else `module` itself."""
-    return getattr(module, "_orig_mod", module)
 
 
 def own_tensors(module: nn.Module) -> dict[str, Tensor]:
@@ -38,13 +39,13 @@ def declarations_of(module: nn.Module) -> list[Declaration]:
         raise Error("TorchScript cannot be traced", hint="give the module that it was made from")
     declarations = []
     for path, owner in module.named_modules(remove_duplicate=False):
-        for name, tensor in (*owner._parameters.items(), *owner._buffers.items()):
+        for name, tensor in (*parameters_of(owner).items(), *buffers_of(owner).items()):
             if tensor is None:
                 continue
             full_name = f"{path}.{name}" if path else name
             if nn.parameter.is_lazy(tensor):
                 raise Error(f"{full_name!r} has no shape yet", hint="call the module once first")
-            is_transient = name in owner._non_persistent_buffers_set
+            is_transient = is_transient_buffer(owner, name)
             shape = tuple(tensor.shape)
             declarations.append(Declaration(full_name, tensor.dtype, shape, tensor, is_transient))
     return declarations
@@ -52,7 +53,7 @@ def declarations_of(module: nn.Module) -> list[Declaration]:
 
 @torch.inference_mode(False)
 def snapshot(module: nn.Module, place: torch.device) -> tuple[nn.Module, list[tuple[Any, Any]]]:
-    """A copy whose parameters and buffers are fake, and each of its parts after its original."""
+    """A copy whose parameters and buffers are fake, and pairs of an original part and its copy."""
     attributes = [value for owner in module.modules() for value in vars(owner).values()]
     parts = {id(x): x for value in attributes for _, x in walk(value)}
     own = {id(x) for x in parts.values() if isinstance(x, CONTAINERS)}
@@ -63,18 +64,18 @@ def snapshot(module: nn.Module, place: torch.device) -> tuple[nn.Module, list[tu
         value
         for owner in module.modules()
         for name, value in vars(owner).items()
-        if name not in hooks.TABLES
+        if name not in FORWARD_HOOK_TABLES
     )
     held = own | {id(x) for value in attributes_alone for _, x in walk(value)}
     memo |= {id(x): x for x in hooks.outsiders(module, held)}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)  # PyTorch warns of its own pytree classes
-        twin, memo = _copy(module, attributes, memo)
+        duplicate, memo = _copy(module, attributes, memo)
         for original, new in pairs:
             if isinstance(original, FunctionType):
                 _rebind(original, new, own, memo)
-    hooks.show_originals(module, twin)
-    return twin, [*pairs, *((x, memo[id(x)]) for x in memo.get(id(memo), ()))]
+    hooks.show_originals(module, duplicate)
+    return duplicate, [*pairs, *((x, memo[id(x)]) for x in memo.get(id(memo), ()))]
 
 
 def _copy(
@@ -106,7 +107,7 @@ def _tensors(
 
 
 def with_attributes(stand_in: Tensor, tensor: Tensor) -> Tensor:
-    """Users mark parameters, as for another weight decay."""
+    """Copies the plain attributes with which users mark a tensor, as for another weight decay."""
     for name, value in vars(tensor).items():
         if not hasattr(stand_in, name) and isinstance(value, int | float | str):
             setattr(stand_in, name, value)
@@ -120,9 +121,8 @@ def _closures(parts: dict[int, Any], own: set[int]) -> Iterator[tuple[Any, Any]]
         cells = function.__closure__ or ()
         fresh = [CellType() if _is_own(Cell(x, "").get(), own) else x for x in cells]
         defaults = (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())
-        if any(a is not b for a, b in zip(cells, fresh, strict=True)) or any(
-            _is_own(x, own) for x in defaults
-        ):
+        has_own_cell = any(a is not b for a, b in zip(cells, fresh, strict=True))
+        if has_own_cell or any(_is_own(x, own) for x in defaults):
             yield function, FunctionType(function.__code__, function.__globals__, closure=(*fresh,))
 
 
