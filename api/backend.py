@@ -63,7 +63,7 @@ class Backend:
         return checked(name, writes, example_inputs, compiled, gm.forward)
 
     def report(self) -> Report:
-        """All that has been built so far."""
+        """A report of all that it has built so far."""
         return self._report
 
     def _compile(self, name: str, gm: GraphModule, strict: bool) -> Callable[..., Any]:

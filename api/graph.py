@@ -39,6 +39,7 @@ class Graph:
         self, name: str, source: Source, variables: Mapping[str, StoredVariable], loader: Loader
     ):
         self.name = name
+        """Its key in `session.graphs`."""
         self._source: Source | None = source
         self._variables, self._loader = variables, loader
         self._loaded: WeakKeyDictionary[Trace, LoadedGraph] = WeakKeyDictionary()
@@ -107,7 +108,7 @@ class Graph:
         return traced.finish(results, *call) if traced.finish else results
 
     def explain(self) -> Report:
-        """The build that ran last, and how many there have been."""
+        """A report of the build that ran last, and of how many there have been."""
         self._open()
         if self._latest is None:
             return Report(title=self.name, storage=self._storage([], {}))

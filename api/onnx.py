@@ -23,7 +23,7 @@ _RUNNERS_OWN = ("rtol", "atol")
 
 
 class Prepared(BackendRep):
-    """Its `session` has the initializers as variables."""
+    """From `prepare`. It has a `graph`, and a `session` with the initializers as variables."""
 
     def __init__(self, model: onnx.ModelProto | str | os.PathLike[str], session: Session):
         self.session, self.graph = session, session.add_graph(model)
@@ -53,6 +53,7 @@ class TransroadBackend(Backend):
     def run_model(
         cls, model: Any, inputs: Any, device: str = "CPU", **options: Any
     ) -> tuple[Any, ...]:
+        """Prepares it, runs it once, and frees it."""
         prepared = cls.prepare(model, device, **options)
         with prepared.session:
             return prepared.run(inputs)
@@ -66,7 +67,7 @@ class TransroadBackend(Backend):
         outputs_info: Sequence[Any] | None = None,
         **options: Any,
     ) -> tuple[Any, ...]:
-        """At `opset_version`, by default the newest."""
+        """Runs one node, at the option `opset_version`, which is by default the newest."""
         if not isinstance(inputs, Mapping):
             names = [*filter(None, node.input)]
             if len(inputs) != len(names):
@@ -88,11 +89,13 @@ class TransroadBackend(Backend):
 
     @classmethod
     def supports_device(cls, device: str) -> bool:
+        """True for "CPU", and for a CUDA device that is there."""
         kind, _, number = device.lower().partition(":")
         return kind == "cpu" or (kind == "cuda" and int(number or 0) < torch.cuda.device_count())
 
     @classmethod
     def is_compatible(cls, model: onnx.ModelProto, device: str = "CPU", **options: Any) -> bool:
+        """Whether the device is supported, and the model passes the checks that need no shapes."""
         try:
             Model(model)
         except Error:

@@ -47,11 +47,14 @@ class Storage:
 
 @dataclass(frozen=True, repr=False)
 class Report:
+    """What a call runs. It prints as a table."""
+
     launches: tuple[Launch, ...] = ()
     library_calls: tuple[Fallback, ...] = ()
     workspace_bytes: int = 0
-    """The arena, at the sizes that the graph was built with."""
+    """The arena for temporaries, at the sizes that the graph was built with."""
     builds: int = 0
+    """How often a graph has been built."""
     roads: tuple[tuple[str, str, str], ...] = ()
     """Each variable that is not stored as declared or as preferred: its name, road and why."""
     modules: tuple[ModuleOp, ...] = ()
@@ -108,12 +111,12 @@ class Report:
 
     @property
     def conversions(self) -> int:
-        """How many of them do nothing but change a layout."""
+        """How many kernels do nothing but change a layout."""
         return sum(launch.kind == "conversion" for launch in self.launches)
 
     @property
     def streams(self) -> int:
-        """How many of them the kernels run on."""
+        """How many streams the kernels run on."""
         return len({launch.stream for launch in self.launches})
 
     @property

@@ -48,6 +48,7 @@ class Session:
 
     def __init__(self, device: str | torch.device = "cpu", **options: Any):
         self.device = place_of(device)
+        """Where its variables are stored, and its graphs run."""
         self.options = Options.of(options)
         self._engine = open_engine(self.device, self.options)
         self._converter = KernelConverter(self._engine)
@@ -60,8 +61,10 @@ class Session:
         self._groups: dict[object, Communicator] = {}
         self._next_number = 0
         self.graphs: Mapping[str, Graph] = NamedView("graph", self._graphs)
+        """Its graphs by name, as a read-only mapping."""
         wrap = partial(_variable, self._store)
         self.variables: Mapping[str, Variable] = NamedView("variable", self._store.variables, wrap)
+        """Its variables by name, as a read-only mapping."""
 
     def add_graph(
         self,
@@ -225,7 +228,7 @@ class Session:
 
     @property
     def variable_bytes(self) -> int:
-        """Primary and derived copies together."""
+        """The memory of its variables, derived ones included."""
         return self._store.nbytes
 
     def close(self) -> None:

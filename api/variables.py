@@ -50,17 +50,20 @@ class Variable:
     """A variable, or with `variable[2:5]` some rows of it."""
 
     name: str
+    """Its key in `session.variables`."""
     _store: Store
     _stored: StoredVariable
     _rows: range | None = None
 
     @property
     def shape(self) -> torch.Size:
+        """As declared, or of just these rows."""
         shape = self._stored.shape
         return torch.Size(shape if self._rows is None else (len(self._rows), *shape[1:]))
 
     @property
     def dtype(self) -> torch.dtype:
+        """As declared."""
         return self._stored.tensor.dtype
 
     @property
@@ -75,11 +78,11 @@ class Variable:
         return self._stored.version
 
     def read(self) -> Tensor:
-        """An independent copy."""
+        """An independent copy, in the declared form."""
         return self._store.read([self._stored], self._rows)[0]
 
     def write(self, value: Tensor | DenseTensor | SelectedRows[Any]) -> None:
-        """The next call of every graph sees `value`. Nothing is built again.
+        """The next call of every graph sees `value`. No graph is built again.
 
         A `SelectedRows` replaces the rows that it has, and the others keep their values.
         """

@@ -113,7 +113,7 @@ class SizesAttr(Data[tuple[Size, ...]]):
 class LayoutAttr(Data[Tiling | Strides | str]):
     """`<d1 floordiv 16, d0, d1 mod 16>`, `<strides [1, 64]>`, or a name such as `<NHWC>`.
 
-    What a name means depends on the tensor's rank and dtype, so `spec_of` expands it.
+    What a name means depends on the tensor's rank and dtype.
     """
 
     name = "ge.layout"

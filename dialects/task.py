@@ -1,8 +1,9 @@
 """The task dialect: what runs when, and in which memory.
 
 Tensors have become storage. A function's tensor arguments can only be read; refs, which are
-variables, mutated arguments and allocations, can also be written. Tasks on one stream, which
-is 0 unless they name another, run in program order. `dialects/ordering.py` says the rest.
+variables, mutated arguments and allocations, can also be written. A task lists its buffers as
+`%read, ... -> %written, ...`. Tasks on one stream, which is 0 unless they name another, run in
+program order. Events order those of different streams, as `dialects/ordering.py` defines.
 """
 
 import sys

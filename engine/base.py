@@ -38,9 +38,12 @@ class Generator(Protocol):
 
 @dataclass(frozen=True)
 class Build:
+    """What an engine makes of a module."""
+
     module: ModuleOp
     """The IR that runs."""
     functions: Mapping[str, Function]
+    """By name. Each takes a list of tensors and the symbols' values, and gives such a list."""
     parts: Sequence[Build] = ()
     """What other engines built for it."""
     generator: Generator | None = None
@@ -59,7 +62,9 @@ class Engine:
     """A subclass overrides what it does differently. The rest is left to its `compiler`."""
 
     name: ClassVar[str] = "custom"
+    """What errors call it."""
     compiler: Engine | None = None
+    """The engine that it delegates to."""
 
     def set_compiler(self, compiler: Engine) -> None:
         """Gives it the engine to delegate to. Unless it has one, it gets the device's default."""
@@ -116,7 +121,7 @@ class Engine:
     def build_graph(
         self, module: ModuleOp, variables: Mapping[str, Tensor], host: Mapping[str, Function]
     ) -> Build:
-        """Takes `module` over.
+        """Builds `module`, which it may change and keep.
 
         `variables` has the storage of those that it declares, and `host` what `ge.host` calls.
         """

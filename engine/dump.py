@@ -36,6 +36,7 @@ class Dump:
     steps: str | Collection[int] | None = None
     """Which calls of a graph, counted from 0, as numbers or as in `0|5|10-20`. None is all."""
     mode: str = "all"
+    """Whether to save each op's "input", its "output", or "all"."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.folder, str | os.PathLike):

@@ -18,7 +18,7 @@ from transroad.support.utils.tables import table
 
 @dataclass(frozen=True)
 class Row:
-    """One run of one task. Times are in seconds."""
+    """A task's run: its `name`, `kind` and `stream`, and `start` and `duration` in seconds."""
 
     task: int
     name: str
@@ -27,23 +27,28 @@ class Row:
     ops: Sequence[str]
     """The source ops that it does the work of."""
     where: str | None
+    """Its source line."""
     start: float
     duration: float
     thread: int = field(default_factory=threading.get_native_id)
     flops: int = 0
-    """Of its matrix products."""
+    """The floating-point operations of its matrix products."""
     bytes: int = 0
+    """What it reads and writes, with each element counted once."""
 
 
 @dataclass(repr=False)
 class Profile:
+    """What `profile()` records. It prints as a table of tasks."""
+
     rows: list[Row] = field(default_factory=list)
+    """A `Row` for each run of a task other than an event."""
     origin: float = field(default_factory=time.perf_counter)
     measure: Callable[[], Limits | None] = lambda: None
     """Measures the limits of the device that ran last."""
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """In the Chrome trace format, which Perfetto opens. Each stream is a track."""
+        """Writes the Chrome trace format, which Perfetto opens. Each stream is a track."""
         events = [
             {
                 "name": row.name,

@@ -5,7 +5,7 @@ from difflib import get_close_matches
 
 
 class Error(Exception):
-    """Base of every error that input can cause: where, what, and what to try."""
+    """An error that input causes. It has a `message`, and perhaps a `where` and a `hint`."""
 
     def __init__(self, message: str, *, where: str | None = None, hint: str | None = None):
         self.message, self.where, self.hint = message, where, hint

@@ -29,6 +29,7 @@ class SelectedRows(Generic[T]):
         self.height = height
 
     def to_dense(self) -> T:
+        """The whole tensor, with zeros in the other rows."""
         ops: RowOps[T] = row_ops(self.value)
         return ops.scatter_add(self.rows, self.value, self.height)
 

@@ -51,7 +51,10 @@ class Loss(Outputs):
 
 
 class TrainStep(Graph):
-    """`step(*batch)` gives `loss_fn(model, *batch)`, and updates the Session's variables."""
+    """`step(*batch)` gives `loss_fn(model, *batch)`, and updates the Session's variables.
+
+    It is a `Graph` too.
+    """
 
     def __init__(
         self,

@@ -89,6 +89,7 @@ class Builder:
         return self.point.insert(op)
 
     def wrap(self, value: SSAValue) -> Value:
+        """An SSA value of the IR as a `Value`."""
         return Value(self, value)
 
     def emit(
@@ -102,6 +103,7 @@ class Builder:
         return self.wrap(self.insert(op).results[0])
 
     def full(self, shape: Sequence[Size], value: float | Expr, dtype: object) -> Value:
+        """A tensor filled with a number, or with an expression of symbols."""
         dtype = as_dtype(dtype)
         if isinstance(value, Expr):
             return self.index(shape, value).cast(dtype)
@@ -125,6 +127,7 @@ class Builder:
         return self.emit(kind, values, TensorSpec(result, shape))
 
     def concat(self, parts: Sequence[Value], axis: int) -> Value:
+        """The parts end to end along `axis`."""
         if not [*map(checked, parts)]:
             raise Error("there is nothing to concatenate", hint="give at least one value")
         shape = list(parts[0].shape)
@@ -136,7 +139,7 @@ class Builder:
     def attention(
         self, query: Value, key: Value, value: Value, bias: Value | None, scale: float, causal: bool
     ) -> tuple[Value, Value]:
-        """The result, and each row's log-sum-exp."""
+        """Gives the result of `ge.attention`, and each row's log-sum-exp."""
         rows = query.shape[:-1]
         operands = [
             query,
@@ -157,7 +160,10 @@ class Builder:
 
 @dataclass(frozen=True, eq=False)
 class Value:
-    """A tensor in the graph that is being built."""
+    """A tensor in the graph that is being built.
+
+    It has the operators `+ - * / @ & | ^ ~ < <= > >= == !=`, and `abs`.
+    """
 
     builder: Builder
     ssa: SSAValue
@@ -188,7 +194,7 @@ class Value:
         return axis % rank
 
     def named(self, name: str | None) -> Value:
-        """Name this value in printed IR, and the kernel that computes it."""
+        """Names this value in printed IR, and the kernel that computes it."""
         set_hint(self.ssa, name)
         return self
 
@@ -209,6 +215,7 @@ class Value:
         return self.builder.emit(ge.RandomOp, [self], TensorSpec(DType.float32, self.shape))
 
     def transdata(self, layout: Layout | str) -> Value:
+        """The same tensor in another layout, such as "NHWC". None is row-major."""
         if isinstance(layout, str):
             layout = named_tiling(layout, self.rank, self.dtype)
         spec = self.spec.laid_out(layout)
@@ -304,6 +311,7 @@ class Value:
         return self._moved(kind, shape, axes=reduced)
 
     def sum(self, over: Sequence[int] | int | None = None) -> Value:
+        """Over these axes, or all. They stay, with size 1, as they do in `max` and `min`."""
         return self.reduce(ge.SumOp, over)
 
     def max(self, over: Sequence[int] | int | None = None) -> Value:
@@ -321,9 +329,11 @@ class Value:
         return self.builder.emit(ge.MatmulOp, operands, spec, tf32=UnitAttr() if tf32 else None)
 
     def map(self, kind: type[ge.ElementwiseOp], *others: Operand) -> Value:
+        """Applies any elementwise op, as in `x.map(ge.ExpOp)`."""
         return self.builder.apply(kind, self, *others)
 
     def select(self, if_true: Operand, if_false: Operand) -> Value:
+        """`if_true` where this bool tensor holds, and `if_false` elsewhere."""
         if not any(isinstance(x, Value | bool) for x in (if_true, if_false)):
             raise Error("two numbers decide no dtype", hint="make one a value, with full")
         return self.map(ge.SelectOp, if_true, if_false)
@@ -408,7 +418,7 @@ class Value:
 
 @dataclass(frozen=True, eq=False)
 class Ref:
-    """Storage: a variable, or an input that the graph mutates."""
+    """Storage: a variable, or an input that the graph mutates. `ref[2:5]` is some of its rows."""
 
     builder: Builder
     ssa: SSAValue
@@ -445,7 +455,9 @@ class Ref:
         raise Error("a ref is neither true nor false", hint="take its contents with read()")
 
     def read(self) -> Value:
+        """Its contents at this point of the program."""
         return self.builder.emit(ge.ReadOp, [Value(self.builder, self.ssa)], spec_of(self.ssa))
 
     def assign(self, value: Value) -> None:
+        """Overwrites its contents."""
         self.builder.insert(ge.AssignOp.of([self.ssa, checked(value).ssa]))

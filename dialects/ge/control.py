@@ -1,4 +1,7 @@
-"""Branches and loops. A region sees the values and refs that are defined before its op."""
+"""Branches and loops. A region sees the values and refs that are defined before its op.
+
+Only the reference engine runs them, and no front end makes them.
+"""
 
 from collections.abc import Sequence
 from typing import ClassVar

@@ -72,12 +72,14 @@ class GraphBuilder(Builder):
     def input(
         self, name: str, dtype: object, shape: Sequence[Size], layout: Layout | str = None
     ) -> Value:
+        """An argument that the graph only reads."""
         spec = _spec(dtype, shape, layout)
         return self.wrap(self._argument(name, tensor_type(spec)))
 
     def mutable_input(
         self, name: str, dtype: object, shape: Sequence[Size], layout: Layout | str = None
     ) -> Ref:
+        """An argument that the graph may assign."""
         spec = _spec(dtype, shape, layout)
         return Ref(self, self._argument(name, RefType(tensor_type(spec))))
 
@@ -89,10 +91,11 @@ class GraphBuilder(Builder):
         return argument
 
     def variable(self, name: str, dtype: object, shape: Sequence[int]) -> Ref:
+        """Declares the variable, unless it is declared already."""
         return self._declarations.variable(self, name, _spec(dtype, shape, None))
 
     def finish(self, *outputs: Value, **named: Value) -> ModuleOp:
-        """Returns these values, and gives the module."""
+        """Makes these values the results, and gives the module."""
         self.point.insert(func.ReturnOp(*(checked(x).ssa for x in (*outputs, *named.values()))))
         self.function.update_function_type()
         arguments = self.function.body.block.args

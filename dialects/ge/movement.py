@@ -217,11 +217,10 @@ class WindowOp(PureOp):
 
 
 class IndexedMoveOp(PureOp):
-    """Moves elements between places `at` in a `table` and a tensor of `picked` ones.
+    """In a gather or a scatter, `at` has an entry for each axis of the table that is indexed.
 
-    Each entry of `at` is an expression of the picked element's index, or `i0`, `i1`, ...: the
-    element at that index of the first, second, ... index tensor. One outside its axis is an error
-    at run time.
+    An entry is an expression of `d0, d1, ...`, or one of `i0, i1, ...`, which stand for the
+    elements of the index tensors at `d0, d1, ...`. One outside its axis is an error at run time.
     """
 
     indices = var_operand_def()

@@ -1,4 +1,4 @@
-"""What training needs beside arithmetic: gradients, collectives, and a point of no return."""
+"""What training needs beside arithmetic: gradients, collectives, and a fence before writes."""
 
 from typing import ClassVar
 
@@ -52,8 +52,8 @@ class GradientOp(CompactOp):
 class ReplicatedOp(TypedOp):
     """The mean of a value over the `ranks` of a `group`, which each run this graph on a batch.
 
-    The engine's partition hook decides how that is done. If the ranks store their variables in
-    different ways, the value must travel as `declared`.
+    The engine's partition hook decides how that is done. With `declared`, the value is
+    exchanged in its declared layout, as it must be if the ranks store their variables differently.
     """
 
     name = "ge.replicated"

@@ -2,7 +2,7 @@
 
 A kernel has an iteration domain and a flat, scalar body in `arith` and `math`. A value depends on
 the axes that its loads mention, and a reduction, contraction or attention removes some of them
-again. Layouts and views are gone: all that is left of them is offsets.
+again. Layouts and views are gone: what is left of them is offsets, and a packed operand's `panels`.
 A schedule, which a pass adds, gives the algorithm and its tiles.
 
 | Kind        | Axes                                                              |

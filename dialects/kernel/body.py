@@ -110,7 +110,7 @@ class BufferType(ParametrizedAttribute, TypeAttribute):
 
 
 class IndexedOp(CompactOp):
-    """An op with index expressions. In them `i0, i1, ...` stand for its `inputs` of type i64.
+    """In the expressions `at` of any op, `i0, i1, ...` stand for its `inputs` of type i64.
 
     An input of type i1 is a mask: where it is false, the op does nothing and gives zero.
     """

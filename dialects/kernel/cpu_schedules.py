@@ -84,10 +84,14 @@ class LhsPacking(StrEnum):
 class PackedGemm(CpuSchedule):
     """Outer products in an `mr` x `nr` register tile, over blocks of `kc` terms.
 
-    The right operand is read as panels. With `pack_rhs` it is packed on each call, `cache_bytes` at
-    a time, and with `oihw = [channels, taps]` from a filter in that order. The left one is packed
-    as `lhs` says, or read in place at `lhs_stride`, in runs of `lhs_run` if not whole. The first
-    `prefetch_tiles` tiles fetch the next panel. A `register_epilogue` takes the accumulators.
+    - The right operand is read as panels of `nr` columns, about `cache_bytes` of them at a time.
+      With `pack_rhs`, each call packs them. `oihw = [channels, taps]` says that it packs them
+      from a convolution's filter in OIHW order.
+    - The left operand is packed as `lhs` says, or read in place with `lhs_stride` between terms.
+      With `lhs_run`, that stride holds only within each run of so many terms.
+    - The first `prefetch_tiles` tiles of a panel prefetch the next panel.
+    - With `register_epilogue`, the epilogue is applied to the accumulators, and not in a loop
+      over the finished tile.
     """
 
     NAME = "packed_gemm"

@@ -19,6 +19,8 @@ from transroad.support.utils.lazy import cached_property
 
 @dataclass(frozen=True)
 class TensorMeta:
+    """How a `DenseTensor` reads its memory."""
+
     dtype: torch.dtype
     shape: tuple[int, ...]
     strides: tuple[int, ...] | None = None
@@ -90,6 +92,8 @@ class TensorMeta:
 
 
 class DenseTensor:
+    """Memory, and a `TensorMeta` that says how to read it."""
+
     def __init__(self, holder: UntypedStorage | None, meta: TensorMeta):
         """Without a holder, it is not allocated yet."""
         self.reset(holder, meta)
@@ -154,6 +158,7 @@ class DenseTensor:
 
     @property
     def holder(self) -> UntypedStorage | None:
+        """Its memory, or None if it is not allocated yet."""
         return self._holder
 
     @property

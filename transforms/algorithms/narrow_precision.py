@@ -59,7 +59,9 @@ class NarrowPrecision(ModulePass):
 
     name = "narrow-precision"
     pairs: bool = False
-    """Whether the target has dot products of bfloat16. A backward pass could not read pairs."""
+    """Whether the target has dot products of bfloat16. Weights are then cast into pairs of rows,
+    unless some variable is trained, since a backward pass could not read those.
+    """
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         apply_patterns(op, [narrow_product])

@@ -20,9 +20,10 @@ from transroad.transforms.driver import apply_patterns_once, has_fixed_layout, m
 
 @dataclass(frozen=True)
 class OrientMatmuls(ModulePass):
-    """Computes `(b.T @ a.T).T` for an `a @ b` that is stored column-major in a ref.
+    """Computes `(b.T @ a.T).T` for an `a @ b` whose result is to be stored column-major.
 
-    A packed weight's gradient is such a product.
+    A matmul's vectors run along its result's rows, so they are then contiguous in memory. A packed
+    weight's gradient is such a product.
     """
 
     name = "orient-matmuls"

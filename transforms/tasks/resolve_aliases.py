@@ -28,7 +28,10 @@ from transroad.transforms.tasks.blocks import flat_blocks
 
 @dataclass(frozen=True)
 class ResolveAliases(ModulePass):
-    """Removes the copies that no read could miss, so that kernels read and write refs in place."""
+    """Removes copies, so that kernels read and write refs in place.
+
+    A copy goes if its two ends can be one memory, with every read still finding the same contents.
+    """
 
     name = "resolve-aliases"
 
