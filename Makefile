@@ -52,6 +52,7 @@ operators-page: $(INSTALLED)
 
 reference-page: $(INSTALLED)
 	PYTHONPATH=test $(BIN)/python -m helpers.reference_page
+	PYTHONPATH=test $(BIN)/python -m helpers.api_page
 
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks $(BENCH)

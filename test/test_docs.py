@@ -6,7 +6,7 @@ A page's blocks run in order, in one namespace and one folder. A block marked `o
 
 import re
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from itertools import takewhile
 from pathlib import Path
 
@@ -17,7 +17,8 @@ import torch
 from torch import nn
 
 import transroad
-from helpers import reference_page
+from helpers import api_page, reference_page
+from transroad.engine.options import Options
 from transroad.tools import opt, run
 
 ROOT = Path(__file__).parents[1]
@@ -28,6 +29,7 @@ pages = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 FENCE = re.compile(r"^( *)```(.*)\n((?:.*\n)*?)\1```$", re.MULTILINE)
 TOOLS = {"transroad-opt": opt.main, "transroad-run": run.main}
 NOT_RUN = ("pip install ", ".venv/bin/python -m ", "python -m benchmarks", ".ci/run")
+NOT_RUN += (".venv/bin/lit ", "diff -r ")
 """They install, test or measure. Of a `make` line, only the targets are checked."""
 NOT_CODE = ("", "text", "toml")
 
@@ -178,5 +180,16 @@ def test_each_row_of_the_five_interfaces_names_code_and_tests():
             assert "](../" in code and "](../test/" in tests, row
 
 
-def test_the_reference_is_current():
-    assert reference_page.PAGE.read_text() == reference_page.page(), "run `make reference-page`"
+@pytest.mark.parametrize("source", [reference_page, api_page], ids=lambda x: x.PAGE.name)
+def test_a_generated_page_is_current(source):
+    assert source.PAGE.read_text() == source.page(), "run `make reference-page`"
+
+
+def test_each_option_has_a_row():
+    rows = re.findall(r"^\| `([a-z_]+)` \|", prose(ROOT / "docs/options.md"), re.MULTILINE)
+    assert sorted(rows) == sorted(field.name for field in fields(Options))
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
+def test_prose_fits_in_100_columns(page):
+    assert [x for x in prose(page).splitlines() if len(x) > 100 and not x.startswith("|")] == []

@@ -1,18 +1,21 @@
-"""Writes docs/reference.md from the docstrings of the ops, the attributes and the passes."""
+"""Writes docs/reference.md from the docstrings of the ops, attributes, schedules and passes."""
 
 import ast
 import inspect
 import sys
 import textwrap
-from dataclasses import fields
+from dataclasses import MISSING, fields
+from enum import EnumType
 from itertools import pairwise
 from pathlib import Path
 
 from xdsl.irdl import OptionalDef, VariadicDef
 
-from transroad.dialects import ge
+from transroad.dialects import ge, task
 from transroad.dialects.ge.elementwise import ANY, FLOATS, INTEGERS
-from transroad.dialects.syntax import READS, CompactOp, TypedOp
+from transroad.dialects.kernel.cpu_schedules import CPU_SCHEDULES
+from transroad.dialects.kernel.gpu_schedules import GPU_SCHEDULES
+from transroad.dialects.syntax import READS, CompactOp, RegionOp, TypedOp
 from transroad.dialects.text import DIALECTS
 from transroad.transforms.pipeline import PASSES
 
@@ -22,10 +25,23 @@ HEAD = """\
 # Ops and passes
 
 `make reference-page` generates this page from docstrings. [The IR](ir.md) gives the types and the
-syntax. Below, `[x]` is optional and `x...` is any number.
+syntax, and [the glossary](glossary.md) the words. Below, `[x]` is optional and `x...` is any
+number. An op has one result unless its entry says otherwise.
 
-[ge](#ge) | [kernel](#kernel) | [task](#task) | [Passes](#passes)\
+[ge](#ge) | [kernel](#kernel) | [Schedules](#schedules) | [task](#task) | [Passes](#passes)\
 """
+
+SCHEDULES_HEAD = """\
+## Schedules
+
+A schedule is a `kernel.func`'s algorithm and tiles, written as in `gemv<lanes = 16, unroll = 8>`.
+A field without a value is a flag. A launch uses the first of its kernel's schedules that takes its
+shape. Each is verified against the kernel's body, so you may edit one by hand.\
+"""
+BACK_ENDS = {
+    "Native schedules": (CPU_SCHEDULES, "`lanes` is the number of float32 elements in a vector."),
+    "Triton schedules": (GPU_SCHEDULES, "`warps` is the number of warps in a program."),
+}
 
 PASSES_HEAD = """\
 ## Passes
@@ -35,8 +51,9 @@ They are in the order in which they run. Give one its options as in
 """
 
 DTYPES = {ANY: None, FLOATS: "floats", INTEGERS: "integers and bool"}
-NO_MEANING = (CompactOp, TypedOp, ge.PureOp, ge.ViewOp, ge.BijectiveViewOp)
-"""Bases whose docstrings are for those who define ops."""
+NO_MEANING = (CompactOp, RegionOp, TypedOp, ge.PureOp, ge.ViewOp, ge.BijectiveViewOp)
+NO_MEANING += (ge.ControlOp, ge.StorageOp, ge.ElementwiseOp, ge.MathOp, ge.BitwiseOp, task.TaskOp)
+"""Bases whose docstrings are for those who define ops, or repeat what the page says."""
 
 
 def grouped(items, key):
@@ -56,12 +73,12 @@ def families(op):
     return [x for x in ours if x.__doc__ and x not in NO_MEANING]
 
 
-def listed(ops):
-    return ", ".join(f"`{op.name}`" for op in ops)
+def listed(names):
+    return ", ".join(f"`{name}`" for name in names)
 
 
 def entry(head, text):
-    yield textwrap.fill(f"- {head}".strip(), 100, subsequent_indent="  ")
+    yield textwrap.fill(f"- {head}".strip(), 100, subsequent_indent="  ", break_on_hyphens=False)
     yield textwrap.indent(text, "  ")
 
 
@@ -73,27 +90,25 @@ def form(op):
 
     definition = op.get_irdl_definition()
     dtypes = getattr(op, "ACCEPTS", ANY)
+    results = [shown(*each) for each in definition.results] or ["none"]
     parts = {
         "Operands": [shown(*each) for each in definition.operands],
         "Properties": [shown(*each) for each in definition.properties.items() if each[0] != READS],
+        "Regions": [shown(*each) for each in definition.regions],
+        "Results": [] if results == ["`result`"] else results,
         "Dtypes": [DTYPES[dtypes]] if dtypes in DTYPES else sorted(map(str, dtypes)),
     }
     return " ".join(f"{title}: {', '.join(names)}." for title, names in parts.items() if any(names))
 
 
 def op_entries(ops):
-    """Ops of which there is the same to say share an entry."""
-    shared = {base: [op for op in ops if issubclass(op, base)] for x in ops for base in families(x)}
-    notes = {base: members for base, members in shared.items() if any(map(prose, members))}
-
-    def description(op):
-        texts = [prose(op), *(prose(base) for base in families(op) if base not in notes)]
-        return form(op), "\n\n".join(filter(None, texts))
-
-    for (operands, text), alike in grouped(ops, description):
-        yield from entry(f"**{listed(alike)}**. {operands}", text)
-    for base, members in notes.items():
-        yield from entry(f"Each of {listed(members)}:", prose(base))
+    """Ops of which there is the same to say share an entry, and a base's text stands once."""
+    told = set()
+    for (operands, *_), alike in grouped(ops, lambda op: (form(op), prose(op), *families(op))):
+        bases = [base for base in families(alike[0]) if base not in told]
+        told.update(bases)
+        text = "\n\n".join(filter(None, map(prose, [alike[0], *bases])))
+        yield from entry(f"**{listed(op.name for op in alike)}**. {operands}", text)
 
 
 def dialect_section(dialect):
@@ -111,6 +126,22 @@ def dialect_section(dialect):
         yield f"### Types and attributes of {dialect.name}"
         for attribute in attributes:
             yield from entry(f"**`{attribute.name}`**", prose(attribute))
+    if dialect.name == "kernel":
+        yield from schedules_section()
+
+
+def schedules_section():
+    def shown(field):
+        if isinstance(field.type, EnumType):
+            return f"{field.name} = {' | '.join(field.type)}"
+        return field.name if field.default is MISSING else f"[{field.name}]"
+
+    yield SCHEDULES_HEAD
+    for title, (kinds, text) in BACK_ENDS.items():
+        yield from (f"### {title}", text)
+        for kind in kinds:
+            head = f"**`{kind.NAME}`** ({kind.KIND}). Fields: {listed(map(shown, fields(kind)))}."
+            yield from entry(head, prose(kind))
 
 
 def option_rows(kind):
