@@ -8,13 +8,11 @@ import torch
 import transroad
 from helpers.engines import Comparison, small_integers
 from helpers.graphs import Graph
-from transroad.codegen.native.algorithms.swapped_gemm import Turned
-from transroad.codegen.native.algorithms.vnni_gemm import Pairs
-from transroad.codegen.native.emitter import schedules
 from transroad.codegen.native.jit import host_target
 from transroad.dialects import kernel
 from transroad.dialects.ge import compositions
 from transroad.dialects.ge.convolving import convolve
+from transroad.dialects.kernel.cpu_schedules import SwappedGemm, VnniGemm
 from transroad.support.dtypes import DType
 from transroad.support.index import axes
 from transroad.support.layout import TensorSpec
@@ -83,7 +81,7 @@ def test_a_dozen_or_two_rows_are_turned(check, engine, m, n, k):
     graph = Graph()
     module = graph.finish(graph.tensor(2, m, k) @ graph.tensor(2, n, k).T + graph.tensor(n))
     (function,) = kernel.kernels(Comparison(module, engine).loaded.modules[0]).values()
-    assert isinstance(next(iter(schedules(function, engine.target).values())), Turned)
+    assert isinstance(function.schedules[0], SwappedGemm)
     check(module, fill=small_integers, tolerance=0)
 
 
@@ -109,7 +107,7 @@ def test_pairs_of_bfloat16(check, engine, m, n, k):
     w = graph.variable("w", DType.bfloat16, (n, k)).read()
     module = graph.finish(graph.tensor(m, k, dtype=DType.bfloat16).matmul(w.T, DType.float32))
     (function,) = kernel.kernels(Comparison(module, engine).loaded.modules[0]).values()
-    assert isinstance(next(iter(schedules(function, engine.target).values())), Pairs)
+    assert isinstance(function.schedules[0], VnniGemm)
     check(module, [{"m": 13}], fill=small_integers, tolerance=0)
 
 
@@ -136,7 +134,7 @@ def test_narrowed_convolutions_take_pairs(engine):
         graph = session.add_graph(model)
         assert graph(x).equal(model(x))
         function = [*kernel.kernels(graph.explain().modules[0]).values()][-1]
-        assert isinstance(next(iter(schedules(function, engine.target).values())), Pairs)
+        assert isinstance(function.schedules[0], VnniGemm)
 
 
 @pytest.mark.parametrize(
@@ -151,5 +149,5 @@ def test_a_filter_is_packed_from_where_it_lies(check, engine, filters, channels,
     module = graph.finish(convolve(x, w, shape, [[1], [1], [1]], precise=True))
     functions = kernel.kernels(Comparison(module, engine).loaded.modules[0]).values()
     (product,) = (x for x in functions if x.kind.data == "contraction")
-    assert all(x.filter for x in schedules(product, engine.target).values())
+    assert all(x.oihw for x in product.schedules)
     check(module, fill=small_integers, tolerance=0)
