@@ -109,9 +109,9 @@ class Compile(ModulePass):
 PASSES = (
     ExpandUpdates,
     MergeTiedVariables,
+    FenceWrites,
     PartitionData,
     ExpandRows,
-    FenceWrites,
     Winograd,
     ExpandConvolutions,
     Canonicalize,

@@ -126,7 +126,7 @@ class VariableOp(StorageOp):
 class DerivedOp(StorageOp):
     """A variable that holds what its region `refresh` computes from the variables `sources`.
 
-    The store runs that region again when a source has been written, and only then.
+    The store runs that region again when a source may have been written.
     """
 
     name = "ge.derived"

@@ -142,12 +142,12 @@ def test_narrowed_convolutions_take_pairs(engine):
     [(21, 16, (3, 3), 1), (70, 160, (3, 3), 1), (18, 24, (1, 64), 2), (9, 20, (2, 2), 1)],
     ids=str,
 )
-def test_a_filter_is_packed_from_where_it_lies(check, engine, filters, channels, taps, groups):
+def test_a_filter_is_packed_with_no_copy_first(check, engine, filters, channels, taps, groups):
     graph = Graph()
     x = graph.tensor(2, groups * channels, 5, 6 + taps[1])
     w, shape = graph.tensor(filters, channels, *taps), (2, filters, 8 - taps[0], 9)
     module = graph.finish(convolve(x, w, shape, [[1], [1], [1]], precise=True))
     functions = kernel.kernels(Comparison(module, engine).loaded.modules[0]).values()
-    (product,) = (x for x in functions if x.kind.data == "contraction")
+    (product,) = (x for x in functions if x.kind == "contraction")
     assert all(x.oihw for x in product.schedules)
     check(module, fill=small_integers, tolerance=0)
