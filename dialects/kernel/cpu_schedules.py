@@ -204,7 +204,7 @@ class DotProduct(CpuSchedule):
     mr: int
 
     BLOCK_ROWS: ClassVar[int] = 36
-    """A multiple of every target's tile height."""
+    """A multiple of every tile's height."""
     TILE_COLUMNS: ClassVar[int] = 4
 
     def takes(self, extents: Mapping[str, int]) -> bool:
@@ -214,6 +214,7 @@ class DotProduct(CpuSchedule):
     def verify(self, accesses: Accesses) -> None:
         super().verify(accesses)
         self._verify_tile(self.mr)
+        require(self.BLOCK_ROWS % self.mr == 0, f"mr must divide {self.BLOCK_ROWS}")
 
 
 @dataclass(frozen=True)
@@ -272,6 +273,8 @@ class DecodeAttention(PackedAttention):
     def verify(self, accesses: Accesses) -> None:
         super().verify(accesses)
         self._verify_tile(self.dot_mr)
+        # The heights of the dot products' tiles are those that all queries together are cut into.
+        require(self.mr >= self.MOST_QUERIES, f"mr must be at least {self.MOST_QUERIES}")
 
 
 def contraction_of(accesses: Accesses) -> ContractOp:

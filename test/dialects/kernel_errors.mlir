@@ -126,3 +126,19 @@ kernel.func @k(%x: !kernel.buffer<f32, 64>, %w: !kernel.buffer<f32, 512>) -> (%y
   %2 = kernel.contract %0, %1 : f32
   kernel.store %y, %2 at [64*m + n]
 }
+// -----
+// CHECK: dot_product: mr must divide 36
+kernel.func @k(%x: !kernel.buffer<f32, 64>, %w: !kernel.buffer<f32, 512>) -> (%y: !kernel.buffer<f32, 512>) contraction [m < 8, n < 64, k < 8] schedule [dot_product<lanes = 4, mr = 5>] {
+  %0 = kernel.load %x at [8*m + k] : f32
+  %1 = kernel.load %w at [64*k + n] : f32
+  %2 = kernel.contract %0, %1 : f32
+  kernel.store %y, %2 at [64*m + n]
+}
+// -----
+// CHECK: decode_attention: mr must be at least 2
+kernel.func @k(%x: !kernel.buffer<f32, 2>) -> (%y: !kernel.buffer<f32, 2>) attention [m < 2, n < 1, k < 1, j < 2] schedule [decode_attention<lanes = 8, mr = 1, key_nr = 8, value_nr = 8, dot_mr = 6>] {
+  %0 = kernel.load %x at [m] : f32
+  %1 = kernel.load %x at [j] : f32
+  %2 = kernel.attend %0, %1, %1 scale 0.5 : f32
+  kernel.store %y, %2 at [m]
+}
