@@ -31,15 +31,19 @@ def parse_record(parser: AttrParser, kinds: Mapping[str, type[R]]) -> R:
     kind: Any = kinds[parser.parse_keyword_in(tuple(kinds))]
     hints = get_type_hints(kind)
     types = {field.name: hints[field.name] for field in fields(kind)}
+    values: dict[str, Any] = {}
 
-    def parse_field() -> tuple[str, Any]:
-        name = parser.parse_keyword_in(tuple(types))
+    def parse_field() -> None:
+        start, name = parser.pos, parser.parse_keyword_in(tuple(types))
+        if name in values:
+            parser.raise_error(f"the field {name} is given twice", start)
         if types[name] is bool:
-            return name, True
-        parser.parse_punctuation("=")
-        return name, _parse_value(parser, types[name])
+            values[name] = True
+        else:
+            parser.parse_punctuation("=")
+            values[name] = _parse_value(parser, types[name])
 
-    values = dict(parser.parse_comma_separated_list(parser.Delimiter.ANGLE, parse_field))
+    parser.parse_comma_separated_list(parser.Delimiter.ANGLE, parse_field)
     for field in fields(kind):
         if field.name not in values and field.default is MISSING:
             parser.raise_error(f"the field {field.name} is missing")

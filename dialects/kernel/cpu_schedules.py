@@ -7,14 +7,16 @@ from math import prod
 from typing import ClassVar
 
 from xdsl.dialects.builtin import bf16, f32
+from xdsl.utils.exceptions import VerifyException
 from xdsl.utils.str_enum import StrEnum
 
-from transroad.dialects.kernel.access import Accesses, Run, loads_of
+from transroad.dialects.kernel.access import Accesses, loads_of
 from transroad.dialects.kernel.body import ContractOp, Panels
 from transroad.dialects.kernel.schedule import KernelKind, Schedule
 from transroad.dialects.syntax import require
 
 MOST_TILE_ROWS, MOST_TILE_VECTORS = 8, 4
+LARGEST_FIELD = (1 << 31) - 1
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,8 @@ class CpuSchedule(Schedule):
     def verify(self, accesses: Accesses) -> None:
         require(self.lanes in (4, 8, 16), "a vector has 4, 8 or 16 lanes")
         for name in (field.name for field in fields(self) if field.type is int):
-            require(0 < getattr(self, name) < 1 << 31, f"{name} must be positive")
+            is_valid = 0 < getattr(self, name) <= LARGEST_FIELD
+            require(is_valid, f"{name} must be from 1 to {LARGEST_FIELD}")
 
     def _verify_tile(self, rows: int, *widths: int) -> None:
         require(rows <= MOST_TILE_ROWS, f"a register tile has at most {MOST_TILE_ROWS} rows")
@@ -127,22 +130,28 @@ class PackedGemm(CpuSchedule):
             fits = self.oihw == accesses.oihw_block(rhs, self.lanes)
             require(fits and self.kc % prod(self.oihw) == 0, "the filter has other blocks")
         if self.prefetch_tiles is not None:
+            require(self.prefetch_tiles > 0, "prefetch_tiles must be positive, or left out")
             is_plain = not self.pack_rhs or accesses.is_column_major(rhs)
-            require(is_plain and self.prefetch_tiles > 0, "the right operand cannot be prefetched")
+            require(is_plain, "the right operand cannot be prefetched; remove prefetch_tiles")
         if self.register_epilogue:
             is_whole = not self.splits_sum(accesses) and accesses.domain["n"] % self.nr == 0
             require(is_whole, "an epilogue in registers needs whole tiles and whole sums")
 
     def _verify_lhs(self, accesses: Accesses) -> None:
         if self.lhs is not LhsPacking.in_place:
-            require(self.lhs_stride is self.lhs_run is None, "a packed operand has no runs")
+            message = f"lhs = {self.lhs} packs the left operand; remove lhs_stride and lhs_run"
+            require(self.lhs_stride is self.lhs_run is None, message)
             return
         lhs = contraction_of(accesses).lhs
         found = accesses.lhs_run(lhs, bf16 if self.INTERLEAVE == 2 else f32)
-        claimed = Run(self.lhs_run or accesses.domain["k"], self.lhs_stride or 0)
-        is_masked = any(load.mask for load in loads_of(lhs))
-        fits = self.kc % self.lhs_run == 0 if self.lhs_run else not is_masked
-        require(found == claimed and fits, "the left operand has other runs; pack it")
+        if found is None:
+            raise VerifyException("the left operand cannot be read in place; pack it")
+        needs_run = found.length != accesses.domain["k"] or any(x.mask for x in loads_of(lhs))
+        length = self.lhs_run or (None if needs_run else found.length)
+        if (length, self.lhs_stride) != found:
+            run = f", lhs_run = {found.length}" if needs_run else ", and no lhs_run"
+            raise VerifyException(f"the left operand has lhs_stride = {found.stride}{run}")
+        require(self.kc % (self.lhs_run or 1) == 0, "kc must be a multiple of lhs_run")
 
 
 @dataclass(frozen=True)

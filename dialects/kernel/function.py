@@ -110,10 +110,10 @@ class SchedulesAttr(Data[Schedules]):
 
 @irdl_op_definition
 class FuncOp(IRDLOperation):
-    """A kernel. Its sizes `s0, s1, ...` are arguments, each declared with a typical value.
+    """A kernel: a scalar body over a domain, which a back end runs as its `schedule` says.
 
-    Its `schedule` says how a back end is to run it. One that is `in_place` may be given the same
-    memory for an input and an output.
+    Its sizes `s0, s1, ...` are arguments, each declared with a typical value. One that is
+    `in_place` may be given the same memory for an input and an output.
     """
 
     name = "kernel.func"

@@ -87,7 +87,7 @@ kernel.func @k(%x: !kernel.buffer<f32, 64>, %w: !kernel.buffer<f32, 512>) -> (%y
   kernel.store %y, %2 at [64*m + n]
 }
 // -----
-// CHECK: packed_gemm: the left operand has other runs; pack it
+// CHECK: packed_gemm: the left operand has lhs_stride = 1, and no lhs_run
 kernel.func @k(%x: !kernel.buffer<f32, 64>, %w: !kernel.buffer<f32, 512>) -> (%y: !kernel.buffer<f32, 512>) contraction [m < 8, n < 64, k < 8] schedule [packed_gemm<lanes = 8, mr = 6, nr = 16, kc = 16, cache_bytes = 4096, lhs = in_place, lhs_stride = 2, pack_rhs>] {
   %0 = kernel.load %x at [8*m + k] : f32
   %1 = kernel.load %w at [64*k + n] : f32
@@ -141,4 +141,53 @@ kernel.func @k(%x: !kernel.buffer<f32, 2>) -> (%y: !kernel.buffer<f32, 2>) atten
   %1 = kernel.load %x at [j] : f32
   %2 = kernel.attend %0, %1, %1 scale 0.5 : f32
   kernel.store %y, %2 at [m]
+}
+// -----
+// CHECK: packed_gemm: the left operand has lhs_stride = 8, and no lhs_run
+// CHECK-NEXT: hint: kernel.func: A kernel: a scalar body
+kernel.func @k(%x: !kernel.buffer<f32, 64>, %w: !kernel.buffer<f32, 512>) -> (%y: !kernel.buffer<f32, 512>) contraction [m < 8, n < 64, k < 8] schedule [packed_gemm<lanes = 8, mr = 6, nr = 16, kc = 16, cache_bytes = 4096, lhs = in_place, pack_rhs>] {
+  %0 = kernel.load %x at [8*k + m] : f32
+  %1 = kernel.load %w at [64*k + n] : f32
+  %2 = kernel.contract %0, %1 : f32
+  kernel.store %y, %2 at [64*m + n]
+}
+// -----
+// CHECK: packed_gemm: kc must be a multiple of lhs_run
+kernel.func @k(%x: !kernel.buffer<f32, 64>, %w: !kernel.buffer<f32, 512>) -> (%y: !kernel.buffer<f32, 512>) contraction [m < 8, n < 64, k < 8] schedule [packed_gemm<lanes = 8, mr = 6, nr = 16, kc = 12, cache_bytes = 4096, lhs = in_place, lhs_stride = 1, lhs_run = 8, pack_rhs>] {
+  %0 = kernel.load %x at [8*m + k] : f32
+  %1 = kernel.load %w at [64*k + n] : f32
+  %2 = kernel.contract %0, %1 : f32
+  kernel.store %y, %2 at [64*m + n]
+}
+// -----
+// CHECK: packed_gemm: lhs = row_major packs the left operand; remove lhs_stride and lhs_run
+kernel.func @k(%x: !kernel.buffer<f32, 64>, %w: !kernel.buffer<f32, 512>) -> (%y: !kernel.buffer<f32, 512>) contraction [m < 8, n < 64, k < 8] schedule [packed_gemm<lanes = 8, mr = 6, nr = 16, kc = 16, cache_bytes = 4096, lhs = row_major, lhs_stride = 1, pack_rhs>] {
+  %0 = kernel.load %x at [8*m + k] : f32
+  %1 = kernel.load %w at [64*k + n] : f32
+  %2 = kernel.contract %0, %1 : f32
+  kernel.store %y, %2 at [64*m + n]
+}
+// -----
+// CHECK: packed_gemm: kc must be from 1 to 2147483647
+kernel.func @k(%x: !kernel.buffer<f32, 64>, %w: !kernel.buffer<f32, 512>) -> (%y: !kernel.buffer<f32, 512>) contraction [m < 8, n < 64, k < 8] schedule [packed_gemm<lanes = 8, mr = 6, nr = 16, kc = 4294967296, cache_bytes = 4096, lhs = row_major, pack_rhs>] {
+  %0 = kernel.load %x at [8*m + k] : f32
+  %1 = kernel.load %w at [64*k + n] : f32
+  %2 = kernel.contract %0, %1 : f32
+  kernel.store %y, %2 at [64*m + n]
+}
+// -----
+// CHECK: packed_gemm: prefetch_tiles must be positive, or left out
+kernel.func @k(%x: !kernel.buffer<f32, 64>, %w: !kernel.buffer<f32, 512>) -> (%y: !kernel.buffer<f32, 512>) contraction [m < 8, n < 64, k < 8] schedule [packed_gemm<lanes = 8, mr = 6, nr = 16, kc = 16, cache_bytes = 4096, lhs = row_major, prefetch_tiles = 0, pack_rhs>] {
+  %0 = kernel.load %x at [8*m + k] : f32
+  %1 = kernel.load %w at [64*k + n] : f32
+  %2 = kernel.contract %0, %1 : f32
+  kernel.store %y, %2 at [64*m + n]
+}
+// -----
+// CHECK: the field mr is given twice
+kernel.func @k(%x: !kernel.buffer<f32, 64>, %w: !kernel.buffer<f32, 512>) -> (%y: !kernel.buffer<f32, 512>) contraction [m < 8, n < 64, k < 8] schedule [dot_product<lanes = 4, mr = 6, mr = 2>] {
+  %0 = kernel.load %x at [8*m + k] : f32
+  %1 = kernel.load %w at [64*k + n] : f32
+  %2 = kernel.contract %0, %1 : f32
+  kernel.store %y, %2 at [64*m + n]
 }
