@@ -10,6 +10,7 @@ from xdsl.ir import SSAValue
 from transroad.dialects import kernel
 from transroad.dialects.kernel.access import Run, loads_of, producers
 from transroad.dialects.kernel.cpu_schedules import (
+    LARGEST_FIELD,
     MOST_TILE_ROWS,
     DotProduct,
     Gemv,
@@ -136,7 +137,7 @@ class GemmSelector:
             mr,
             nr,
             kc,
-            cache_bytes=int(self.cache_bytes * blocking.cache_share),
+            cache_bytes=min(int(self.cache_bytes * blocking.cache_share), LARGEST_FIELD),
             lhs=lhs,
             lhs_stride=run.stride if run and lhs is LhsPacking.in_place else None,
             lhs_run=lhs_run,

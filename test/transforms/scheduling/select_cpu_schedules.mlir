@@ -1,10 +1,12 @@
 // RUN: transroad-opt %s -p select-cpu-schedules | filecheck %s
 // RUN: transroad-opt %s -p 'select-cpu-schedules{lanes=8 registers=16}' | filecheck %s --check-prefix=AVX2
+// RUN: transroad-opt %s -p 'select-cpu-schedules{cache-bytes=17179869184}' | filecheck %s --check-prefix=HUGE
 
 // CHECK-LABEL: @a_packed_weight_is_read_in_place
 // CHECK-SAME:  schedule [packed_gemm<lanes = 16, mr = 6, nr = 64, kc = 256, cache_bytes = 262144, lhs = in_place, lhs_stride = 1, prefetch_tiles = 8, register_epilogue>]
 // AVX2-LABEL:  @a_packed_weight_is_read_in_place
 // AVX2-SAME:   nr = 16, {{.*}} pack_rhs
+// HUGE:        cache_bytes = 2147483647,
 kernel.func @a_packed_weight_is_read_in_place(%x: !kernel.buffer<f32, 25600>, %w: !kernel.buffer<f32, 32768, panels [64]>) -> (%y: !kernel.buffer<f32, 12800>) contraction [m < 100, n < 128, k < 256] {
   %0 = kernel.load %x at [256*m + k] : f32
   %1 = kernel.load %w at [16320*(n floordiv 64) + 64*k + n] : f32
