@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp, StringAttr
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from transroad.dialects import ge
 from transroad.dialects.attributes import RefType, spec_of
@@ -126,10 +126,7 @@ def entry_module(module: ModuleOp) -> ModuleOp:
     verify(module)
     module = module.clone()
     for op in module.walk():
-        is_planned = isinstance(op, ge.DerivedOp) or (isinstance(op, ge.VariableOp) and op.road)
-        if is_planned or op.name.startswith(("kernel.", "task.")):
-            message = f"a Session takes a graph before it is compiled, but here is {op.name}"
-            raise Error(message, where=where(op), hint="give it the input of transroad-opt")
+        _check_plain(op)
     functions = [op for op in module.ops if isinstance(op, func.FuncOp) and op.body.blocks]
     entries = [op for op in functions if len(functions) == 1 or op.sym_name.data == "main"]
     if not entries:
@@ -138,6 +135,22 @@ def entry_module(module: ModuleOp) -> ModuleOp:
         if isinstance(op, func.FuncOp) and op is not entries[0]:
             module.body.block.erase_op(op)
     return module
+
+
+def _check_plain(op: Operation) -> None:
+    if isinstance(op, ge.VariableOp) and op.tied:  # only the store knows which names share memory
+        message = f"a Session ties variables itself, but @{op.sym_name.data} is marked `tied`"
+        hint = f"write {op.tied} in its place, or run transroad-opt -p merge-tied-variables"
+        raise Error(message, where=where(op), hint=hint)
+    if isinstance(op, ge.VariableOp) and op.road:
+        found = f"@{op.sym_name.data} has a `road`"
+    elif isinstance(op, ge.DerivedOp) or op.name.startswith(("kernel.", "task.")):
+        found = f"here is {op.name}"
+    else:
+        return
+    message = f"a Session takes a graph before it is compiled, but {found}"
+    hint = "give it the input of transroad-opt; docs/compiler-guide.md shows how to edit a schedule"
+    raise Error(message, where=where(op), hint=hint)
 
 
 def _names(

@@ -86,7 +86,8 @@ class VariableOp(StorageOp):
     Some properties are constraints, which the passes are given:
 
     - `held` is the road that the data is on now, and `fixed` forbids another.
-    - One that is `tied` to another is a second name for it.
+    - One that is `tied` to another is a second name for it. A Session sets this itself, and
+      refuses IR that has it.
     - A `trained` one is written about as often as this graph runs, so little is derived from it.
 
     The others are the plan that `fuse-variables` makes:

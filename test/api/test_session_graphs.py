@@ -160,6 +160,22 @@ def test_an_exported_program(session, is_saved, tmp_path):
         graph(torch.randn(10, 8), shift=shift)
 
 
+@pytest.mark.parametrize(
+    ("mark", "message"),
+    [
+        ("tied @a", "@b is marked `tied`"),
+        ("road #ge.road<reshape to tensor<2x2xf32>>", "before it is compiled, but @b has a `road`"),
+    ],
+)
+def test_a_property_that_the_session_would_replace_is_refused(session, tmp_path, mark, message):
+    (path := tmp_path / "marked.mlir").write_text(f"""
+        ge.variable @a : tensor<4xf32>
+        ge.variable @b : tensor<4xf32> {mark}
+        func.func @main() {{ func.return }}""")
+    with pytest.raises(transroad.Error, match=message):
+        session.add_graph(path)
+
+
 def test_a_file_of_ir_takes_arrays_by_position_or_name(session):
     graph = session.add_graph(EXAMPLES / "variables.mlir")
     assert (graph.inputs, graph.outputs) == (["x", "delta"], ["y"])
