@@ -52,13 +52,10 @@ class _TensorRowOps(RowOps[RowValue]):
     def scatter_add(self, rows: Tensor, value: RowValue, height: int) -> RowValue:
         ids = self.checked_ids(rows, value, height)  # the caller may have changed them since
         values = logical_tensor(value)
-        total = values.new_zeros(height, *values.shape[1:])
-        try:
-            total.index_add_(0, ids, values)
-        except NotImplementedError:
-            hint = "convert the value to a wider dtype"
-            raise Error(f"rows of {values.dtype} cannot be added up", hint=hint) from None
-        return _of_same_kind(total, value)
+        if values.dtype in (torch.float16, torch.bfloat16):  # each sum is rounded only once
+            ids, positions = ids.unique(return_inverse=True)
+            values = _added_up(positions, values.float(), len(ids)).to(values.dtype)
+        return _of_same_kind(_added_up(ids, values, height), value)
 
     def merge(self, parts: Sequence[SelectedRows[RowValue]]) -> SelectedRows[RowValue]:
         first = parts[0]
@@ -71,6 +68,14 @@ class _TensorRowOps(RowOps[RowValue]):
         ids, positions = torch.cat([part.rows for part in parts]).unique(return_inverse=True)
         joined = _of_same_kind(torch.cat(values), first.value)
         return SelectedRows(ids, self.scatter_add(positions, joined, len(ids)), parts[0].height)
+
+
+def _added_up(ids: Tensor, values: Tensor, height: int) -> Tensor:
+    try:
+        return values.new_zeros(height, *values.shape[1:]).index_add_(0, ids, values)
+    except NotImplementedError:
+        hint = "convert the value to a wider dtype"
+        raise Error(f"rows of {values.dtype} cannot be added up", hint=hint) from None
 
 
 def _of_same_kind(tensor: Tensor, like: RowValue) -> RowValue:

@@ -88,6 +88,10 @@ class StoredVariable:
         values = with_memory(values, f"the value for variable {name!r}")
         selected = SelectedRows(selected.rows, values.detach(), selected.height)
         if len(selected.rows.unique()) < len(selected.rows):  # a sum would turn -0.0 into 0.0
+            if values.is_floating_point() and self.tensor.is_floating_point():
+                # Only the conversion to the variable's dtype may round a sum to 16 bits.
+                is_double = torch.float64 in (values.dtype, self.tensor.dtype)
+                selected.value = selected.value.to(torch.float64 if is_double else torch.float32)
             selected = selected.merge()
         ids, order = selected.rows.sort()
         values = self.accept(name, selected.value[order], selected.value.shape)

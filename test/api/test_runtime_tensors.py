@@ -154,6 +154,12 @@ def test_selected_rows_replace_only_their_rows(variable):
     assert_close(variable.read(), expected, rtol=0, atol=0)
 
 
+@pytest.mark.parametrize(("dtype", "each"), [(torch.bfloat16, 1), (torch.float16, 1024)])
+def test_repeated_rows_add_up_in_the_variables_precision(variable, dtype, each):
+    variable.write(SelectedRows([2] * 601, torch.full((601, SIDE), each, dtype=dtype), SIDE))
+    assert variable.read()[2].eq(601 * each).all()
+
+
 def test_a_state_dict_of_them_is_loaded_whole_or_not_at_all(session, variable):
     before, ones = session.state_dict(), torch.ones(SIDE, SIDE)
     rows = SelectedRows([2], ones[:1], SIDE)

@@ -76,6 +76,13 @@ def test_repeated_rows_add_up():
     assert_close(merged.value, torch.stack([X[1], X[5], X[0] + X[2]]))
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_narrow_floats_add_up_in_float32(dtype):
+    rows = SelectedRows([1] * 3008, torch.ones(3008, dtype=dtype), 3)
+    assert_close(rows.to_dense(), torch.tensor([0, 3008, 0], dtype=dtype), rtol=0, atol=0)
+    assert_close(rows.merge().value, torch.tensor([3008], dtype=dtype), rtol=0, atol=0)
+
+
 def test_no_rows_are_zeros():
     rows = SelectedRows([], DenseTensor.from_torch(X[:0]), 2).merge()
     assert_close(rows.to_dense().to_torch(), torch.zeros(2, 4))
