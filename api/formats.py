@@ -41,7 +41,7 @@ def transdata(
     if that is tiled too, the shape in the order N, C, (D,) H, W. Padding is filled with zeros.
 
     A `DenseTensor` knows its format and sizes, so `transdata(dense, "NC1HWC0")` is enough. The
-    result is one too. A `SelectedRows` counts as its `to_dense()`.
+    result is one too, with the same `to_logical()`. A `SelectedRows` counts as its `to_dense()`.
     """
     if isinstance(tensor, SelectedRows):
         tensor = tensor.to_dense()
@@ -54,7 +54,10 @@ def transdata(
             "a torch tensor does not know its format",
             hint='give both, as in transdata(x, "NCHW", "NC1HWC0")',
         )
-    return _convert(tensor, _checked(source), _checked(destination), shape, engine)[0]
+    source, destination = _checked(source), _checked(destination)
+    # A matrix format tiles the last two axes as they stand, so the other side's names are ignored.
+    ignores_names = source in MATRIX_FORMATS or destination in MATRIX_FORMATS
+    return _convert(tensor, source, destination, shape, engine, ignores_names)[0]
 
 
 def _transdata_dense(
@@ -75,7 +78,7 @@ def _transdata_dense(
         raise Error(f"the tensor is in {meta.format}, not {source}", hint="leave the source out")
     if meta.is_tiled and meta.logical_shape is not None:
         known = meta.logical_shape
-        if not is_tiled(destination) and source not in MATRIX_FORMATS:
+        if not is_tiled(destination):
             known = stored_shape(destination, meta.spec.dtype, known)
         if shape is not None and not (isinstance(shape, Sequence) and tuple(shape) == known):
             raise Error(f"the tensor has the shape {list(known)}, not {shape!r}", hint="omit shape")
@@ -85,7 +88,12 @@ def _transdata_dense(
 
 
 def _convert(
-    tensor: Tensor, source: str, destination: str, shape: Sequence[int] | None, engine: str | None
+    tensor: Tensor,
+    source: str,
+    destination: str,
+    shape: Sequence[int] | None,
+    engine: str | None,
+    ignores_names: bool = False,
 ) -> tuple[Tensor, tuple[int, ...]]:
     """The result, and its logical shape."""
     _check_shape(source, shape)
@@ -100,12 +108,11 @@ def _convert(
     logical = given
     if not is_tiled(given_format):
         order = logical_order(given_format, len(given))
-        if not is_matrix:
+        if not ignores_names:
             logical = tuple(given[axis] for axis in order)
 
-    # A matrix format tiles the last two axes as they stand, so the other side's names are ignored.
     old, new = source, destination
-    if is_matrix:
+    if ignores_names:
         old = source if is_tiled(source) else "ND"
         new = destination if is_tiled(destination) else "ND"
     expected = stored_shape(old, dtype, logical)

@@ -55,6 +55,14 @@ def test_transdata_keeps_what_a_dense_tensor_means(format):
     assert_close(copy(converted).to_logical(), IMAGE)
 
 
+@pytest.mark.parametrize("matrix", ["FRACTAL_NZ", "FRACTAL_ZZ"])
+def test_a_matrix_format_tiles_the_logical_axes(matrix):
+    packed = transdata(image_in("NHWC"), matrix)
+    assert_close(packed.to_torch(), transdata(IMAGE, "ND", matrix))
+    for format in ("NCHW", "NHWC", "NC1HWC0"):
+        assert_close(transdata(packed, format).to_logical(), IMAGE)
+
+
 def test_a_tiled_dense_tensor_needs_no_shape():
     packed = image_in("NC1HWC0")
     assert_close(transdata(packed, destination="NHWC").to_torch(), IMAGE.permute(0, 2, 3, 1))
