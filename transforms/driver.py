@@ -2,12 +2,14 @@
 
 A pattern is one of xDSL's `RewritePattern`s, or a function from an op, and a builder that stands
 before it, to what replaces the op: a value, a list with one for each result, or None to leave it.
+The list may leave out results at the end that have no use, and what is built before a None goes.
 The annotation of `op` says which ops a function sees, and a pass's method has that pass's options.
 A function need not think about locations, names or layouts: the driver keeps them.
 """
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from inspect import isroutine
 from typing import Any, TypeAlias, get_type_hints
 
 from xdsl import builder as xdsl_builder
@@ -101,7 +103,17 @@ class _Driver(RewritePattern):
 
 
 def _ops_seen_by(pattern: Pattern) -> Any:
-    return Operation if isinstance(pattern, RewritePattern) else get_type_hints(pattern)["op"]
+    if isinstance(pattern, RewritePattern):
+        return Operation
+    hints = get_type_hints(pattern) if isroutine(pattern) else {}
+    if "op" not in hints:
+        problem = "must be a function with a parameter like `op: ge.AddOp`, or a RewritePattern"
+        raise _faulty(pattern, problem)
+    return hints["op"]
+
+
+def _faulty(pattern: Pattern, problem: str) -> InternalError:
+    return InternalError(f"the pattern {getattr(pattern, '__name__', pattern)} {problem}")
 
 
 def _run_class(pattern: RewritePattern, op: Operation, rewriter: PatternRewriter) -> bool:
@@ -121,13 +133,40 @@ def _locate(old: Operation, new: Operation) -> None:
 def _run_function(
     pattern: Callable[[Any, Builder], Replacement], op: Operation, rewriter: PatternRewriter
 ) -> bool:
+    previous = op.prev_op
     if (replacement := pattern(op, Builder.like(op, rewriter))) is None:
-        return False
-    values = [replacement] if isinstance(replacement, Value) else replacement
+        if rewriter.has_done_action:
+            _erase_unused_between(previous, op, rewriter)
+            rewriter.has_done_action = op.prev_op is not previous
+        return rewriter.has_done_action
+    values = replacement if isinstance(replacement, Sequence) else [replacement]
+    if problem := _problem_with(values, op):
+        raise _faulty(pattern, problem)
     for old, new in zip(op.results, values, strict=False):
         _redirect(old, new, rewriter)
     rewriter.erase(op)
     return True
+
+
+def _erase_unused_between(
+    first: Operation | None, end: Operation, rewriter: PatternRewriter
+) -> None:
+    """If what a pattern built in vain counted as a change, there would be no fixed point."""
+    while (op := end.prev_op) and op is not first and not any(x.uses for x in op.results):
+        op.operands = ()  # or the walker would visit their definitions again
+        rewriter.erase(op)
+
+
+def _problem_with(values: Sequence[object], op: Operation) -> str | None:
+    for value in values:
+        if not isinstance(value, Value):
+            advice = "; use build.wrap" if isinstance(value, SSAValue) else ""
+            return f"returned {type(value).__name__}, not a Value{advice}"
+        if value.ssa.owner is op:
+            return f"returned a result of the {op.name} itself; return None to leave it"
+    if len(values) > len(op.results) or any(x.uses for x in op.results[len(values) :]):
+        return f"returned {len(values)} values, but its {op.name} has {len(op.results)}"
+    return None
 
 
 def _redirect(old: SSAValue, new: Value, rewriter: PatternRewriter) -> None:

@@ -101,3 +101,52 @@ def test_once_means_that_new_ops_are_left():
         return build.wrap(op.rhs) + build.wrap(op.lhs)
 
     assert apply_patterns_once(parse(SOURCE), [swap])
+
+
+@pytest.mark.parametrize("apply", [apply_patterns, apply_patterns_once])
+def test_what_a_pattern_builds_before_it_declines_goes(apply):
+    visits = []
+
+    def hesitate(op: ge.AddOp, build):
+        visits.append(op)
+        assert len(visits) < 10, "it would never end"
+        build.wrap(op.lhs) * 2
+
+    module = parse(SOURCE)
+    assert not apply(module, [hesitate])
+    assert module.is_structurally_equivalent(parse(SOURCE))
+
+
+def unannotated(op, build):
+    return None
+
+
+def unwrapped(op: ge.AddOp, build):
+    return op.lhs
+
+
+def itself(op: ge.AddOp, build):
+    return build.wrap(op.result)
+
+
+def too_few(op: ge.AddOp, build):
+    return []
+
+
+def too_many(op: ge.AddOp, build):
+    return [build.wrap(op.lhs)] * 2
+
+
+@pytest.mark.parametrize(
+    ("pattern", "message"),
+    [
+        (unannotated, "must be a function with a parameter like `op: ge.AddOp`"),
+        (unwrapped, "returned BlockArgument, not a Value; use build.wrap"),
+        (itself, "returned a result of the ge.add itself"),
+        (too_few, "returned 0 values, but its ge.add has 1"),
+        (too_many, "returned 2 values, but its ge.add has 1"),
+    ],
+)
+def test_a_faulty_pattern_is_named(pattern, message):
+    with pytest.raises(InternalError, match=f"the pattern {pattern.__name__} {message}"):
+        apply_patterns(parse(SOURCE), [pattern])
