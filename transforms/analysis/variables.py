@@ -22,15 +22,20 @@ def read_only_variables(module: ModuleOp) -> set[str]:
     return untrained - assigned_variables(module)
 
 
+def is_whole(access: ge.ReadOp | ge.AssignOp) -> bool:
+    return not isinstance(access.ref.owner, ge.RowsOp)
+
+
 def from_variables(function: func.FuncOp, names: Container[str]) -> set[SSAValue]:
     """The values that depend on some of these variables, and on no input or symbol.
 
     They can be computed ahead of a call. So one that may fail counts only if it always runs.
+    A read through `ge.rows` counts once `expand-rows` has made it a read of the whole.
     """
     found: set[SSAValue] = set()
     constant: set[SSAValue] = set()
     for op in function.walk():
-        if isinstance(op, ge.ReadOp) and ge.variable_of(op.ref) in names:
+        if isinstance(op, ge.ReadOp) and is_whole(op) and ge.variable_of(op.ref) in names:
             found.add(op.result)
         elif (
             isinstance(op, ge.PureOp)

@@ -22,7 +22,7 @@ from transroad.dialects.syntax import SymbolNames
 from transroad.support.index import evaluate
 from transroad.support.layout import Strides, TensorSpec
 from transroad.transforms.analysis.effects import functions, users
-from transroad.transforms.analysis.variables import from_variables, read_only_variables
+from transroad.transforms.analysis.variables import from_variables, is_whole, read_only_variables
 from transroad.transforms.driver import builder_after, remove_dead_ops, replace_value
 from transroad.transforms.fusion.roots import is_free
 
@@ -66,7 +66,8 @@ def _shadowed(module: ModuleOp, trained: set[str]) -> list[tuple[ge.CastOp, list
     for op in ops:
         if isinstance(op, ge.CastOp) and isinstance(read := op.source.owner, ge.ReadOp):
             name = ge.variable_of(read.ref)
-            if name in trained and _is_worth_keeping(op.result):
+            can_follow = name in trained and is_whole(read) and all(map(is_whole, assigns[name]))
+            if can_follow and _is_worth_keeping(op.result):
                 found.append((op, assigns[name]))
     return found
 

@@ -16,6 +16,7 @@
 ge.variable @a : !t
 ge.variable @b : !t
 ge.variable @written : !t
+ge.variable @trained : !t trained
 
 // CHECK-LABEL: @work_on_variables_alone_is_hoisted
 // CHECK-NEXT:  ge.ref @a.derived
@@ -72,4 +73,28 @@ func.func @a_broadcast_is_not_stored(%x: !many) -> !many {
   %packed = ge.transdata %many : !many to !packed
   %y = ge.matmul %x, %packed : (!many, !packed) -> !many
   func.return %y : !many
+}
+
+// CHECK-LABEL: @rows_are_not_a_source
+// CHECK:       ge.rows
+// CHECK:       ge.exp
+func.func @rows_are_not_a_source() -> tensor<4x8xf32> {
+  %r = ge.ref @a : !ge.ref<!t>
+  %rows = ge.rows %r start [2] : !ge.ref<tensor<4x8xf32>>
+  %w = ge.read %rows : tensor<4x8xf32>
+  %y = ge.exp %w : tensor<4x8xf32>
+  func.return %y : tensor<4x8xf32>
+}
+
+// CHECK-LABEL: @a_shadow_cannot_follow_an_assign_to_rows
+// CHECK:       ge.cast
+// CHECK-NEXT:  ge.matmul
+func.func @a_shadow_cannot_follow_an_assign_to_rows(%x: !h, %new: tensor<4x8xf32>) -> !h {
+  %r = ge.ref @trained : !ge.ref<!t>
+  %w = ge.read %r : !t
+  %narrow = ge.cast %w : !t to !h
+  %y = ge.matmul %x, %narrow : !h
+  %rows = ge.rows %r start [2] : !ge.ref<tensor<4x8xf32>>
+  ge.assign %rows, %new : tensor<4x8xf32>
+  func.return %y : !h
 }
