@@ -90,7 +90,7 @@ class DeallocOp(CompactOp):
     traits = traits_def(MemoryFreeEffect())
 
     def verify_(self) -> None:
-        follows_a_call = isinstance(self.prev_op, PythonCallOp | FaultCheckOp)
+        follows_a_call = isinstance(self.prev_op, PythonCallOp | FenceTaskOp)
         require(follows_a_call, "it stands right after a task that calls Python")
 
 
@@ -176,7 +176,7 @@ class CollectiveOp(TaskOp):
 
 
 @irdl_op_definition
-class FaultCheckOp(TaskOp):
+class FenceTaskOp(TaskOp):
     """Ends the call if a kernel before it has found a fault."""
 
     name = "task.fence"

@@ -124,7 +124,7 @@ class Program:
             return tasks.HostTask(name=op.function.data, function=self._host.get(op.function.data))
         if isinstance(op, task.CollectiveOp):
             return tasks.CollectiveTask(name="all_reduce", function=self._host.get(op.group.data))
-        if isinstance(op, task.FaultCheckOp):
+        if isinstance(op, task.FenceTaskOp):
             return tasks.FenceTask(name="fence")
         assert isinstance(op, task.LibraryCallOp)
         name, sizes = op.operator.data, op.sizes.data if op.sizes else ()

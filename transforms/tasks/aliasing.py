@@ -21,7 +21,7 @@ def is_temporary(value: SSAValue) -> bool:
 class AliasAnalysis:
     times: dict[Operation, int]
     """Each op's place in its function."""
-    fences: Sequence[task.FaultCheckOp]
+    fences: Sequence[task.FenceTaskOp]
     kernels: Mapping[str, kernel.FuncOp]
 
     def may_share(self, temporary: SSAValue, kept: SSAValue, copy: task.CopyOp) -> bool:

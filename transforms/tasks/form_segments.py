@@ -76,7 +76,7 @@ def _free_call_results(block: Block) -> None:
     dead: dict[Operation, list[SSAValue]] = {}
     next_call = None
     for op in reversed(block.ops):
-        if isinstance(op, task.PythonCallOp | task.FaultCheckOp):
+        if isinstance(op, task.PythonCallOp | task.FenceTaskOp):
             next_call = op
         last_used = [value for value in dict.fromkeys(op.operands) if value in live]
         live.difference_update(last_used)

@@ -28,7 +28,7 @@ _TASKS: dict[type[Operation], type[task.TaskOp]] = {
     ge.LibraryOp: task.LibraryCallOp,
     ge.HostOp: task.HostCallOp,
     ge.AllReduceOp: task.CollectiveOp,
-    ge.FenceOp: task.FaultCheckOp,
+    ge.FenceOp: task.FenceTaskOp,
     ge.ReadOp: task.CopyOp,
     ge.AssignOp: task.CopyOp,
 }

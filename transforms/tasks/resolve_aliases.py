@@ -40,7 +40,7 @@ class ResolveAliases(ModulePass):
         for body in bodies:
             _share_refs(body)
         times = {x: time for body in bodies for time, x in enumerate(body.ops)}
-        fences = [x for x in times if isinstance(x, task.FaultCheckOp)]
+        fences = [x for x in times if isinstance(x, task.FenceTaskOp)]
         analysis = AliasAnalysis(times, fences, kernels)
         # Reads go first, since only then does a kernel show that it reads where it is to write.
         reads = {x for x in times if isinstance(x, task.CopyOp) and not is_temporary(x.reads[0])}

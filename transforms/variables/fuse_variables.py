@@ -52,7 +52,7 @@ class FuseVariables(ModulePass):
         for value, name in leaders.items():
             if isinstance(value, OpResult) and isinstance(value.op, ge.AllReduceOp):
                 _exchange_on_road(value.op, value.index, roads[name])
-        moved = {name: x for name, x in variables.items() if _reroute(x, refs[name], roads[name])}
+        moved = {name: x for name, x in variables.items() if _set_road(x, refs[name], roads[name])}
         patterns = _RoadPatterns(moved)
         apply_patterns_once(op, [patterns.read_back, patterns.assign_forward])
 
@@ -160,7 +160,7 @@ def _with_dtype(road: Road, like: TensorSpec) -> Road:
     return tuple(replace(step, result=replace(step.result, dtype=like.dtype)) for step in road)
 
 
-def _reroute(variable: ge.VariableOp, refs: list[SSAValue], road: Road) -> bool:
+def _set_road(variable: ge.VariableOp, refs: list[SSAValue], road: Road) -> bool:
     """Gives it and its refs their new types. Tells whether its reads and assigns must change."""
     declared = _declared(variable)
     stored, before = stored_form(declared, road), spec_of(variable.type)
