@@ -34,7 +34,7 @@ from xdsl.traits import (
 
 from transroad.dialects.attributes import RefType, SizesAttr, spec_of
 from transroad.dialects.syntax import CompactOp, RegionOp, number, ops_of, require
-from transroad.support.index import Size, round_up
+from transroad.support.index import Size, is_nonnegative, round_up
 
 ALIGNMENT = 64
 
@@ -49,6 +49,9 @@ class ArenaOp(CompactOp):
     SUBJECT: ClassVar[str | None] = "size"
     size = prop_def(SizesAttr)
     traits = traits_def(MemoryAllocEffect())
+
+    def verify_(self) -> None:
+        require(len(self.size.data) == 1, "expected one size")
 
 
 @irdl_op_definition
@@ -69,6 +72,18 @@ class AllocOp(CompactOp):
     def span(self) -> tuple[Size, Size]:
         assert self.offset is not None
         return self.offset.data[0], self.offset.data[0] + self.size
+
+    def verify_(self) -> None:
+        if self.offset:
+            require(len(self.offset.data) == 1, "expected one offset")
+            (start,) = self.offset.data
+            is_negative = start < 0 if isinstance(start, int) else is_nonnegative(-1 - start)
+            require(not is_negative, "an offset cannot be negative")
+
+
+def is_fresh(buffer: SSAValue) -> bool:
+    """Whether it is a new tensor on each call, which the call may free."""
+    return isinstance(buffer.owner, AllocOp) and buffer.owner.offset is None
 
 
 @irdl_op_definition
@@ -92,6 +107,7 @@ class DeallocOp(CompactOp):
     def verify_(self) -> None:
         follows_a_call = isinstance(self.prev_op, PythonCallOp | FenceTaskOp)
         require(follows_a_call, "it stands right after a task that calls Python")
+        require(all(map(is_fresh, self.buffers)), "it frees only a task.alloc that has no offset")
 
 
 class TaskOp(CompactOp):

@@ -1,6 +1,7 @@
 """Checks a whole module: xDSL's verifiers, and what no op can check by itself."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp, StringAttr
@@ -13,7 +14,7 @@ from transroad.dialects.attributes import SizesAttr, bracketed, spec_of, tensor_
 from transroad.dialects.ordering import check_barriers, check_order, uses_streams
 from transroad.dialects.syntax import require, summary, where
 from transroad.support.errors import Error, unknown
-from transroad.support.index import Size, by_axis, substitute, variables
+from transroad.support.index import Size, by_axis, evaluate, substitute, variables
 from transroad.support.layout import Strides
 
 _GRAPHS = func.FuncOp | ge.ControlOp | ge.DerivedOp | task.SegmentOp
@@ -31,7 +32,10 @@ def verify(module: ModuleOp) -> None:
             op.verify(verify_nested_ops=False)
             scope.check(op)
             if isinstance(op, func.FuncOp):
-                _check_tasks(op)
+                ops = list(op.walk())
+                _check_tasks(op, ops)
+                _check_arena(ops, scope.symbols)
+                scope.check_derived(ops)
             elif isinstance(op, task.SegmentOp) and op.overlapped:
                 check_barriers(op)
     except DiagnosticException as error:
@@ -53,8 +57,7 @@ def _check_dominance(op: Operation, visible: set[SSAValue]) -> None:
             inner.update(child.results)
 
 
-def _check_tasks(function: func.FuncOp) -> None:
-    ops = list(function.walk())
+def _check_tasks(function: func.FuncOp, ops: Sequence[Operation]) -> None:
     if any(map(uses_streams, ops)):
         check_order(function.body.block)
     declared = sum(op.words.value.data for op in ops if isinstance(op, task.StatusOp))
@@ -75,12 +78,28 @@ def _check_tasks(function: func.FuncOp) -> None:
             freed.update(op.buffers)
 
 
+def _check_arena(ops: Sequence[Operation], symbols: Mapping[str, ge.SymbolOp]) -> None:
+    """Only at the typical sizes, since a proof for all sizes would be slow."""
+    room, size_hints = 0, {name: op.typical.value.data for name, op in symbols.items()}
+    bytes_of = cache(lambda spec: evaluate(spec.nbytes, size_hints))
+    for op in ops:
+        if isinstance(op, task.ArenaOp):
+            room = evaluate(op.size.data[0], size_hints)
+        elif isinstance(op, task.AllocOp) and op.offset:
+            end = evaluate(op.offset.data[0], size_hints) + bytes_of(spec_of(op.result))
+            if end > room:
+                message = f"task.alloc: it ends at byte {end}, but the arena has {room}"
+                hint = "put a larger task.arena before it, or run plan-memory"
+                raise Error(message, where=where(op), hint=hint)
+
+
 class _Scope:
     """What the module declares."""
 
     def __init__(self, module: ModuleOp):
         self.symbols = ge.symbols(module)
         self.variables = ge.declared_variables(module)
+        self.derived = ge.derived_variables(module)
         self.kernels = kernel.kernels(module)
         self.stored = ge.stored_forms(module)
         self._named: dict[tuple[Operation | None, str], Operation] = {}
@@ -116,6 +135,15 @@ class _Scope:
         elif isinstance(op, task.LaunchOp):
             self._check_call(op, op.reads, op.writes)
             self._check_status(op)
+            self._check_in_place(op)
+
+    def check_derived(self, ops: Sequence[Operation]) -> None:
+        """The store cannot refresh one in the middle of a call."""
+        assigned = {ge.variable_of(op.ref) for op in ops if isinstance(op, ge.AssignOp)}
+        for name, derived in self.derived.items() if assigned else ():
+            if (name in assigned) == assigned.isdisjoint(derived.source_names):
+                message = f"a function assigns only one of @{name} and its sources"
+                raise Error(message, hint="assign both, or neither")
 
     def _check_gradient(self, op: ge.GradientOp) -> None:
         own, given = spec_of(self._variable(op.variable_name).type), spec_of(op.value)
@@ -137,6 +165,11 @@ class _Scope:
             has_checks = bool(self.kernels[op.callee.root_reference.data].find(kernel.CheckOp))
             message = "it has a status word just if its kernel has checks"
             require(has_checks == (op.status is not None), message)
+
+    def _check_in_place(self, op: task.LaunchOp) -> None:
+        if not self.kernels[op.callee.root_reference.data].in_place:
+            is_apart = {*map(ge.storage_of, op.writes)}.isdisjoint(map(ge.storage_of, op.reads))
+            require(is_apart, "it writes what it reads, but its kernel is not in_place")
 
     def _check_call(
         self,

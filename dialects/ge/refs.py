@@ -127,7 +127,9 @@ class VariableOp(StorageOp):
 class DerivedOp(StorageOp):
     """A variable that holds what its region `refresh` computes from the variables `sources`.
 
-    The store runs that region again when a source may have been written.
+    The store runs that region again when a source may have been written, but only between calls.
+    So a function that assigns a source must assign it too, with what `refresh` would give, and no
+    other function may.
     """
 
     name = "ge.derived"

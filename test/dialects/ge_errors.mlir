@@ -248,3 +248,27 @@ ge.derived @d : tensor<2xf32> sources [@w] {
 ^bb0(%w: tensor<2xf32>):
   ge.yield %w
 }
+// -----
+// CHECK: a function assigns only one of @d and its sources
+ge.variable @w : tensor<4xf32>
+ge.derived @d : tensor<4xf32> sources [@w] {
+^bb0(%w: tensor<4xf32>):
+  ge.yield %w
+}
+func.func @leaves_it_stale(%x: tensor<4xf32>) {
+  %r = ge.ref @w : !ge.ref<tensor<4xf32>>
+  ge.assign %r, %x : tensor<4xf32>
+  func.return
+}
+// -----
+// CHECK: a function assigns only one of @d and its sources
+ge.variable @w : tensor<4xf32>
+ge.derived @d : tensor<4xf32> sources [@w] {
+^bb0(%w: tensor<4xf32>):
+  ge.yield %w
+}
+func.func @assigns_it_alone(%x: tensor<4xf32>) {
+  %r = ge.ref @d : !ge.ref<tensor<4xf32>>
+  ge.assign %r, %x : tensor<4xf32>
+  func.return
+}

@@ -60,6 +60,7 @@ kernel.func @k() -> (%y: !kernel.buffer<i64, 4>) pointwise [d0 < 4] {
   kernel.store %y, %0 at [d0]
 }
 func.func @two_buffers_in_the_same_bytes() {
+  task.arena [64]
   %a = task.alloc offset [0] : !ge.ref<tensor<4xi64>>
   %b = task.alloc offset [0] : !ge.ref<tensor<4xi64>>
   task.record 0
@@ -135,5 +136,49 @@ func.func @f(%x: tensor<i64>, %a: !ge.ref<tensor<i64>>, %b: !ge.ref<tensor<i64>>
   task.segment overlapped {
     task.copy %x -> %a
   }
+  func.return
+}
+// -----
+// CHECK: task.launch: it writes what it reads, but its kernel is not in_place
+ge.variable @w : tensor<4xi64>
+kernel.func @k(%x: !kernel.buffer<i64, 4>) -> (%y: !kernel.buffer<i64, 4>) pointwise [d0 < 4] {
+  %0 = kernel.load %x at [3 - d0] : i64
+  kernel.store %y, %0 at [d0]
+}
+func.func @f() {
+  %a = ge.ref @w : !ge.ref<tensor<4xi64>>
+  %b = ge.ref @w : !ge.ref<tensor<4xi64>>
+  task.launch @k %a -> %b
+  func.return
+}
+// -----
+// CHECK: task.alloc: it ends at byte 96, but the arena has 64
+func.func @f() {
+  task.arena [64]
+  %a = task.alloc offset [64] : !ge.ref<tensor<4xi64>>
+  func.return
+}
+// -----
+// CHECK: task.alloc: it ends at byte 128, but the arena has 64
+ge.symbol "n" typical 16
+func.func @f() {
+  task.arena [4*n]
+  %a = task.alloc offset [0] : !ge.ref<tensor<?xi64, #ge.sizes<n>>>
+  func.return
+}
+// -----
+// CHECK: task.alloc: an offset cannot be negative
+func.func @f() {
+  task.arena [64]
+  %a = task.alloc offset [-64] : !ge.ref<tensor<4xi64>>
+  func.return
+}
+// -----
+// CHECK: task.dealloc: it frees only a task.alloc that has no offset
+ge.variable @w : tensor<4xi64>
+func.func @f() {
+  %r = ge.ref @w : !ge.ref<tensor<4xi64>>
+  task.fence
+  task.dealloc %r
   func.return
 }

@@ -19,3 +19,10 @@ func.func @a_copy_that_splits_no_segment_stays(%x: tensor<4xf32>, %r: !ge.ref<te
   task.copy %x -> %r  // CHECK-NEXT: task.copy
   func.return
 }
+
+// CHECK-LABEL: @a_copy_onto_itself_stays
+func.func @a_copy_onto_itself_stays(%x: tensor<4xf32>, %r: !ge.ref<tensor<4xf32>>) {
+  task.copy %x -> %r  // CHECK-NEXT: task.launch
+  task.copy %r -> %r  // CHECK-NEXT: task.copy
+  func.return
+}

@@ -35,6 +35,7 @@ func.func @only_a_dependence_needs_a_barrier(%x: !t, %a: !r, %b: !r, %c: !r) {
 // CHECK:       task.launch
 // CHECK-NEXT:  task.barrier
 func.func @so_do_shared_bytes_of_the_arena(%x: !t) {
+  task.arena [64]
   %a = task.alloc offset [0] : !r
   task.launch @move %x -> %a
   %b = task.alloc offset [0] : !r

@@ -39,7 +39,7 @@ class CopyToLaunch(RewritePattern):
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: task.CopyOp, rewriter: PatternRewriter, /) -> None:
-        if _is_plain(op):
+        if _is_plain(op) or ge.storage_of(op.reads[0]) == ge.storage_of(op.writes[0]):
             return
         old, new = (tensor_type(spec_of(buffer)) for buffer in op.operands)
         conversion = ge.TransdataOp.of(Block(arg_types=[old]).args, [new])

@@ -72,7 +72,8 @@ def _number_status_words(block: Block, kernels: Mapping[str, kernel.FuncOp]) -> 
 
 def _free_call_results(block: Block) -> None:
     """Only Python can free one, so that waits for the first call at or after its last use."""
-    live = {x for op in block.ops if isinstance(op, task.PythonCallOp) for x in op.writes}
+    calls = (op for op in block.ops if isinstance(op, task.PythonCallOp))
+    live = {x for op in calls for x in op.writes if task.is_fresh(x)}
     dead: dict[Operation, list[SSAValue]] = {}
     next_call = None
     for op in reversed(block.ops):
