@@ -16,10 +16,11 @@ from xdsl.irdl import (
     var_operand_def,
     var_result_def,
 )
+from xdsl.parser import Parser
 from xdsl.traits import IsTerminator, MemoryWriteEffect, Pure, RecursiveMemoryEffect
 
 from transroad.dialects.attributes import bracketed, spec_of
-from transroad.dialects.syntax import CompactOp, RegionOp, require
+from transroad.dialects.syntax import CompactOp, RegionOp, expect_types, require
 from transroad.support.dtypes import DType
 from transroad.support.layout import TensorSpec
 
@@ -33,6 +34,13 @@ class YieldOp(CompactOp):
     name = "ge.yield"
     values = var_operand_def(TensorType)
     traits = traits_def(IsTerminator(), Pure())
+
+    @classmethod
+    def parse_types(cls, parser: Parser, operands: Sequence[SSAValue]) -> Sequence[Attribute]:
+        """As in MLIR, the values' types may follow."""
+        if types := super().parse_types(parser, operands):
+            expect_types(parser, operands, types)
+        return ()
 
     def verify_(self) -> None:
         parent = self.parent_op()

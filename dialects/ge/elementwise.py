@@ -8,11 +8,13 @@ from typing import ClassVar
 
 from xdsl.irdl import irdl_op_definition, operand_def, prop_def, result_def, traits_def
 from xdsl.traits import Pure
+from xdsl.utils.exceptions import VerifyException
 
-from transroad.dialects.attributes import SizesAttr, spec_of
+from transroad.dialects.attributes import SizesAttr, spec_of, tensor_type
 from transroad.dialects.syntax import Number, TypedOp, require
 from transroad.support.dtypes import DType, convert
 from transroad.support.index import Size
+from transroad.support.layout import TensorSpec
 
 ANY = frozenset(DType)
 FLOATS = frozenset(dtype for dtype in DType if dtype.is_float)
@@ -111,6 +113,14 @@ class CompareOp(BinaryOp):
 
     def signature(self) -> tuple[DType, ...]:
         return self.dtype, self.dtype, DType.bool
+
+    def verify_(self) -> None:
+        if (result := spec_of(self.result)).dtype is not DType.bool:
+            wanted = tensor_type(TensorSpec(DType.bool, result.shape))
+            raise VerifyException(
+                f"the result is bool; write `to {wanted}` after the operands' type"
+            )
+        super().verify_()
 
 
 @irdl_op_definition

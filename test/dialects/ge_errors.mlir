@@ -272,3 +272,19 @@ func.func @assigns_it_alone(%x: tensor<4xf32>) {
   ge.assign %r, %x : tensor<4xf32>
   func.return
 }
+// -----
+// CHECK: ge.lt: the result is bool; write `to tensor<i1>` after the operands' type
+func.func @f(%a: tensor<i64>) {
+  %0 = ge.lt %a, %a : tensor<i64>
+  func.return
+}
+// -----
+// CHECK: the operands are [tensor<4xf32>], not [tensor<2xf32>]
+func.func @a_yield_may_state_its_types(%go: tensor<i1>, %x: tensor<4xf32>) {
+  %0 = ge.if %go : tensor<4xf32> {
+    ge.yield %x : tensor<4xf32>
+  } else {
+    ge.yield %x : tensor<2xf32>
+  }
+  func.return
+}
