@@ -36,7 +36,8 @@ SCHEDULES_HEAD = """\
 
 A schedule is a `kernel.func`'s algorithm and tiles, written as in `gemv<lanes = 16, unroll = 8>`.
 A field without a value is a flag. A launch uses the first of its kernel's schedules that takes its
-shape. Each is verified against the kernel's body, so you may edit one by hand.\
+shape. Each is verified against the kernel's body, so you may edit one by hand, and
+[run the result](compiler-guide.md#run-an-edited-schedule).\
 """
 BACK_ENDS = {
     "Native schedules": (CPU_SCHEDULES, "`lanes` is the number of float32 elements in a vector."),
