@@ -38,6 +38,12 @@ class Backend:
 
     def __init__(self, **options: Any):
         self.options = Options.of(options)
+        if self.options.needs_variables:
+            raise Error(
+                f"torch.compile cannot take precision={self.options.precision!r}, since it may "
+                "keep no copy of a weight between calls",
+                hint="use transroad.Session(precision=...), or quantize the model with torchao",
+            )
         if self.options.engine is not None:
             find_engine(self.options.engine)
         self._engines: dict[torch.device, Engine] = {}

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, TypeAlias
 from weakref import WeakKeyDictionary
@@ -130,9 +131,11 @@ class Graph:
                 x.name,
                 x.signature,
                 ", ".join(map(str, x.road)),
-                x.tensor.nbytes,
-                copies[x],
+                x.nbytes,
+                [copy for each in (x, *x.parts) for copy in copies[each]],
                 notes.get(name, ""),
+                str(x.encoded.encoding) if x.encoded else "",
+                self._loader.store.encoding_error(x),
             )
             for x, name in first_names.items()
         )
@@ -151,6 +154,14 @@ class Graph:
         self._latest = bind(source, *example)[0] if example else source.only_trace
         if self._latest is not None:
             self._load(self._latest)
+
+    def _quantize(self) -> None:
+        """The first build does that, so one that has never been built is built now."""
+        if not self._builds:
+            with suppress(Error):  # to save it will fail too, and say why
+                self._latest = next(iter(self._open().standalone_traces()), None)
+            if self._latest is not None:
+                self._load(self._latest)
 
     def _load(self, traced: Trace) -> LoadedGraph:
         with self._loader.lock:

@@ -40,9 +40,14 @@ class Storage:
     declared: str
     road: str
     nbytes: int
+    """With its codes and scales."""
     derived: Sequence[tuple[str, int]]
     """What is computed from it and kept, and the bytes of each."""
     note: str = ""
+    encoding: str = ""
+    """Empty unless it is quantized."""
+    error: float | None = None
+    """The norm of what quantizing has changed, over that of the variable."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -136,8 +141,17 @@ class Report:
             table(("kernel", "kind", "domain", "calls"), _counted(counts)),
             table(("fallback", "why", "where", "calls"), _counted(calls)),
             table(("variable", "road", "note"), self.roads),
+            table(("variable", "encoding", "bytes", "error"), _encodings(self.storage)),
         )
         return "\n\n".join(filter(None, (summary, *tables)))
+
+
+def _encodings(storage: Sequence[Storage]) -> list[Sequence[str]]:
+    return [
+        (x.name, x.encoding, f"{x.nbytes:,}", "" if x.error is None else f"{x.error:.2%}")
+        for x in storage
+        if x.encoding
+    ]
 
 
 def _workspace_bytes(module: ModuleOp) -> int:

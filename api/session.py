@@ -13,6 +13,7 @@ from torch.export import ExportedProgram
 from xdsl.dialects.builtin import ModuleOp
 
 from transroad import state
+from transroad.engine.codec import KernelCodec
 from transroad.engine.conversion import KernelConverter
 from transroad.engine.loader import Loader
 from transroad.engine.options import Options
@@ -52,7 +53,8 @@ class Session:
         self.options = Options.of(options)
         self._engine = open_engine(self.device, self.options)
         self._converter = KernelConverter(self._engine)
-        self._store = Store(self.device, self._converter)
+        self._codec = KernelCodec(self._engine)
+        self._store = Store(self.device, self._converter, self._codec)
         self._loader = Loader(self._engine, self._store)
         self._origins = Origins()
         self._copies = Copies(self._store)
@@ -85,6 +87,7 @@ class Session:
                 source, self.device, self.options.strict, self._peers, dynamic_shapes
             )
             binder = VariableBinder(self._store, self._origins, label, declarations, prefix, share)
+            binder.choose_precisions(self._loader.precision)
             graph = Graph(label, opened, binder.variables, self._loader)
             graph._prepare(_checked_example(example))
             uninterrupted(self._admit, binder, graph)
@@ -115,6 +118,7 @@ class Session:
             declarations = declarations_of(model)
             source = LossSource(model, loss_fn, self.device, self.options.strict, self._peers)
             binder = VariableBinder(self._store, self._origins, label, declarations, prefix, False)
+            binder.choose_precisions(self._loader.precision)
             training = TrainingState(
                 self._copies, label, model, optimizer, prefix, binder.variables
             )
@@ -192,7 +196,11 @@ class Session:
 
     def snapshot(self) -> Snapshot:
         """What `save` writes, in memory."""
-        return take_snapshot(self._store, list(self._graphs.values()))
+        graphs = list(self._graphs.values())
+        if self.options.needs_variables:
+            for graph in graphs:
+                graph._quantize()
+        return take_snapshot(self._loader, graphs)
 
     def restore(self, snapshot: Snapshot, label: str = "the snapshot") -> None:
         """Gives an empty Session the snapshot's variables and graphs. If that fails, close it.
@@ -242,6 +250,7 @@ class Session:
         self._copies.close()
         self._store.close()
         self._converter.clear()
+        self._codec.clear()
         self._groups.clear()
         self._origins = Origins()
         self._engine.finalize()

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from transroad.runtime.tensors.dense import DenseTensor
-from transroad.runtime.variables.store import Store, Write
-from transroad.runtime.variables.variable import Role, StoredVariable, bits_of
+from transroad.runtime.variables.store import Store
+from transroad.runtime.variables.variable import Role, StoredVariable, Write, bits_of
 from transroad.support.errors import Error, StateError
 from transroad.support.selected_rows import SelectedRows
 

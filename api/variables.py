@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from transroad.runtime.tensors.dense import DenseTensor
-from transroad.runtime.variables.store import Store, Write
-from transroad.runtime.variables.variable import StoredVariable, describe
+from transroad.runtime.variables.store import Store
+from transroad.runtime.variables.variable import StoredVariable, Write, describe
+from transroad.support.encoding import Encoding
 from transroad.support.errors import Error, IndexOutOfRange, unknown
 from transroad.support.road import Road
 from transroad.support.selected_rows import SelectedRows
@@ -72,13 +73,18 @@ class Variable:
         return self._stored.road
 
     @property
+    def encoding(self) -> Encoding | None:
+        """How it is quantized. The first build that uses it as a weight decides that."""
+        return self._stored.encoded.encoding if self._stored.encoded else None
+
+    @property
     def version(self) -> int:
         """Rises on every write, a graph's included."""
         self._store.collect(is_for_a_read=True)
         return self._stored.version
 
     def read(self) -> Tensor:
-        """An independent copy, in the declared form."""
+        """An independent copy, in the declared form. Without a master, it is dequantized."""
         return self._store.read([self._stored], self._rows)[0]
 
     def write(self, value: Tensor | DenseTensor | SelectedRows[Any]) -> None:

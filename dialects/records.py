@@ -28,7 +28,11 @@ def show_record(name: str, record: Any) -> str:
 
 
 def parse_record(parser: AttrParser, kinds: Mapping[str, type[R]]) -> R:
-    kind: Any = kinds[parser.parse_keyword_in(tuple(kinds))]
+    return parse_fields(parser, kinds[parser.parse_keyword_in(tuple(kinds))])
+
+
+def parse_fields(parser: AttrParser, record_type: type[R]) -> R:
+    kind: Any = record_type
     hints = get_type_hints(kind)
     types = {field.name: hints[field.name] for field in fields(kind)}
     values: dict[str, Any] = {}

@@ -13,12 +13,19 @@ from transroad.dialects.syntax import where
 from transroad.dialects.verify import verify
 from transroad.engine.base import Build, Engine, Function
 from transroad.engine.dump import Dumper
+from transroad.support.encoding import Encoding, part_names
 from transroad.support.errors import Error
 from transroad.transforms.outline import outline
-from transroad.transforms.pipeline import session_passes
+from transroad.transforms.pipeline import encoding_passes, session_passes
 from transroad.transforms.running import run_passes
 from transroad.transforms.simplification.canonicalize import Canonicalize
-from transroad.transforms.variables.storage import StorageConstraint, StoragePlan, constrain
+from transroad.transforms.variables.storage import (
+    StorageConstraint,
+    StoragePlan,
+    constrain,
+    constrain_parts,
+    encodings_of,
+)
 
 
 class Compilation:
@@ -36,10 +43,10 @@ class Compilation:
 
         A graph whose variables are in a store comes with that store's `constraints`.
         """
+        self.encodings: Mapping[str, Encoding] = {}
+        """Of each variable that is quantized in this graph."""
         if constraints is not None:
-            constrain(module, constraints)
-            for each in session_passes():
-                each.apply(Context(), module)
+            self._meet(module, constraints)
         self._module = module
         self._host: dict[str, Function] = {
             **(host or {}),
@@ -57,6 +64,16 @@ class Compilation:
         self.owner = engine
         """The engine that builds the graph itself, with its variables."""
         engine.optimize_graph(module)
+
+    def _meet(self, module: ModuleOp, constraints: Mapping[str, StorageConstraint]) -> None:
+        constrain(module, constraints)
+        for each in encoding_passes():
+            each.apply(Context(), module)
+        self.encodings = encodings_of(module)
+        for each in session_passes():
+            each.apply(Context(), module)
+        parts = (part for name in self.encodings for part in part_names(name))
+        constrain_parts(module, {part: constraints[part] for part in parts})
 
     def _split_off(self, engine: Engine) -> None:
         run_passes(self._module, [Canonicalize()])

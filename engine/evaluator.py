@@ -24,6 +24,7 @@ from transroad.runtime.execution.library import library_function
 from transroad.runtime.execution.tasks import HostFunction
 from transroad.runtime.tensors.forms import TORCH_DTYPES, empty
 from transroad.support import index
+from transroad.support.encoding import CodeFormat
 from transroad.support.errors import DivisionByZero, Error, IndexOutOfRange, unknown
 from transroad.support.index import Size
 from transroad.transforms.analysis.effects import live_ins
@@ -231,6 +232,10 @@ class _Evaluator:
                 parts = operands[0].unbind(op.axis)
                 terms = ((w * x for w, x in zip(row, parts, strict=True) if w) for row in op.rows)
                 return torch.stack([sum(row, torch.zeros_like(parts[0])) for row in terms], op.axis)
+            case ge.DecodeOp():
+                return _decode(op, operands[0], operands[1], operands[2], shape[-1])
+            case ge.MatmulOp() if not operands[0].is_floating_point():
+                return (operands[0].double() @ operands[1].double()).long()  # it is exact
             case ge.MatmulOp():
                 return operands[0].float() @ operands[1].float()
         raise Error(f"cannot evaluate {op.name}", where=where(op))
@@ -320,6 +325,20 @@ def _elementwise(op: ge.ElementwiseOp, operands: list[Tensor]) -> Tensor:
     if not isinstance(op, ge.CastOp | ge.SelectOp):
         operands = [x.to(TORCH_DTYPES[op.dtype.arithmetic]) for x in operands]
     return ELEMENTWISE[type(op)](*operands)
+
+
+def _decode(
+    op: ge.DecodeOp, codes: Tensor, scales: Tensor, zero_points: Tensor, length: int
+) -> Tensor:
+    if op.format is CodeFormat.fp8:
+        codes = codes.view(torch.float8_e4m3fn)
+    elif op.format.per_byte == 2:
+        codes = torch.stack([codes & 15, codes >> 4], -1).flatten(-2)
+        if op.format.is_signed_integer:
+            codes = (codes ^ 8).float() - 8
+    group = torch.arange(length, device=codes.device) // op.group.value.data
+    centered = codes.float()[..., :length] - zero_points.float()[..., group]
+    return centered * scales.float()[..., group]
 
 
 def _reduce(op: ge.ReduceOp, x: Tensor, shape: list[int]) -> Tensor:

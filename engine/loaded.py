@@ -75,7 +75,8 @@ class LoadedGraph:
         results = self._call(inputs)
         if self._written:
             for variable in self._written:
-                variable.is_volatile = True
+                for each in (variable, *variable.parts):
+                    each.is_volatile = True
             store.mark_written(self._written)
             store.refresh_captured()
         return results

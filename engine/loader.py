@@ -14,21 +14,24 @@ from transroad.engine.base import Engine
 from transroad.engine.compilation import Compilation
 from transroad.engine.dump import Dumper
 from transroad.engine.loaded import LoadedGraph
+from transroad.engine.precision import PrecisionPolicy
 from transroad.frontends.ir import declarations_of
 from transroad.frontends.source import Trace
 from transroad.runtime.tensors.dense import DenseTensor
 from transroad.runtime.variables.store import Store
-from transroad.runtime.variables.variable import Derived, StoredVariable, describe
+from transroad.runtime.variables.variable import Derived, Encoded, StoredVariable, describe
+from transroad.support.encoding import Encoding, part_names
 from transroad.support.errors import Error
 from transroad.support.road import Road
 from transroad.support.utils.collector import collector_paused
 from transroad.support.utils.interrupts import uninterrupted
-from transroad.transforms.variables.storage import DerivedPlan, StorageConstraint
+from transroad.transforms.variables.storage import DerivedPlan, StorageConstraint, StoragePlan
 
 
 class Loader:
     def __init__(self, engine: Engine, store: Store):
         self.engine, self.store = engine, store
+        self.precision = PrecisionPolicy(engine.options.precision)
         self.lock = RLock()
         """Roads change only under it, so a build can plan without stopping other calls."""
         self._loaded: WeakSet[LoadedGraph] = WeakSet()
@@ -42,12 +45,15 @@ class Loader:
             self.store.check_open()
             self.store.check_not_capturing("build a graph")
             check_types(traced.module, variables)
+            self.precision.check_patterns()
             module = traced.module.clone()
             constraints = self._constraints(ge.declared_variables(module), variables)
             compilation = Compilation(self.engine, module, dumper, traced.host, constraints)
             plan = compilation.storage_plan()
 
             # The build works on new storage. Nothing else sees that until the build has succeeded.
+            encoded = self._new_encodings(compilation.encodings, plan, variables)
+            variables = _with_parts(variables, compilation.encodings, encoded)
             roads = {variables[name]: x.road for name, x in plan.variables.items()}
             storage = {x: self.store.storage_for(x, road) for x, road in roads.items()}
             derived = {
@@ -64,7 +70,8 @@ class Loader:
                 written=list(dict.fromkeys(variables[name] for name in traced.assigned)),
                 derived={derived[name]: x.is_assigned for name, x in plan.derived.items()},
             )
-            self._reroute({x: road for x, road in roads.items() if road != x.road}, storage)
+            moved = {x: road for x, road in roads.items() if road != x.road}
+            self._reroute(moved, storage, encoded)
             self._loaded.add(loaded)
             return loaded
 
@@ -77,15 +84,44 @@ class Loader:
         other's choices.
         """
         wanted = {x for loaded in self._loaded for x, gains in loaded.uses.items() if gains}
-        may_move, constraints = self.engine.options.variable_fusion, {}
+        options, constraints = self.engine.options, {}
         first_names: dict[StoredVariable, str] = {}
+
+        def is_fixed(variable: StoredVariable) -> bool:
+            return variable in wanted or variable.is_captured or not options.variable_fusion
+
         for name in names:
             variable = variables[name]
-            first = first_names.setdefault(variable, name)
-            is_fixed = variable in wanted or variable.is_captured or not may_move
-            tied_to = None if first == name else first
-            constraints[name] = StorageConstraint(variable.road, is_fixed, tied_to)
+            first, encoded = first_names.setdefault(variable, name), variable.encoded
+            constraints[name] = StorageConstraint(
+                variable.road,
+                is_fixed(variable),
+                tied_to=None if first == name else first,
+                precision=None if variable.is_captured else variable.precision,
+                is_preset=self.precision.is_preset,
+                encoding=encoded.encoding if encoded else None,
+                has_master=encoded.has_master if encoded else options.keep_master,
+            )
+            parts = [StorageConstraint(x.road, is_fixed(x)) for x in variable.parts]
+            new = StorageConstraint(is_fixed=not options.variable_fusion)
+            for part, constraint in zip(part_names(name), parts or [new, new], strict=True):
+                constraints.setdefault(part, constraint)
         return constraints
+
+    def _new_encodings(
+        self,
+        encodings: Mapping[str, Encoding],
+        plan: StoragePlan,
+        variables: Mapping[str, StoredVariable],
+    ) -> dict[StoredVariable, Encoded]:
+        """Empty parts on their planned roads, for each variable that is not quantized yet."""
+        keeps_master, found = self.engine.options.keep_master, {}
+        for name, encoding in encodings.items():
+            if (variable := variables[name]).encoded is None:
+                roads = [plan.variables[part].road for part in part_names(name)]
+                parts = self.store.new_parts(variable, encoding, roads)
+                found[variable] = Encoded(encoding, parts, keeps_master)
+        return found
 
     def _derived(
         self,
@@ -104,26 +140,49 @@ class Loader:
         return derived
 
     def _reroute(
-        self, roads: Mapping[StoredVariable, Road], storage: Mapping[StoredVariable, DenseTensor]
+        self,
+        roads: Mapping[StoredVariable, Road],
+        storage: Mapping[StoredVariable, DenseTensor],
+        encoded: Mapping[StoredVariable, Encoded],
     ) -> None:
-        """Converts the data into its new storage, and drops the builds for the old."""
-        if not roads:
+        """Converts and encodes the data into its new storage, and drops the builds for the old."""
+        if not roads and not encoded:
             return
         self.store.prepare_reroute(roads)
-        stale = [x for x in self._loaded if not roads.keys().isdisjoint(x.uses)]
+        self.store.prepare_encodings(encoded)
+        changed = {*roads, *encoded}
+        stale = [x for x in self._loaded if not changed.isdisjoint(x.uses)]
         changes = {variable: (road, storage[variable]) for variable, road in roads.items()}
         with self.store.lock.exclusive:
-            uninterrupted(self._switch, changes, stale)
+            uninterrupted(self._switch, changes, encoded, stale)
 
     def _switch(
-        self, changes: Mapping[StoredVariable, tuple[Road, DenseTensor]], stale: list[LoadedGraph]
+        self,
+        changes: Mapping[StoredVariable, tuple[Road, DenseTensor]],
+        encoded: Mapping[StoredVariable, Encoded],
+        stale: list[LoadedGraph],
     ) -> None:
         """In this order, a failure anywhere is safe."""
+        self.store.fill(encoded)
         self.store.convert(changes)
         for loaded in stale:
             loaded.expire()
         for variable, (road, storage) in changes.items():
             variable.road, variable.storage = road, storage
+        for variable, form in encoded.items():
+            variable.attach(form)
+
+
+def _with_parts(
+    variables: Mapping[str, StoredVariable],
+    quantized: Iterable[str],
+    new: Mapping[StoredVariable, Encoded],
+) -> dict[str, StoredVariable]:
+    named = dict(variables)
+    for name in quantized:
+        variable = variables[name]
+        named.update(zip(part_names(name), variable.parts or new[variable].parts, strict=True))
+    return named
 
 
 def check_types(module: ModuleOp, variables: Mapping[str, StoredVariable]) -> None:

@@ -6,6 +6,8 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from transroad.engine.dump import Dump, Dumper
+from transroad.engine.precision import PrecisionOption
+from transroad.support.encoding import PRECISIONS
 from transroad.support.errors import Error, unknown
 
 
@@ -21,8 +23,13 @@ class Options:
     """The most to use. By default, as many as suit the target."""
     dump: Dump | str | os.PathLike[str] | None = None
     """A folder stands for a dump of everything."""
-    precision: str | None = None
-    """With "bf16", float32 matmuls and convolutions multiply in bfloat16."""
+    precision: PrecisionOption = None
+    """How matmuls, convolutions and lookups see their weights: "bf16", "int8", "int4" or "fp8".
+
+    Or a mapping from patterns of variables' names to those, or to None.
+    """
+    keep_master: bool = True
+    """Whether a quantized variable also keeps the floats that were written."""
     winograd: bool = False
     """Whether a CPU may compute 3 x 3 convolutions by Winograd's method, which rounds more."""
     tune: bool = False
@@ -43,11 +50,26 @@ class Options:
         self._expect("engine", is_engine, "an engine's name, or a subclass of Engine")
         for name in (field.name for field in fields(self) if field.type is bool):
             self._expect(name, isinstance(getattr(self, name), bool), "True or False")
-        self._expect("precision", self.precision in (None, "bf16"), 'None or "bf16"')
+        self._check_precision()
         is_count = type(self.streams) is int and self.streams >= 1
         self._expect("streams", is_count or self.streams is None, "a number from 1 up")
         is_dump = isinstance(self.dump, Dump | str | os.PathLike | None)
         self._expect("dump", is_dump, "a transroad.Dump or the path of a folder")
+
+    def _check_precision(self) -> None:
+        known = (None, "bf16", *PRECISIONS)
+        if isinstance(given := self.precision, Mapping):
+            is_valid = all(isinstance(x, str) and value in known for x, value in given.items())
+            object.__setattr__(self, "precision", dict(given))  # the caller may change theirs
+        else:
+            is_valid = given in known
+        choices = ", ".join(f'"{name}"' for name in known[1:])
+        self._expect("precision", is_valid, f"None, {choices} or a mapping from patterns to those")
+
+    @property
+    def needs_variables(self) -> bool:
+        """Whether `precision` asks for what only a Session can keep."""
+        return self.precision not in (None, "bf16")
 
     def dumper(self, graph: str) -> Dumper | None:
         if self.dump is None:

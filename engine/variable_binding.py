@@ -1,18 +1,20 @@
 """Decides which variable each of a new graph's declarations means."""
 
 import zlib
+from collections import defaultdict
 from collections.abc import Hashable, Sequence
 
 import torch
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
+from transroad.engine.precision import PrecisionPolicy
 from transroad.frontends.source import Declaration
 from transroad.runtime.tensors.dense import DenseTensor
 from transroad.runtime.tensors.forms import Form
 from transroad.runtime.tensors.memory import with_memory
-from transroad.runtime.variables.store import Store, Write
-from transroad.runtime.variables.variable import Role, StoredVariable, bits_of, describe
+from transroad.runtime.variables.store import Store
+from transroad.runtime.variables.variable import Role, StoredVariable, Write, bits_of, describe
 from transroad.support.errors import Error
 
 
@@ -75,12 +77,24 @@ class VariableBinder:
         self.variables = {x.name: self._admit(x) for x in ordered}
         """By the graph's own names for them."""
 
+    def choose_precisions(self, policy: PrecisionPolicy) -> None:
+        """Of the new variables. A buffer that is not persistent is no weight."""
+        names = defaultdict(list)
+        for declaration in self._declarations:
+            if _role_of(declaration) is Role.STATE:
+                names[self.variables[declaration.name]].append(self._prefix + declaration.name)
+        for variable, own in names.items():
+            precision = policy.of(own)
+            if variable.name not in self._store.variables:
+                variable.precision = precision
+
     def commit(self) -> None:
         """The caller keeps roads from changing."""
         self._store.prepare_writes(self._first_writes)
         with self._store.lock.exclusive:
             self._store.collect(is_for_a_read=True)
-            self._store.commit([x for x in self._first_writes if not x.variable.has_value])
+            first_writes = [x for x in self._first_writes if not x.variable.has_value]
+            self._store.commit(first_writes, must_be_finite=True)
             for variable, first in self._first_values.items():
                 variable.first_value = first
             for declaration in self._declarations:
@@ -157,7 +171,8 @@ class VariableBinder:
     def _create(self, name: str, declaration: Declaration) -> StoredVariable:
         value = declaration.value
         with torch.inference_mode(False), torch.no_grad():
-            tensor = Form.dense(declaration.dtype, declaration.shape, self._store.place).empty()
+            shape = declaration.shape if declaration.has_master else (0,)
+            tensor = Form.dense(declaration.dtype, shape, self._store.place).empty()
             tensor = tensor.zero_() if value is None else tensor.copy_(value)
         storage = DenseTensor.from_torch(tensor)
         self._store.order.share(storage.tensor)

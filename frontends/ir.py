@@ -144,6 +144,9 @@ def _check_plain(op: Operation) -> None:
         raise Error(message, where=where(op), hint=hint)
     if isinstance(op, ge.VariableOp) and op.road:
         found = f"@{op.sym_name.data} has a `road`"
+    elif isinstance(op, ge.VariableOp) and (op.precision or op.encoding):
+        message = f"a Session quantizes variables itself, but @{op.sym_name.data} says how"
+        raise Error(message, where=where(op), hint="use the Session's option precision")
     elif isinstance(op, ge.DerivedOp) or op.name.startswith(("kernel.", "task.")):
         found = f"here is {op.name}"
     else:

@@ -39,6 +39,8 @@ class Declaration:
     is_transient: bool = False
     """Whether it is a buffer that is not persistent."""
     is_optimizers: bool = False
+    has_master: bool = True
+    """Otherwise it needs no memory, since a file has its codes and scales."""
 
 
 @dataclass(frozen=True)

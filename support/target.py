@@ -2,12 +2,30 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from enum import StrEnum, auto
 from typing import ClassVar, TypeVar
 
 from transroad.support.errors import unknown
 
 ALIGNMENT = 16
 """The bytes of a GPU's widest access. A kernel's fast variant needs buffers aligned to it."""
+
+
+WORD_BYTES = 4
+"""What a lane of a CPU's dot products takes from each operand."""
+
+
+class ByteDots(StrEnum):
+    """How a CPU multiplies bytes and adds them up."""
+
+    madd = auto()
+    """As pairs of 16 bits, by x86's `pmaddwd`, which cannot saturate on bytes."""
+    vnni = auto()
+    """Four unsigned by four signed, by x86's `vpdpbusd`."""
+    sdot = auto()
+    """Four signed by four signed, by NEON's `sdot`."""
+    amx = auto()
+    """Whole tiles, by x86's `tdpbssd`. Such a CPU has VNNI too."""
 
 
 @dataclass(frozen=True)
@@ -22,6 +40,7 @@ class CpuTarget:
     """The level-2 cache of one core."""
     has_bf16_dots: bool = False
     """Whether one instruction multiplies pairs of bfloat16, and adds both to a float32."""
+    byte_dots: ByteDots = ByteDots.madd
     has_tensor_cores: ClassVar[bool] = False
     streams: ClassVar[int] = 1
     """Each kernel has all the cores, and with one stream memory is reused best."""
@@ -82,12 +101,25 @@ def best_width(columns: int, lanes: int, widest: int) -> int:
 
 AVX2 = CpuTarget("x86_64-unknown-linux-gnu", "x86-64-v3", "", 8, 16, 512 << 10)
 AVX512 = CpuTarget("x86_64-unknown-linux-gnu", "x86-64-v4", "", 16, 32, 1 << 20)
-AVX512_BF16 = replace(AVX512, features="+avx512bf16", has_bf16_dots=True)
+AVX512_BF16 = replace(
+    AVX512, features="+avx512bf16,+avx512vnni", has_bf16_dots=True, byte_dots=ByteDots.vnni
+)
+AMX = replace(
+    AVX512_BF16, features=f"{AVX512_BF16.features},+amx-tile,+amx-int8", byte_dots=ByteDots.amx
+)
 NEON = CpuTarget("aarch64-unknown-linux-gnu", "generic", "+neon", 4, 32, 1 << 20)
+NEON_DOTPROD = replace(NEON, features="+neon,+dotprod", byte_dots=ByteDots.sdot)
 SM80 = GpuTarget(80, 163 << 10, 108)
 SM90 = GpuTarget(90, 227 << 10, 132)
 
-CPU_TARGETS = {"avx2": AVX2, "avx512": AVX512, "avx512_bf16": AVX512_BF16, "neon": NEON}
+CPU_TARGETS = {
+    "avx2": AVX2,
+    "avx512": AVX512,
+    "avx512_bf16": AVX512_BF16,
+    "amx": AMX,
+    "neon": NEON,
+    "neon_dotprod": NEON_DOTPROD,
+}
 GPU_TARGETS = {"sm_80": SM80, "sm_90": SM90}
 TARGETS: dict[str, Target] = {**CPU_TARGETS, **GPU_TARGETS}
 

@@ -16,6 +16,8 @@ from transroad.transforms.fusion.fuse import Fuse
 from transroad.transforms.layouts.assign_layouts import AssignLayouts
 from transroad.transforms.layouts.fuse_transdata import FuseTransdata
 from transroad.transforms.layouts.orient_matmuls import OrientMatmuls
+from transroad.transforms.quantization.assign_encodings import AssignEncodings
+from transroad.transforms.quantization.expand_encodings import ExpandEncodings
 from transroad.transforms.running import run_passes
 from transroad.transforms.scheduling.cpu import SelectCpuSchedules
 from transroad.transforms.scheduling.gpu import SelectGpuSchedules
@@ -36,9 +38,14 @@ from transroad.transforms.variables.fuse_variables import FuseVariables
 from transroad.transforms.variables.merge_tied import MergeTiedVariables
 
 
+def encoding_passes() -> list[ModulePass]:
+    """Decide what each of a graph's variables is, whichever engine builds it."""
+    return [MergeTiedVariables(), AssignEncodings()]
+
+
 def session_passes() -> list[ModulePass]:
-    """What a graph with variables needs, whichever engine builds it."""
-    return [MergeTiedVariables(), FenceWrites()]
+    """Follow those in a Session."""
+    return [ExpandEncodings(), FenceWrites()]
 
 
 def graph_passes(
@@ -59,7 +66,7 @@ def graph_passes(
         OrientMatmuls(),
         SplitSums(target.pieces, target.shortest_part),
         FuseTransdata(),
-        *([NarrowPrecision(target.has_bf16_dots)] if narrows else []),
+        NarrowPrecision(target.has_bf16_dots, only_marked=not narrows),
         *([DeriveVariables()] if derives else []),
     ]
 
@@ -88,27 +95,29 @@ def scheduler_for(target: Target) -> SelectCpuSchedules | SelectGpuSchedules:
 class Compile(ModulePass):
     """The whole pipeline, with the options that suit a target.
 
-    It leaves out `expand-updates`, `fence-writes` and `narrow-precision`, which a training step, a
-    Session and `precision` ask for. It runs `fuse-transdata` again after `split-sums`.
+    It leaves out `expand-updates` and `fence-writes`, which a training step and a Session ask for,
+    and gives `narrow-precision` only the variables that are marked.
+    It runs `fuse-transdata` again after `split-sums`.
     """
 
     name = "compile"
     target: str = "sm_90"
-    """One of `sm_90`, `sm_80`, `avx512`, `avx512_bf16`, `avx2` and `neon`."""
+    """One of `sm_90`, `sm_80`, `avx2`, `avx512`, `avx512_bf16`, `amx`, `neon`, `neon_dotprod`."""
     winograd: bool = False
     """Whether to run the pass `winograd`, if the target is a CPU."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         target = named_target(self.target, TARGETS)
         on_graphs = graph_passes(target, winograd=self.winograd)
-        run_passes(
-            op, [MergeTiedVariables(), PartitionData(), *on_graphs, *lowering_passes(target)]
-        )
+        on_variables = [*encoding_passes(), ExpandEncodings(), PartitionData()]
+        run_passes(op, [*on_variables, *on_graphs, *lowering_passes(target)])
 
 
 PASSES = (
     ExpandUpdates,
     MergeTiedVariables,
+    AssignEncodings,
+    ExpandEncodings,
     FenceWrites,
     PartitionData,
     ExpandRows,

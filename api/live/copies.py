@@ -26,8 +26,8 @@ from transroad.frontends.torch.internals import is_held_outside_python, untraced
 from transroad.frontends.torch.python.originals import is_plain
 from transroad.live.trap import is_trapped, materialize, restore_storage, take_storage, trap_class
 from transroad.runtime.tensors.memory import with_memory
-from transroad.runtime.variables.store import Store, Write
-from transroad.runtime.variables.variable import StoredVariable, bits_of
+from transroad.runtime.variables.store import Store
+from transroad.runtime.variables.variable import StoredVariable, Write, bits_of
 from transroad.support.utils.interrupts import uninterrupted
 
 STALE = -1
@@ -225,6 +225,9 @@ class Copies:
         """Compares bits, since PyTorch's own count of writes misses many."""
         variable = copy.variable
         own = with_memory(copy.tensor, f"the tensor for {variable.name!r}").detach()
+        if not variable.has_master:  # the tensor keeps the floats that it was quantized from
+            value = variable.accept(variable.name, own, variable.shape)
+            return None if self.store.holds(variable, value) else Write(variable, value)
         (stored,) = self.store.read_as_stored([variable])
         if torch.equal(bits_of(stored.to(own.device, own.dtype)), bits_of(own.contiguous())):
             return None

@@ -8,8 +8,7 @@ from transroad.live.copies import LiveTensor, TensorOwner
 from transroad.live.model import LiveModel
 from transroad.live.optimizer import filled
 from transroad.live.trap import is_trapped
-from transroad.runtime.variables.store import Write
-from transroad.runtime.variables.variable import StoredVariable
+from transroad.runtime.variables.variable import StoredVariable, Write
 from transroad.support.errors import Error
 from transroad.support.optimizers import state_name
 from transroad.support.utils.slow_path import PATIENCE

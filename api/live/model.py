@@ -13,8 +13,7 @@ from transroad.frontends.torch.internals import SUBMODULES, TENSOR_TABLES
 from transroad.frontends.torch.tracing.snapshot import own_tensors
 from transroad.live.copies import STALE, Copies, LiveTensor, TensorOwner
 from transroad.live.trap import TrappedDict
-from transroad.runtime.variables.store import Write
-from transroad.runtime.variables.variable import StoredVariable, describe
+from transroad.runtime.variables.variable import StoredVariable, Write, describe
 from transroad.support.errors import StateError
 
 _MEMBER_DICTS = itemgetter(*TENSOR_TABLES, SUBMODULES)

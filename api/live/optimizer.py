@@ -9,8 +9,7 @@ from torch import Tensor, optim
 
 from transroad.live.copies import LiveTensor, TensorOwner
 from transroad.live.model import LiveModel
-from transroad.runtime.variables.store import Write
-from transroad.runtime.variables.variable import StoredVariable, describe
+from transroad.runtime.variables.variable import StoredVariable, Write, describe
 from transroad.support.errors import StateError
 from transroad.support.optimizers import Rule, state_name
 

@@ -16,7 +16,7 @@ from transroad.support.errors import Error
 from transroad.support.utils.files import PathLike, path_of, replacing
 
 FORMAT = "transroad"
-VERSION = 1
+VERSION = 2
 LONGEST_HEADER = 100_000_000
 """safetensors' own limit."""
 _START = re.compile(rb'.{8}\{\s*"', re.DOTALL)

@@ -13,11 +13,31 @@ class Malformed(Exception):
 
 
 @dataclass(frozen=True)
+class SavedEncoding:
+    dtype: Literal["float32", "bfloat16", "float16"]
+    shape: Sequence[int]
+    format: Literal["int8", "uint4", "fp8"]
+    order: Sequence[int]
+    summed: int
+    group: int
+    codes: str
+    scales: str
+    error: float | None
+
+
+@dataclass(frozen=True)
 class SavedVariable:
     names: Mapping[str, Literal["state", "transient", "optimizer"]]
-    tensor: str
+    tensor: str | None
+    """None if it has no master."""
     has_value: bool
     first_value: str | None
+    encoding: SavedEncoding | None = None
+
+    @property
+    def tensors(self) -> list[str]:
+        parts = [self.encoding.codes, self.encoding.scales] if self.encoding else []
+        return [key for key in (self.tensor, self.first_value, *parts) if key is not None]
 
 
 @dataclass(frozen=True)
@@ -104,9 +124,9 @@ class Manifest:
         for variable in self.variables:
             if not variable.names:
                 raise Malformed("a variable has no name")
-            _check_known("tensor", [variable.tensor], tensors)
-            if variable.first_value is not None:
-                _check_known("tensor", [variable.first_value], tensors)
+            if variable.tensor is None and variable.encoding is None:
+                raise Malformed("a variable has neither a tensor nor an encoding")
+            _check_known("tensor", variable.tensors, tensors)
         for graph in self.graphs:
             graph.check(names, tensors)
 

@@ -1,7 +1,7 @@
 """Makes variables, graphs and steps from a snapshot."""
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -20,10 +20,18 @@ from transroad.frontends.torch.training.optimizers import KINDS
 from transroad.graph import Graph
 from transroad.live.copies import Copies
 from transroad.runtime.collectives import Communicator
-from transroad.runtime.variables.variable import StoredVariable
-from transroad.saving.manifest import Malformed, SavedGraph, SavedStep, SavedTrace
+from transroad.runtime.variables.variable import Encoded, StoredVariable, Write, describe
+from transroad.saving.manifest import (
+    Malformed,
+    SavedEncoding,
+    SavedGraph,
+    SavedStep,
+    SavedTrace,
+    SavedVariable,
+)
 from transroad.saving.snapshot import Snapshot
 from transroad.saving.source import SavedSource, check_runs_no_code
+from transroad.support.encoding import CodeFormat, Encoding
 from transroad.support.errors import Error
 from transroad.support.library_call import OWN_OPERATORS
 from transroad.training.state import TrainingState
@@ -54,28 +62,59 @@ class Restorer:
         self._optimizers: dict[int, optim.Optimizer] = {}
 
     def add_variables(self) -> None:
-        declarations = {}
-        for saved in self._manifest.variables:
-            value = self._tensors[saved.tensor]
-            for name, role in saved.names.items():
-                declarations[name] = Declaration(
-                    name,
-                    value.dtype,
-                    tuple(value.shape),
-                    value,
-                    is_transient=role == "transient",
-                    is_optimizers=role == "optimizer",
-                )
+        declarations = {
+            x.name: x for saved in self._manifest.variables for x in self._declare(saved)
+        }
         ordered = [declarations[name] for name in self._manifest.order]
-        VariableBinder(self._store, Origins(), self._label, ordered, "", False).commit()
+        binder = VariableBinder(self._store, Origins(), self._label, ordered, "", False)
+        binder.choose_precisions(self._loader.precision)
+        binder.commit()
         for saved in self._manifest.variables:
-            name = next(iter(saved.names))
+            name, *others = saved.names
             variable = self._store.variables[name]
-            variable.has_value = saved.has_value
+            self._store.variables.update(dict.fromkeys(others, variable))
             variable.first_value = None
             if saved.first_value is not None:
                 first = self._tensors[saved.first_value]
                 variable.first_value = variable.accept(name, first, variable.shape).clone()
+            # Another `precision` quantizes a master afresh.
+            is_kept = saved.tensor is None or self._loader.engine.options.precision is None
+            if saved.encoding and is_kept:
+                self._encode(variable, saved.encoding, has_master=saved.tensor is not None)
+            variable.has_value = saved.has_value
+
+    def _declare(self, saved: SavedVariable) -> Iterator[Declaration]:
+        value = None if saved.tensor is None else self._tensors[saved.tensor]
+        if value is not None:
+            dtype, shape = value.dtype, tuple(value.shape)
+        else:
+            assert saved.encoding is not None
+            dtype, shape = getattr(torch, saved.encoding.dtype), tuple(saved.encoding.shape)
+        for name, role in saved.names.items():
+            yield Declaration(
+                name,
+                dtype,
+                shape,
+                value,
+                is_transient=role == "transient",
+                is_optimizers=role == "optimizer",
+                has_master=value is not None,
+            )
+
+    def _encode(self, variable: StoredVariable, saved: SavedEncoding, has_master: bool) -> None:
+        encoding = Encoding(CodeFormat(saved.format), tuple(saved.order), saved.summed, saved.group)
+        values = [self._tensors[key] for key in (saved.codes, saved.scales)]
+        is_weight = variable.tensor.is_floating_point() and min(variable.shape, default=0) > 0
+        if not is_weight or not encoding.fits(variable.declared):
+            raise Malformed(f"the variable {variable.name!r} cannot have its encoding")
+        expected = [str(spec) for spec in encoding.parts(variable.shape)]
+        if [describe(x.dtype, x.shape) for x in values] != expected:
+            raise Malformed(f"the codes and scales of {variable.name!r} are not {expected}")
+        parts = self._store.new_parts(variable, encoding)
+        pairs = zip(parts, values, strict=True)
+        self._store.write([Write(x, x.accept(x.name, value, x.shape)) for x, value in pairs])
+        has_master = has_master and self._loader.engine.options.keep_master
+        variable.attach(Encoded(encoding, parts, has_master, saved.error))
 
     def graph(self, saved: SavedGraph) -> Graph:
         """The variables have been added."""

@@ -10,12 +10,12 @@ from torch import Tensor
 
 from transroad.dialects import ge
 from transroad.dialects.text import show
+from transroad.engine.loader import Loader
 from transroad.frontends.source import Trace
 from transroad.graph import Graph
-from transroad.runtime.variables.store import Store
 from transroad.runtime.variables.variable import Role, StoredVariable
 from transroad.saving.locations import without_folders
-from transroad.saving.manifest import Manifest, SavedGraph, SavedTrace, SavedVariable
+from transroad.saving.manifest import Manifest, SavedEncoding, SavedGraph, SavedTrace, SavedVariable
 from transroad.saving.source import check_runs_no_code
 from transroad.support.errors import Error
 from transroad.support.utils.interrupts import uninterrupted
@@ -31,9 +31,9 @@ class Snapshot:
     """By the manifest's keys. They are contiguous, on the CPU, and share no memory."""
 
 
-def take_snapshot(store: Store, graphs: Sequence[Graph]) -> Snapshot:
+def take_snapshot(loader: Loader, graphs: Sequence[Graph]) -> Snapshot:
+    store, writer = loader.store, _Writer()
     store.check_open()
-    writer = _Writer()
     with ExitStack() as stack:
         # No step may run between the reading of its progress and that of the variables.
         for graph in graphs:
@@ -41,19 +41,22 @@ def take_snapshot(store: Store, graphs: Sequence[Graph]) -> Snapshot:
                 uninterrupted(stack.enter_context, graph.lock)
                 graph.follow()
         described = [(writer.graph(graph), dict(graph.stored_variables)) for graph in graphs]
+        uninterrupted(stack.enter_context, loader.lock)  # a build may quantize variables
         with store.lock.shared:
             roles, named = dict(store.roles), dict(store.variables)
         persistent = {named[name] for name, role in roles.items() if role is not Role.TRANSIENT}
         # A transient buffer that graphs write is a cache of their callers' data, and is left out.
         current = list(persistent | writer.trained | (writer.used - writer.written))
-        values = dict(zip(current, store.read(current), strict=True))
+        stored = [x for x in current if x.has_master] + [p for x in current for p in x.parts]
+        values = dict(zip(stored, store.read(stored), strict=True))
 
-    names: dict[StoredVariable, dict[str, Any]] = {}
-    for name, variable in named.items():
-        names.setdefault(variable, {})[name] = roles[name].name.lower()
+        names: dict[StoredVariable, dict[str, Any]] = {}
+        for name, variable in named.items():
+            names.setdefault(variable, {})[name] = roles[name].name.lower()
+        saved = [writer.variable(x, own, values) for x, own in names.items()]
     first_names = {variable: next(iter(own)) for variable, own in names.items()}
     manifest = Manifest(
-        variables=[writer.variable(x, own, values.pop(x, None)) for x, own in names.items()],
+        variables=saved,
         order=list(named),
         graphs=[
             replace(graph, variables={own: first_names[x] for own, x in variables.items()})
@@ -73,16 +76,36 @@ class _Writer:
         self._optimizers: dict[object, int] = {}
 
     def variable(
-        self, variable: StoredVariable, names: Mapping[str, Any], value: Tensor | None
+        self,
+        variable: StoredVariable,
+        names: Mapping[str, Any],
+        values: dict[StoredVariable, Tensor],
     ) -> SavedVariable:
-        """Without a `value`, it is saved at its first."""
-        key = f"variable/{next(iter(names))}"
-        first = variable.first_value
-        if value is None:
-            value = variable.tensor.new_zeros(variable.shape) if first is None else first.clone()
-        self.tensors[key] = value.cpu().contiguous()
+        """It takes what it needs out of `values`. One that is not there is saved at its first."""
+        name, first, key = next(iter(names)), variable.first_value, None
+        if variable.has_master:
+            if (value := values.pop(variable, None)) is None:
+                value = (
+                    variable.tensor.new_zeros(variable.shape) if first is None else first.clone()
+                )
+            self.tensors[key := f"variable/{name}"] = value.cpu().contiguous()
         first_key = None if first is None else self._tensor("first", first)
-        return SavedVariable(names, key, variable.has_value, first_key)
+        encoding = self._encoding(name, variable, values)
+        return SavedVariable(names, key, variable.has_value, first_key, encoding)
+
+    def _encoding(
+        self, name: str, variable: StoredVariable, values: dict[StoredVariable, Tensor]
+    ) -> SavedEncoding | None:
+        if (encoded := variable.encoded) is None:
+            return None
+        keys, encoding = (f"codes/{name}", f"scales/{name}"), encoded.encoding
+        for key, part in zip(keys, encoded.parts, strict=True):
+            self.tensors[key] = values.pop(part).cpu().contiguous()
+        dtype: Any = variable.declared.dtype.name
+        format: Any = encoding.format.value
+        error = None if encoded.error is None else float(encoded.error)
+        rows = list(encoding.order), encoding.summed, encoding.group
+        return SavedEncoding(dtype, list(variable.shape), format, *rows, *keys, error)
 
     def graph(self, graph: Graph) -> SavedGraph:
         """Its `variables` are left to the caller, who knows the Session's names for them."""

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from transroad.runtime.collectives import Communicator
-from transroad.runtime.variables.store import Store, Write
-from transroad.runtime.variables.variable import StoredVariable
+from transroad.runtime.variables.store import Store
+from transroad.runtime.variables.variable import StoredVariable, Write
 from transroad.support.errors import Error, StateError
 from transroad.support.road import Road, stored_form
 
@@ -32,6 +32,8 @@ def broadcast(
         variables = Error(f"the source {src!r} is not one of the group's ranks {group.ranks}")
     first = {x: name for name, x in sorted(_named(variables).items(), reverse=True)}
     store.collect(is_for_a_read=True)
+    quantized = [x for x in first if not x.has_master and group.rank == src]
+    decoded = dict(zip(quantized, store.read(quantized), strict=True))
     with store.lock.shared:
         store.order.before_read()
         own = {
@@ -45,7 +47,7 @@ def broadcast(
         writes = []
         for variable, name in sorted(first.items(), key=lambda item: item[1]):
             if group.rank == src:
-                group.broadcast(variable.tensor, src)
+                group.broadcast(decoded.get(variable, variable.tensor), src)
                 continue
             # Received beside the variable, so that a rank that dies midway leaves it whole.
             received = _room_for(store, variable, sent[name].road)

@@ -14,8 +14,11 @@ from transroad.codegen.native.algorithms.pointwise import PointwiseLoops
 from transroad.codegen.native.algorithms.reduction import ReductionLoops
 from transroad.codegen.native.algorithms.swapped_gemm import SwappedGemmLoops
 from transroad.codegen.native.algorithms.vnni_gemm import VnniGemmLoops
+from transroad.codegen.native.quantized.decoding_gemv import DecodingGemvLoops
+from transroad.codegen.native.quantized.integer_gemm import IntegerGemmLoops
+from transroad.codegen.native.quantized.quantized_gemm import QuantizedGemmLoops
 from transroad.dialects import kernel
-from transroad.dialects.kernel import cpu_schedules
+from transroad.dialects.kernel import code_schedules, cpu_schedules
 from transroad.dialects.syntax import where
 from transroad.support.errors import Error
 from transroad.support.target import CpuTarget
@@ -28,6 +31,9 @@ ALGORITHMS: dict[type[kernel.Schedule], type[Algorithm[Any]]] = {
     cpu_schedules.SwappedGemm: SwappedGemmLoops,
     cpu_schedules.DotProduct: DotProductLoops,
     cpu_schedules.Gemv: GemvLoops,
+    code_schedules.IntegerGemm: IntegerGemmLoops,
+    code_schedules.QuantizedGemm: QuantizedGemmLoops,
+    code_schedules.DecodingGemv: DecodingGemvLoops,
     cpu_schedules.PackedAttention: AttentionLoops,
     cpu_schedules.DecodeAttention: DecodeAttentionLoops,
 }

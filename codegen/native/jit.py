@@ -1,20 +1,24 @@
 """LLVM IR to machine code, in this process."""
 
+import ctypes
 import os
 import struct
+import sys
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 
 import llvmlite.binding as llvm
 
 from transroad.codegen.native import llvmlite_patches
 from transroad.support.errors import Error
-from transroad.support.target import CpuTarget
+from transroad.support.target import ByteDots, CpuTarget
 
 _SC_LEVEL2_CACHE_SIZE = 191
 """glibc's name, which Python lacks."""
 _USUAL_L2_BYTES = 512 << 10
+_REQUEST_TILES = 158, 0x1023, 18
+"""`arch_prctl(ARCH_REQ_XCOMP_PERM, XFEATURE_XTILEDATA)`, without which Linux traps AMX."""
 
 
 def host_target() -> CpuTarget:
@@ -29,7 +33,16 @@ def host_target() -> CpuTarget:
     registers = 32 if lanes == 16 or triple.startswith(("aarch64", "arm64")) else 16
     has_dots = lanes == 16 and bool(features.get("avx512bf16"))
     cpu = llvm.get_host_cpu_name()
-    return CpuTarget(triple, cpu, features.flatten(), lanes, registers, _l2_bytes(), has_dots)
+    dots = _byte_dots(features, lanes)
+    return CpuTarget(triple, cpu, features.flatten(), lanes, registers, _l2_bytes(), has_dots, dots)
+
+
+def _byte_dots(features: Mapping[str, bool], lanes: int) -> ByteDots:
+    if not features.get("avx512vnni" if lanes == 16 else "avxvnni"):
+        return ByteDots.sdot if features.get("dotprod") else ByteDots.madd
+    has_tiles = lanes == 16 and features.get("amx-int8") and sys.platform == "linux"
+    is_allowed = has_tiles and ctypes.CDLL(None).syscall(*_REQUEST_TILES) == 0
+    return ByteDots.amx if is_allowed else ByteDots.vnni
 
 
 def _l2_bytes() -> int:

@@ -56,7 +56,7 @@ class TritonKernel:
         self.func, self.target = func, target
         if not func.is_scheduled_for(kernel.GpuSchedule):
             raise self.error("has no schedule for a GPU", "run select-gpu-schedules")
-        usable = (x for x in func.schedules if is_deterministic or x.IS_GENERAL)
+        usable = (x for x in func.schedules if is_deterministic or x.is_general)
         self.grid = grid_of(func, next(usable))
         self.variants = Variants(func, self.grid)
         self.has_status = bool(func.find(kernel.CheckOp))
@@ -66,7 +66,7 @@ class TritonKernel:
     @cached_property
     def deterministic(self) -> "TritonKernel":
         """One that gives the same bits on every run."""
-        if self.func.schedules[0].IS_GENERAL:
+        if self.func.schedules[0].is_general:
             return self
         return TritonKernel(self.func, self.target, is_deterministic=True)
 

@@ -2,7 +2,7 @@
 
 import math
 
-from xdsl.dialects.builtin import FloatAttr, IntegerAttr, f32
+from xdsl.dialects.builtin import FloatAttr, IntegerAttr, f32, i8
 from xdsl.ir import Attribute
 
 from transroad.codegen.triton import scalars
@@ -58,7 +58,7 @@ def contraction(body: Body) -> None:
     code, (op,) = body.code, body.func.find(kernel.ContractOp)
     body.report(("m", "n"))
     total = code.names.fresh(op.result.name_hint or "product")
-    code.write(f"{total} = tl.zeros({shape(('m', 'n'))}, tl.float32)")
+    code.write(f"{total} = tl.zeros({shape(('m', 'n'))}, {scalars.triton_type(op.result.type)})")
     with body.indexer.loop("k"):
         lhs, rhs = body.filled(("m", "k"), op.lhs, "k"), body.filled(("k", "n"), op.rhs, "k")
         code.write(f"{total} = {_dot(lhs, rhs, total, op.lhs.type, tf32=op.tf32 is not None)}")
@@ -150,6 +150,8 @@ def _dot(lhs: str, rhs: str, total: str | None, type: Attribute, tf32: bool = Fa
     if tf32 and type == f32:
         lhs, rhs = f"round_to_tf32({lhs})", f"round_to_tf32({rhs})"
     arguments = [lhs, rhs, total] if total else [lhs, rhs]
+    if type == i8:
+        arguments.append("out_dtype=tl.int32")
     if type == f32:
         arguments.append(f'input_precision="{"tf32" if tf32 else "tf32x3"}"')
     return f"tl.dot({', '.join(arguments)})"

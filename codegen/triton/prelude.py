@@ -40,6 +40,12 @@ def round_to_tf32(x):
     rounded = (x.to(tl.int32, bitcast=True) + 0x1000) & -0x2000
     return tl.where(x == x, rounded.to(tl.float32, bitcast=True), x)
 """,
+        "decode_fp8": """\
+def decode_fp8(byte):
+    # Its exponent and significand go where a float16 has them, which any GPU can widen.
+    bits = (byte.to(tl.int16) << 7) & -0x4080
+    return bits.to(tl.int16).to(tl.float16, bitcast=True).to(tl.float32) * 256.0
+""",
         "maximum": """\
 def maximum(a, b):
     return tl.maximum(a, b, propagate_nan=tl.PropagateNan.ALL)

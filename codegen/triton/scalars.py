@@ -9,9 +9,11 @@ from xdsl.dialects import arith
 from xdsl.dialects.builtin import FloatAttr, IntegerAttr, IntegerType, f32, f64, i1
 from xdsl.ir import Attribute, Operation
 
+from transroad.dialects import kernel
 from transroad.dialects.attributes import dtype_of
 from transroad.dialects.syntax import where
 from transroad.support.dtypes import DType, convert
+from transroad.support.encoding import CodeFormat
 from transroad.support.errors import Error
 
 _OPERATORS = MappingProxyType(
@@ -114,6 +116,9 @@ def spell(op: Operation, operands: Sequence[str]) -> str:
     match op:
         case arith.ConstantOp():
             return constant(number(op), type)
+        case kernel.DecodeCodeOp():
+            byte, scale, zero_point, *half = operands
+            return f"({code_value(op.format, byte, *half)} - {zero_point}) * {scale}"
         case arith.NegfOp():
             return f"{operands[0]} * -1.0"  # -x is 0 - x, which is wrong at zero
         case arith.TruncIOp() if type == i1:
@@ -138,6 +143,18 @@ def spell(op: Operation, operands: Sequence[str]) -> str:
     what = f"{op.name} {_predicate(op) or ''}".strip()
     hint = f"use casts, ordered comparisons and {', '.join([*_OPERATORS, *_FUNCTIONS])}"
     raise Error(f"the Triton back end has no spelling for {what}", where=where(op), hint=hint)
+
+
+def code_value(format: CodeFormat, byte: str, half: str = "0") -> str:
+    """A code as a float32."""
+    if format is CodeFormat.fp8:
+        return f"decode_fp8({byte})"
+    if format is CodeFormat.int8:
+        return f"{byte}.to(tl.float32)"
+    bits = f"({byte}.to(tl.int32) & 255)"
+    if format.per_byte == 2:
+        bits = f"(tl.where({half} == 0, {bits}, {bits} >> 4) & 15)"
+    return f"{f'(({bits} ^ 8) - 8)' if format.is_signed_integer else bits}.to(tl.float32)"
 
 
 def _operator(op: Operation) -> str | None:

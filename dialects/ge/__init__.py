@@ -14,6 +14,7 @@ from transroad.dialects.ge import (
     convolution,
     elementwise,
     movement,
+    quantization,
     refs,
     state,
     training,
@@ -23,6 +24,7 @@ from transroad.dialects.ge.control import *  # noqa: F403
 from transroad.dialects.ge.convolution import *  # noqa: F403
 from transroad.dialects.ge.elementwise import *  # noqa: F403
 from transroad.dialects.ge.movement import *  # noqa: F403
+from transroad.dialects.ge.quantization import *  # noqa: F403
 from transroad.dialects.ge.refs import *  # noqa: F403
 from transroad.dialects.ge.state import *  # noqa: F403
 from transroad.dialects.ge.training import *  # noqa: F403
@@ -30,6 +32,16 @@ from transroad.dialects.syntax import ops_of
 
 GE = Dialect(
     "ge",
-    ops_of(elementwise, movement, contractions, convolution, control, refs, state, training),
-    [LayoutAttr, RefType, RoadAttr, SizesAttr],
+    ops_of(
+        elementwise,
+        movement,
+        contractions,
+        convolution,
+        quantization,
+        control,
+        refs,
+        state,
+        training,
+    ),
+    [quantization.EncodingAttr, LayoutAttr, RefType, RoadAttr, SizesAttr],
 )

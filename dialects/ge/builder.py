@@ -325,7 +325,8 @@ class Value:
             raise Error(f"cannot multiply {self.spec} by {other.spec}", hint="reshape to matrices")
         batch = broadcast_shape(self.shape[:-2], other.shape[:-2])
         operands = [x.broadcast((*batch, *x.shape[-2:])) for x in (self, other)]
-        spec = TensorSpec(as_dtype(dtype or self.dtype), (*batch, self.shape[-2], other.shape[-1]))
+        dtype = as_dtype(dtype or (DType.int32 if self.dtype is DType.int8 else self.dtype))
+        spec = TensorSpec(dtype, (*batch, self.shape[-2], other.shape[-1]))
         return self.builder.emit(ge.MatmulOp, operands, spec, tf32=UnitAttr() if tf32 else None)
 
     def map(self, kind: type[ge.ElementwiseOp], *others: Operand) -> Value:

@@ -98,6 +98,8 @@ class MixOp(PureOp):
 class MatmulOp(PureOp):
     """`[..., M, K] x [..., K, N] -> [..., M, N]`, in the operands' dtype or in float32.
 
+    Two matrices of int8 give their exact product in int32.
+
     With `tf32`, a target may round float32 operands to ten bits of significand. The option
     `precision` leaves one alone that has `keeps_precision`.
     """
@@ -112,10 +114,12 @@ class MatmulOp(PureOp):
         a, b, c = map(spec_of, (self.lhs, self.rhs, self.result))
         fits = a.rank == b.rank >= 2 and (*a.shape[:-2], a.shape[-1]) == b.shape[:-1]
         require(fits, f"cannot multiply {a} by {b}")
-        require(a.dtype is b.dtype and a.dtype in MATRIX_DTYPES, "expected f32, bf16 or f16 twice")
+        is_known = a.dtype is b.dtype and a.dtype in (*MATRIX_DTYPES, DType.int8)
+        require(is_known, "expected f32, bf16, f16 or i8 twice")
         shape = (*a.shape[:-1], b.shape[-1])
-        is_right = c.shape == shape and c.dtype in (a.dtype, DType.float32)
-        require(is_right, f"the product is {a.dtype}{list(shape)}, not {c}")
+        dtypes = (a.dtype, DType.float32) if a.dtype.is_float else (DType.int32,)
+        is_right = c.shape == shape and c.dtype in dtypes
+        require(is_right, f"the product is {dtypes[0]}{list(shape)}, not {c}")
 
 
 @irdl_op_definition

@@ -13,11 +13,13 @@ from transroad.support.dtypes import DType
 
 @irdl_op_definition
 class ConvolutionOp(PureOp):
-    """`[N, C, ...] x [O, C / groups, ...] -> [N, O, ...]`, in the operands' dtype or in float32.
+    """`[N, C, ...] x [O, C / groups, ...] -> [N, O, ...]`, in the operands' dtype or a wider.
 
     Output `o` takes input `o * stride + tap * dilation - padding`, which is zero where it does not
     exist. So the result's shape decides the padding at the far end. If `transposed`, the roles of
     input and output in that formula are swapped, and the filter's shape stays as above.
+    The wider dtype is float32, or int32 for operands of int8.
+
     A `precise` one is not given to a faster method that rounds more. `tf32` and `keeps_precision`
     are as for `ge.matmul`.
     """
@@ -51,4 +53,5 @@ class ConvolutionOp(PureOp):
         is_grouped = self.groups and w.shape[0] % self.groups == 0
         require(is_grouped and y.shape[:2] == (x.shape[0], w.shape[0]), f"{x} and {w} give no {y}")
         is_wider = y.dtype is DType.float32 and x.dtype in MATRIX_DTYPES
+        is_wider |= (x.dtype, y.dtype) == (DType.int8, DType.int32)
         require(x.dtype is w.dtype and (y.dtype is x.dtype or is_wider), "unsupported dtypes")

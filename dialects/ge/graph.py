@@ -41,14 +41,18 @@ class Declarations:
             self._symbols[name] = self._build.insert(op)
         return var(name)
 
-    def variable(self, build: Builder, name: str, spec: TensorSpec) -> Ref:
-        """A ref to it, where `build` stands."""
+    def declare(self, name: str, spec: TensorSpec) -> ge.VariableOp:
         type = tensor_type(spec)
         if name not in self.variables:
             declaration = ge.VariableOp.of(sym_name=StringAttr(name), type=type)
             self.variables[name] = self._build.insert(declaration)
         if (declared := self.variables[name].type) != type:
             raise Error(f"variable {name!r} is {declared}, not {type}", hint="choose another name")
+        return self.variables[name]
+
+    def variable(self, build: Builder, name: str, spec: TensorSpec) -> Ref:
+        """A ref to it, where `build` stands."""
+        type = self.declare(name, spec).type
         ref = build.insert(ge.RefOp.of([], [RefType(type)], variable=SymbolRefAttr(name))).result
         set_hint(ref, name.rpartition(".")[2])
         return Ref(build, ref)

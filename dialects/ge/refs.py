@@ -33,7 +33,9 @@ from xdsl.traits import (
 
 from transroad.dialects.attributes import RefType, RoadAttr, SizesAttr, spec_of
 from transroad.dialects.ge.control import require_alike, yielded
+from transroad.dialects.ge.quantization import EncodingAttr
 from transroad.dialects.syntax import CompactOp, expect_types, parse_body, require
+from transroad.support.encoding import PRECISIONS
 from transroad.support.index import Size, is_nonnegative
 from transroad.support.layout import Strides, TensorSpec
 from transroad.support.road import Road, stored_form
@@ -89,6 +91,10 @@ class VariableOp(StorageOp):
     - One that is `tied` to another is a second name for it. A Session sets this itself, and
       refuses IR that has it.
     - A `trained` one is written about as often as this graph runs, so little is derived from it.
+    - `precision` is how its matmuls, convolutions and lookups are to see it. With `preset`, it may
+      be left wider.
+    - `encoding` says that it is quantized already. `assign-encodings` gives others theirs. With
+      `no_master`, its codes and scales are the only copy.
 
     The others are the plan that `fuse-variables` makes:
 
@@ -102,6 +108,10 @@ class VariableOp(StorageOp):
     fixed = opt_prop_def(UnitAttr)
     tied = opt_prop_def(SymbolRefAttr)
     trained = opt_prop_def(UnitAttr)
+    precision = opt_prop_def(StringAttr)
+    preset = opt_prop_def(UnitAttr)
+    encoding = opt_prop_def(EncodingAttr)
+    no_master = opt_prop_def(UnitAttr)
     road = opt_prop_def(RoadAttr)
     wanted = opt_prop_def(UnitAttr)
     rejected = opt_prop_def(ArrayAttr[RoadAttr])
@@ -120,6 +130,11 @@ class VariableOp(StorageOp):
         for road in (self.held.data if self.held else (), self.steps):
             for old, step in zip((declared, *(x.result for x in road)), road, strict=False):
                 require(step.follows(old), f"{step} cannot follow {old}")
+        known = ("bf16", *PRECISIONS)
+        is_known = self.precision is None or self.precision.data in known
+        require(is_known, f"a precision is one of {', '.join(known)}")
+        fits = self.encoding is None or self.encoding.data.fits(declared)
+        require(fits, f"{declared} cannot have this encoding")
         super().verify_()
 
 

@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from xdsl.dialects.builtin import f32
+from xdsl.dialects import arith
+from xdsl.dialects.builtin import f32, i8
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from transroad.dialects.kernel.body import (
@@ -11,6 +12,7 @@ from transroad.dialects.kernel.body import (
     AttendOp,
     BufferType,
     ContractOp,
+    DecodeCodeOp,
     IndexedOp,
     LoadOp,
     Panels,
@@ -18,6 +20,7 @@ from transroad.dialects.kernel.body import (
     StoreOp,
     WithinOp,
 )
+from transroad.support.encoding import CodeFormat
 from transroad.support.index import (
     Division,
     Size,
@@ -41,6 +44,27 @@ class Run(NamedTuple):
 
     length: Size
     stride: int
+
+
+class Codes(NamedTuple):
+    """A right operand that is stored as bytes."""
+
+    bytes: SSAValue
+    format: CodeFormat
+    decode: DecodeCodeOp | None
+    """None if the bytes are multiplied as they are."""
+
+
+def codes_of(rhs: SSAValue) -> Codes | None:
+    if rhs.type == i8:
+        return Codes(rhs, CodeFormat.int8, None)
+    op = rhs.owner.operands[0].owner if isinstance(rhs.owner, arith.TruncFOp) else rhs.owner
+    return Codes(op.byte, op.format, op) if isinstance(op, DecodeCodeOp) else None
+
+
+def stored_operand(rhs: SSAValue) -> SSAValue:
+    """A right operand, or its codes."""
+    return codes.bytes if (codes := codes_of(rhs)) else rhs
 
 
 def producers(values: Iterable[SSAValue]) -> Iterator[Operation]:
@@ -96,13 +120,17 @@ class Accesses:
         whole = Panels(columns) if isinstance(columns, int) and columns else None
         return whole if whole and self.is_in_panels(rhs, whole) else None
 
-    def is_in_panels(self, rhs: SSAValue, panels: Panels) -> bool:
-        """Whether each panel of a right operand is contiguous, and the last is there in full."""
-        if not (load := _plain_load(rhs)):
+    def is_in_panels(self, rhs: SSAValue, panels: Panels, depth: Size | None = None) -> bool:
+        """Whether each panel of a right operand is contiguous, and the last is there in full.
+
+        Those of a quantized one are of its codes. `depth` terms may be read, if more than all.
+        """
+        if not (load := _plain_load(stored_operand(rhs))):
             return False
         width, interleave = panels
+        per_byte = codes.format.per_byte if (codes := codes_of(rhs)) else 1
         row = var("row") if interleave > 1 else 0
-        place = {"n": var("n") * width + LANE, "k": var("k") * interleave + row}
+        place = {"n": var("n") * width + LANE, "k": (var("k") * interleave + row) * per_byte}
         offset = substitute(load.offset, place, {str(LANE): width, str(row): interleave})
         start = substitute(offset, {"k": 0, str(LANE): 0, str(row): 0})
         if offset != start + (var("k") * width + LANE) * interleave + row:
@@ -112,7 +140,15 @@ class Accesses:
         ends = {axis: extent - 1 for axis, extent in self.domain.items() if axis[0] == "d"}
         last = substitute(start, ends | {"n": ceil_div(self.domain["n"], width) - 1})
         assert isinstance(load.buffer.type, BufferType)
-        return is_nonnegative(load.buffer.type.span.data[0] - last - self.domain["k"] * width)
+        rows = ceil_div(self.domain["k"] if depth is None else depth, per_byte)
+        return is_nonnegative(load.buffer.type.span.data[0] - last - rows * width)
+
+    def is_uniform(self, value: SSAValue, axis: str, length: int) -> bool:
+        """Whether `value` stays the same within each block of this `length` along `axis`."""
+        place, extents = {axis: var(axis) * length + LANE}, {str(LANE): length}
+        indexed = (op for op in producers([value]) if isinstance(op, IndexedOp))
+        moved = (substitute(x, place, extents) for op in indexed for x in op.expressions)
+        return str(LANE) not in variables(*moved)
 
     def is_column_major(self, rhs: SSAValue) -> bool:
         """Whether a right operand is stored as `[N][K]`, as a linear layer's weight is."""

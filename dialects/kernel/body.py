@@ -8,6 +8,8 @@ from xdsl.dialects.builtin import (
     UnitAttr,
     f32,
     i1,
+    i8,
+    i32,
     i64,
 )
 from xdsl.ir import (
@@ -40,11 +42,14 @@ from transroad.dialects.attributes import (
     ELEMENT_TYPES,
     SizesAttr,
     bracketed,
+    dtype_of,
     parse_bracketed,
     parse_size,
 )
+from transroad.dialects.ge.quantization import code_format
 from transroad.dialects.syntax import CompactOp, Number, TypedOp, require
 from transroad.support.dtypes import DType
+from transroad.support.encoding import CodeFormat
 from transroad.support.index import Size, substitute
 from transroad.support.layout import TensorSpec
 
@@ -66,7 +71,8 @@ class BufferType(ParametrizedAttribute, TypeAttribute):
     """Flat memory: an element type and how many elements there are.
 
     `panels [64]`, or `[64, 2]` with pairs of rows interleaved, says that a contraction's right
-    operand is packed in it. The verifier proves that from the offsets of its loads.
+    operand, or its codes, are packed in it.
+    The verifier proves that from the offsets of its loads.
     """
 
     name = "kernel.buffer"
@@ -229,6 +235,29 @@ class FmodOp(TypedOp):
 
 
 @irdl_op_definition
+class DecodeCodeOp(TypedOp):
+    """One element of `ge.decode`. With 4-bit codes, `half` is 0 or 1 for the byte's low or high."""
+
+    name = "kernel.decode"
+    byte = operand_def(i8)
+    scale = operand_def(f32)
+    zero_point = operand_def(f32)
+    half = opt_operand_def(i64)
+    result = result_def(f32)
+    format_name = prop_def(StringAttr, prop_name="format")
+    rounds_activations = opt_prop_def(UnitAttr)
+    traits = traits_def(Pure())
+
+    @property
+    def format(self) -> CodeFormat:
+        return code_format(self.format_name)
+
+    def verify_(self) -> None:
+        is_halved = self.format.per_byte == 2
+        require((self.half is not None) == is_halved, "just a 4-bit code has a half")
+
+
+@irdl_op_definition
 class RowReduceOp(TypedOp):
     """The sum, product, max or min of a value over the axes `r0, r1, ...`. NaN propagates."""
 
@@ -247,15 +276,26 @@ class RowReduceOp(TypedOp):
 
 @irdl_op_definition
 class ContractOp(TypedOp):
-    """The sum over `k` of `lhs * rhs`."""
+    """The sum over `k` of `lhs * rhs`: of floats in f32, and of signed i8 in i32."""
 
     name = "kernel.contract"
     OPERAND_AXES: ClassVar[tuple[str, ...]] = ("mk", "kn")
     lhs = operand_def()
     rhs = operand_def()
-    result = result_def(f32)
+    result = result_def()
     tf32 = opt_prop_def(UnitAttr)
     traits = traits_def(Pure())
+
+    @property
+    def is_integer(self) -> bool:
+        return bool(self.result.type == i32)
+
+    def verify_(self) -> None:
+        if self.is_integer:
+            require(self.lhs.type == self.rhs.type == i8, "an i32 is the product of two i8")
+        else:
+            are_floats = all(dtype_of(x.type).is_float for x in self.operands)
+            require(are_floats and self.result.type == f32, "expected floats, and then f32")
 
 
 @irdl_op_definition

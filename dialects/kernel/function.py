@@ -49,7 +49,7 @@ from transroad.dialects.attributes import (
     parse_bracketed,
     parse_size,
 )
-from transroad.dialects.kernel.access import Accesses
+from transroad.dialects.kernel.access import Accesses, stored_operand
 from transroad.dialects.kernel.body import (
     AttendOp,
     BufferType,
@@ -59,6 +59,7 @@ from transroad.dialects.kernel.body import (
     RowReduceOp,
     StoreOp,
 )
+from transroad.dialects.kernel.code_schedules import CODE_SCHEDULES, IntegerGemm
 from transroad.dialects.kernel.cpu_schedules import CPU_SCHEDULES, CpuSchedule
 from transroad.dialects.kernel.gpu_schedules import GPU_SCHEDULES, GpuSchedule
 from transroad.dialects.kernel.schedule import KernelKind, Schedule
@@ -71,7 +72,9 @@ OpT = TypeVar("OpT", bound=Operation)
 
 Schedules: TypeAlias = tuple[Schedule, ...]
 
-SCHEDULES: dict[str, type[Schedule]] = {x.NAME: x for x in (*CPU_SCHEDULES, *GPU_SCHEDULES)}
+SCHEDULES: dict[str, type[Schedule]] = {
+    x.NAME: x for x in (*CPU_SCHEDULES, *CODE_SCHEDULES, *GPU_SCHEDULES)
+}
 
 _AXES = {
     KernelKind.pointwise: r"(d\d+ )*",
@@ -308,7 +311,7 @@ class FuncOp(IRDLOperation):
 
     def _verify_panels(self, accesses: Accesses) -> None:
         for op in self.find(ContractOp):
-            load = op.rhs.owner
+            load = stored_operand(op.rhs).owner
             buffer = load.buffer.type if isinstance(load, LoadOp) else None
             if isinstance(buffer, BufferType) and (panels := buffer.panels):
                 message = f"the right operand is not loaded as panels of {panels.width}"
@@ -319,13 +322,18 @@ class FuncOp(IRDLOperation):
             return
         is_uniform = any(map(self.is_scheduled_for, (CpuSchedule, GpuSchedule)))
         require(is_uniform, "its schedules must be all for a CPU or all for a GPU")
+        is_integer = any(op.is_integer for op in self.find(ContractOp))
         for schedule in self.schedules:
             try:
                 require(schedule.KIND is self.kind, f"it is for a {schedule.KIND} kernel")
+                is_for_floats = isinstance(schedule, CpuSchedule) and not isinstance(
+                    schedule, IntegerGemm
+                )
+                require(not (is_integer and is_for_floats), "it multiplies only floats")
                 schedule.verify(accesses)
             except VerifyException as error:
                 raise VerifyException(f"{schedule.NAME}: {error}") from None
-        if not any(schedule.IS_GENERAL for schedule in self.schedules):
+        if not any(schedule.is_general for schedule in self.schedules):
             shape = {axis: n for axis, n in self.domain.items() if isinstance(n, int)}
             is_static = isinstance(self.schedules[0], CpuSchedule) and shape == self.domain
             is_taken = is_static and any(schedule.takes(shape) for schedule in self.schedules)

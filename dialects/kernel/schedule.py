@@ -25,6 +25,10 @@ class Schedule(ABC):
     IS_GENERAL: ClassVar[bool] = True
     """Whether it takes every shape."""
 
+    @property
+    def is_general(self) -> bool:
+        return self.IS_GENERAL
+
     def takes(self, extents: Mapping[str, int]) -> bool:
         """A launch uses the first of its kernel's schedules that takes its shape."""
         return True

@@ -4,7 +4,6 @@ Conversions are compiled before its lock is taken, so that no call waits for a c
 """
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple, Protocol
 from weakref import WeakValueDictionary
@@ -17,9 +16,11 @@ from transroad.runtime.tensors.dense import DenseTensor
 from transroad.runtime.tensors.forms import Form
 from transroad.runtime.tensors.pages import Pages
 from transroad.runtime.tensors.selected_rows import copy_rows_into
+from transroad.runtime.variables import encoded
 from transroad.runtime.variables.lock import FairLock
 from transroad.runtime.variables.ordering import order_at
-from transroad.runtime.variables.variable import Derived, Role, StoredVariable
+from transroad.runtime.variables.variable import Derived, Encoded, Role, StoredVariable, Write
+from transroad.support.encoding import Encoding, part_names
 from transroad.support.errors import Error
 from transroad.support.index import evaluate
 from transroad.support.layout import TensorSpec
@@ -29,6 +30,10 @@ from transroad.support.utils.interrupts import uninterrupted
 
 Move = Callable[[], object]
 """A copy that is ready to run. It allocates nothing, and can be repeated."""
+
+
+Forms = list[tuple[Road, Encoded | None]]
+"""How some variables are stored. A build may change that until the lock is taken."""
 
 
 class Conversion(NamedTuple):
@@ -61,19 +66,9 @@ class ExternalCopies(Protocol):
         """The store has been written."""
 
 
-@dataclass(frozen=True)
-class Write:
-    variable: StoredVariable
-    value: Tensor | SelectedRows[Tensor]
-    """As `StoredVariable.accept` or `accept_rows` gives it."""
-    rows: range | None = None
-    road: Road = ()
-    """The one that `value` is on."""
-
-
 class Store:
-    def __init__(self, place: torch.device, converter: Converter):
-        self.place, self._converter = place, converter
+    def __init__(self, place: torch.device, converter: Converter, codec: encoded.Codec):
+        self.place, self._converter, self._codec = place, converter, codec
         self.lock, self.order = FairLock(), order_at(place)
         self.variables: dict[str, StoredVariable] = {}
         """A tied variable is here under each of its names."""
@@ -107,7 +102,7 @@ class Store:
     @property
     def nbytes(self) -> int:
         with self.lock.shared:
-            primary = sum(variable.tensor.nbytes for variable in set(self.variables.values()))
+            primary = sum(variable.nbytes for variable in set(self.variables.values()))
             return primary + sum(derived.tensor.nbytes for derived in self.derived.values())
 
     def allocate(self, spec: TensorSpec) -> DenseTensor:
@@ -121,6 +116,18 @@ class Store:
         self.order.share(storage.tensor)
         return storage
 
+    def new_parts(
+        self, variable: StoredVariable, encoding: Encoding, roads: Sequence[Road] = ((), ())
+    ) -> list[StoredVariable]:
+        """Memory for its codes and scales."""
+        parts = []
+        names, specs = part_names(variable.name), encoding.parts(variable.shape)
+        for name, spec, road in zip(names, specs, roads, strict=True):
+            shape = tuple(evaluate(size, {}) for size in spec.shape)
+            storage = self.allocate(stored_form(spec, road))
+            parts.append(StoredVariable(name, variable.graph, shape, storage, True, road))
+        return parts
+
     def read(self, variables: Iterable[StoredVariable], rows: range | None = None) -> list[Tensor]:
         """Copies in the declared form, all from one instant."""
         self.collect(is_for_a_read=True)
@@ -133,24 +140,29 @@ class Store:
         self.check_not_capturing("read a variable")
         variables = list(variables)
         while True:
-            roads = self.prepare_reads(variables, rows)
+            forms = self.prepare_reads(variables, rows)
             with self.lock.shared:
                 self.check_open()
-                if roads == [x.road for x in variables]:
+                if forms == _forms(variables):
                     self.order.before_read()
                     return [self._read(variable, rows) for variable in variables]
 
     def prepare_reads(
         self, variables: Sequence[StoredVariable], rows: range | None = None
-    ) -> list[Road]:
-        """Compiles what reading them will need. Gives the roads for which that holds."""
-        roads = [variable.road for variable in variables]
-        for variable, road in zip(variables, roads, strict=True):
-            if road:
+    ) -> Forms:
+        """Compiles what reading them will need. Gives the forms for which that holds."""
+        forms = _forms(variables)
+        for variable in variables:
+            if road := variable.road:
                 self._converter.compile(_to_read(variable, road, rows))
-        return roads
+            if (form := variable.encoded) and not form.has_master:
+                self._codec.decoder(variable.declared, form.encoding)
+                self.prepare_reads(form.parts, rows if form.encoding.keeps_rows else None)
+        return forms
 
     def _read(self, variable: StoredVariable, rows: range | None) -> Tensor:
+        if not variable.has_master:
+            return encoded.decoded(self._codec, self._read, variable, rows)
         if rows is None and not variable.road:
             return variable.tensor.clone()
         shape = variable.shape if rows is None else (len(rows), *variable.shape[1:])
@@ -166,21 +178,36 @@ class Store:
         """All of them, or none."""
         self.check_not_capturing("write a variable")
         while True:
-            roads = self.prepare_writes(writes)
+            forms = self.prepare_writes(writes)
             with self.lock.exclusive:
-                if roads == [write.variable.road for write in writes]:
+                if forms == _forms(write.variable for write in writes):
                     self.collect()
-                    return self.commit(writes)
+                    return self.commit(writes, must_be_finite=True)
 
-    def prepare_writes(self, writes: Sequence[Write]) -> list[Road]:
-        """Compiles what `commit` will need. Gives the roads for which that holds."""
-        roads = [write.variable.road for write in writes]
-        for write, road in zip(writes, roads, strict=True):
-            if road != write.road:
+    def prepare_writes(self, writes: Sequence[Write]) -> Forms:
+        """Compiles what `commit` will need. Gives the forms for which that holds."""
+        forms = _forms(write.variable for write in writes)
+        for write in writes:
+            variable, is_selected = write.variable, isinstance(write.value, SelectedRows)
+            if (road := variable.road) != write.road:
                 self._converter.compile(_to_write(write, road))
-            if road and isinstance(write.value, SelectedRows):  # the other rows are read first
-                self._converter.compile(_to_read(write.variable, road, None))
-        return roads
+            if is_selected:  # the other rows are read first
+                self.prepare_reads([variable, *variable.parts])
+            if form := variable.encoded:
+                self._prepare_encoding(write, form)
+        return forms
+
+    def _prepare_encoding(self, write: Write, form: Encoded) -> None:
+        variable, rows = write.variable, write.rows
+        encoded.encoder(self._codec, variable, form)
+        if write.road:
+            self._converter.compile(_to_read(variable, write.road, None))
+        if rows is not None and not form.encoding.keeps_rows:
+            self.prepare_reads([variable])
+            rows = None
+        for part in form.parts:
+            if road := part.road:
+                self._converter.compile(Conversion(part.declared, (), road, rows is not None))
 
     def prepare_copies(self, roads: Mapping[StoredVariable, Road]) -> None:
         """Compiles whole reads and writes, which external copies make while the lock is held."""
@@ -188,6 +215,47 @@ class Store:
             if road:
                 self._converter.compile(Conversion(variable.declared, road, ()))
                 self._converter.compile(Conversion(variable.declared, (), road))
+            if form := variable.encoded:
+                self._prepare_encoded_copy(variable, form)
+
+    def _prepare_encoded_copy(self, variable: StoredVariable, form: Encoded) -> None:
+        encoded.encoder(self._codec, variable, form)
+        if not form.has_master:
+            self._codec.decoder(variable.declared, form.encoding)
+        self.prepare_copies({part: part.road for part in form.parts})
+
+    def prepare_encodings(self, forms: Mapping[StoredVariable, Encoded]) -> None:
+        """Compiles what `fill` will need."""
+        self.prepare_reads([*forms])
+        for variable, form in forms.items():
+            self._prepare_encoding(Write(variable, variable.tensor), form)
+            if self.copies is not None:
+                self._prepare_encoded_copy(variable, form)
+
+    def fill(self, forms: Mapping[StoredVariable, Encoded]) -> None:
+        """Encodes variables into parts that they do not have yet. The caller holds the lock."""
+        self.order.before_write()
+        for variable, form in forms.items():
+            value = self._read(variable, None) if variable.road else variable.tensor
+            write = Write(variable, value)
+            writes, form.error = encoded.part_writes(self._codec, self._read, write, form, True)
+            for part in writes:
+                self._move(part)()
+
+    def holds(self, variable: StoredVariable, value: Tensor) -> bool:
+        """Whether `value` would leave a variable with no master as it is. It needs the lock."""
+        self.order.before_read()
+        return encoded.encodes_as_stored(self._codec, self._read, variable, value)
+
+    def encoding_error(self, variable: StoredVariable) -> float | None:
+        """The norm of what quantizing has changed, over that of the variable."""
+        if (form := variable.encoded) is None:
+            return None
+        error = form.error
+        if form.has_master:
+            encode = self._codec.encoder(variable.declared, form.encoding, measures=True)
+            error = encode(*self.read([variable])).error
+        return None if error is None else float(error)
 
     def prepare_reroute(self, roads: Mapping[StoredVariable, Road]) -> None:
         for variable, road in roads.items():
@@ -195,12 +263,28 @@ class Store:
         if self.copies is not None:
             self.prepare_copies(roads)
 
-    def commit(self, writes: Sequence[Write]) -> None:
-        """As `write`, for a caller that has prepared them, holds the lock and has collected."""
+    def commit(self, writes: Sequence[Write], must_be_finite: bool = False) -> None:
+        """As `write`, for a caller that has prepared them, holds the lock and has collected.
+
+        Unless it `must_be_finite`, a quantized variable takes NaN too, for each whole group.
+        """
         self.check_open()
         self.order.before_write()
-        moves = [self._move(write) for write in writes]
+        moves = [self._move(write) for write in writes if write.variable.has_master]
+        for write in writes:
+            if form := write.variable.encoded:
+                moves += self._encoding_moves(write, form, must_be_finite)
         uninterrupted(self._commit, moves, [write.variable for write in writes])
+
+    def _encoding_moves(self, write: Write, form: Encoded, must_be_finite: bool) -> list[Move]:
+        if write.road:
+            assert isinstance(write.value, Tensor)
+            plain = write.value.new_empty(write.variable.shape)
+            conversion = _to_read(write.variable, write.road, None)
+            self._converter.move(conversion, write.value, plain, None)()
+            write = Write(write.variable, plain)
+        writes, error = encoded.part_writes(self._codec, self._read, write, form, must_be_finite)
+        return [*map(self._move, writes), partial(setattr, form, "error", error)]
 
     def _commit(self, moves: Sequence[Move], variables: Sequence[StoredVariable]) -> None:
         self.mark_written(variables)
@@ -251,8 +335,9 @@ class Store:
 
     def mark_written(self, variables: Iterable[StoredVariable]) -> None:
         for variable in variables:
-            variable.version += 1
             variable.has_value = True
+            for each in (variable, *variable.parts):
+                each.version += 1
         self.epoch += 1
 
     def convert(self, changes: Mapping[StoredVariable, tuple[Road, DenseTensor]]) -> None:
@@ -266,6 +351,10 @@ class Store:
         if road == variable.road:
             return variable.storage
         return self.allocate(stored_form(variable.declared, road))
+
+
+def _forms(variables: Iterable[StoredVariable]) -> Forms:
+    return [(x.road, x.encoded) for variable in variables for x in (variable, *variable.parts)]
 
 
 def _to_read(variable: StoredVariable, road: Road, rows: range | None) -> Conversion:

@@ -12,6 +12,7 @@ from transroad.runtime.tensors.dense import DenseTensor
 from transroad.runtime.tensors.forms import dtype_of
 from transroad.runtime.tensors.memory import with_memory
 from transroad.runtime.tensors.selected_rows import logical_tensor
+from transroad.support.encoding import Encoding
 from transroad.support.errors import Error, StateError
 from transroad.support.layout import TensorSpec
 from transroad.support.road import Road
@@ -46,6 +47,22 @@ class StoredVariable:
     """Whether a caller's CUDA graph holds its address, so that its road must stay."""
     is_volatile: bool = False
     """Whether such a graph writes it, which `version` does not count."""
+    precision: str | None = None
+    """What the option asks for it."""
+    encoded: "Encoded | None" = None
+
+    @property
+    def parts(self) -> Sequence["StoredVariable"]:
+        return self.encoded.parts if self.encoded else ()
+
+    @property
+    def has_master(self) -> bool:
+        """Otherwise `storage` is empty, and only its parts hold it."""
+        return self.encoded is None or self.encoded.has_master
+
+    @property
+    def nbytes(self) -> int:
+        return self.tensor.nbytes + sum(part.nbytes for part in self.parts)
 
     @property
     def tensor(self) -> Tensor:
@@ -70,6 +87,15 @@ class StoredVariable:
         """Frees its memory. Its dtype stays known."""
         self.storage = DenseTensor.from_torch(self.tensor.new_empty(0))
         self.first_value = None
+        for part in self.parts:
+            part.release()
+
+    def attach(self, encoded: "Encoded") -> None:
+        """From now on it is quantized. The parts have their values."""
+        if not encoded.has_master:
+            self.release()
+            self.road = ()
+        self.encoded = encoded
 
     def accept_rows(
         self, name: str, selected: SelectedRows[Any], rows: range | None = None
@@ -116,6 +142,28 @@ class StoredVariable:
         value = with_memory(value, f"the value for variable {name!r}")
         converted = value.detach().to(self.tensor.device, dtype)
         return converted.resolve_conj().resolve_neg().contiguous()
+
+
+@dataclass(eq=False)
+class Encoded:
+    """A variable's quantized form. Whatever writes the variable writes this too."""
+
+    encoding: Encoding
+    parts: Sequence[StoredVariable]
+    """Its codes and its scales, which have roads of their own and no name in the Session."""
+    has_master: bool
+    error: Tensor | float | None = None
+    """Without a master: the relative error of the latest write from outside a graph."""
+
+
+@dataclass(frozen=True)
+class Write:
+    variable: StoredVariable
+    value: Tensor | SelectedRows[Tensor]
+    """As `StoredVariable.accept` or `accept_rows` gives it."""
+    rows: range | None = None
+    road: Road = ()
+    """The one that `value` is on."""
 
 
 @dataclass(eq=False)

@@ -7,6 +7,7 @@ import torch
 
 from transroad.dialects import ge
 from transroad.dialects.attributes import RefType, spec_of
+from transroad.engine.codec import KernelCodec
 from transroad.engine.conversion import KernelConverter
 from transroad.engine.loader import Loader
 from transroad.engine.options import Options
@@ -15,8 +16,8 @@ from transroad.engine.registry import find_engine
 from transroad.frontends.source import Trace
 from transroad.runtime.tensors.dense import DenseTensor
 from transroad.runtime.tensors.forms import TORCH_DTYPES, tiled, untiled
-from transroad.runtime.variables.store import Store, Write
-from transroad.runtime.variables.variable import StoredVariable
+from transroad.runtime.variables.store import Store
+from transroad.runtime.variables.variable import StoredVariable, Write
 from transroad.support.index import evaluate
 from transroad.support.road import stored_form
 from transroad.transforms.analysis.effects import functions
@@ -106,7 +107,7 @@ class Comparison:
             for x, tensor in self.theirs.items()
         }
         engine = _opened(engine, place, **options)
-        self.store = Store(engine.place, KernelConverter(engine))
+        self.store = Store(engine.place, KernelConverter(engine), KernelCodec(engine))
         traced = Trace(
             module, lambda built, _: lambda call: built[name](*call), assigned_variables(module)
         )

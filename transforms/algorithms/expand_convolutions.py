@@ -16,6 +16,7 @@ from transroad.dialects.attributes import spec_of
 from transroad.dialects.ge.builder import Builder, Value
 from transroad.dialects.ge.convolving import channels_last
 from transroad.dialects.ge.movement import integers
+from transroad.support.dtypes import DType
 from transroad.support.index import Index, Shape, Size, axes, product
 from transroad.support.layout import Tiling
 from transroad.transforms.driver import apply_patterns, matmul_like
@@ -38,9 +39,11 @@ def expand_convolution(op: ge.ConvolutionOp, build: Builder) -> Value:
     windows = _windows(op, channels_last(x), sizes, taps)
     rows, share = product([batch, *sizes]), filters // groups
     is_thin = groups > 1 and isinstance(share, int) and share <= FEW_FILTERS
-    if is_thin or x.dtype not in ge.MATRIX_DTYPES:
+    is_matrix = x.dtype in ge.MATRIX_DTYPES or (x.dtype, result.dtype) == (DType.int8, DType.int32)
+    if is_thin or not is_matrix:
         filters_last = Tiling.of_order([*last[1:], 0])
-        y = _by_sums(windows, w.transdata(filters_last).transpose(last), groups).cast(result.dtype)
+        weights = w.transdata(filters_last).transpose(last)
+        y = _by_sums(windows, weights, groups, result.dtype.arithmetic).cast(result.dtype)
     elif groups == 1:
         weights = _as_rows(op, w.transpose(last), [filters]).T
         y = matmul_like(op, _as_rows(op, windows, [rows]), weights, result.dtype)
@@ -96,9 +99,9 @@ def _padded(x: Value, shape: Shape, before: Index) -> Value:
     return x.window(shape, [i - p for i, p in zip(axes(x.rank), before, strict=True)])
 
 
-def _by_sums(windows: Value, weights: Value, groups: int) -> Value:
+def _by_sums(windows: Value, weights: Value, groups: int, wide: DType) -> Value:
     """As a reduction over taps, whose vectors run along the channels. Depthwise ones are such."""
-    (filters, *taps, channels), wide = weights.shape, weights.dtype.arithmetic
+    filters, *taps, channels = weights.shape
     outer = windows.shape[: -len(taps) - 1]
     windows = windows.reshape([*outer, *taps, groups, 1, channels])
     order = [*range(2, len(taps) + 2), 0, 1, len(taps) + 2]

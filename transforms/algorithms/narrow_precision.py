@@ -12,6 +12,7 @@ from transroad.dialects.attributes import spec_of
 from transroad.dialects.ge.builder import Builder, Value
 from transroad.support.dtypes import DType
 from transroad.support.layout import Strides
+from transroad.transforms.analysis.weights import is_decoded, source_of
 from transroad.transforms.driver import (
     apply_patterns,
     apply_patterns_once,
@@ -26,6 +27,8 @@ NARROW = DType.bfloat16
 def narrow_product(op: ge.MatmulOp, build: Builder) -> Value | None:
     lhs = spec_of(op.lhs)
     if lhs.dtype is not DType.float32 or lhs.shape[-1] == 1 or op.keeps_precision is not None:
+        return None
+    if any(map(is_decoded, op.operands)):
         return None
     return _narrowed(build, op.lhs).matmul(_narrowed(build, op.rhs), DType.float32)
 
@@ -53,8 +56,8 @@ def _narrowed(build: Builder, value: SSAValue) -> Value:
 class NarrowPrecision(ModulePass):
     """Rounds the operands of float32 matmuls, and so of expanded convolutions, to bfloat16.
 
-    It leaves those with `keeps_precision`, and outer products, such as a rotary embedding's angles,
-    which would be no faster.
+    It leaves those with `keeps_precision` or a quantized weight, and outer products, such as a
+    rotary embedding's angles, which would be no faster.
     """
 
     name = "narrow-precision"
@@ -62,9 +65,21 @@ class NarrowPrecision(ModulePass):
     """Whether the target has dot products of bfloat16. Weights are then cast into pairs of rows,
     unless some variable is trained, since a backward pass could not read those.
     """
+    only_marked: bool = False
+    """Whether to take just the matmuls of variables whose `precision` is "bf16"."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        apply_patterns(op, [narrow_product])
+        declared = ge.declared_variables(op).items()
+        marked = {name for name, x in declared if x.precision and x.precision.data == "bf16"}
+        if self.only_marked and not marked:
+            return
+
+        def narrow_marked(op: ge.MatmulOp, build: Builder) -> Value | None:
+            reads = (source_of(operand).owner for operand in op.operands)
+            names = {ge.variable_of(x.ref) for x in reads if isinstance(x, ge.ReadOp)}
+            return narrow_product(op, build) if names & marked else None
+
+        apply_patterns(op, [narrow_marked if self.only_marked else narrow_product])
         merge_equal_ops(op)
         if self.pairs and not any(x.trained for x in ge.declared_variables(op).values()):
             apply_patterns_once(op, [interleave_weight])

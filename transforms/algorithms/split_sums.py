@@ -14,6 +14,7 @@ from transroad.dialects.attributes import spec_of
 from transroad.dialects.ge.builder import Builder, Value
 from transroad.support.dtypes import DType
 from transroad.support.index import Size, evaluate, product, terms, var
+from transroad.transforms.analysis.weights import is_decoded
 from transroad.transforms.driver import apply_patterns_once, matmul_like, merge_equal_ops
 from transroad.transforms.scheduling.gpu import THIN_MATMUL
 
@@ -62,6 +63,8 @@ class _Splitter:
 
     def split_matmul(self, op: ge.MatmulOp, build: Builder) -> Value | None:
         """Split-K: a @ b -> the sum over parts of a[:, part] @ b[part]."""
+        if is_decoded(op.rhs) or not spec_of(op.rhs).dtype.is_float:
+            return None
         parts, depth = self._thin_parts(op), spec_of(op.lhs).shape[-1]
         if parts == 1 and self._hint(depth) >= LONG_PRODUCT:
             parts = self._parts(depth, terms=depth, pieces=self._pieces(op, RESULTS_IN_A_TILE))

@@ -20,6 +20,7 @@ from transroad.support.index import axes, ceil_div, evaluate
 from transroad.support.layout import TensorSpec
 from transroad.transforms.analysis.effects import functions
 from transroad.transforms.analysis.variables import from_variables, read_only_variables
+from transroad.transforms.analysis.weights import is_decoded
 from transroad.transforms.driver import apply_patterns_once
 
 Matrix = Sequence[Sequence[int]]
@@ -107,7 +108,7 @@ class Winograd(ModulePass):
 def _suits(op: ge.ConvolutionOp) -> bool:
     w, is_dense = spec_of(op.filter), {*op.strides.data, *op.dilations.data} == {1}
     is_plain = is_dense and w.shape[2:] == (3, 3) and op.groups == 1
-    return is_plain and w.dtype is DType.float32 and not op.precise
+    return is_plain and w.dtype is DType.float32 and not op.precise and not is_decoded(op.filter)
 
 
 def _rewritten(op: ge.ConvolutionOp, build: Builder, method: _Method) -> Value:

@@ -30,6 +30,7 @@ def from_variables(function: func.FuncOp, names: Container[str]) -> set[SSAValue
     """The values that depend on some of these variables, and on no input or symbol.
 
     They can be computed ahead of a call. So one that may fail counts only if it always runs.
+    Decoding does not count, since its result is what an encoding saves the memory of.
     A read through `ge.rows` counts once `expand-rows` has made it a read of the whole.
     """
     found: set[SSAValue] = set()
@@ -39,6 +40,7 @@ def from_variables(function: func.FuncOp, names: Container[str]) -> set[SSAValue
             found.add(op.result)
         elif (
             isinstance(op, ge.PureOp)
+            and not isinstance(op, ge.DecodeOp)
             and all(operand in found or operand in constant for operand in op.operands)
             and all(isinstance(size, int) for size in sizes_of(op))
             and (op.parent_op() is function or not may_fail(op))

@@ -152,6 +152,8 @@ class KernelBody:
                 result = self._mix(op, index, mask)
             case ge.GatherOp():
                 result = self._gather(op, index, mask)
+            case ge.DecodeOp():
+                result = self._decode(op, index, mask)
             case ge.ElementwiseOp():
                 operands = [self.element(operand, index, mask) for operand in op.operands]
                 if isinstance(op, ge.DivOp | ge.RemOp) and not op.dtype.is_float:
@@ -216,6 +218,23 @@ class KernelBody:
             is_it = code.value(self._indexed(kernel.WithinOp, [], [i1], [row - number, 1], None))
             result = code.select(is_it, combined(weights), result)
         return result
+
+    def _decode(self, op: ge.DecodeOp, index: Index, mask: Mask) -> SSAValue:
+        *row, position = index
+        per_byte, group = op.format.per_byte, (*row, position // op.group.value.data)
+        if spec_of(op.scales).shape[-1] == 1:
+            group = (*row, 0)
+        operands = [self.element(op.codes, (*row, position // per_byte), mask)]
+        for x in (op.scales, op.zero_points):
+            found = self.element(x, group, mask)
+            operands.append(self.code.cast(found, spec_of(x).dtype, DType.float32))
+        if per_byte > 1:
+            half = self._indexed(kernel.ApplyOp, [], [i64], [position % per_byte], None)
+            operands.append(self.code.value(half))
+        self.code.location = op.location
+        properties = {"format": op.format_name, "rounds_activations": op.rounds_activations}
+        decoded = self.code.value(kernel.DecodeCodeOp.of(operands, [f32], **properties))
+        return self.code.cast(decoded, DType.float32, spec_of(op.result).dtype)
 
     def _window(self, op: ge.WindowOp, index: Index, mask: Mask) -> SSAValue:
         source, inside = spec_of(op.source), mask
@@ -308,8 +327,9 @@ class KernelBody:
         k = self._new_axis(spec_of(op.lhs).shape[-1])
         operands = self.element(op.lhs, (*batch, m, k)), self.element(op.rhs, (*batch, k, n))
         self.code.location = op.location
-        total = self.code.value(kernel.ContractOp.of(operands, [f32], tf32=op.tf32))
-        return self.code.cast(total, DType.float32, spec_of(op.result).dtype)
+        dtype = spec_of(op.result).dtype
+        contract = kernel.ContractOp.of(operands, [scalar_type(dtype.arithmetic)], tf32=op.tf32)
+        return self.code.cast(self.code.value(contract), dtype.arithmetic, dtype)
 
     def _attend(self, op: ge.AttentionOp, index: Index) -> list[SSAValue]:
         *batch, m, n = index

@@ -8,11 +8,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 
 from xdsl.dialects import arith
-from xdsl.ir import Operation, Region
+from xdsl.ir import Operation, Region, SSAValue
 from xdsl.rewriter import Rewriter
 
 from transroad.dialects import ge, kernel
 from transroad.dialects.attributes import SizesAttr, spec_of
+from transroad.dialects.kernel.access import stored_operand
 from transroad.support.index import (
     Division,
     Size,
@@ -24,7 +25,11 @@ from transroad.support.index import (
     variables,
 )
 from transroad.support.layout import TensorSpec
+from transroad.support.target import WORD_BYTES
 from transroad.transforms.fusion.body import KernelBody
+
+WORD_TERMS = (2, WORD_BYTES, 2 * WORD_BYTES)
+"""How many codes a byte or a word may hold."""
 
 
 def finish(
@@ -64,7 +69,7 @@ def finish(
 def _state_panels(function: kernel.FuncOp, inputs: Sequence[TensorSpec]) -> None:
     """A packed right operand's buffer says so, unless a view of it has broken the panels up."""
     for op in function.find(kernel.ContractOp):
-        if not isinstance(load := op.rhs.owner, kernel.LoadOp):
+        if not isinstance(load := stored_operand(op.rhs).owner, kernel.LoadOp):
             continue
         panels = _panels_of(inputs[function.buffers.index(load.buffer)])
         if panels and function.accesses().is_in_panels(op.rhs, panels):
@@ -82,10 +87,19 @@ def _panels_of(spec: TensorSpec) -> kernel.Panels | None:
     return kernel.Panels(inner.tile) if inner.is_inner else None
 
 
+def _moves_bytes_in_words(tensor: SSAValue) -> bool:
+    spec = spec_of(tensor)
+    panels = _panels_of(spec) if spec.dtype.bits == 8 else None
+    return panels is not None and panels.interleave == WORD_BYTES
+
+
 class _Domain:
     def __init__(self, body: KernelBody, size_hints: Mapping[str, int]):
         self.size_hints, self.extents = size_hints, dict(body.extents)
         self.ops = [op for op in body.code.block.ops if isinstance(op, kernel.IndexedOp)]
+        self._has_bytes = any(map(_moves_bytes_in_words, [*body.inputs, *body.outputs])) or any(
+            isinstance(op, kernel.DecodeCodeOp) for op in body.code.block.ops
+        )
         self.kind, named = _kind(body.group.op, body.group.reduced is not None)
         names, count = list(self.extents), len(self.extents) - len(named)
         self.named = dict(zip(names[count:], named, strict=True))
@@ -115,7 +129,10 @@ class _Domain:
                 self.substitute({outer: var(outer) * factor + var(inner)}, self.extents)
 
     def _divisions(self, run: list[str]) -> Iterator[tuple[str, Size]]:
+        # To split off the few bytes of a word would leave a vector's other lanes empty.
         for atom in (a for x in self.expressions() for monomial in terms(x) for a in monomial):
+            if self._has_bytes and isinstance(atom, Division) and atom.denominator in WORD_TERMS:
+                continue
             if isinstance(atom, Division) and (name := str(atom.numerator)) in run:
                 extent = self.extents[name]
                 if extent not in (0, atom.denominator) and extent % atom.denominator == 0:

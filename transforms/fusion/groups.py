@@ -239,7 +239,7 @@ class Grouping:
         if index is not None and isinstance(op, ge.ViewOp):
             index = group.simplified(op.source_index(index))
         for value in op.operands:
-            is_moved = isinstance(op, ge.ConcatOp | ge.WindowOp | ge.MixOp) or (
+            is_moved = isinstance(op, ge.ConcatOp | ge.WindowOp | ge.MixOp | ge.DecodeOp) or (
                 isinstance(op, ge.GatherOp) and value is op.source
             )
             at = None if is_moved else index

@@ -21,10 +21,10 @@ MAX_DEPTH = 48
 
 
 def is_free(op: Operation | Block) -> bool:
-    """Whether to repeat `op` costs no more than to load its result."""
+    """Whether to repeat `op` costs no more than to load its result. Codes are fewer bytes."""
     if isinstance(op, ge.CastOp):
         return holds_exactly(spec_of(op.result).dtype, op.dtype)
-    return isinstance(op, ge.ViewOp | ge.WindowOp | ge.ConstantOp | ge.IndexOp)
+    return isinstance(op, ge.ViewOp | ge.WindowOp | ge.ConstantOp | ge.IndexOp | ge.DecodeOp)
 
 
 def find_roots(block: Block) -> set[SSAValue]:
@@ -83,7 +83,12 @@ def _demanded(op: Operation) -> Iterator[SSAValue]:
         yield from op.operands
     elif isinstance(op, ge.MatmulOp | ge.AttentionOp):
         # Each element is read many times, and tensor cores are fed best by plain loads.
-        yield from map(_stored_form, op.operands[:3])
+        for stored in map(_stored_form, op.operands[:3]):
+            if not isinstance(op, ge.MatmulOp) or not isinstance(stored.owner, ge.DecodeOp):
+                yield stored
+    elif isinstance(op, ge.DecodeOp):
+        stored_forms = map(_stored_form, op.operands)
+        yield from (x for x in stored_forms if not isinstance(x.owner, ge.ConstantOp))
     elif isinstance(op, ge.WindowOp):
         if not isinstance((source := _under_repeats(op.source)).owner, ge.IndexOp):
             yield source

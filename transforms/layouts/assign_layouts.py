@@ -10,11 +10,12 @@ from xdsl.passes import ModulePass
 from transroad.dialects import ge
 from transroad.dialects.attributes import spec_of
 from transroad.support.dtypes import DType
-from transroad.support.index import axes
+from transroad.support.index import axes, variables
 from transroad.support.layout import Piece, Strides, TensorSpec, Tiling
-from transroad.support.target import best_width
+from transroad.support.target import WORD_BYTES, best_width
 from transroad.transforms.analysis.effects import functions, users
 from transroad.transforms.analysis.variables import from_variables
+from transroad.transforms.analysis.weights import is_decoded, under_views
 from transroad.transforms.driver import builder_before, has_fixed_layout, retype
 
 Order = tuple[int, ...]
@@ -34,14 +35,20 @@ def panels(rank: int, width: int) -> Tiling:
     )
 
 
+def interleaved(layout: Tiling, count: int) -> Tiling:
+    """Panels in which `count` rows share each word, as a CPU's dot products take them."""
+    *outer, rows, columns = layout.pieces
+    words = Piece(rows.axis, count)
+    return Tiling((*outer, words, columns, replace(words, is_inner=True)))
+
+
 def paired(spec: TensorSpec) -> TensorSpec:
     """Panels of bfloat16 with each two rows interleaved, as a CPU's dot products take them."""
-    *outer, rows, columns = spec.tiling.pieces if spec.rank > 1 else (Piece(0), Piece(0))
+    *_, rows, columns = spec.tiling.pieces if spec.rank > 1 else (Piece(0), Piece(0))
     is_panel = columns.is_inner and rows.tile == 1 and rows.axis != columns.axis
     if spec.dtype is not DType.bfloat16 or not is_panel or spec.shape[rows.axis] % 2 != 0:
         return spec
-    pairs = Piece(rows.axis, 2)
-    return spec.laid_out(Tiling((*outer, pairs, columns, replace(pairs, is_inner=True))))
+    return spec.laid_out(interleaved(spec.tiling, 2))
 
 
 @dataclass(frozen=True)
@@ -66,8 +73,12 @@ class AssignLayouts(ModulePass):
             orders: Orders = {}
             for inner in list(function.walk()):
                 _propagate(inner, orders)
+                if isinstance(inner, ge.MatmulOp) and is_decoded(inner.rhs):
+                    _pack_codes(inner, weights, self.lanes, self.panel_width)
                 # Packing pays if it is done just once, or by a kernel that runs anyway.
-                if isinstance(inner, ge.MatmulOp) and (inner.rhs in weights or _is_mix(inner.rhs)):
+                elif isinstance(inner, ge.MatmulOp) and (
+                    inner.rhs in weights or _is_mix(inner.rhs)
+                ):
                     if self.panel_width:
                         _pack(inner, self.lanes, self.panel_width, self.pairs and not is_trained)
                     else:
@@ -98,7 +109,7 @@ def _seen_through(op: ge.PureOp, orders: Orders) -> Order | None:
     if isinstance(op, ge.TransdataOp | ge.ScatterOp):
         return _order_of(op.result, {})
     order = _order_of(op.operands[0], orders) if op.operands else None
-    if order is None or isinstance(op, ge.BroadcastOp | ge.GatherOp):
+    if order is None or isinstance(op, ge.BroadcastOp | ge.GatherOp | ge.DecodeOp):
         return None
     if isinstance(op, ge.TransposeOp):
         return tuple(op.order.index(axis) for axis in order)
@@ -151,7 +162,34 @@ def _pack(op: ge.MatmulOp, lanes: int, widest: int, pairs: bool) -> None:
     if isinstance(columns, int) and columns > FEW_COLUMNS and not weight.spec.is_tiled:
         layout = panels(weight.rank, best_width(columns, lanes, widest))
         layout = paired(weight.spec.laid_out(layout)).tiling if pairs else layout
+        layout = interleaved(layout, WORD_BYTES) if weight.dtype is DType.int8 else layout
         op.operands[1] = weight.transdata(layout).broadcast(operand.shape).ssa
+
+
+def _pack_codes(op: ge.MatmulOp, weights: set[SSAValue], lanes: int, widest: int | None) -> None:
+    """Asks for a quantized right operand as panels of codes, of scales and of zero points.
+
+    Tensor cores take codes row by row, and a group's scales for many columns at once.
+    """
+    source, _, index = under_views(op.rhs)
+    rhs = spec_of(op.rhs)
+    columns, (*_, k, n) = rhs.shape[-1], axes(rhs.rank)
+    if not isinstance(decode := source.owner, ge.DecodeOp) or not isinstance(columns, int):
+        return
+    if len(index) < 2 or index[-1] != k or str(n) not in variables(index[-2]):
+        return
+    *batch, rows, along = range(len(index))
+    swapped = [*batch, along, rows]
+    layout = Tiling.of_order(swapped)
+    if widest:
+        layout = panels(len(index), best_width(columns, lanes, widest)).renumbered(swapped)
+    for position, operand in enumerate(map(builder_before(decode).wrap, list(decode.operands))):
+        if operand.ssa not in weights or operand.spec.is_tiled:
+            continue
+        if position == 0 and widest:
+            decode.operands[0] = operand.transdata(interleaved(layout, WORD_BYTES)).ssa
+        elif position > 0 and operand.shape[-1] != 1:
+            decode.operands[position] = operand.transdata(layout).ssa
 
 
 def _straighten(op: ge.MatmulOp) -> None:

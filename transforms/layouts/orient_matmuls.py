@@ -15,6 +15,7 @@ from transroad.dialects.attributes import spec_of
 from transroad.dialects.ge.builder import Builder, Value
 from transroad.support.index import Index, axes, by_axis, simplify, variables
 from transroad.support.layout import Strides
+from transroad.transforms.analysis.weights import is_decoded
 from transroad.transforms.driver import apply_patterns_once, has_fixed_layout, matmul_like
 
 
@@ -61,6 +62,6 @@ def _column_major(value: SSAValue, place: SSAValue) -> list[ge.MatmulOp]:
             todo += [(operand, index) for operand in op.operands]
         elif isinstance(op, ge.MatmulOp) and not has_fixed_layout(value):
             is_across = innermost in variables(index[-2]) - variables(index[-1])
-            if is_across and not spec_of(op.rhs).is_tiled:
+            if is_across and not spec_of(op.rhs).is_tiled and not is_decoded(op.rhs):
                 found.append(op)
     return found

@@ -9,16 +9,17 @@ from xdsl.dialects.builtin import ModuleOp, bf16, f32
 from xdsl.passes import ModulePass
 
 from transroad.dialects import kernel
-from transroad.dialects.kernel.access import Accesses
+from transroad.dialects.kernel.access import Accesses, Codes, codes_of
 from transroad.dialects.kernel.cpu_schedules import (
     DecodeAttention,
     PackedAttention,
     VectorLoop,
     VectorReduction,
 )
-from transroad.support.errors import Error
+from transroad.support.errors import Error, unknown
 from transroad.support.index import evaluate, product, variables
-from transroad.support.target import CpuTarget, best_width, register_tile
+from transroad.support.target import ByteDots, CpuTarget, best_width, register_tile
+from transroad.transforms.scheduling.code_gemm import CodeGemmSelector
 from transroad.transforms.scheduling.gemm import BLOCKINGS, GemmSelector, dot_product_rows
 
 BLOCK_COLUMNS = 1024
@@ -47,17 +48,25 @@ class SelectCpuSchedules(ModulePass):
     """The level-2 cache of one core."""
     bf16_dots: bool = False
     """Whether the target has dot products of bfloat16."""
+    byte_dots: str = "madd"
+    """How it multiplies bytes: `madd`, `vnni`, `sdot` or `amx`."""
 
     @staticmethod
     def for_target(target: CpuTarget) -> "SelectCpuSchedules":
         return SelectCpuSchedules(
-            target.lanes, target.registers, target.cache_bytes, target.has_bf16_dots
+            target.lanes,
+            target.registers,
+            target.cache_bytes,
+            target.has_bf16_dots,
+            target.byte_dots.value,
         )
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if self.lanes not in (4, 8, 16) or self.registers not in (16, 32) or self.cache_bytes < 8:
             hint = "give 4, 8 or 16 lanes, 16 or 32 registers, and a cache"
             raise Error(f"{self.name} knows no such CPU", hint=hint)
+        if self.byte_dots not in ByteDots.__members__:
+            raise unknown("kind of dot product", self.byte_dots, ByteDots.__members__)
         for function in kernel.kernels(op).values():
             if not function.is_scheduled_for(kernel.CpuSchedule):
                 function.schedules = self.select(function)
@@ -70,16 +79,26 @@ class SelectCpuSchedules(ModulePass):
             case kernel.KernelKind.reduction:
                 return (self._reduction(function, accesses),)
             case kernel.KernelKind.contraction:
-                return _needed(function, *self._gemm(function).schedules())
+                return _needed(function, *self._contraction(function))
             case kernel.KernelKind.attention:
                 return _needed(function, *self._attention(function, accesses))
 
     def alternatives(self, function: kernel.FuncOp) -> list[kernel.Schedules]:
         """What is worth measuring against the choice of `select`."""
-        if function.kind is not kernel.KernelKind.contraction:
+        if function.kind is not kernel.KernelKind.contraction or _codes(function):
             return []
         selector = self._gemm(function)
         return [(selector.packed(blocking),) for blocking in BLOCKINGS[1:]]
+
+    def _contraction(self, function: kernel.FuncOp) -> list[kernel.Schedule]:
+        if not (codes := _codes(function)):
+            return [*self._gemm(function).schedules()]
+        dots = ByteDots(self.byte_dots)
+        selector = CodeGemmSelector(function, codes, self.lanes, self.registers, dots)
+        schedules: list[kernel.Schedule] = [*selector.schedules()]
+        if not any(schedule.is_general for schedule in schedules):
+            schedules.append(self._gemm(function).packed(BLOCKINGS[0]))
+        return schedules
 
     def _gemm(self, function: kernel.FuncOp) -> GemmSelector:
         return GemmSelector(function, self.lanes, self.registers, self.cache_bytes, self.bf16_dots)
@@ -137,6 +156,11 @@ class SelectCpuSchedules(ModulePass):
         if all(accesses.is_vectorizable(x, "k", self.lanes) for x in (op.query, op.key)):
             yield DecodeAttention(*tile, dot_mr=dot_product_rows(self.registers))
         yield PackedAttention(*tile)
+
+
+def _codes(function: kernel.FuncOp) -> Codes | None:
+    (op,) = function.find(kernel.ContractOp)
+    return codes_of(op.rhs)
 
 
 def _needed(function: kernel.FuncOp, *preferred: kernel.Schedule) -> kernel.Schedules:

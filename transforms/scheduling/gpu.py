@@ -210,7 +210,8 @@ def _best_matmul(func: kernel.FuncOp, processors: int) -> Matmul:
 
 def _matmul(func: kernel.FuncOp, tile: Matmul) -> TiledMatmul:
     (contract,) = func.find(kernel.ContractOp)
-    depth = _fit(func.hint("k"), SHORTEST_DOT, tile.k_bytes // dtype_of(contract.lhs.type).itemsize)
+    shortest = 2 * SHORTEST_DOT if contract.is_integer else SHORTEST_DOT
+    depth = _fit(func.hint("k"), shortest, tile.k_bytes // dtype_of(contract.lhs.type).itemsize)
     is_large = func.hint("m") > 8 * tile.m and func.hint("n") >= 16 * tile.n
     return TiledMatmul(tile.warps, tile.stages, tile.m, tile.n, depth, 8 if is_large else None)
 

@@ -105,7 +105,7 @@ def _is_worth_keeping(value: SSAValue) -> bool:
 
 def _reuses(op: Operation) -> bool:
     """Whether `op` is, or leads to, one that reads its operand's elements many times."""
-    if isinstance(op, ge.ViewOp):
+    if isinstance(op, ge.ViewOp | ge.DecodeOp):
         return any(map(_reuses, users(op.result)))
     return isinstance(op, ge.MatmulOp | ge.AttentionOp)
 

@@ -109,7 +109,7 @@ def _work_on(value: SSAValue, size_hints: Mapping[str, int]) -> int:
     """How many times, in one call, an element of `value` is used."""
 
     def work(op: Operation) -> int:
-        if isinstance(op, ge.CastOp | ge.ViewOp):
+        if isinstance(op, ge.CastOp | ge.ViewOp | ge.DecodeOp):
             return _work_on(op.result, size_hints)
         if isinstance(op, ge.MatmulOp):
             return evaluate(spec_of(op.result).numel * spec_of(op.lhs).shape[-1], size_hints)

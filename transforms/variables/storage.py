@@ -6,12 +6,13 @@ Constraints go into a module as properties of its `ge.variable`s, and the plan i
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr, UnitAttr
+from xdsl.dialects.builtin import ModuleOp, StringAttr, SymbolRefAttr, UnitAttr
 from xdsl.ir import SSAValue
 
 from transroad.dialects import ge
 from transroad.dialects.attributes import RoadAttr, spec_of
 from transroad.dialects.ge.graph import GraphBuilder
+from transroad.support.encoding import PRECISIONS, Encoding
 from transroad.support.layout import TensorSpec
 from transroad.support.road import Road, RoadStep
 from transroad.transforms.analysis.variables import assigned_variables
@@ -25,6 +26,12 @@ class StorageConstraint:
     """Whether it has to stay there."""
     tied_to: str | None = None
     """Its first name in the module, if this is another."""
+    precision: str | None = None
+    is_preset: bool = False
+    encoding: Encoding | None = None
+    """The one that it has already."""
+    has_master: bool = True
+    """Whether it keeps its floats, if it is or gets quantized."""
 
 
 def constrain(module: ModuleOp, constraints: Mapping[str, StorageConstraint]) -> None:
@@ -33,6 +40,25 @@ def constrain(module: ModuleOp, constraints: Mapping[str, StorageConstraint]) ->
         op.held = RoadAttr(constraint.held) if constraint.held else None
         op.fixed = UnitAttr() if constraint.is_fixed else op.fixed
         op.tied = SymbolRefAttr(constraint.tied_to) if constraint.tied_to is not None else None
+        op.precision = StringAttr(constraint.precision) if constraint.precision else None
+        op.preset = UnitAttr() if constraint.precision and constraint.is_preset else None
+        op.encoding = ge.EncodingAttr(constraint.encoding) if constraint.encoding else None
+        may_quantize = constraint.encoding or constraint.precision in PRECISIONS
+        op.no_master = UnitAttr() if may_quantize and not constraint.has_master else None
+
+
+def constrain_parts(module: ModuleOp, constraints: Mapping[str, StorageConstraint]) -> None:
+    """The codes and scales that `expand-encodings` has declared."""
+    declared = ge.declared_variables(module)
+    for name, constraint in constraints.items():
+        op = declared[name]
+        op.held = RoadAttr(constraint.held) if constraint.held else None
+        op.fixed = UnitAttr() if constraint.is_fixed else None
+
+
+def encodings_of(module: ModuleOp) -> dict[str, Encoding]:
+    declared = ge.declared_variables(module).items()
+    return {name: op.encoding.data for name, op in declared if op.encoding}
 
 
 @dataclass(frozen=True)

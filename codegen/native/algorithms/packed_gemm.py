@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from xdsl.dialects.builtin import i32
 from xdsl.ir import SSAValue
 
 from transroad.codegen.native.algorithms.base import ITEM_STEPS, Algorithm, Work
@@ -22,7 +23,7 @@ from transroad.codegen.native.algorithms.microkernel import (
 from transroad.codegen.native.algorithms.packing import Span, pack, pack_filter
 from transroad.codegen.native.algorithms.point import Point
 from transroad.codegen.native.llvm.builder import Code, Matrix
-from transroad.codegen.native.llvm.values import I8, Register
+from transroad.codegen.native.llvm.values import I8, I32, Register
 from transroad.dialects import kernel
 from transroad.dialects.attributes import dtype_of
 from transroad.dialects.kernel.access import LANE
@@ -249,4 +250,6 @@ def finish_from_memory(
     for row in point.code.loop(rows.count):
         for column, mask in point.code.vectors(columns.count):
             here = point.at(mask, m=rows.start + row, n=columns.start + column + LANE)
-            here.given(result, sums.vector(row, column)).store(algorithm.stores)
+            total = sums.vector(row, column)
+            total = total.cast("bitcast", I32) if result.type == i32 else total
+            here.given(result, total).store(algorithm.stores)

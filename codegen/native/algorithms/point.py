@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 
+from xdsl.dialects.builtin import i8
 from xdsl.ir import Operation, SSAValue
 
 from transroad.codegen.native.llvm.builder import Code
+from transroad.codegen.native.llvm.bytes import ByteLanes
 from transroad.codegen.native.llvm.scalar_ops import (
     from_memory,
     memory_type,
@@ -80,8 +82,11 @@ class Point:
         for operand in (operand for op in stores for operand in op.operands):
             self.get(operand)
         for op in stores:
-            address, lanes, mask = self._access(op)
             value = to_memory(self.values[op.value], op.value.type)
+            apart = None if op.accumulate or op.mask else self._bytes_apart(op)
+            if apart and apart.store(value.spread(self.code.lanes)):
+                continue
+            address, lanes, mask = self._access(op)
             if op.accumulate:
                 self._add(address, value.spread(lanes), mask)
                 continue
@@ -139,8 +144,23 @@ class Point:
             address = buffer.offset(code.index(offset).spread(code.lanes), element)
         return address, code.lanes, _both(mask, self.mask)
 
+    def _bytes_apart(self, op: kernel.AccessOp) -> ByteLanes | None:
+        """For a whole vector of bytes that are not adjacent."""
+        assert isinstance(op.buffer.type, kernel.BufferType)
+        own_mask = self._own_mask(op)
+        if op.buffer.type.element != i8 or self.mask or (own_mask and own_mask.lanes):
+            return None
+        (offset,) = self._expressions(op)
+        if self.code.is_uniform(offset - LANE):
+            return None
+        return ByteLanes.of(self.code, self.values[op.buffer], offset)
+
     def _evaluate(self, op: Operation) -> Register:
         if isinstance(op, kernel.LoadOp):
+            assert isinstance(op.buffer.type, kernel.BufferType)
+            span, apart = op.buffer.type.span.data[0], self._bytes_apart(op)
+            if apart and (loaded := apart.load(span, self._own_mask(op))):
+                return loaded
             address, lanes, mask = self._access(op)
             loaded = address.load(shaped(memory_type(op.result.type), lanes), mask)
             return from_memory(loaded, op.result.type)

@@ -18,6 +18,7 @@ from transroad.codegen.native.llvm.values import F16, F32, F64, I1, I8, I16, I32
 from transroad.codegen.native.llvm.vector_math import elementary, from_library
 from transroad.dialects import kernel
 from transroad.dialects.syntax import where
+from transroad.support.encoding import CodeFormat
 from transroad.support.errors import Error
 
 _FLOATS: dict[Attribute, ir.Type] = {f16: F16, bf16: F32, f32: F32, f64: F64}
@@ -125,10 +126,27 @@ def _power(code: Code, base: Register, exponent: Register) -> Register:
     return result.get()
 
 
+def code_value(word: Register, position: Register | int, format: CodeFormat) -> Register:
+    """The code at this `position` in each i32, counted from the low end, as a float32."""
+    top = word << (32 - format.bits) - position * format.bits
+    if format is CodeFormat.fp8:  # its exponent and significand go where a float32 has them
+        return ((top >> 4) & -0x78100000).cast("bitcast", F32) * 2.0**120
+    shift = "ashr" if format.is_signed_integer else "lshr"
+    return top.apply(shift, 32 - format.bits).cast("sitofp", F32)
+
+
+def _decode(op: kernel.DecodeCodeOp, operands: Sequence[Register]) -> Register:
+    byte, scale, zero_point, *half = operands
+    position = half[0].cast("trunc", I32) if half else 0
+    return (code_value(byte.cast("zext", I32), position, op.format) - zero_point) * scale
+
+
 def scalar_op(code: Code, op: Operation, operands: Sequence[Register]) -> Register:
     result = op.result_types[0]
     if type(op) in _FUNCTIONS:
         return _FUNCTIONS[type(op)](*operands)
+    if isinstance(op, kernel.DecodeCodeOp):
+        return _decode(op, operands)
     if isinstance(op, math.PowFOp):
         return _power(code, *operands)
     if isinstance(op, arith.ConstantOp):

@@ -102,6 +102,17 @@ class Register:
             return call(self.builder, name, type, self)
         return self._new(getattr(self.builder, instruction)(self.raw, type))
 
+    def viewed(self, element: ir.Type) -> Register:
+        """The bits of a vector of integers, as more or fewer lanes."""
+        assert self.lanes is not None
+        lanes = self.lanes * self.element.width // element.width
+        return self._new(self.builder.bitcast(self.raw, ir.VectorType(element, lanes)))
+
+    def reduced(self, combiner: str) -> Register:
+        """Over all lanes, by one of LLVM's `vector.reduce` intrinsics for integers."""
+        name = f"llvm.vector.reduce.{combiner}.{_mangled(self.type)}"
+        return call(self.builder, name, self.element, self)
+
     def compare(self, relation: str, other: Operand, unsigned: bool = False) -> Register:
         """As in C, only `!=` holds for NaN."""
         kind = "icmp_unsigned" if unsigned else "icmp_signed"
@@ -117,9 +128,7 @@ class Register:
         return self._new(self.builder.select(*(value.raw for value in values)))
 
     def any(self) -> Register:
-        if not self.lanes:
-            return self
-        return call(self.builder, f"llvm.vector.reduce.or.{_mangled(self.type)}", I1, self)
+        return self.reduced("or") if self.lanes else self
 
     def fma(self, factor: Operand, addend: Operand) -> Register:
         return self.intrinsic("fmuladd", factor, addend)
@@ -211,6 +220,11 @@ class Register:
         kind = "scatter" if self.lanes else "store"
         name = f"llvm.masked.{kind}.{_mangled(value.type)}.{_mangled(self.type)}"
         call(self.builder, name, VOID, value, self, self.number(1, I32), mask)
+
+    def copy(self, source: Register, count: Register) -> None:
+        """So many bytes to where this pointer points."""
+        is_volatile = self.number(0, I1)
+        call(self.builder, "llvm.memcpy.p0.p0.i64", VOID, self, source, count, is_volatile)
 
     def _unknown_false(self) -> Register:
         """A test of this pointer that never holds, though LLVM cannot know that."""

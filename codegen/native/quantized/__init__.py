@@ -1,0 +1,1 @@
+"""Matmuls whose right operand is bytes: the codes of a quantized weight, or plain integers."""

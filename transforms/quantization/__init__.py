@@ -1,0 +1,1 @@
+"""Passes that turn variables into codes and scales."""
