@@ -19,7 +19,7 @@ INSTALLED := .venv/installed.stamp
 SUBPACKAGES := support dialects transforms codegen runtime engine frontends tools
 
 .PHONY: demo test lint fuzz corpus opinfo onnx-tests operators-page reference-page bench
-.PHONY: compiled-check wheels gpu-env gpu-test gpu-sanitize gpu-bench gpu-check
+.PHONY: neon-check compiled-check wheels gpu-env gpu-test gpu-sanitize gpu-bench gpu-check
 
 demo: $(INSTALLED)
 	$(BIN)/python -m examples.demo
@@ -40,6 +40,12 @@ fuzz: $(INSTALLED)
 
 corpus: $(INSTALLED)
 	PYTHONPATH=test $(BIN)/python -m helpers.corpus $(CORPUS)
+
+# It needs Debian's qemu-user, gcc-aarch64-linux-gnu and libc6-dev-arm64-cross.
+neon-check: $(INSTALLED)
+	@command -v qemu-aarch64 > /dev/null && command -v aarch64-linux-gnu-gcc > /dev/null || \
+		{ echo "apt-get install qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross" >&2; exit 1; }
+	$(BIN)/python -m pytest -n 2 --dist worksteal --neon -k neon test/codegen/native
 
 opinfo: $(INSTALLED)
 	PYTHONPATH=test $(BIN)/python -m helpers.opinfo_run $(OPINFO)

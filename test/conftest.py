@@ -14,6 +14,7 @@ MOST_TELLING = ("test/gpu/", "test/codegen/", "test/runtime/", "test/api/")
 
 def pytest_addoption(parser):
     parser.addoption("--simulate", action="store_true", help="run test/gpu on the simulated device")
+    parser.addoption("--neon", action="store_true", help="run test/codegen/native under qemu-user")
 
 
 def pytest_configure(config):

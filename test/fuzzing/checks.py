@@ -6,7 +6,7 @@ from functools import partial
 import hypothesis
 from hypothesis import strategies
 
-from fuzzing import actions, files, graphs, interrupts, modules, numerics, programs
+from fuzzing import actions, encodings, files, graphs, interrupts, modules, numerics, programs
 
 CHECKS = {
     "passes": graphs.check_passes,
@@ -23,6 +23,7 @@ BY_SEED = {
     "actions": actions.check,
     "interrupts": interrupts.check,
     "numerics": numerics.check,
+    "encodings": encodings.check,
 }
 """These take a seed alone, and may count what they met. Their cases are small without shrinking."""
 CHECKS |= BY_SEED

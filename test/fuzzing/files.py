@@ -164,13 +164,17 @@ def _damaged_bytes(data, chance):
 
 
 @cache
-def _saved(is_sparse, accumulate):
+def _saved(is_sparse, accumulate, precision=None):
     """A Session with a graph and a training step: its bytes, manifest and tensors."""
     torch.manual_seed(0)
     model, x = torch.nn.Linear(3, 2), torch.ones(4, 3)
     if is_sparse:
         model, x = torch.nn.Embedding(9, 2, sparse=True), torch.arange(4)
-    with transroad.Session() as session, _scratch("saved") as path:
+    options = {}
+    if precision:
+        model.weight.requires_grad_(False)
+        options = {"precision": {"weight": precision}, "keep_master": False}
+    with transroad.Session(**options) as session, _scratch("saved") as path:
         session.add_graph(model, "graph", example=((x,), {}))
         optimizer = torch.optim.Adam(model.parameters())
         session.add_train_step(
@@ -184,7 +188,9 @@ def _saved(is_sparse, accumulate):
 def check_saved(seed, steps):
     """Most changes come with new checksums, as they would from another writer."""
     chance = random.Random(seed)
-    data, text, tensors = _saved(*chance.choice([(False, 1), (False, 2), (True, 1)]))
+    data, text, tensors = _saved(
+        *chance.choice([(False, 1), (False, 2), (True, 1), (False, 1, "int4")])
+    )
     manifest, tensors = json.loads(text), dict(tensors)
     del manifest["checksums"]
     with _scratch("saved") as path, showing(lambda: json.dumps(manifest)):

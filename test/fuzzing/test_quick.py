@@ -17,6 +17,7 @@ COUNTS = {
     "actions": 12,
     "interrupts": 2,
     "numerics": 3,
+    "encodings": 3,
 }
 
 

@@ -12,8 +12,10 @@ from transroad.dialects import ge
 from transroad.dialects.attributes import spec_of
 from transroad.dialects.ge import compositions
 from transroad.dialects.ge.convolving import convolve
+from transroad.dialects.ge.encoding import Parts, decode_rows
 from transroad.dialects.ge.graph import GraphBuilder
 from transroad.support.dtypes import DType
+from transroad.support.encoding import CodeFormat
 from transroad.support.index import axes, product
 from transroad.support.layout import Piece, Strides, Tiling
 
@@ -71,6 +73,7 @@ class RandomGraph:
             kinds += [self.matmul, self.attention, self.smooth, self.library, *[self.assign] * 3]
             kinds += [self.scatter, self.assign_rows, self.assign_rows, *[self.weight] * 2]
             kinds += [self.accumulate, self.product, self.convolution]
+            kinds += [self.decoded, self.integer_matmul]
         result = self.pick(kinds)(x)
         largest = product(n if isinstance(n, int) else 19 for n in result.shape)
         if largest <= MOST_ELEMENTS and result.rank <= 5:
@@ -339,6 +342,33 @@ class RandomGraph:
     def weight(self, x):
         x = self.matrix(x)
         return x @ self.converted_read((x.shape[-1], self.pick([5, 17, 35, 64])), x.dtype)
+
+    def decoded(self, x):
+        """A quantized weight, which is multiplied from either side, or is a result."""
+        x, format = self.matrix(x), self.pick([*CodeFormat])
+        if not isinstance(depth := x.shape[-1], int) or not 0 < depth <= 256:
+            return x
+        rows, group = self.pick([5, 17, 64]), self.pick([1, 3, 16, 32, 64])
+        groups, length = -(-depth // group), -(-depth // format.per_byte) + self.pick([0, 0, 13])
+        part = self.pick([self.like, self.converted_read])
+        codes = part((rows, length), format.dtype)
+        codes = codes & 0x37 if format is CodeFormat.fp8 else codes  # no NaN, and nothing huge
+        parts = Parts(codes, _finite(part((rows, groups), self.pick(ge.MATRIX_DTYPES))))
+        zero_points = self.pick([0, 8, None])
+        zero_points = part((rows, groups), DType.int8) if zero_points is None else zero_points
+        weight = decode_rows(parts, zero_points, format, group, depth, DType.float32)
+        self.is_rough = True
+        if self.chance(0.2):
+            return weight
+        y = x.cast(DType.float32) @ weight.T
+        return _finite(y) @ weight if self.chance(0.3) else y
+
+    def integer_matmul(self, x):
+        x = self.matrix(x)
+        x = _finite(x).map(ge.MinimumOp, 99).map(ge.MaximumOp, -99).cast(DType.int8)
+        shape = x.shape[-1], self.pick([5, 17, 64])
+        is_variable = isinstance(shape[0], int) and self.chance(0.5)
+        return x @ (self.converted_read if is_variable else self.like)(shape, DType.int8)
 
     def attention(self, x):
         query = self.matrix(x).map(ge.MinimumOp, 3).map(ge.MaximumOp, -3)

@@ -97,7 +97,7 @@ class _Expander:
         encoding = self._encoding(name)
         if rows := _written_rows(op, encoding):
             read, updates, place = rows
-            pairs = zip(self._read_parts(read), encode(updates, encoding), strict=True)
+            pairs = zip(self._read_parts(read, build), encode(updates, encoding), strict=True)
             parts = [old.scatter(new, [place, *axes(new.rank)[1:]]) for old, new in pairs]
         else:
             parts = [*encode(build.wrap(op.value), encoding)]
@@ -122,15 +122,15 @@ class _Expander:
         parts = zip(part_names(name), self._specs(name), strict=True)
         return [self._declarations.variable(build, part, spec) for part, spec in parts]
 
-    def _read_parts(self, read: ge.ReadOp) -> Parts:
+    def _read_parts(self, read: ge.ReadOp, build: Builder) -> Parts:
         """As they are when `read` runs."""
         if read not in self._parts:
             refs = self._refs(str(ge.variable_of(read.ref)), builder_before(read))
             self._parts[read] = Parts(*(ref.read() for ref in refs))
-        return self._parts[read]
+        return Parts(*(build.wrap(part.ssa) for part in self._parts[read]))
 
     def _decoded(self, read: ge.ReadOp, build: Builder, rounds_activations: bool = False) -> Value:
-        parts = Parts(*(build.wrap(part.ssa) for part in self._read_parts(read)))
+        parts = self._read_parts(read, build)
         encoding = self._encoding(str(ge.variable_of(read.ref)))
         return decode(parts, encoding, spec_of(read.result), rounds_activations)
 

@@ -2,6 +2,7 @@ import llvmlite.binding as llvm
 import pytest
 import torch
 
+from helpers.emulation import EmulatedEngine
 from helpers.engines import Comparison, threads
 from helpers.guard_pages import guarded
 from transroad.engine.native import NativeEngine
@@ -13,10 +14,24 @@ NEEDS = {"avx2": "avx2", "avx512": "avx512bw", "neon": "neon"}
 RUNNABLE = [name for name, feature in NEEDS.items() if llvm.get_host_cpu_features().get(feature)]
 
 
-@pytest.fixture(params=RUNNABLE)
+def pytest_generate_tests(metafunc):
+    """A module may have `TARGETS` of its own for this CPU, and `NEON_TARGETS` for the emulator."""
+    if "engine" in metafunc.fixturenames and not _is_parametrized(metafunc, "engine"):
+        if metafunc.config.getoption("neon"):
+            targets = getattr(metafunc.module, "NEON_TARGETS", {"neon": CPU_TARGETS["neon"]})
+        else:
+            targets = getattr(metafunc.module, "TARGETS", {x: CPU_TARGETS[x] for x in RUNNABLE})
+        metafunc.parametrize("engine", targets.values(), ids=[*targets], indirect=True)
+
+
+def _is_parametrized(metafunc, name):
+    return any(name in mark.args[0] for mark in metafunc.definition.iter_markers("parametrize"))
+
+
+@pytest.fixture
 def engine(request):
-    """A native engine for each target whose code this processor can run."""
-    return NativeEngine(CPU_TARGETS[request.param])
+    """A native engine for each target whose code this processor can run, or emulate."""
+    return (EmulatedEngine if request.config.getoption("neon") else NativeEngine)(request.param)
 
 
 @pytest.fixture
@@ -46,7 +61,7 @@ def check(engine, monkeypatch):
     def check(module, calls=({},), **options):
         torch.manual_seed(0)
         comparison = Comparison(module, engine, allocate=allocate)
-        for count in (1, 2, 5):
+        for count in (2,) if isinstance(engine, EmulatedEngine) else (1, 2, 5):
             with threads(count):
                 for sizes in calls:
                     comparison.check(**options, **sizes)

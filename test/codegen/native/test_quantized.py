@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-import llvmlite.binding as llvm
 import pytest
 import torch
 
@@ -11,24 +10,17 @@ from helpers.graphs import Graph
 from helpers.quantized import decoded_product, decoded_weight, exactly_quantized, extremes
 from transroad.codegen.native.jit import host_target
 from transroad.dialects import kernel
-from transroad.engine.native import NativeEngine
 from transroad.support.dtypes import DType
 from transroad.support.index import var
-from transroad.support.target import AVX2, AVX512, NEON, ByteDots
+from transroad.support.target import AVX2, NEON, NEON_DOTPROD, ByteDots
 
-HOST, FEATURES = host_target(), llvm.get_host_cpu_features()
-TARGETS = {
-    "host": HOST,
-    "vnni": HOST.byte_dots is ByteDots.amx and replace(HOST, byte_dots=ByteDots.vnni),
-    "avx2": FEATURES.get("avx2") and AVX2,
-    "avx512": FEATURES.get("avx512bw") and AVX512,
-    "narrow": FEATURES.get("avx2") and replace(AVX2, lanes=4, registers=NEON.registers),
-}
-
-
-@pytest.fixture(params=[name for name, target in TARGETS.items() if target])
-def engine(request):
-    return NativeEngine(TARGETS[request.param])
+HOST = host_target()
+TARGETS = {"host": HOST}
+if HOST.byte_dots is ByteDots.amx:
+    TARGETS["vnni"] = replace(HOST, byte_dots=ByteDots.vnni)
+if HOST.lanes == 16 or HOST.byte_dots is ByteDots.vnni:
+    TARGETS["avx2"] = AVX2
+NEON_TARGETS = {"neon": NEON, "neon_dotprod": NEON_DOTPROD}
 
 
 def schedules(module, engine):
