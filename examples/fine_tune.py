@@ -33,7 +33,7 @@ def loss_fn(model: nn.Module, ids: torch.Tensor, mask: torch.Tensor, topics: tor
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--precision", choices=["bf16"])
+    parser.add_argument("--precision", choices=["bf16", "int8", "int4", "fp8"])
     parser.add_argument("--eager", action="store_true", help="train with PyTorch, to compare")
     arguments = parser.parse_args()
 

@@ -13,6 +13,7 @@ from xdsl.irdl import OptionalDef, VariadicDef
 
 from transroad.dialects import ge, task
 from transroad.dialects.ge.elementwise import ANY, FLOATS, INTEGERS
+from transroad.dialects.kernel.code_schedules import CODE_SCHEDULES
 from transroad.dialects.kernel.cpu_schedules import CPU_SCHEDULES
 from transroad.dialects.kernel.gpu_schedules import GPU_SCHEDULES
 from transroad.dialects.syntax import READS, CompactOp, RegionOp, TypedOp
@@ -41,6 +42,7 @@ shape. Each is verified against the kernel's body, so you may edit one by hand, 
 """
 BACK_ENDS = {
     "Native schedules": (CPU_SCHEDULES, "`lanes` is the number of float32 elements in a vector."),
+    "Native schedules for quantized weights": (CODE_SCHEDULES, "They have `lanes` too."),
     "Triton schedules": (GPU_SCHEDULES, "`warps` is the number of warps in a program."),
 }
 
