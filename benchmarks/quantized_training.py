@@ -27,9 +27,9 @@ def has_marker(rows: int) -> tuple[Tensor, Tensor]:
 
 
 def cipher(rows: int) -> tuple[Tensor, Tensor]:
-    """After each word comes the one that stands for the word before it."""
+    """Each word is to be answered with the one that stands for it."""
     ids = words(rows)
-    return ids, FIRST_WORD + (5 * ids[:, :-1] + 3) % WORDS
+    return ids, FIRST_WORD + (5 * ids + 3) % WORDS
 
 
 class Classifier(nn.Module):
@@ -46,11 +46,11 @@ class Classifier(nn.Module):
 class Adapted(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        config = peft.LoraConfig(r=8, lora_alpha=16, target_modules=["q_proj", "v_proj"])
+        config = peft.LoraConfig(r=8, lora_alpha=16, target_modules=["v_proj", "down_proj"])
         self.model = peft.get_peft_model(SMOLLM.load(), config)
 
     def forward(self, ids: Tensor) -> Tensor:
-        return self.model(ids, use_cache=False).logits[:, 1:]
+        return self.model(ids, use_cache=False).logits
 
 
 def loss_fn(model: nn.Module, ids: Tensor, labels: Tensor) -> Tensor:
@@ -75,7 +75,8 @@ def train(
         def scores() -> str:
             logits = torch.cat([evaluate(ids) for ids in unseen[0].split(4 * BATCH)])
             loss = nn.functional.cross_entropy(logits.flatten(0, -2), unseen[1].flatten())
-            return f"loss {loss:.3f}, accuracy {(logits.argmax(-1) == unseen[1]).float().mean():.3f}"
+            accuracy = (logits.argmax(-1) == unseen[1]).float().mean()
+            return f"loss {loss:.3f}, accuracy {accuracy:.3f}"
 
         before = scores()
         for batch in batches:
@@ -86,7 +87,7 @@ def train(
 
 RUNS = {
     "minilm": ((Classifier, has_marker, 1e-4, 150), {"precision": "int8"}),
-    "smollm": ((Adapted, cipher, 3e-3, 150), {"precision": "int4", "keep_master": False}),
+    "smollm": ((Adapted, cipher, 3e-3, 60), {"precision": "int4", "keep_master": False}),
 }
 
 
