@@ -1,4 +1,4 @@
-"""Finds the norms, GELUs and attention that an exporter has written out as their parts."""
+"""Finds the norms, GELUs, attention and quantized weights that are written out as their parts."""
 
 import math
 from dataclasses import dataclass
@@ -13,6 +13,7 @@ from transroad.dialects.attributes import spec_of
 from transroad.dialects.ge import compositions, formulas
 from transroad.dialects.ge.builder import Builder, Value
 from transroad.transforms.driver import apply_patterns
+from transroad.transforms.simplification import recover_decode
 from transroad.transforms.simplification.canonicalize import Canonicalize
 from transroad.transforms.simplification.folding import constant
 from transroad.transforms.simplification.recover_attention import recover_attention
@@ -73,10 +74,12 @@ class Recover(ModulePass):
     """Rewrites decomposed layer norm, GELU and attention into the forms that run fastest.
 
     A query whose products are all minus infinity then gives zeros, as in PyTorch's attention.
+    The dequantization of an int8 or uint8 weight becomes a `ge.decode`.
     """
 
     name = "recover"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        if apply_patterns(op, [multiply_out_power, recover_norm, recover_gelu, recover_attention]):
+        patterns = multiply_out_power, recover_norm, recover_gelu, recover_attention
+        if apply_patterns(op, [*patterns, *recover_decode.PATTERNS]):
             Canonicalize().apply(ctx, op)
