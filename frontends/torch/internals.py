@@ -24,7 +24,9 @@ from torch._export.utils import _compiling_state_context
 from torch._functorch import config
 from torch._functorch._aot_autograd import graph_compile
 from torch._functorch._aot_autograd.descriptors import PlainAOTInput, SavedForBackwardsAOTOutput
+from torch._functorch._aot_autograd.utils import _is_primal
 from torch._functorch.aot_autograd import make_boxed_func  # type: ignore[attr-defined]
+from torch._functorch.partitioners import default_partition
 from torch._guards import CompileContext, TracingContext, detect_fake_mode, tracing
 from torch._ops import OpOverload
 from torch._prims_common import suggest_memory_format
@@ -32,10 +34,11 @@ from torch._subclasses import FakeTensorMode
 from torch._subclasses.fake_tensor import FakeTensor, unset_fake_temporarily
 from torch.autograd import forward_ad
 from torch.fx import Graph, GraphModule, Node
+from torch.fx.experimental import proxy_tensor
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv, StatelessSymbolicContext
 from torch.fx.passes._tensorify_python_scalars import tensorify_python_scalars
 from torch.utils import _pytree as pytree
-from torch.utils._python_dispatch import _disable_current_modes
+from torch.utils._python_dispatch import _disable_current_modes, is_traceable_wrapper_subclass
 from torch.utils._sympy import functions as sympy_functions
 from torch.utils._sympy.printers import PythonPrinter
 
@@ -118,8 +121,19 @@ def to_aten(
     inputs: Sequence[Any],
     compile: Callable[[GraphModule, Sequence[Any], bool], Callable[..., Any]],
     decompositions: Mapping[Any, Callable[..., Any]],
+    prepare: Callable[[Graph, Sequence[Node]], None] = lambda joint, weights: None,
 ) -> Callable[..., Any]:
-    """AOTAutograd. The last argument of `compile` is whether the graph is a backward pass."""
+    """AOTAutograd. The last argument of `compile` is whether the graph is a backward pass.
+
+    `prepare` sees the graph of both passes, before it is cut in two, and those of its inputs that
+    are parameters or buffers.
+    """
+
+    def partition(joint: GraphModule, *args: Any, **kwargs: Any) -> Any:
+        primals = [*filter(_is_primal, joint.graph.nodes)]
+        static = kwargs.get("static_lifetime_input_indices") or ()
+        prepare(joint.graph, [x for at, x in enumerate(primals) if at in static])
+        return default_partition(joint, *args, **kwargs)
 
     def compiler(graph: GraphModule, fakes: Sequence[Any], is_backward: bool) -> Any:
         return make_boxed_func(compile(graph, fakes, is_backward))
@@ -127,6 +141,7 @@ def to_aten(
     backend = aot_autograd(
         fw_compiler=partial(compiler, is_backward=False),
         bw_compiler=partial(compiler, is_backward=True),
+        partition_fn=partition,
         decompositions=dict(decompositions),
         keep_inference_input_mutations=True,
     )
@@ -309,6 +324,10 @@ def version_of(tensor: torch.Tensor) -> int:
     return 0 if tensor.is_inference() else int(tensor._version)
 
 
+def pack_int4_for_cpu(codes: torch.Tensor) -> torch.Tensor:
+    return torch._convert_weight_to_int4pack_for_cpu(codes, 1)
+
+
 def mark_stepped(optimizer: torch.optim.Optimizer) -> None:
     """A scheduler warns if it steps before it has seen this."""
     optimizer._opt_called = True  # type: ignore[attr-defined]
@@ -415,6 +434,27 @@ def tracing_alone(fakes: Sequence[Any]) -> Iterator[None]:
         without_effect_tokens(),
         _replaced(graph_compile, "tensorify_python_scalars", _tensorify_if_possible),
     ):
+        yield
+
+
+@contextmanager
+def tracing_into_wrappers() -> Iterator[None]:
+    """`torch.export` fails on an operator whose operand is a wrapper that the model has made."""
+    stock = proxy_tensor.proxy_call
+
+    def call(mode: Any, operator: Any, pre_dispatch: bool, args: Any, kwargs: Any) -> Any:
+        leaves = pytree.tree_leaves((args, kwargs)) if pre_dispatch else ()
+        kinds: list[Any] = [type(x) for x in leaves if is_traceable_wrapper_subclass(x)]
+        if not kinds:
+            return stock(mode, operator, pre_dispatch, args, kwargs)
+        if operator.name() == "export::access_subclass_inner_tensor":  # in an exported program
+            return getattr(*args)
+        with mode, without_subclasses():
+            if (result := operator.decompose(*args, **kwargs)) is not NotImplemented:
+                return result
+            return kinds[0].__torch_dispatch__(operator, (*kinds,), args, kwargs)
+
+    with _replaced(proxy_tensor, "proxy_call", call):
         yield
 
 

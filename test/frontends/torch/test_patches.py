@@ -118,3 +118,21 @@ def test_a_program_refuses_its_inputs_with_a_plain_assertion():
     with pytest.raises(AssertionError) as failure:
         module(torch.ones(3))
     assert internals.is_guard_failure(str(failure.value))
+
+
+def test_export_fails_on_a_wrapper_that_the_model_makes():
+    from torch.testing._internal.two_tensor import TwoTensor
+
+    class Pair(TwoTensor):
+        def __init__(self, a, b, *_):  # `TwoTensor`'s own is marked for `torch.export`
+            self.a, self.b = a, b
+
+    class Model(torch.nn.Module):
+        def forward(self, x):
+            return torch.neg(Pair(x, x + 1)).b
+
+    x = torch.ones(2)
+    with pytest.raises(RuntimeError, match="Unable to cast NotImplemented"):
+        torch.export.export(Model(), (x,))
+    with internals.tracing_into_wrappers():
+        assert torch.export.export(Model(), (x,)).module()(x * 2).tolist() == [-3, -3]
