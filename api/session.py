@@ -21,7 +21,6 @@ from transroad.engine.registry import open_engine
 from transroad.engine.variable_binding import Origins, VariableBinder
 from transroad.frontends.torch.internals import uncompiled
 from transroad.frontends.torch.tracing.modes import Peers
-from transroad.frontends.torch.tracing.snapshot import declarations_of
 from transroad.frontends.torch.training.source import LossSource
 from transroad.graph import Graph
 from transroad.live.copies import Copies
@@ -32,7 +31,7 @@ from transroad.runtime.variables.variable import Role, StoredVariable
 from transroad.saving import archive
 from transroad.saving.restoring import Restorer
 from transroad.saving.snapshot import Snapshot, take_snapshot
-from transroad.sources import open_source
+from transroad.sources import declarations_of, open_source
 from transroad.support.errors import Error, unknown
 from transroad.support.utils.interrupts import uninterrupted
 from transroad.training.broadcast import broadcast

@@ -1,11 +1,12 @@
 """Chooses the front end for what `Session.add_graph` is given."""
 
 import os
+from inspect import getattr_static
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.export import ExportedProgram
 from xdsl.dialects.builtin import ModuleOp
 
@@ -15,7 +16,10 @@ from transroad.frontends.torch.internals import uncompiled
 from transroad.frontends.torch.module import ModuleSource
 from transroad.frontends.torch.tracing import snapshot
 from transroad.frontends.torch.tracing.modes import Peers
+from transroad.live.trap import is_trapped
 from transroad.support.errors import Error
+
+_STOCK_FUNCTIONS = [getattr_static(x, "__torch_function__") for x in (Tensor, nn.Parameter)]
 
 
 def open_source(
@@ -31,7 +35,7 @@ def open_source(
     if isinstance(source, nn.Module | ExportedProgram):
         program = source if isinstance(source, ExportedProgram) else None
         module = uncompiled(source if isinstance(source, nn.Module) else source.module())
-        declarations = snapshot.declarations_of(module)
+        declarations = declarations_of(module)
         return ModuleSource(module, place, strict, peers, dynamic_shapes, program), declarations
     if isinstance(source, str | os.PathLike):
         source = Path(source)
@@ -46,3 +50,17 @@ def open_source(
         return ir.IrSource(source, place), ir.declarations_of(source)
     hint = "give an nn.Module, an ExportedProgram, an ONNX model, a ModuleOp or a path"
     raise Error(f"cannot make a graph of a {type(source).__name__}", hint=hint)
+
+
+def declarations_of(module: nn.Module) -> list[Declaration]:
+    """A trace sees a variable as a plain tensor, so its class must not change what functions do."""
+    for name, tensor in snapshot.own_tensors(module).items():
+        is_stock = getattr_static(type(tensor), "__torch_function__") in _STOCK_FUNCTIONS
+        if not (is_stock or is_trapped(tensor) or nn.parameter.is_lazy(tensor)):
+            raise Error(
+                f"{name!r} is a {type(tensor).__name__}, whose __torch_function__ a Session "
+                "cannot follow",
+                hint="give an ordinary tensor or one that torchao has quantized, "
+                "or use torch.compile",
+            )
+    return snapshot.declarations_of(module)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 import torch
 from torch import Tensor
 
+from transroad.frontends.torch.wrappers import unwrapped
 from transroad.runtime.tensors.dense import DenseTensor
 from transroad.runtime.variables.store import Store
 from transroad.runtime.variables.variable import Role, StoredVariable, Write, bits_of
@@ -54,6 +55,7 @@ def load_state_dict(
             f"expected a dict of tensors, not {type(state).__name__}", hint="pass state_dict()"
         )
     named = variables_under(store, prefix, Role.STATE)
+    state = _with_inner_tensors(state, named)
     given = {named[name] for name in state if name in named}
     missing = [name for name, variable in named.items() if variable not in given]
     unexpected = [name for name in state if name not in named]
@@ -86,6 +88,18 @@ def reset(store: Store, prefix: str) -> None:
             value = zeros.contiguous() if variable.road else zeros
         writes.append(Write(variable, value))
     store.write(writes)
+
+
+def _with_inner_tensors(
+    state: Mapping[str, StateValue], named: Mapping[str, StoredVariable]
+) -> dict[str, StateValue]:
+    """A module's own state dict has its quantized weights whole, and the Session their parts."""
+    found: dict[str, StateValue] = {}
+    for name, value in state.items():
+        for key, inner in [(name, value)] if name in named else unwrapped(name, value):
+            if found.setdefault(key, inner) is not inner:
+                raise StateError(f"{key!r} is given twice", hint="give the whole or its parts")
+    return found
 
 
 def _accept(variable: StoredVariable, name: str, value: StateValue) -> _Accepted:

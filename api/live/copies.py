@@ -45,6 +45,8 @@ class LiveTensor:
     """Whether it has yet to be given memory."""
     memory: Tensor | None = None
     """Holds its storage while it is trapped, so code that bypasses the trap finds none."""
+    is_inner: bool = False
+    """Whether it lies in a wrapper, such as a quantized weight."""
 
     @staticmethod
     def unallocated(
@@ -105,7 +107,7 @@ class Copies:
         self._copies: dict[int, LiveTensor] = {}
         """By the id of the tensor."""
         self._materialized: set[LiveTensor] = set()
-        self._trap_classes: dict[type, type] = {}
+        self._trap_classes: dict[tuple[type, bool], type] = {}
         self._may_trap = True
         self._undo_traps: dict[object, Callable[[], None]] = {}
 
@@ -271,18 +273,18 @@ class Copies:
                 or (storage.device.type == "cpu" and storage.is_shared())
             )
             if not is_shared and not is_trapped(copy.tensor):
-                copy.tensor.__class__ = self._trap_class(type(copy.tensor))
+                copy.tensor.__class__ = self._trap_class(type(copy.tensor), copy.is_inner)
                 copy.memory = take_storage(copy.tensor)
                 self._materialized.remove(copy)
         for owner in self.owners:
             self._undo_traps[owner.key] = owner.trap(partial(_disable_traps, weakref.ref(self)))
 
-    def _trap_class(self, plain: type) -> type:
-        if plain not in self._trap_classes:
+    def _trap_class(self, plain: type, is_inner: bool) -> type:
+        if (plain, is_inner) not in self._trap_classes:
             on_use = partial(_materialize, weakref.ref(self))
             disable_traps = partial(_disable_traps, weakref.ref(self))
-            self._trap_classes[plain] = trap_class(plain, on_use, disable_traps)
-        return self._trap_classes[plain]
+            self._trap_classes[plain, is_inner] = trap_class(plain, on_use, disable_traps, is_inner)
+        return self._trap_classes[plain, is_inner]
 
 
 def _set_data(tensor: Tensor, data: Tensor) -> None:

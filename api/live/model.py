@@ -10,7 +10,8 @@ from typing import Any
 from torch import nn
 
 from transroad.frontends.torch.internals import SUBMODULES, TENSOR_TABLES
-from transroad.frontends.torch.tracing.snapshot import own_tensors
+from transroad.frontends.torch.tracing.snapshot import members_of, own_tensors
+from transroad.frontends.torch.wrappers import form_of, inner_tensors, is_wrapper
 from transroad.live.copies import STALE, Copies, LiveTensor, TensorOwner
 from transroad.live.trap import TrappedDict
 from transroad.runtime.variables.variable import StoredVariable, Write, describe
@@ -44,15 +45,19 @@ class LiveModel(TensorOwner):
         self.names = {id(tensor): name for name, tensor in reversed(self.tensors.items())}
         """The first name of each tensor, by its id."""
         self._attributes = [*map(vars, self.module.modules())]
+        wrappers = {name: x for name, x in members_of(self.module).items() if is_wrapper(x)}
+        self._wrappers = [*wrappers.values()]
+        self._now_forms = {name: form_of(x) for name, x in wrappers.items()}
 
     def attach(self) -> None:
         """The variables keep their values, and the module gets them."""
         self._link(is_stale=True)
-        self._ties = self._tied()
+        self._ties, self._forms = self._tied(), self._now_forms
         self.mark_followed()
 
     def snapshot(self) -> list[object]:
         dicts = chain.from_iterable(map(_MEMBER_DICTS, self._attributes))
+        dicts = chain(dicts, map(vars, self._wrappers))
         return [part for members in dicts if members for part in _values(members)]
 
     def trap(self, disable_traps: Callable[[], None]) -> Callable[[], None]:
@@ -70,9 +75,11 @@ class LiveModel(TensorOwner):
 
     def _link(self, is_stale: bool) -> None:
         linked: list[LiveTensor] = []
+        inner = {id(x) for wrapper in self._wrappers for x in inner_tensors(wrapper)}
         for name in self.names.values():
             tensor, variable = self.tensors[name], self.variables[name]
             copy = self.copies.of(tensor, variable, variable.tensor.dtype)
+            copy.is_inner = id(tensor) in inner
             linked.append(copy)
             if is_stale and copy is not self.copies.find(tensor):
                 copy.version = STALE
@@ -86,6 +93,11 @@ class LiveModel(TensorOwner):
     def check(self) -> None:
         """Refuses a module that its variables can no longer stand for."""
         hint = "undo that, or remove the step and add it again under another prefix"
+        if self._now_forms != self._forms:
+            for name, form in self._forms.items():
+                if self._now_forms.get(name) != form:
+                    message = f"the module's {name!r} is not quantized as when its step was added"
+                    raise StateError(message, hint=hint)
         if self._now_tied != self._ties:
             for name, first in self._ties.items():
                 if self._now_tied.get(name) != first:

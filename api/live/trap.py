@@ -18,6 +18,7 @@ from transroad.frontends.torch.internals import (
     without_subclasses,
     wrapper_like,
 )
+from transroad.frontends.torch.wrappers import inner_tensors, is_wrapper
 from transroad.support.errors import Error
 
 _METADATA = frozenset(
@@ -64,6 +65,21 @@ class Trap:
         return function(*args, **kwargs or {})
 
 
+class _InnerTrap(Trap):
+    """For a wrapper's inner tensor, which its operators use with `__torch_function__` turned off.
+
+    It has no gradient, so it is not too late to fetch it below autograd.
+    """
+
+    @classmethod
+    def __torch_dispatch__(
+        cls, operator: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        for leaf in pytree.tree_leaves((args, kwargs)):
+            materialize(leaf)
+        return operator(*args, **kwargs or {})
+
+
 def take_storage(tensor: Tensor) -> Tensor:
     """Moves a trapped tensor's memory to the tensor that it returns."""
     with without_subclasses():
@@ -90,7 +106,10 @@ def _exchange(tensor: Tensor, contents: Tensor) -> None:
 
 
 def trap_class(
-    plain: type, materialize: Callable[[Tensor], None], disable_traps: Callable[[], None]
+    plain: type,
+    materialize: Callable[[Tensor], None],
+    disable_traps: Callable[[], None],
+    is_inner: bool,
 ) -> type:
     """Each attribute is a trap too, since some code turns `__torch_function__` off.
 
@@ -103,7 +122,7 @@ def trap_class(
         "materialize": staticmethod(materialize),
         "disable_traps": staticmethod(disable_traps),
     }
-    return type(plain.__name__, (Trap, plain), members)
+    return type(plain.__name__, (_InnerTrap if is_inner else Trap, plain), members)
 
 
 class _TrappedAttribute:
@@ -166,10 +185,13 @@ def _hide_from_dynamo(trap: Any) -> None:
 
 
 def materialize(value: Any) -> None:
-    """Fetches its variable's value, if it is a trapped tensor."""
+    """Fetches its variable's value, if it is a trapped tensor. A wrapper may have several."""
     kind = type(value)
     if issubclass(kind, Trap):
         kind.materialize(value)
+    elif is_wrapper(value):
+        for inner in inner_tensors(value):
+            materialize(inner)
 
 
 def is_trapped(tensor: Tensor) -> bool:

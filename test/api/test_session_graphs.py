@@ -286,3 +286,12 @@ def test_a_size_that_cannot_be_a_symbol_gets_a_trace_of_its_own(session):
     graph = session.add_graph(model := Model(u_net))
     for shape in ((2, 3, 8, 12), (2, 3, 16, 20)):
         torch.testing.assert_close(graph(x := torch.randn(shape)), model(x))
+
+
+def test_a_program_may_be_the_first_to_need_tqdms_lock(session, monkeypatch):
+    std = pytest.importorskip("tqdm.std")
+    model, x = nn.Linear(2, 2), torch.ones(2)
+    program = torch.export.export(model, (x,))
+    monkeypatch.delattr(std.tqdm, "_lock", raising=False)
+    monkeypatch.delattr(std.TqdmDefaultWriteLock, "mp_lock", raising=False)
+    torch.testing.assert_close(session.add_graph(program)(x), model(x))

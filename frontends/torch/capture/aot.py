@@ -15,6 +15,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from transroad.frontends.torch import internals
 from transroad.frontends.torch.capture.aliasing import WRITTEN_OVERLAP
 from transroad.frontends.torch.capture.autocast import marking_autocast, open_autocasts
+from transroad.frontends.torch.capture.dequantizing import recompute_weights
 from transroad.frontends.torch.capture.resampling import resize_linear, resize_nearest, sample_grid
 from transroad.frontends.torch.capture.saved_layouts import expect_channels_last, save_channels_last
 from transroad.frontends.torch.capture.unfolding import plain_unfolds
@@ -79,7 +80,9 @@ def capture(
     resizing = internals.resizing_by(resize_nearest, resize_linear)
     with attention, resizing, plain_unfolds(gm), marking_autocast(gm, outer_autocasts):
         try:
-            return internals.to_aten(gm, example_inputs, compiler, decompositions())
+            return internals.to_aten(
+                gm, example_inputs, compiler, decompositions(), recompute_weights
+            )
         except RuntimeError as error:
             if not internals.is_from_comparing_overlaps(error):
                 raise

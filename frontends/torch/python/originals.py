@@ -12,6 +12,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from transroad.frontends.torch.internals import TENSOR_TABLES, has_storage, is_traced
 from transroad.frontends.torch.python.slots import walk
+from transroad.frontends.torch.wrappers import inner_tensors
 from transroad.support.errors import Error
 from transroad.support.utils.overlap import overlaps
 
@@ -88,7 +89,9 @@ class Originals:
 
     def _is_weight(self, part: object) -> bool:
         """Whether it is a variable or may lead to one, as a layer or a hook does."""
-        return bool(self.view_of(part)) if isinstance(part, Tensor) else callable(part)
+        if isinstance(part, Tensor):
+            return any(map(self.view_of, inner_tensors(part)))
+        return callable(part)
 
     def container_of(self, copy: object) -> Any:
         """The user's list or dict that the snapshot has copied, unless that has weights in it."""

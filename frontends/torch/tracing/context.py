@@ -13,9 +13,10 @@ from transroad.frontends.torch.python import effects
 from transroad.frontends.torch.python.observer import Observer
 from transroad.frontends.torch.python.originals import Originals, is_plain
 from transroad.frontends.torch.python.state import PythonState, argument_slot, recomputed_slots
-from transroad.frontends.torch.tracing.snapshot import own_tensors, with_attributes
+from transroad.frontends.torch.tracing.snapshot import members_of, own_tensors
 from transroad.frontends.torch.tracing.swapping import swapped_in
 from transroad.frontends.torch.tracing.watching import OperatorWatcher
+from transroad.frontends.torch.wrappers import inner_tensors, is_wrapper, rewrapped, with_attributes
 from transroad.support.errors import CaptureFault
 
 
@@ -45,6 +46,11 @@ class TraceContext:
         self._named = {x: y for x, y in own_tensors(module).items() if x in originals.names}
         first = {id(tensor): name for name, tensor in reversed(self._named.items())}
         self.variables = {x: tensor for x, tensor in self._named.items() if first[id(tensor)] == x}
+        self._members = {
+            name: member
+            for name, member in members_of(module).items()
+            if all(id(x) in first for x in inner_tensors(member))
+        }
         attributes = (x for owner in module.modules() for x in vars(owner).values())
         plain = {id(x): x for x in attributes if is_plain(x) and not originals.view_of(x)}
         self.lifted = [*plain.values()]
@@ -74,6 +80,8 @@ class TraceContext:
         given = iter(inputs)
         state = (*self.variables.values(), *self.lifted)
         self._stand_ins = {id(x): with_attributes(next(given), x) for x in state}
+        for wrapper in filter(is_wrapper, self._members.values()):
+            self._stand_ins[id(wrapper)] = rewrapped(wrapper, lambda x: self._stand_ins[id(x)])
         self._used: dict[int, Tensor] = {}
         self._views: dict[int, Tensor] = {}
         leaves = [next(given) if isinstance(x, Tensor) else x for x in self._leaves]
@@ -84,7 +92,7 @@ class TraceContext:
             observer.reach(root, "the model")
         argument = argument_slot(observer, (args, kwargs))
         with self._undone(observer) as changes:
-            stand_ins = {name: self._stand_ins[id(x)] for name, x in self._named.items()}
+            stand_ins = {name: self._stand_ins[id(x)] for name, x in self._members.items()}
             with swapped_in(self.module, stand_ins) as rebound, observer.observing():
                 with self.watch:
                     results = function(*args, **kwargs)
@@ -94,6 +102,9 @@ class TraceContext:
         self.python = PythonState(observer, argument, kept, self.originals)
         outputs, self.out_spec = pytree.tree_flatten(results)
         outputs = [*map(self._substitute, (*outputs, *self.python.results))]
+        for wrapper in filter(is_wrapper, outputs):
+            message = f"the model returns or keeps a {type(wrapper).__name__}, which wraps tensors"
+            raise CaptureFault(message, hint="give its inner tensors, or dequantize it")
         new = {name: self._substitute(x) for name, x in rebound.items()}
         self._lift_new_tensors()
         self.python.refuse_views_of(_storages(stand_ins[x] for x in stand_ins.keys() - new.keys()))
@@ -121,6 +132,9 @@ class TraceContext:
             self._views[key] = tensor
             whole = self._stand_ins[id(self._named[view.name])]
             return view.of(whole if tensor.requires_grad else whole.detach())
+        if is_wrapper(tensor) and any(map(self.originals.view_of, inner_tensors(tensor))):
+            self._views[key] = tensor
+            return rewrapped(tensor, self._substitute)
         if key not in self._observer.places or not is_plain(tensor):
             return tensor
         self._used[key] = tensor

@@ -10,6 +10,7 @@ from torch import Tensor, fx, nn
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
 from torch.fx import GraphModule, Node
+from torch.hub import tqdm  # type: ignore[attr-defined]
 
 from transroad.frontends.source import Expected
 from transroad.frontends.torch import internals
@@ -61,13 +62,17 @@ def export(
     tracing: TraceContext, dynamic_shapes: Sequence[Any] | None, is_program: bool, strict: bool
 ) -> Export:
     """`dynamic_shapes` has an entry for each of the call's tensors."""
+    # `fx.Interpreter` makes a progress bar. A process's first one gives its lock a random name,
+    # which would count as a draw of the model's.
+    tqdm(disable=True)
     try:
         shapes = dynamic_shapes and ([*dynamic_shapes],)
-        program = torch.export.export(
-            _Flat(tracing, is_program),
-            ([x.detach() for x in tracing.batch],),
-            dynamic_shapes=shapes or None,
-        )
+        with internals.tracing_into_wrappers():
+            program = torch.export.export(
+                _Flat(tracing, is_program),
+                ([x.detach() for x in tracing.batch],),
+                dynamic_shapes=shapes or None,
+            )
         gm = functional(program.graph_module, [*map(example, _placeholders(program.graph_module))])
     except MoreInputs:
         raise

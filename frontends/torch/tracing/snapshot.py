@@ -21,10 +21,11 @@ from transroad.frontends.torch.internals import (
 )
 from transroad.frontends.torch.python.slots import CONTAINERS, Cell, walk
 from transroad.frontends.torch.tracing import hooks
+from transroad.frontends.torch.wrappers import rewrapped, unwrapped, with_attributes
 from transroad.support.errors import Error
 
 
-def own_tensors(module: nn.Module) -> dict[str, Tensor]:
+def members_of(module: nn.Module) -> dict[str, Tensor]:
     """Its parameters and buffers, under each of their names."""
     both = (
         module.named_parameters(remove_duplicate=False),
@@ -33,8 +34,13 @@ def own_tensors(module: nn.Module) -> dict[str, Tensor]:
     return {name: tensor for named in both for name, tensor in named}
 
 
+def own_tensors(module: nn.Module) -> dict[str, Tensor]:
+    """Those of its members that become variables, and the inner tensors of the others."""
+    return dict(pair for member in members_of(module).items() for pair in unwrapped(*member))
+
+
 def declarations_of(module: nn.Module) -> list[Declaration]:
-    """Every parameter and buffer, under each of its names, in the order of `state_dict()`."""
+    """Each of `own_tensors`, under each of its names, in the order of `state_dict()`."""
     if any(isinstance(owner, torch.jit.ScriptModule) for owner in module.modules()):
         raise Error("TorchScript cannot be traced", hint="give the module that it was made from")
     declarations = []
@@ -46,8 +52,8 @@ def declarations_of(module: nn.Module) -> list[Declaration]:
             if nn.parameter.is_lazy(tensor):
                 raise Error(f"{full_name!r} has no shape yet", hint="call the module once first")
             is_transient = is_transient_buffer(owner, name)
-            shape = tuple(tensor.shape)
-            declarations.append(Declaration(full_name, tensor.dtype, shape, tensor, is_transient))
+            for key, x in unwrapped(full_name, tensor):
+                declarations.append(Declaration(key, x.dtype, tuple(x.shape), x, is_transient))
     return declarations
 
 
@@ -95,23 +101,23 @@ def _tensors(
     module: nn.Module, parts: dict[int, Any], place: torch.device
 ) -> Iterator[tuple[Tensor, Tensor]]:
     variables = {id(x): x for x in own_tensors(module).values()}
+    fakes = {key: _fake(x, place) for key, x in variables.items()}
+    yield from zip(variables.values(), fakes.values(), strict=True)
+
+    def copied(tensor: Tensor) -> Tensor:
+        return fakes[id(tensor)] if id(tensor) in fakes else tensor.detach().to(place, copy=True)
+
     for key, tensor in parts.items():
-        if key in variables:
-            shape, dtype = tensor.shape, tensor.dtype
-            with FakeTensorMode():
-                fake = torch.empty(shape, dtype=dtype, device=place)
-                fake = nn.Parameter(fake, False) if isinstance(tensor, nn.Parameter) else fake
-            yield tensor, with_attributes(fake, tensor)
-        elif isinstance(tensor, Tensor):
-            yield tensor, tensor.detach().to(place, copy=True)
+        if isinstance(tensor, Tensor) and key not in variables:
+            yield tensor, rewrapped(tensor, copied)
 
 
-def with_attributes(stand_in: Tensor, tensor: Tensor) -> Tensor:
-    """Copies the plain attributes with which users mark a tensor, as for another weight decay."""
-    for name, value in vars(tensor).items():
-        if not hasattr(stand_in, name) and isinstance(value, int | float | str):
-            setattr(stand_in, name, value)
-    return stand_in
+def _fake(tensor: Tensor, place: torch.device) -> Tensor:
+    shape, dtype = tensor.shape, tensor.dtype
+    with FakeTensorMode():
+        fake = torch.empty(shape, dtype=dtype, device=place)
+        fake = nn.Parameter(fake, False) if isinstance(tensor, nn.Parameter) else fake
+    return with_attributes(fake, tensor)
 
 
 def _closures(parts: dict[int, Any], own: set[int]) -> Iterator[tuple[Any, Any]]:

@@ -6,6 +6,7 @@ from typing import Any
 from torch import Tensor, optim
 
 from transroad.frontends.torch.internals import has_hooks
+from transroad.frontends.torch.wrappers import is_wrapper
 from transroad.support.errors import Error
 from transroad.support.optimizers import Rule
 
@@ -30,12 +31,16 @@ def rules_of(
     for number, group in enumerate(optimizer.param_groups):
         rule = Rule(not isinstance(optimizer, optim.SGD), number, _flags(group))
         for parameter in group["params"]:
-            if parameter.requires_grad or (includes_frozen and parameter.is_floating_point()):
+            is_trainable = parameter.is_floating_point() and not is_wrapper(parameter)
+            if parameter.requires_grad or (includes_frozen and is_trainable):
                 rules[_name_of(parameter, names)] = rule
     return rules
 
 
 def _name_of(parameter: Tensor, names: Mapping[int, str]) -> str:
+    if is_wrapper(parameter):
+        message = f"a training step cannot update a parameter that is a {type(parameter).__name__}"
+        raise Error(message, hint=f"freeze it and train adapters, {_OTHERWISE}")
     if (name := names.get(id(parameter))) is None:
         message = (
             f"the optimizer has a tensor of shape {list(parameter.shape)} that the model lacks"
