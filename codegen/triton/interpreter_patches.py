@@ -29,6 +29,7 @@ def patches() -> list[Patch]:
     found = [
         Patch(JITFunction, "__call__", _call_as_python),
         Patch(_BUILDER, "cast_impl", _cast),
+        Patch(_BUILDER, "create_fp_to_fp", _convert_fp8),
         Patch(_BUILDER, "create_dot", _dot),
         Patch(_BUILDER, "binary_op", _binary_op),
         Patch(interpreter.ReduceOps, "apply_impl", _reduce_by_halves),
@@ -66,6 +67,13 @@ def _cast(handle: Any, type: Any) -> Any:
     if type.scalar != tl.bfloat16:
         return interpreter.InterpreterBuilder.cast_impl(_BUILDER, _widened(handle), type)
     return interpreter.TensorHandle(_to_bfloat16(_widened(handle).data), tl.bfloat16)
+
+
+def _convert_fp8(handle: Any, type: Any, rounding: Any) -> Any:
+    """Triton rounds ties to fp8 upwards, and loses a carry into the exponent."""
+    if type.scalar != tl.float8e4nv:
+        return interpreter.InterpreterBuilder.create_fp_to_fp(_BUILDER, handle, type, rounding)
+    return interpreter.TensorHandle(_to_fp8(_widened(handle).data), tl.float8e4nv)
 
 
 def _dot(a: Any, b: Any, *rest: Any) -> Any:
@@ -107,3 +115,11 @@ def _to_bfloat16(data: NDArray[Any]) -> NDArray[np.uint16]:
     bits = data.astype(np.float32).view(np.uint32)
     rounded = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
     return np.where(np.isnan(data), 0x7FC0, rounded).astype(np.uint16)
+
+
+def _to_fp8(data: NDArray[Any]) -> NDArray[np.uint8]:
+    """The bits of the nearest finite E4M3, with ties to even."""
+    magnitude = np.fmin(np.abs(data), 448)
+    exponent = np.frexp(np.maximum(magnitude, 2.0**-6))[1] - 1
+    bits = 8 * (exponent + 6) + np.rint(np.ldexp(magnitude, 3 - exponent))
+    return np.where(np.isnan(data), 0x7F, bits + 128 * np.signbit(data)).astype(np.uint8)

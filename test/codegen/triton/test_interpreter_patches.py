@@ -5,6 +5,7 @@ import warnings
 
 import numpy as np
 import pytest
+import torch
 import triton
 import triton.language as tl
 from triton.runtime.interpreter import TensorHandle, interpreter_builder
@@ -39,6 +40,15 @@ def rounds_to_bfloat16():
     return just_below_two.to(tl.bfloat16).to(tl.float32).handle.data == 2
 
 
+def rounds_to_fp8():
+    """Each code, each tie between two of them, and what lies just beside those."""
+    exact = torch.arange(127, dtype=torch.uint8).view(torch.float8_e4m3fn).float()
+    ties = (exact[1:] + exact[:-1]) / 2
+    values = torch.cat([exact, -ties, ties * 0.999, ties * 1.001, torch.zeros(7)])
+    found = tensor(values.tolist()).to(tl.float8e4nv).to(tl.float32).handle.data
+    return (found == values.to(torch.float8_e4m3fn).float().numpy()).all()
+
+
 def multiplies_bfloat16():
     ones = tensor(np.ones((16, 16))).to(tl.bfloat16)
     return (tl.dot(ones, ones).handle.data == 16).all()
@@ -70,6 +80,7 @@ def takes_a_tensor_as_a_bound():
 CHECKS = {
     "__call__": calls_the_standard_library,
     "cast_impl": rounds_to_bfloat16,
+    "create_fp_to_fp": rounds_to_fp8,
     "create_dot": multiplies_bfloat16,
     "binary_op": compares_to_booleans,
     "apply_impl": reduces_whole_vectors,
