@@ -15,17 +15,18 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 from triton.runtime.jit import JITFunction
 
-from transroad.codegen.triton.emitter import Emitted, TritonKernel
+from transroad.codegen.triton.emitter import TritonKernel
 from transroad.codegen.triton.loader import LANGUAGE_LOCK, load
 from transroad.codegen.triton.variants import Variant
 from transroad.dialects import kernel
-from transroad.dialects.kernel.gpu_schedules import WARP_THREADS
+from transroad.dialects.kernel.gpu_schedules import WARP_THREADS, CodeMatmul
 from transroad.support.errors import InternalError
 from transroad.support.target import ALIGNMENT, GpuTarget
 from transroad.support.utils.lazy import cached_property
 from transroad.support.utils.memo import Memo
 
 STACK_ALIGNMENT = 8
+THREAD_REGISTERS, PROGRAM_REGISTERS = 255, 1 << 16
 
 
 @dataclass(frozen=True)
@@ -95,13 +96,12 @@ def _writable_cache() -> Iterator[None]:
 
 
 def compile_variant(triton_kernel: TritonKernel, variant: Variant | None) -> Binary:
-    emitted = triton_kernel.emit(variant)
     # Only Triton knows which of a prologue's loads it will buffer, so the depth is found by trial.
     for stages in range(triton_kernel.grid.stages, 0, -1):
         try:
-            binary = _compile(triton_kernel, emitted, stages)
+            binary = _compile(triton_kernel, variant, stages)
         except InternalError:  # Triton's passes that pipeline a loop fail on some valid kernels
-            binary = _compile(triton_kernel, emitted, stages=1)
+            binary = _compile(triton_kernel, variant, stages=1)
         if binary.shared_bytes <= triton_kernel.target.shared_bytes:
             return binary
     limit = triton_kernel.target.shared_bytes
@@ -109,7 +109,8 @@ def compile_variant(triton_kernel: TritonKernel, variant: Variant | None) -> Bin
     raise triton_kernel.error(needs, "choose a target with more, or fuse less into its operands")
 
 
-def _compile(triton_kernel: TritonKernel, emitted: Emitted, stages: int) -> Binary:
+def _compile(triton_kernel: TritonKernel, variant: Variant | None, stages: int) -> Binary:
+    emitted = triton_kernel.emit(variant, None, stages)
     signature = {parameter.name: parameter.type for parameter in emitted.parameters}
     hints = {
         (position,): [["tt.divisibility", ALIGNMENT]]
@@ -124,6 +125,10 @@ def _compile(triton_kernel: TritonKernel, emitted: Emitted, stages: int) -> Bina
         # PyTorch keeps subnormals. Softmax weights need none, which makes exp2 one instruction.
         "enable_reflect_ftz": triton_kernel.func.kind is kernel.KernelKind.attention,
     }
+    if isinstance(triton_kernel.schedule, CodeMatmul):
+        # Without a limit, ptxas spills a few registers if one more program then fits a processor.
+        threads = triton_kernel.grid.warps * WARP_THREADS
+        options["maxnreg"] = min(THREAD_REGISTERS, PROGRAM_REGISTERS // threads)
     target = GPUTarget("cuda", triton_kernel.target.capability, WARP_THREADS)
     with LANGUAGE_LOCK, _writable_cache():
         function: JITFunction = load(emitted)[emitted.name]

@@ -1,13 +1,13 @@
 """Kernels as Triton source. Nothing here imports Triton."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from textwrap import indent
 from typing import TypeAlias
 
 from xdsl.ir import Attribute
 
-from transroad.codegen.triton import kinds, prelude
+from transroad.codegen.triton import kinds, prelude, quantized
 from transroad.codegen.triton.body import STATUS, Body
 from transroad.codegen.triton.grid import grid_of
 from transroad.codegen.triton.indexer import Indexer, block
@@ -15,6 +15,12 @@ from transroad.codegen.triton.variants import Variant, Variants
 from transroad.codegen.triton.writer import Namespace, SourceWriter
 from transroad.dialects import kernel
 from transroad.dialects.attributes import dtype_of
+from transroad.dialects.kernel.gpu_schedules import (
+    FP8_CAPABILITY,
+    CodeMatmul,
+    QuantizedMatmul,
+    may_round,
+)
 from transroad.dialects.syntax import where
 from transroad.support.dtypes import DType
 from transroad.support.errors import Error
@@ -57,7 +63,12 @@ class TritonKernel:
         if not func.is_scheduled_for(kernel.GpuSchedule):
             raise self.error("has no schedule for a GPU", "run select-gpu-schedules")
         usable = (x for x in func.schedules if is_deterministic or x.is_general)
-        self.grid = grid_of(func, next(usable))
+        self.schedule = next(usable)
+        has_fp8 = target.capability >= FP8_CAPABILITY
+        if isinstance(self.schedule, QuantizedMatmul) and not may_round(func.accesses(), has_fp8):
+            message = f"multiplies fp8, which sm_{target.capability} does not have"
+            raise self.error(message, "use the schedule decoding_matmul")
+        self.grid = grid_of(func, self.schedule)
         self.variants = Variants(func, self.grid)
         self.has_status = bool(func.find(kernel.CheckOp))
         self.address_count = len(func.buffers) + self.has_status
@@ -94,16 +105,27 @@ class TritonKernel:
         name = self.func.sym_name.data
         return Error(f"the kernel {name!r} {message}", where=where(self.func), hint=hint)
 
-    def emit(self, variant: Variant | None = None, names: Namespace | None = None) -> Emitted:
-        """By default, the variant for the typical sizes. Its name is not yet one of `names`."""
-        func, grid = self.func, self.grid
+    def emit(
+        self,
+        variant: Variant | None = None,
+        names: Namespace | None = None,
+        stages: int | None = None,
+    ) -> Emitted:
+        """By default, the variant for the typical sizes. Its name is not yet one of `names`.
+
+        `stages` replaces the schedule's, which a loop that prefetches has in its source.
+        """
+        func, grid = self.func, replace(self.grid, stages=stages) if stages else self.grid
         variant = variant or self.variants.choose(func.size_hints)
         axes = [name for axis in grid.axes for name in (axis.name, block(axis.name))]
         code = SourceWriter(Namespace([*prelude.GLOBALS, STATUS, *self._size_names, *axes]))
         indexer = Indexer(code, grid, variant)
         body = Body(func, indexer)
         indexer.begin()
-        kinds.write(body)
+        if isinstance(self.schedule, CodeMatmul):
+            quantized.write(body, self.schedule)
+        else:
+            kinds.write(body)
         body.finish()
 
         parameters = [

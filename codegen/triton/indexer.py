@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import NamedTuple, TypeAlias
 
-from transroad.codegen.triton.grid import Axis, Grid
+from transroad.codegen.triton.grid import Grid
 from transroad.codegen.triton.variants import NARROW_LIMIT, Variant
 from transroad.codegen.triton.writer import SourceWriter, grouped
 from transroad.support.index import (
@@ -57,9 +57,9 @@ class Indexer:
         self._positions = self._place_program()
         for axis in axes:
             if axis.blocks == 1 and axis.block:
-                self.code.write(f"{axis.name} = {self._lanes(axis)}")
+                self.code.write(f"{axis.name} = {self.lanes(block(axis.name))}")
             elif position := self._positions.get(axis.name):
-                lanes = f"{grouped(position)} * {block(axis.name)} + {self._lanes(axis)}"
+                lanes = f"{grouped(position)} * {block(axis.name)} + {self.lanes(block(axis.name))}"
                 self.code.write(f"{axis.name} = {lanes if axis.block else position}")
 
     def end_of_block(self, name: str) -> str:
@@ -71,10 +71,14 @@ class Indexer:
         return self.grid[name].is_serial and self.grid[name].blocks != 1
 
     @contextmanager
-    def loop(self, name: str, stop: str | None = None) -> Iterator[None]:
-        """Goes over an axis, at most up to `stop`. One that fits a block needs no loop."""
+    def loop(self, name: str, stop: str | None = None, prefetch: bool = False) -> Iterator[str]:
+        """Goes over an axis, at most up to `stop`, and gives the index at which a block starts.
+
+        One that fits a block needs no loop. Triton pipelines only the loads that feed a dot, unless
+        it is to `prefetch` all.
+        """
         if not self.is_looped(name):
-            yield
+            yield "0"
             return
         axis = self.grid[name]
         end = self.spell(axis.extent)
@@ -82,9 +86,16 @@ class Indexer:
             end = f"tl.full((), {end}, tl.int64)"  # Triton may read the literal as unsigned
         end = f"tl.minimum({stop}, {end})" if stop else end
         start = self.code.names.fresh(f"{name}_start")
-        with self.code.loop(name, f"for {start} in range(0, {end}, {block(name)}):"):
-            self.code.write(f"{name} = {start} + {self._lanes(axis)}")
-            yield
+        bounds = f"0, {end}, {block(name)}"
+        steps = f"range({bounds})"
+        if prefetch:
+            steps = f"tl.range({bounds}, num_stages={self.grid.stages})"
+        with self.code.loop(name, f"for {start} in {steps}:"):
+            self.code.write(f"{name} = {start} + {self.lanes(block(name))}")
+            yield start
+
+    def lanes(self, count: str | int) -> str:
+        return f"tl.arange(0, {count}){self._widen}"
 
     def defined(self, tile: Tile) -> set[str]:
         """The axes of `tile` that have a value here."""
@@ -125,9 +136,6 @@ class Indexer:
 
         summands = (c * product(var(name(a)) for a in atoms) for atoms, c in terms(size).items())
         return show(sum(summands, 0), _PYTHON)
-
-    def _lanes(self, axis: Axis) -> str:
-        return f"tl.arange(0, {block(axis.name)}){self._widen}"
 
     def _place_program(self) -> dict[str, str]:
         """The program's block of each axis. The grid is flat, as only its first side is long."""

@@ -28,7 +28,7 @@ def write(body: Body) -> None:
 def pointwise(body: Body) -> None:
     axes = body.indexer.grid.axes
     with body.indexer.loop(axes[0].name):  # only a deterministic schedule has a loop
-        _store_all(body, tuple(axis.name for axis in axes))
+        store_all(body, tuple(axis.name for axis in axes))
 
 
 def reduction(body: Body) -> None:
@@ -46,7 +46,7 @@ def reduction(body: Body) -> None:
     stores = body.func.find(kernel.StoreOp)
     per_term = [op for op in stores if "r" in body.along(op)]
     if not body.indexer.is_looped("r") or not (per_term or body.has_checks_along("r")):
-        _store_all(body, tile)
+        store_all(body, tile)
         return
     last = body.stores(tile, [op for op in stores if op not in per_term])
     with body.indexer.loop("r"):
@@ -61,9 +61,9 @@ def contraction(body: Body) -> None:
     code.write(f"{total} = tl.zeros({shape(('m', 'n'))}, {scalars.triton_type(op.result.type)})")
     with body.indexer.loop("k"):
         lhs, rhs = body.filled(("m", "k"), op.lhs, "k"), body.filled(("k", "n"), op.rhs, "k")
-        code.write(f"{total} = {_dot(lhs, rhs, total, op.lhs.type, tf32=op.tf32 is not None)}")
+        code.write(f"{total} = {dot(lhs, rhs, total, op.lhs.type, tf32=op.tf32 is not None)}")
     body.anchors[op.result] = total
-    _store_all(body, ("m", "n"))
+    store_all(body, ("m", "n"))
 
 
 def attention(body: Body) -> None:
@@ -93,14 +93,14 @@ def attention(body: Body) -> None:
         value = body.filled(("j", "n"), op.value, "j")
         narrowed = weights if op.value.type == f32 else f"{weights}.to({value}.dtype)"
         decayed = f"{mixed} * {decay}[:, None]"
-        code.write(f"{mixed} = {_dot(narrowed, value, decayed, op.value.type)}")
+        code.write(f"{mixed} = {dot(narrowed, value, decayed, op.value.type)}")
     scale = code.let("scale", f"tl.where({total} == 0.0, 0.0, 1.0 / {total})")
     body.anchors[op.result] = code.let("attended", f"{mixed} * {scale}[:, None]")
     if op.log_sum_exp:
         natural = peak if op.bias else f"{peak} * {math.log(2)}"
         text = f"tl.where({total} == 0.0, 0.0, {natural} + tl.log({total}))[:, None]"
         body.anchors[op.log_sum_exp] = code.let("log_sum_exp", text)
-    _store_all(body, ("m", "n"))
+    store_all(body, ("m", "n"))
 
 
 def _reach(body: Body, op: kernel.AttendOp) -> str | None:
@@ -131,7 +131,7 @@ def _scores(body: Body, op: kernel.AttendOp, unit: float) -> str:
         code.write(f"{scores} = tl.zeros({shape(tile)}, tl.float32)")
     with indexer.loop("k"):
         query, key = body.filled(("m", "k"), op.query, "k"), body.filled(("j", "k"), op.key, "k")
-        product = _dot(query, f"tl.trans({key})", scores if is_looped else None, op.query.type)
+        product = dot(query, f"tl.trans({key})", scores if is_looped else None, op.query.type)
         code.write(f"{scores} = {product}")
     assert isinstance(op.scale, FloatAttr | IntegerAttr)
     scaled = f"{scores} * {scalars.literal(op.scale.value.data * unit, f32)}"
@@ -145,7 +145,7 @@ def _scores(body: Body, op: kernel.AttendOp, unit: float) -> str:
     return scores
 
 
-def _dot(lhs: str, rhs: str, total: str | None, type: Attribute, tf32: bool = False) -> str:
+def dot(lhs: str, rhs: str, total: str | None, type: Attribute, tf32: bool = False) -> str:
     """Full float32 is three TF32 products, of each operand's high and low halves."""
     if tf32 and type == f32:
         lhs, rhs = f"round_to_tf32({lhs})", f"round_to_tf32({rhs})"
@@ -193,5 +193,5 @@ def _identity(op: kernel.RowReduceOp) -> float:
     return {"sum": 0, "product": 1, "max": least, "min": greatest}[op.combiner.data]
 
 
-def _store_all(body: Body, tile: Tile) -> None:
+def store_all(body: Body, tile: Tile) -> None:
     body.code.write(*body.stores(tile, body.func.find(kernel.StoreOp)))

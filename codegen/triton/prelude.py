@@ -46,6 +46,33 @@ def decode_fp8(byte):
     bits = (byte.to(tl.int16) << 7) & -0x4080
     return bits.to(tl.int16).to(tl.float16, bitcast=True).to(tl.float32) * 256.0
 """,
+        "decode_integer": """\
+def decode_integer(code):
+    # Through the low bits of 1.5 * 2 ** 23, since a GPU is slow to convert a byte to a float.
+    return (code.to(tl.int32) + 0x4B400000).to(tl.float32, bitcast=True) - 12582912.0
+""",
+        "normalize": """\
+def normalize(x, MOST: tl.constexpr):
+    # Scales each row to a peak of MOST. Magnitudes order as their bits do, with NaN greatest.
+    bits = tl.max(x.to(tl.int32, bitcast=True) & 0x7FFFFFFF, len(x.shape) - 1, keep_dims=True)
+    # Below 2 ** -118, MOST over the peak would overflow.
+    peak = tl.maximum(bits, 9 << 23).to(tl.float32, bitcast=True)
+    return x * (MOST / peak), peak * (1.0 / MOST)
+""",
+        "quantize_int8": """\
+def quantize_int8(x):
+    # Gives codes, each row's scale, and what rounding has left, in units of that scale.
+    steps, scale = normalize(x, 127.0)
+    shifted = steps + 12582912.0  # 1.5 * 2 ** 23, which leaves an integer in the low bits
+    return shifted.to(tl.int32, bitcast=True).to(tl.int8), scale, steps - (shifted - 12582912.0)
+""",
+        "quantize_fp8": """\
+def quantize_fp8(x):
+    # Gives codes, each row's scale, and what rounding has left, in units of that scale.
+    steps, scale = normalize(x, 448.0)
+    codes = steps.to(tl.float8e4nv)
+    return codes, scale, steps - codes.to(tl.float32)
+""",
         "maximum": """\
 def maximum(a, b):
     return tl.maximum(a, b, propagate_nan=tl.PropagateNan.ALL)

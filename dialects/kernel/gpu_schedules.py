@@ -3,14 +3,26 @@
 from dataclasses import dataclass
 from math import prod
 
-from transroad.dialects.kernel.access import Accesses
+from xdsl.dialects.builtin import f32
+
+from transroad.dialects.kernel.access import Accesses, Codes, codes_of, producers
+from transroad.dialects.kernel.body import IndexedOp, LoadOp
+from transroad.dialects.kernel.code_schedules import shares_scales
+from transroad.dialects.kernel.cpu_schedules import contraction_of
 from transroad.dialects.kernel.schedule import KernelKind, Schedule
 from transroad.dialects.syntax import require
+from transroad.support.encoding import CodeFormat
 from transroad.support.index import ceil_div
 
 WARP_THREADS = 32
 SHORTEST_DOT = 16
 """The least side that `tl.dot` takes."""
+SHORTEST_BYTE_DOT = 32
+"""The fewest terms that it takes of int8 or fp8."""
+LONGEST_ROUNDED_SUM = 512
+"""A sum of this many products of int8 is still exact as a float32."""
+FP8_CAPABILITY = 89
+"""The first GPUs that have fp8."""
 MOST_WARPS, MOST_STAGES, MOST_ELEMENTS = 32, 8, 1 << 20
 
 
@@ -108,6 +120,74 @@ class TiledMatmul(GpuSchedule):
         if self.group_m is not None:
             blocks = ceil_div(accesses.domain["m"], self.m), ceil_div(accesses.domain["n"], self.n)
             require(0 < self.group_m < 1 << 16 and 1 not in blocks, "there is nothing to group")
+        if contraction_of(accesses).is_integer:
+            _verify_byte_dot(self.k)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CodeMatmul(TiledMatmul):
+    """For a right operand that is decoded along `k`, with one scale for each `kc` terms."""
+
+    kc: int
+
+    def verify(self, accesses: Accesses) -> None:
+        super().verify(accesses)
+        self._verify_tile(self.kc, least=SHORTEST_DOT)
+        require(self.kc <= self.k, "kc is at most k")
+        message = f"the right operand must be decoded from plain loads, {self.kc} terms to a scale"
+        require(grouped_codes(accesses, self.kc), message)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DecodingMatmul(CodeMatmul):
+    """As `tiled_matmul`, for codes that are decoded in registers. Activations are not rounded.
+
+    Each `kc` terms share a scale and a zero point, which are loaded once.
+    """
+
+    NAME = "decoding_matmul"
+
+
+@dataclass(frozen=True, kw_only=True)
+class QuantizedMatmul(CodeMatmul):
+    """As `decoding_matmul`, but by dots of int8 or fp8, for float32 that may be rounded.
+
+    Each `kc` terms of a row are quantized, and so is what rounding left of them. Both are
+    multiplied by the codes, and their sums are scaled in float32. With `k` over `kc`, a tile is a
+    batch of such dots, which its warps share out.
+    """
+
+    NAME = "quantized_matmul"
+
+    def verify(self, accesses: Accesses) -> None:
+        super().verify(accesses)
+        _verify_byte_dot(self.kc)
+        require(self.kc <= LONGEST_ROUNDED_SUM, f"kc is at most {LONGEST_ROUNDED_SUM}")
+        require(may_round(accesses), "it takes float32, and a decode that rounds activations")
+
+
+def grouped_codes(accesses: Accesses, kc: int) -> Codes | None:
+    """The right operand, if it can be loaded as tiles of bytes and a scale for each `kc` terms."""
+    codes = codes_of(contraction_of(accesses).rhs)
+    if not codes or not codes.decode or not shares_scales(accesses, codes, kc):
+        return None
+    ops = producers([codes.bytes, codes.decode.scale, codes.decode.zero_point])
+    is_plain = all(isinstance(x, LoadOp) and not x.inputs for x in ops if isinstance(x, IndexedOp))
+    return codes if is_plain and accesses.domain["k"] != 0 else None
+
+
+def may_round(accesses: Accesses, has_fp8: bool = True) -> bool:
+    """Whether the left operand may be quantized as the codes are."""
+    contract = contraction_of(accesses)
+    codes = codes_of(contract.rhs)
+    if not codes or not codes.decode or not codes.decode.rounds_activations:
+        return False
+    is_single = contract.lhs.type == contract.rhs.type == f32
+    return is_single and (has_fp8 or codes.format is not CodeFormat.fp8)
+
+
+def _verify_byte_dot(terms: int) -> None:
+    require(terms >= SHORTEST_BYTE_DOT, f"a dot of 8 bits takes at least {SHORTEST_BYTE_DOT} terms")
 
 
 @dataclass(frozen=True)
@@ -135,5 +215,7 @@ GPU_SCHEDULES = (
     SerialScatter,
     TiledReduction,
     TiledMatmul,
+    DecodingMatmul,
+    QuantizedMatmul,
     FlashAttention,
 )

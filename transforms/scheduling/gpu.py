@@ -4,7 +4,9 @@ Choices are made for the hinted sizes and are correct for all, so a new shape ne
 They follow from an H100's limits and the registers that the compiled code uses, not from timings.
 """
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from functools import partial
 from math import inf
 from typing import NamedTuple
 
@@ -14,16 +16,23 @@ from xdsl.passes import ModulePass
 
 from transroad.dialects import kernel
 from transroad.dialects.attributes import dtype_of
-from transroad.dialects.kernel.access import contiguous_axes
+from transroad.dialects.kernel.access import codes_of, contiguous_axes
 from transroad.dialects.kernel.gpu_schedules import (
+    FP8_CAPABILITY,
+    SHORTEST_BYTE_DOT,
     SHORTEST_DOT,
+    DecodingMatmul,
     FlashAttention,
+    QuantizedMatmul,
     SerialScatter,
     TiledLoop,
     TiledMatmul,
     TiledReduction,
     TiledTranspose,
+    grouped_codes,
+    may_round,
 )
+from transroad.support.encoding import CodeFormat
 from transroad.support.errors import Error
 from transroad.support.index import divide, substitute, var, variables
 from transroad.support.target import GpuTarget
@@ -50,6 +59,16 @@ class Matmul(NamedTuple):
     """For each result, what the epilogue can load beside the accumulators without a spill."""
 
 
+class MatmulChoices(NamedTuple):
+    """The tiles that suit a contraction, and what makes its schedule of one."""
+
+    thin: Matmul
+    thin_rows: int
+    """The most rows that get the thin one."""
+    others: tuple[Matmul, ...]
+    schedule: Callable[[Matmul], TiledMatmul]
+
+
 # From the largest to the smallest. `wgmma` needs 64 rows. The first fills a processor, so nothing
 # overlaps its start and its end: only a long sum repays that.
 MATMULS = (
@@ -72,6 +91,21 @@ SPLIT_MATMULS = (
 THIN_MATMUL = Matmul(16, 16, 256, warps=2, stages=5)
 THIN_ROWS = 8
 
+# With codes, `k_bytes` are those of the left operand.
+DECODING_MATMULS = (
+    Matmul(128, 128, 256, warps=8, stages=3),
+    Matmul(64, 64, 256, warps=4, stages=3),
+    Matmul(32, 64, 256, warps=4, stages=4),
+)
+# Without `wgmma`, both operands are in registers.
+OLDER_DECODING_MATMULS = (Matmul(128, 128, 128, warps=8, stages=3), *DECODING_MATMULS[1:])
+WGMMA_CAPABILITY = 90
+THIN_DECODING_MATMUL = Matmul(16, 64, 512, warps=4, stages=4)
+# Its depth is a group for each warp. All programs quantize the same rows, which a wide tile repays.
+THIN_QUANTIZED_MATMUL = Matmul(16, 64, 0, warps=4, stages=4)
+GROUP_TERMS = 64
+"""The most terms that are rounded or scaled together. A longer group is taken in pieces."""
+
 
 @dataclass(frozen=True)
 class SelectGpuSchedules(ModulePass):
@@ -83,10 +117,12 @@ class SelectGpuSchedules(ModulePass):
     name = "select-gpu-schedules"
     processors: int = 132
     """How many streaming multiprocessors there are to fill."""
+    capability: int = 90
+    """The compute capability. From 89 on, fp8 codes are multiplied without being decoded."""
 
     @staticmethod
     def for_target(target: GpuTarget) -> "SelectGpuSchedules":
-        return SelectGpuSchedules(target.processors)
+        return SelectGpuSchedules(target.processors, target.capability)
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if self.processors < 1:
@@ -104,7 +140,8 @@ class SelectGpuSchedules(ModulePass):
             case kernel.KernelKind.reduction:
                 return (_reduction(func, self.processors),)
             case kernel.KernelKind.contraction:
-                return (_matmul(func, _best_matmul(func, self.processors)),)
+                tiles = self._tiles(func)
+                return (tiles.schedule(_best_matmul(func, tiles, self.processors)),)
             case kernel.KernelKind.attention:
                 return (_attention(func, self.processors),)
 
@@ -112,8 +149,12 @@ class SelectGpuSchedules(ModulePass):
         """What is worth measuring against the choice of `select`."""
         if func.kind is not kernel.KernelKind.contraction:
             return []
-        best = _best_matmul(func, self.processors)
-        return [(_matmul(func, x),) for x in (THIN_MATMUL, *reversed(_matmuls(func))) if x != best]
+        tiles = self._tiles(func)
+        best = _best_matmul(func, tiles, self.processors)
+        return [(tiles.schedule(x),) for x in (tiles.thin, *reversed(tiles.others)) if x != best]
+
+    def _tiles(self, func: kernel.FuncOp) -> MatmulChoices:
+        return _code_tiles(func, self.capability) or _plain_tiles(func)
 
 
 def _serial_scatter(func: kernel.FuncOp) -> SerialScatter:
@@ -178,20 +219,45 @@ def _kept_as_read(func: kernel.FuncOp) -> list[str]:
     return sorted(kept, key=lambda name: all(name in run for run in runs))
 
 
-def _matmuls(func: kernel.FuncOp) -> tuple[Matmul, ...]:
+def _plain_tiles(func: kernel.FuncOp) -> MatmulChoices:
     """The tiles that suit its dtype and its epilogue."""
     (contract,) = func.find(kernel.ContractOp)
+    schedule = partial(_matmul, func)
     if dtype_of(contract.lhs.type).itemsize == 4 and not contract.tf32:
-        return SPLIT_MATMULS
+        return MatmulChoices(THIN_MATMUL, THIN_MATMUL.m, SPLIT_MATMULS, schedule)
     has_math = any(op.dialect_name() == "math" for op in func.body.block.ops)
-    return MATMULS_WITH_MATH if has_math else MATMULS
+    return MatmulChoices(
+        THIN_MATMUL, THIN_ROWS, MATMULS_WITH_MATH if has_math else MATMULS, schedule
+    )
 
 
-def _best_matmul(func: kernel.FuncOp, processors: int) -> Matmul:
+def _code_tiles(func: kernel.FuncOp, capability: int) -> MatmulChoices | None:
+    """None, unless the right operand is decoded with a scale for each group along `k`.
+
+    How activations are rounded follows from the weight alone, and not from the tile.
+    """
+    accesses, (contract,) = func.accesses(), func.find(kernel.ContractOp)
+    codes = codes_of(contract.rhs)
+    # With more terms of fp8, which an H100 widens for an exact sum, registers would spill.
+    is_long = codes and codes.format is not CodeFormat.fp8 and func.domain["k"] % GROUP_TERMS == 0
+    lengths = GROUP_TERMS if is_long else SHORTEST_BYTE_DOT, SHORTEST_BYTE_DOT, SHORTEST_DOT
+    if not (kc := next((n for n in lengths if grouped_codes(accesses, n)), None)):
+        return None
+    if kc >= SHORTEST_BYTE_DOT and may_round(accesses, has_fp8=capability >= FP8_CAPABILITY):
+        # Two planes' sums beside the total leave as little room as float32's split operands do.
+        thin = THIN_QUANTIZED_MATMUL
+        return MatmulChoices(thin, thin.m, SPLIT_MATMULS, partial(_quantized_matmul, func, kc))
+    thin = THIN_DECODING_MATMUL
+    narrow = DECODING_MATMULS if capability >= WGMMA_CAPABILITY else OLDER_DECODING_MATMULS
+    others = narrow if dtype_of(contract.lhs.type).itemsize == 2 else SPLIT_MATMULS
+    return MatmulChoices(thin, thin.m, others, partial(_decoding_matmul, func, kc))
+
+
+def _best_matmul(func: kernel.FuncOp, suitable: MatmulChoices, processors: int) -> Matmul:
     """The largest tile that fills the GPU and wastes little."""
-    choices, (m, n, k) = _matmuls(func), map(func.hint, "mnk")
-    if m <= (THIN_MATMUL.m if choices is SPLIT_MATMULS else THIN_ROWS):
-        return THIN_MATMUL
+    choices, (m, n, k) = suitable.others, map(func.hint, "mnk")
+    if m <= suitable.thin_rows:
+        return suitable.thin
     along, batch = func.accesses().along, func.hint(*func.axes_named("d"))
     tiles = [op.result for op in func.find(kernel.LoadOp) if along[op.result] >= {"m", "n"}]
     loaded_bytes = sum(dtype_of(value.type).itemsize for value in tiles)
@@ -210,10 +276,26 @@ def _best_matmul(func: kernel.FuncOp, processors: int) -> Matmul:
 
 def _matmul(func: kernel.FuncOp, tile: Matmul) -> TiledMatmul:
     (contract,) = func.find(kernel.ContractOp)
-    shortest = 2 * SHORTEST_DOT if contract.is_integer else SHORTEST_DOT
+    shortest = SHORTEST_BYTE_DOT if contract.is_integer else SHORTEST_DOT
     depth = _fit(func.hint("k"), shortest, tile.k_bytes // dtype_of(contract.lhs.type).itemsize)
-    is_large = func.hint("m") > 8 * tile.m and func.hint("n") >= 16 * tile.n
-    return TiledMatmul(tile.warps, tile.stages, tile.m, tile.n, depth, 8 if is_large else None)
+    return TiledMatmul(tile.warps, tile.stages, tile.m, tile.n, depth, _group_m(func, tile))
+
+
+def _decoding_matmul(func: kernel.FuncOp, kc: int, tile: Matmul) -> DecodingMatmul:
+    plain = _matmul(func, tile)
+    return DecodingMatmul(**asdict(plain), kc=min(kc, plain.k))
+
+
+def _quantized_matmul(func: kernel.FuncOp, kc: int, tile: Matmul) -> QuantizedMatmul:
+    warps, groups = tile.warps, 1
+    if tile is THIN_QUANTIZED_MATMUL:
+        warps = groups = _fit(-(-func.hint("k") // kc), 1, tile.warps)
+    group_m = _group_m(func, tile)
+    return QuantizedMatmul(warps, tile.stages, tile.m, tile.n, groups * kc, group_m, kc=kc)
+
+
+def _group_m(func: kernel.FuncOp, tile: Matmul) -> int | None:
+    return 8 if func.hint("m") > 8 * tile.m and func.hint("n") >= 16 * tile.n else None
 
 
 def _attention(func: kernel.FuncOp, processors: int) -> FlashAttention:
