@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from math import gcd
+from typing import NamedTuple
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -12,11 +13,12 @@ from xdsl.passes import ModulePass
 from transroad.dialects import ge
 from transroad.dialects.attributes import spec_of
 from transroad.dialects.ge.builder import Builder, Value
+from transroad.dialects.kernel.gpu_schedules import SHORTEST_BYTE_DOT
 from transroad.support.dtypes import DType
-from transroad.support.index import Size, evaluate, product, terms, var
-from transroad.transforms.analysis.weights import is_decoded
+from transroad.support.index import Size, axes, evaluate, product, terms, var
+from transroad.transforms.analysis.weights import is_decoded, under_views
 from transroad.transforms.driver import apply_patterns_once, matmul_like, merge_equal_ops
-from transroad.transforms.scheduling.gpu import THIN_MATMUL
+from transroad.transforms.scheduling.gpu import GROUP_TERMS, THIN_DECODING_MATMUL, THIN_MATMUL
 
 LONG_REDUCTION, LONG_PRODUCT = 16384, 4096
 """Terms in a sum that is worth a second kernel."""
@@ -63,10 +65,10 @@ class _Splitter:
 
     def split_matmul(self, op: ge.MatmulOp, build: Builder) -> Value | None:
         """Split-K: a @ b -> the sum over parts of a[:, part] @ b[part]."""
-        if is_decoded(op.rhs) or not spec_of(op.rhs).dtype.is_float:
+        if not spec_of(op.rhs).dtype.is_float:
             return None
         parts, depth = self._thin_parts(op), spec_of(op.lhs).shape[-1]
-        if parts == 1 and self._hint(depth) >= LONG_PRODUCT:
+        if parts == 1 and self._hint(depth) >= LONG_PRODUCT and not is_decoded(op.rhs):
             parts = self._parts(depth, terms=depth, pieces=self._pieces(op, RESULTS_IN_A_TILE))
         return None if parts == 1 else _in_parts(op, build, parts)
 
@@ -95,18 +97,49 @@ class _Splitter:
 
     def _thin_parts(self, op: ge.MatmulOp) -> Size:
         """With few rows the time goes to reading the weight, which takes every processor."""
-        weight, depth = spec_of(op.rhs), spec_of(op.lhs).shape[-1]
+        depth = spec_of(op.lhs).shape[-1]
         if not self.shortest_part or not isinstance(depth, int):
+            return 1
+        if not (weight := _read_as_codes(op, depth) if is_decoded(op.rhs) else _read(op, depth)):
             return 1
         *batch, rows, columns = spec_of(op.result).shape
         rows, columns = self._hint(rows), self._hint(columns)
-        tiles = self._hint(product(batch)) * -(-columns // THIN_TILE)
-        is_large = depth * columns * weight.dtype.itemsize >= LARGE_WEIGHT_BYTES
+        tiles = self._hint(product(batch)) * -(-columns // weight.tile_columns)
+        is_large = depth * columns * weight.bits >= 8 * LARGE_WEIGHT_BYTES
         # A quarter of the pieces leaves half of the processors idle.
         if rows > THIN_TILE or not is_large or not 0 < 4 * tiles <= self.pieces:
             return 1
         most = min(self.pieces // tiles, depth // self.shortest_part)
-        return _factor(depth // gcd(depth, THIN_TILE), most)
+        return _factor(depth // weight.unit, most)
+
+
+class _Reading(NamedTuple):
+    """How a product of few rows reads its weight."""
+
+    bits: int
+    tile_columns: int
+    unit: int
+    """The terms that must stay in one part."""
+
+
+def _read(op: ge.MatmulOp, depth: int) -> _Reading:
+    return _Reading(spec_of(op.rhs).dtype.bits, THIN_TILE, gcd(depth, THIN_TILE))
+
+
+def _read_as_codes(op: ge.MatmulOp, depth: int) -> _Reading | None:
+    """Parts are whole groups, so that scales stay shared and activations are rounded as before.
+
+    A row that is all one group is cut between the pieces in which a kernel takes it.
+    """
+    source, _, index = under_views(op.rhs)
+    k = axes(spec_of(op.rhs).rank)[-2]
+    if not isinstance(decode := source.owner, ge.DecodeOp) or index[-1] != k:
+        return None
+    group = decode.group.value.data
+    unit = group if group < depth else max(gcd(depth, GROUP_TERMS), SHORTEST_BYTE_DOT)
+    if depth % unit or unit % THIN_TILE:
+        return None
+    return _Reading(decode.format.bits, THIN_DECODING_MATMUL.n, unit)
 
 
 def _sums_columns(op: ge.ReduceOp) -> bool:

@@ -193,9 +193,20 @@ def _pack_codes(op: ge.MatmulOp, weights: set[SSAValue], lanes: int, widest: int
 
 
 def _straighten(op: ge.MatmulOp) -> None:
-    """Asks for an OIHW filter as OHWI, which a GPU can load as a matrix."""
+    """Asks for an OIHW filter as OHWI, which a GPU can load as a matrix.
+
+    An int8 weight is asked for with `k` innermost, the only order in which tensor cores take bytes.
+    """
     match op.rhs.owner:
         case ge.TransposeOp(source=SSAValue(owner=ge.ReshapeOp(source=merged))):
             if isinstance(swap := merged.owner, ge.TransposeOp):
                 weight = builder_before(swap).wrap(swap.source)
                 swap.operands[0] = weight.transdata(Tiling.of_order(swap.order)).ssa
+                return
+    weight = operand = builder_before(op).wrap(op.rhs)
+    if isinstance(view := op.rhs.owner, ge.BroadcastOp):  # one matrix serves a whole batch
+        weight = weight.builder.wrap(view.source)
+    if weight.dtype is DType.int8 and weight.shape[-2:] == operand.shape[-2:]:
+        *batch, rows, columns = range(weight.rank)
+        layout = Tiling.of_order([*batch, columns, rows])
+        op.operands[1] = weight.transdata(layout).broadcast(operand.shape).ssa
