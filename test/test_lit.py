@@ -23,7 +23,8 @@ def test_lit(folder, tmp_path):
 
 
 def ignored_directives(text):
-    prefixes = {"CHECK", *re.findall(r"--check-prefix[= ](\w+)", text)}
+    lists = re.findall(r"--check-prefix(?:es)?[= ]([\w,]+)", text)
+    prefixes = {"CHECK", *(prefix for names in lists for prefix in names.split(","))}
     known = re.compile(f"(RUN|({'|'.join(prefixes)}){SUFFIX}):")
     suspects = re.findall(r"// *([A-Z][A-Z\d_{}-]+ ?:|(?i:check)[\w-]*:|CHECK\S*)", text)
     return [suspect for suspect in suspects if not known.fullmatch(suspect)]

@@ -1,4 +1,4 @@
-// RUN: transroad-opt %s -p 'compile{target=amx}' | filecheck %s --check-prefixes CHECK,AMX
+// RUN: transroad-opt %s -p 'compile{target=amx}' | filecheck %s --check-prefixes=CHECK,AMX
 // RUN: transroad-opt %s -p 'compile{target=avx2}' -t 'asm{target=avx2}' | filecheck %s --check-prefix AVX2
 // RUN: transroad-opt %s -p 'compile{target=avx512_bf16}' -t 'asm{target=avx512_bf16}' | filecheck %s --check-prefix VNNI
 // RUN: transroad-opt %s -p 'compile{target=neon_dotprod}' -t 'asm{target=neon_dotprod}' | filecheck %s --check-prefix NEON
