@@ -9,8 +9,8 @@ from functools import partial
 
 from llvmlite import ir
 from xdsl.dialects import arith, math
-from xdsl.dialects.builtin import IntegerType, bf16, f16, f32, f64, i1
-from xdsl.ir import Attribute, Operation
+from xdsl.dialects.builtin import FloatAttr, IntegerType, bf16, f16, f32, f64, i1
+from xdsl.ir import Attribute, Operation, SSAValue
 
 from transroad.codegen.native.llvm import vector_math
 from transroad.codegen.native.llvm.builder import Code
@@ -55,11 +55,21 @@ def _round_to_bf16(value: Register) -> Register:
     return value.compare("!=", value).select(float("nan"), rounded)
 
 
+def _is_plain_bound(x: Register) -> bool:
+    """Whether it is a constant, and no NaN or zero. To clamp by such takes x86 one instruction."""
+    number = x.raw.constant if isinstance(x.raw, ir.Constant) else None
+    return isinstance(number, float) and abs(number) > 0
+
+
 def maximum(a: Register, b: Register) -> Register:
+    if _is_plain_bound(b):
+        return (a < b).select(b, a)
     return ((a > b) | a.compare("!=", a)).select(a, b)
 
 
 def minimum(a: Register, b: Register) -> Register:
+    if _is_plain_bound(b):
+        return (a > b).select(b, a)
     return ((a < b) | a.compare("!=", a)).select(a, b)
 
 
@@ -108,7 +118,6 @@ _CASTS: dict[type[Operation], str] = {
     arith.TruncFOp: "fptrunc",
     arith.SIToFPOp: "sitofp",
     arith.UIToFPOp: "uitofp",
-    arith.FPToSIOp: "fptosi",
     arith.ExtSIOp: "sext",
     arith.ExtUIOp: "zext",
     arith.TruncIOp: "trunc",
@@ -141,6 +150,18 @@ def _decode(op: kernel.DecodeCodeOp, operands: Sequence[Register]) -> Register:
     return (code_value(byte.cast("zext", I32), position, op.format) - zero_point) * scale
 
 
+def _is_clamped(value: SSAValue, end: int) -> bool:
+    """Whether it is `min(max(x, a), b)`, with constants whose magnitudes are below `end`."""
+    match value.owner:
+        case arith.MinimumfOp(lhs=SSAValue(owner=arith.MaximumfOp(rhs=low)), rhs=high):
+            bounds = (
+                x.owner.value if isinstance(x.owner, arith.ConstantOp) else None
+                for x in (low, high)
+            )
+            return all(isinstance(x, FloatAttr) and abs(x.value.data) < end for x in bounds)
+    return False
+
+
 def scalar_op(code: Code, op: Operation, operands: Sequence[Register]) -> Register:
     result = op.result_types[0]
     if type(op) in _FUNCTIONS:
@@ -152,6 +173,9 @@ def scalar_op(code: Code, op: Operation, operands: Sequence[Register]) -> Regist
     if isinstance(op, arith.ConstantOp):
         number, element = op.value.value.data, register_type(result)  # type: ignore[union-attr]
         return code.number(number != 0 if element == I1 else number, element)
+    if isinstance(op, arith.FPToSIOp):
+        element = register_type(result)
+        return operands[0].truncated(element, _is_clamped(op.input, 1 << element.width - 1))
     if type(op) in _CASTS:
         value = operands[0].cast(_CASTS[type(op)], register_type(result))
         return _round_to_bf16(value) if result == bf16 else value

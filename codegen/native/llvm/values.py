@@ -96,11 +96,22 @@ class Register:
         return call(self.builder, f"llvm.{name}.{_mangled(type)}", type, *values)
 
     def cast(self, instruction: str, element: ir.Type) -> Register:
-        type = shaped(element, self.lanes)
-        if instruction == "fptosi":  # the plain instruction gives poison when out of range
-            name = f"llvm.fptosi.sat.{_mangled(type)}.{_mangled(self.type)}"
-            return call(self.builder, name, type, self)
-        return self._new(getattr(self.builder, instruction)(self.raw, type))
+        if instruction == "fptosi":
+            return self.truncated(element)
+        return self._new(getattr(self.builder, instruction)(self.raw, shaped(element, self.lanes)))
+
+    def truncated(self, element: ir.Type, is_in_range: bool = False) -> Register:
+        """A float as an integer. It saturates, and a NaN gives 0.
+
+        So does `llvm.fptosi.sat`, but on x86 that branches for each lane.
+        """
+        x, end = self.cast("fpext", F32) if self.element == F16 else self, 1 << element.width - 1
+        # Where this is poison, it is not selected.
+        result = self._new(self.builder.fptosi(x.raw, shaped(element, self.lanes)))
+        if not is_in_range:
+            result = x.compare(">=", float(end)).select(result.number(end - 1), result)
+            result = x.compare("<", float(-end)).select(result.number(-end), result)
+        return x.compare("==", x).select(result, 0)
 
     def viewed(self, element: ir.Type) -> Register:
         """The bits of a vector of integers, as more or fewer lanes."""

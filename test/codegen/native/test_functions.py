@@ -6,6 +6,7 @@ import torch
 from helpers.engines import main
 from helpers.graphs import Graph
 from transroad.dialects import ge
+from transroad.support.dtypes import DType
 
 ULPS = {ge.ExpOp: 2, ge.Expm1Op: 3, ge.LogOp: 2, ge.Log1pOp: 2, ge.TanhOp: 2, ge.ErfOp: 4}
 SPECIAL = [0.0, 1.0, torch.inf, torch.nan, 1e-45, 3.4028235e38, 88.72283, 88.72284, 103.97]
@@ -40,3 +41,14 @@ def test_monotony(engine, kind):
     graph, x = Graph(), torch.cat([-positive.flip(0), positive])
     (found,) = main(graph.finish(graph.tensor(len(x)).map(kind)), engine)([x])
     assert not (found.diff() < 0).any()
+
+
+@pytest.mark.parametrize("bound", [None, 100.0, 2.0**31])
+def test_a_float_saturates_to_an_integer(engine, bound):
+    graph, x = Graph(), samples()
+    value, exact = graph.tensor(len(x)), x.double().nan_to_num(0)
+    if bound:
+        value = value.map(ge.MaximumOp, -bound).map(ge.MinimumOp, bound)
+        exact = exact.clamp(-bound, bound)
+    (found,) = main(graph.finish(value.cast(DType.int32)), engine)([x])
+    assert torch.equal(found, exact.clamp(-(2**31), 2**31 - 1).int())

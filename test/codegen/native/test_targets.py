@@ -66,6 +66,14 @@ def test_the_other_kinds_use_vectors_and_no_library(name):
     assert not re.search(r"\t(callq?|bl)\t(?!.*memset)", text)
 
 
+@pytest.mark.parametrize("name", ["avx2", "avx512"])
+def test_floats_become_integers_in_vectors(name):
+    graph = Graph()
+    text = assembly_of(graph.finish(graph.tensor(256).cast(DType.int32)), name)
+    assert "vcvttps2dq" in text
+    assert "vcvttss2si" not in text
+
+
 def test_bfloat16_weights_are_multiplied_in_pairs():
     graph = Graph()
     w = graph.variable("w", DType.bfloat16, (384, 384)).read()
