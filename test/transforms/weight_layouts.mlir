@@ -40,3 +40,23 @@ func.func @without_panels_a_filter_lies_as_a_matrix(%x: tensor<3x36xf32>) -> ten
   %y = ge.matmul %x, %columns : (tensor<3x36xf32>, tensor<36x16xf32>) -> tensor<3x16xf32>
   func.return %y : tensor<3x16xf32>
 }
+
+ge.variable @unsigned : tensor<20x16xui8>
+
+// CHECK-LABEL: @what_is_computed_from_a_weight_is_packed
+// CHECK:       ge.transdata %w {{.*}} d0 floordiv 4, d1 mod 16, d0 mod 4>
+func.func @what_is_computed_from_a_weight_is_packed(%x: tensor<3x20xi8>) -> tensor<3x16xi32> {
+  %ref = ge.ref @unsigned : !ge.ref<tensor<20x16xui8>>
+  %codes = ge.read %ref : tensor<20x16xui8>
+  %w = ge.cast %codes : tensor<20x16xui8> to tensor<20x16xi8>
+  %y = ge.matmul %x, %w : (tensor<3x20xi8>, tensor<20x16xi8>) -> tensor<3x16xi32>
+  func.return %y : tensor<3x16xi32>
+}
+
+// CHECK-LABEL: @what_is_computed_from_an_input_is_not
+// CHECK-NOT:   ge.transdata
+func.func @what_is_computed_from_an_input_is_not(%x: tensor<3x20xi8>, %codes: tensor<20x16xui8>) -> tensor<3x16xi32> {
+  %w = ge.cast %codes : tensor<20x16xui8> to tensor<20x16xi8>
+  %y = ge.matmul %x, %w : (tensor<3x20xi8>, tensor<20x16xi8>) -> tensor<3x16xi32>
+  func.return %y : tensor<3x16xi32>
+}

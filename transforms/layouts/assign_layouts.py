@@ -1,5 +1,6 @@
 """Chooses layouts. Every op is right in any layout, so this pass decides only speed."""
 
+from collections.abc import Container
 from dataclasses import dataclass, replace
 
 from xdsl.context import Context
@@ -69,7 +70,8 @@ class AssignLayouts(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         is_trained = any(x.trained for x in ge.declared_variables(op).values())
         for function in functions(op):
-            weights = from_variables(function, ge.declared_variables(op))
+            # Their ops, since a result that is given a layout is another value.
+            weights = {x.owner for x in from_variables(function, ge.declared_variables(op))}
             orders: Orders = {}
             for inner in list(function.walk()):
                 _propagate(inner, orders)
@@ -77,7 +79,7 @@ class AssignLayouts(ModulePass):
                     _pack_codes(inner, weights, self.lanes, self.panel_width)
                 # Packing pays if it is done just once, or by a kernel that runs anyway.
                 elif isinstance(inner, ge.MatmulOp) and (
-                    inner.rhs in weights or _is_mix(inner.rhs)
+                    inner.rhs.owner in weights or _is_mix(inner.rhs)
                 ):
                     if self.panel_width:
                         _pack(inner, self.lanes, self.panel_width, self.pairs and not is_trained)
@@ -166,7 +168,9 @@ def _pack(op: ge.MatmulOp, lanes: int, widest: int, pairs: bool) -> None:
         op.operands[1] = weight.transdata(layout).broadcast(operand.shape).ssa
 
 
-def _pack_codes(op: ge.MatmulOp, weights: set[SSAValue], lanes: int, widest: int | None) -> None:
+def _pack_codes(
+    op: ge.MatmulOp, weights: Container[object], lanes: int, widest: int | None
+) -> None:
     """Asks for a quantized right operand as panels of codes, of scales and of zero points.
 
     Tensor cores take codes row by row, and a group's scales for many columns at once.
@@ -184,7 +188,7 @@ def _pack_codes(op: ge.MatmulOp, weights: set[SSAValue], lanes: int, widest: int
     if widest:
         layout = panels(len(index), best_width(columns, lanes, widest)).renumbered(swapped)
     for position, operand in enumerate(map(builder_before(decode).wrap, list(decode.operands))):
-        if operand.ssa not in weights or operand.spec.is_tiled:
+        if operand.ssa.owner not in weights or operand.spec.is_tiled:
             continue
         if position == 0 and widest:
             decode.operands[0] = operand.transdata(interleaved(layout, WORD_BYTES)).ssa
