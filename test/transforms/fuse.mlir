@@ -76,3 +76,46 @@ func.func @a_slice_leaves_its_condition(%x: tensor<?xf32, #ge.sizes<n>>) -> tens
   %0 = ge.slice %x starts [1] steps [1] : tensor<?xf32, #ge.sizes<n>> to tensor<3xf32>
   func.return %0 : tensor<3xf32>  // CHECK-NEXT: ge.require [n - 4]
 }
+
+// CHECK-LABEL: func.func @reductions_of_the_same_rows_share_a_pass
+func.func @reductions_of_the_same_rows_share_a_pass(%x: !t) -> (!column, !column) {
+  %0 = ge.min %x axes [1] : !t to !column
+  %1 = ge.max %x axes [1] : !t to !column  // CHECK-NEXT: %{{.+}}, %{{.+}} = kernel.call
+  func.return %0, %1 : !column, !column    // CHECK-NEXT: return
+}
+
+// CHECK-LABEL: func.func @those_of_other_axes_or_tensors_do_not
+func.func @those_of_other_axes_or_tensors_do_not(%x: !t, %y: !t) -> (!column, !row, !column) {
+  %0 = ge.min %x axes [1] : !t to !column  // CHECK-NEXT: kernel.call @min
+  %1 = ge.max %x axes [0] : !t to !row     // CHECK-NEXT: kernel.call @max
+  %2 = ge.sum %y axes [1] : !t to !column  // CHECK-NEXT: kernel.call @sum
+  func.return %0, %1, %2 : !column, !row, !column
+}
+
+!bytes = tensor<8x8xi8>
+!sums = tensor<8x8xi32>
+
+// CHECK-LABEL: func.func @an_integer_product_stores_its_bytes
+func.func @an_integer_product_stores_its_bytes(%x: !bytes) -> tensor<8x1xi8> {
+  // CHECK-NEXT: kernel.call @matmul{{.*}} : tensor<8x8xi8>{{$}}
+  %0 = ge.matmul %x, %x : (!bytes, !bytes) -> !sums
+  %1 = ge.cast %0 : !sums to !bytes
+  %2 = ge.max %1 axes [1] : !bytes to tensor<8x1xi8>  // CHECK-NEXT: kernel.call @max
+  func.return %2 : tensor<8x1xi8>
+}
+
+// CHECK-LABEL: func.func @a_wider_cast_is_left_to_its_user
+func.func @a_wider_cast_is_left_to_its_user(%x: !bytes) -> !column {
+  // CHECK-NEXT: kernel.call @matmul{{.*}} to tensor<8x8xi32>
+  %0 = ge.matmul %x, %x : (!bytes, !bytes) -> !sums
+  %1 = ge.cast %0 : !sums to !t
+  %2 = ge.max %1 axes [1] : !t to !column
+  func.return %2 : !column
+}
+
+// CHECK-LABEL: func.func @a_window_on_a_constant_reads_no_memory
+func.func @a_window_on_a_constant_reads_no_memory() -> tensor<10x8xf32> {
+  %0 = ge.constant 1.0 : !t
+  %1 = ge.window %0 at [d0 - 1, d1] fill 0.0 : !t to tensor<10x8xf32>  // CHECK-NEXT: kernel.call
+  func.return %1 : tensor<10x8xf32>                                    // CHECK-NEXT: return
+}

@@ -19,6 +19,30 @@ func.func @attention(%q: tensor<2x4x8xf32>, %k: tensor<2x8x4xf32>, %v: tensor<2x
   func.return %y : tensor<2x4x8xf32>
 }
 
+// What replaces a NaN comes first, so that the select can be the epilogue of attention's kernel.
+// CHECK-LABEL: @a_guard_against_nan
+// CHECK:       ge.sum
+// CHECK:       ge.attention
+// CHECK-NOT:   ge.sum
+// CHECK:       ge.select
+func.func @a_guard_against_nan(%q: tensor<2x4x8xf32>, %k: tensor<2x8x4xf32>, %v: tensor<2x4x8xf32>) -> tensor<2x4x8xf32> {
+  %s = ge.matmul %q, %k : (tensor<2x4x8xf32>, tensor<2x8x4xf32>) -> tensor<2x4x4xf32>
+  %four = ge.constant 4.0 : tensor<2x4x4xf32>
+  %x = ge.div %s, %four : tensor<2x4x4xf32>
+  %max = ge.max %x axes [2] : tensor<2x4x4xf32> to tensor<2x4x1xf32>
+  %top = ge.broadcast %max : tensor<2x4x1xf32> to tensor<2x4x4xf32>
+  %d = ge.sub %x, %top : tensor<2x4x4xf32>
+  %e = ge.exp %d : tensor<2x4x4xf32>
+  %sum = ge.sum %e axes [2] : tensor<2x4x4xf32> to tensor<2x4x1xf32>
+  %total = ge.broadcast %sum : tensor<2x4x1xf32> to tensor<2x4x4xf32>
+  %p = ge.div %e, %total : tensor<2x4x4xf32>
+  %is_nan = ge.ne %p, %p : (tensor<2x4x4xf32>, tensor<2x4x4xf32>) -> tensor<2x4x4xi1>
+  %zero = ge.constant 0.0 : tensor<2x4x4xf32>
+  %guarded = ge.select %is_nan, %zero, %p : (tensor<2x4x4xi1>, tensor<2x4x4xf32>, tensor<2x4x4xf32>) -> tensor<2x4x4xf32>
+  %y = ge.matmul %guarded, %v : (tensor<2x4x4xf32>, tensor<2x4x8xf32>) -> tensor<2x4x8xf32>
+  func.return %y : tensor<2x4x8xf32>
+}
+
 // CHECK-LABEL: @weights_that_are_returned_are_left
 // CHECK-NOT:   ge.attention
 func.func @weights_that_are_returned_are_left(%q: tensor<2x4x8xf32>, %k: tensor<2x8x4xf32>, %v: tensor<2x4x8xf32>) -> (tensor<2x4x8xf32>, tensor<2x4x4xf32>) {

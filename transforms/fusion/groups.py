@@ -156,7 +156,8 @@ class Grouping:
         producers = list(dict.fromkeys(self.producer[v] for v in inputs if v in self.producer))
         refusals = []
         # Later groups are less likely to have others waiting for them.
-        for group in sorted(producers, key=self.steps.__getitem__, reverse=True):
+        candidates = sorted(producers, key=self.steps.__getitem__, reverse=True)
+        for group in dict.fromkeys([*candidates, *self._twins(op)]):
             if isinstance(group, FusionGroup):
                 place = self._place(op, group)
                 if not isinstance(place, str) and group.precedes_any(set(producers) - {group}):
@@ -170,6 +171,14 @@ class Grouping:
             group.refusal = next(iter(refusals), None)
             self.steps[group] = len(self.steps)
         self._connect(op, group, inputs)
+
+    def _twins(self, op: Operation) -> Iterator[OrderNode]:
+        """The groups that reduce the same rows as `op`: a minimum and a maximum share one pass."""
+        if isinstance(op, ge.ReduceOp):
+            for other in (use.operation for use in op.source.uses):
+                is_twin = isinstance(other, ge.ReduceOp) and other.reduced == op.reduced
+                if is_twin and other.results[0] in self.producer:
+                    yield self.producer[other.results[0]]
 
     def _connect(self, op: Operation, step: OrderNode, inputs: Iterable[SSAValue]) -> None:
         outside = [value for value in inputs if self.producer.get(value, step) is not step]
@@ -215,6 +224,8 @@ class Grouping:
 
     def _guesses(self, op: Operation, group: FusionGroup, seen: set[SSAValue]) -> Iterator[Index]:
         """Carries the members' indices forward to `op`, through ops that keep elements apart."""
+        if isinstance(op, ge.ReduceOp):
+            yield from (i for r, i in group.sources.items() if r.source is op.source)
         if isinstance(op, ge.BroadcastOp):
             shape = spec_of(op.result).shape
             yield from (i for r, i in group.sources.items() if spec_of(r.source).shape == shape)

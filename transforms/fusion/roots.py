@@ -29,6 +29,7 @@ def is_free(op: Operation | Block) -> bool:
 
 def find_roots(block: Block) -> set[SSAValue]:
     roots = {value for op in block.ops for value in _demanded(op) if is_computed(value.owner)}
+    roots.update(_requantized(block))
     # For each value, the one op that decides where it is evaluated, or None if there are several.
     place: dict[SSAValue, Operation | None] = {}
     depth: dict[SSAValue, int] = {}
@@ -51,6 +52,18 @@ def find_roots(block: Block) -> set[SSAValue]:
             depth[operand] = max(depth.get(operand, 0), level + 1)
     _keep_mixes_pointwise(block, roots)
     return roots
+
+
+def _requantized(block: Block) -> Iterator[SSAValue]:
+    """The bytes that an integer product's epilogue can give. Its sums would take four each."""
+    in_epilogue: set[SSAValue] = set()
+    for op in block.ops:
+        if isinstance(op, ge.MatmulOp) and not spec_of(op.result).dtype.is_float:
+            in_epilogue.add(op.result)
+        elif isinstance(op, ge.ElementwiseOp | ge.BijectiveViewOp) and in_epilogue & {*op.operands}:
+            in_epilogue.add(op.result)
+            if isinstance(op, ge.CastOp) and op.dtype.bits > spec_of(op.result).dtype.bits == 8:
+                yield op.result
 
 
 def _keep_mixes_pointwise(block: Block, roots: set[SSAValue]) -> None:
@@ -90,7 +103,7 @@ def _demanded(op: Operation) -> Iterator[SSAValue]:
         stored_forms = map(_stored_form, op.operands)
         yield from (x for x in stored_forms if not isinstance(x.owner, ge.ConstantOp))
     elif isinstance(op, ge.WindowOp):
-        if not isinstance((source := _under_repeats(op.source)).owner, ge.IndexOp):
+        if not isinstance((source := _under_repeats(op.source)).owner, ge.IndexOp | ge.ConstantOp):
             yield source
     elif isinstance(op, ge.BroadcastOp):
         is_arithmetic = any(isinstance(use.operation, ge.ElementwiseOp) for use in op.result.uses)

@@ -42,20 +42,27 @@ def recover_attention(op: ge.MatmulOp, build: Builder) -> Value | None:
     for term in scores.biases:
         small = build.wrap(_under_broadcast(term))
         bias = bias + small if bias is not None else small
+    # This comes first, so that the choice between the two is the epilogue of attention's kernel.
+    filled = _filled(fill, value) if fill is not None else None
     result = build.attention(query, key.T, value, bias, scores.scale, False)[0].named("attention")
     # The op gives zeros to a query that sees no key, where a softmax gives NaN.
     is_fully_masked = bias.max(-1).eq(-math.inf) if bias is not None else None
-    if fill is not None:
+    if filled is not None:
         is_nan = (
             result.ne(result) | is_fully_masked
             if is_fully_masked is not None
             else result.ne(result)
         )
-        weight = build.wrap(fill).reshape([]) if (x := constant(fill)) is None else x
-        result = is_nan.select((value * weight).sum(-2), result)
+        result = is_nan.select(filled, result)
     elif is_fully_masked is not None:
         result = is_fully_masked.select(math.nan, result)
     return result.reshape(spec_of(op.result).shape)
+
+
+def _filled(fill: SSAValue, value: Value) -> Value:
+    """The result of a query whose weights are all `fill`."""
+    weight = value.builder.wrap(fill).reshape([]) if (x := constant(fill)) is None else x
+    return (value * weight).sum(-2)
 
 
 def _has_users(value: SSAValue, count: int = 1) -> bool:
