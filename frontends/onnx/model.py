@@ -14,7 +14,8 @@ from onnx import GraphProto, ModelProto, NodeProto
 from transroad.frontends.named import label_of, tensor_of
 from transroad.frontends.onnx import operators
 from transroad.frontends.onnx.ordering import sort_nodes
-from transroad.frontends.onnx.tensors import element_type, read_tensor
+from transroad.frontends.onnx.quantized_weights import quantized_inputs
+from transroad.frontends.onnx.tensors import FourBits, element_type, read_tensor
 from transroad.frontends.source import Declaration
 from transroad.support import limits
 from transroad.support.dtypes import DType
@@ -78,15 +79,27 @@ class Model:
         self.outputs = [_dense(x).name for x in self.graph.output]
         self.constants: dict[str, NDArray[Any]] = {}
         self.variables: dict[str, tuple[DType, tuple[int, ...]]] = {}
+        self.four_bits: dict[str, FourBits] = {}
+        """The constants and variables that are the bytes of such tensors."""
 
     def take_weights(self, proto: ModelProto) -> list[Declaration]:
-        """Every floating-point initializer that decides no shape is a variable."""
+        """Every initializer of floats or of codes that decides no shape is a variable."""
         deciding = _deciding(self.graph)
+        codes, zero_points = quantized_inputs([*nodes_in(self.graph)], self.opsets)
         declarations = []
         for initializer in proto.graph.initializer:
             name = initializer.name
-            array = read_tensor(initializer, self.path)
-            if name in deciding or not (dtype := element_type(initializer.data_type)).is_float:
+            if form := FourBits.of(initializer):
+                self.four_bits[name] = form
+                array, dtype = form.read(initializer, self.path), DType.uint8
+            else:
+                array = read_tensor(initializer, self.path)
+                dtype = element_type(initializer.data_type)
+            is_weight = dtype.is_float or (name in codes and dtype is not DType.bool)
+            if name in zero_points and not is_weight:
+                # Products are faster where signed codes are known to have no offset.
+                is_weight = bool(array.any()) or not (form.dtype if form else dtype).is_signed
+            if name in deciding or not is_weight:
                 self.constants[name] = array
             else:
                 tensor = tensor_of(array, name)

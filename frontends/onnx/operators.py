@@ -7,6 +7,7 @@ import onnx
 from onnx import FunctionProto, NodeProto, OperatorSetIdProto
 
 from transroad.dialects.ge.builder import Value
+from transroad.frontends.onnx import microsoft
 from transroad.frontends.onnx.lowerings import LOWERINGS
 from transroad.frontends.onnx.tensors import CODES
 from transroad.support.errors import Error
@@ -33,6 +34,11 @@ def name_of(node: NodeProto) -> str:
     return node.name or next(iter(node.output), "")
 
 
+def operator_of(node: NodeProto) -> str:
+    domain = _domain(node.domain)
+    return f"{domain}.{node.op_type}" if domain else node.op_type
+
+
 def schema_of(node: NodeProto, opsets: Opsets) -> Schema:
     """Refuses an operator that cannot be imported."""
     domain = _domain(node.domain)
@@ -40,6 +46,10 @@ def schema_of(node: NodeProto, opsets: Opsets) -> Schema:
         raise Error("the model imports no opset of its domain")
     if not domain and opset > (newest := onnx.defs.onnx_opset_version()):
         raise Error(f"the installed onnx package knows opsets up to {newest}")
+    if domain == microsoft.DOMAIN:
+        if node.op_type not in microsoft.SCHEMAS:
+            raise Error("it has no lowering")
+        return microsoft.SCHEMAS[node.op_type]
     try:
         schema: Schema = onnx.defs.get_schema(node.op_type, opset, domain)
     except (onnx.defs.SchemaError, TypeError):
@@ -48,7 +58,7 @@ def schema_of(node: NodeProto, opsets: Opsets) -> Schema:
     if is_old and onnx.defs.get_schema(node.op_type, OLDEST_OPSET).since_version > opset:
         raise Error(f"it changed before opset {OLDEST_OPSET}; use onnx.version_converter")
     is_function = schema.has_function or schema.has_context_dependent_function
-    if not is_function and (domain or node.op_type not in LOWERINGS):
+    if not is_function and operator_of(node) not in LOWERINGS:
         raise Error("it has no lowering")
     return schema
 
@@ -62,8 +72,10 @@ def check(model: str, nodes: Sequence[NodeProto], opsets: Opsets) -> None:
         try:
             schema = schema_of(node, opsets)
             context.opset_imports = {node.domain: opsets[schema.domain]}
+            if schema.domain == microsoft.DOMAIN:
+                microsoft.check_node(node, schema)
             # The checker knows neither a subgraph's outer names nor the folder of external data.
-            if not any(x.HasField("g") or x.HasField("t") for x in node.attribute):
+            elif not any(x.HasField("g") or x.HasField("t") for x in node.attribute):
                 onnx.checker.check_node(node, context)
         except Error as error:
             refusals.append((node, error.message))
@@ -77,9 +89,7 @@ def refusal(model: str, refusals: Sequence[Refusal], opsets: Opsets) -> Error:
     """One error for all of them."""
     groups: dict[tuple[str, str], list[str]] = {}
     for node, reason in refusals:
-        domain = _domain(node.domain)
-        name = f"{domain}.{node.op_type}" if domain else node.op_type
-        operator = f"{name} (opset {opsets.get(domain)})"
+        operator = f"{operator_of(node)} (opset {opsets.get(_domain(node.domain))})"
         groups.setdefault((operator, reason), []).append(repr(name_of(node)))
     lines = []
     for (operator, reason), names in groups.items():

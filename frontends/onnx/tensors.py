@@ -1,6 +1,8 @@
 """ONNX's element types and stored tensors."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
+from math import prod
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
@@ -18,6 +20,41 @@ CODES: Mapping[DType, int] = MappingProxyType(
     {dtype: getattr(TensorProto, _SPELLINGS.get(dtype, dtype.name.upper())) for dtype in DType}
 )
 _DTYPES = {code: dtype for dtype, code in CODES.items()}
+FOUR_BIT_TYPES: Mapping[int, DType] = MappingProxyType(
+    {TensorProto.INT4: DType.int8, TensorProto.UINT4: DType.uint8}
+)
+"""With the dtypes that hold one element of them."""
+
+
+@dataclass(frozen=True)
+class FourBits:
+    """A tensor that is stored with two elements in a byte, the first in the low half."""
+
+    dtype: DType
+    shape: tuple[int, ...]
+
+    @staticmethod
+    def of(tensor: TensorProto) -> "FourBits | None":
+        dtype = FOUR_BIT_TYPES.get(tensor.data_type)
+        return FourBits(dtype, tuple(tensor.dims)) if dtype else None
+
+    @property
+    def has_rows(self) -> bool:
+        """Whether each row starts a byte. If not, the bytes are a vector."""
+        return bool(self.shape) and self.shape[-1] % 2 == 0
+
+    def read(self, tensor: TensorProto, model: Path | None) -> NDArray[Any]:
+        """Its bytes."""
+        rows = self.shape if self.has_rows or min(self.shape, default=0) < 0 else [prod(self.shape)]
+        packed = TensorProto()
+        packed.CopyFrom(tensor)
+        packed.data_type = TensorProto.UINT8
+        packed.dims[:] = [*rows[:-1], (rows[-1] + 1) // 2 if rows[-1] > 0 else rows[-1]]
+        return read_tensor(packed, model)
+
+    def unpacked(self, packed: NDArray[Any]) -> NDArray[Any]:
+        high_halves = np.stack([packed << 4, packed], -1).view(self.dtype.name)
+        return np.resize(high_halves >> 4, self.shape)
 
 
 def element_type(code: int) -> DType:

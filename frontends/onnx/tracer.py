@@ -19,21 +19,23 @@ from xdsl.ir import SSAValue
 from transroad.dialects import ge
 from transroad.dialects.attributes import SizesAttr
 from transroad.dialects.ge.builder import Value
-from transroad.dialects.ge.folding import ElementFolder, NotFoldable
+from transroad.dialects.ge.folding import ElementFolder, NotFoldable, constant
 from transroad.dialects.ge.graph import GraphBuilder
 from transroad.frontends.ir import standalone_trace
 from transroad.frontends.named import array_of, tensor_of
 from transroad.frontends.onnx import operators
 from transroad.frontends.onnx.lowerings import LOWERINGS
+from transroad.frontends.onnx.lowerings.codes import Unpacked, unpack
 from transroad.frontends.onnx.lowerings.node import Node
+from transroad.frontends.onnx.lowerings.qdq import lower_on_codes
 from transroad.frontends.onnx.model import Input, Model
 from transroad.frontends.onnx.operators import Opsets
-from transroad.frontends.onnx.tensors import read_tensor
+from transroad.frontends.onnx.tensors import FourBits, read_tensor
 from transroad.frontends.onnx.unrounded import Unrounded
 from transroad.frontends.source import CallingConvention, Guard, Trace
 from transroad.support.dtypes import as_dtype
 from transroad.support.errors import Error
-from transroad.support.index import Expr, Shape, Size, evaluate
+from transroad.support.index import Expr, Shape, Size, evaluate, product
 from transroad.support.shape_env import ShapeEnv, SymbolInfo
 from transroad.support.utils.collector import collector_paused
 
@@ -98,9 +100,11 @@ class Tracer:
         model, builder = self._model, self.builder
         scope = Scope({x.name: value for x, value in zip(model.inputs, self._inputs, strict=True)})
         for name, array in model.constants.items():
-            scope[name] = self.constant(array)
+            scope[name] = self._stored(array, model.four_bits.get(name))
         for name, (dtype, shape) in model.variables.items():
             scope[name] = builder.variable(name, dtype, shape).read()
+            if form := model.four_bits.get(name):
+                scope[name] = _unpacked(scope[name], form)
         refusals = []
         for node in model.graph.node:
             where = StringAttr(f"{model.label}, node {operators.name_of(node)!r}")
@@ -131,7 +135,19 @@ class Tracer:
         return value
 
     def stored(self, tensor: TensorProto) -> Value:
-        return self.constant(read_tensor(tensor, self._model.path))
+        form = FourBits.of(tensor)
+        return self._stored((form.read if form else read_tensor)(tensor, self._model.path), form)
+
+    def known(self, x: Value) -> NDArray[Any] | None:
+        """Its elements, however many, if it is a constant."""
+        if (number := constant(x.ssa)) is not None:
+            return np.full([*map(self.sizes.constant, x.shape)], number)
+        return self._constants.get(x.ssa)
+
+    def _stored(self, array: NDArray[Any], form: FourBits | None) -> Value:
+        if form is None:
+            return self.constant(array)
+        return Unpacked(self.builder, self.constant(form.unpacked(array)).ssa, 4)
 
     def _input(self, declared: Input, shape: Sequence[int]) -> Value:
         sizes: list[Size] = []
@@ -168,10 +184,11 @@ class Tracer:
         schema = operators.schema_of(node, opsets)
         inputs = [_look_up(scope, name) if name else None for name in node.input]
         try:
-            if not schema.domain and node.op_type in LOWERINGS:
-                run = partial(self._run_graph, scope, opsets)
-                lowering = partial(LOWERINGS[node.op_type], Node(node, schema, self, run))
-                made = self._unrounded.lower(node.op_type, lowering, inputs)
+            if (operator := operators.operator_of(node)) in LOWERINGS:
+                context = Node(node, schema, self, partial(self._run_graph, scope, opsets))
+                lowering = partial(LOWERINGS[operator], context)
+                if (made := lower_on_codes(context, lowering, inputs)) is None:
+                    made = self._unrounded.lower(operator, lowering, inputs)
                 results = [*made] if isinstance(made, list) else [made]
             else:
                 body = operators.body_of(node, schema, opsets[schema.domain], inputs)
@@ -197,7 +214,8 @@ class Tracer:
 
     def _folded(self, x: Value) -> Value:
         """One number becomes a constant or a size, if that holds for all sizes."""
-        if x.spec.numel == 1 and not isinstance(x.ssa.owner, ge.ConstantOp):
+        is_known = isinstance(x.ssa.owner, ge.ConstantOp) or isinstance(x, Unpacked)
+        if x.spec.numel == 1 and not is_known:
             sizes = ShapeEnv(
                 self.sizes.symbols
             )  # with guards of its own, which the trace never gets
@@ -228,6 +246,9 @@ class Tracer:
         return [_look_up(scope, x.name) for x in graph.output]
 
     def _finish(self, outputs: Sequence[Any], place: torch.device) -> Trace:
+        for name, x in zip(self._model.outputs, outputs, strict=True):
+            if isinstance(x, Unpacked):
+                raise Error(f"the output {name!r} has {x.bits} bits", hint="cast it to 8 bits")
         function = self.builder.function
         guards = self.sizes.guards
         if guards:
@@ -248,6 +269,13 @@ class Tracer:
         )
         guard = OnnxGuard([x.shape for x in self._inputs], guards, self._fixed)
         return standalone_trace(module, convention, place, guard)
+
+
+def _unpacked(packed: Value, form: FourBits) -> Unpacked:
+    if form.has_rows:
+        return unpack(packed, 4, form.shape[-1], form.dtype)
+    codes = unpack(packed, 4, product(form.shape), form.dtype).reshape(form.shape)
+    return Unpacked(codes.builder, codes.ssa, 4)
 
 
 def _look_up(scope: Scope, name: str) -> Any:

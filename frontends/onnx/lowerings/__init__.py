@@ -1,5 +1,6 @@
 """How ONNX's operators become `ge` ops. One that is not here runs as the body of its function.
 
+An operator of another domain has that before its name, as in `com.microsoft.QGemm`.
 A lowering takes a `Node` and then its inputs, None where one is left out. It returns a result or a
 list of them. An ONNX sequence is a tuple of values.
 """
@@ -8,6 +9,7 @@ from types import MappingProxyType
 
 from transroad.frontends.lowering import lowerings_of
 from transroad.frontends.onnx.lowerings import (
+    blockwise,
     contractions,
     control,
     creation,
@@ -15,6 +17,7 @@ from transroad.frontends.onnx.lowerings import (
     movement,
     norms,
     pointwise,
+    qoperators,
     quantization,
     recurrent,
     reductions,
@@ -25,6 +28,7 @@ from transroad.frontends.onnx.lowerings import (
 
 LOWERINGS = MappingProxyType(
     lowerings_of(
+        blockwise,
         contractions,
         control,
         creation,
@@ -32,6 +36,7 @@ LOWERINGS = MappingProxyType(
         movement,
         norms,
         pointwise,
+        qoperators,
         quantization,
         recurrent,
         reductions,

@@ -9,6 +9,7 @@ from transroad.dialects.ge.builder import Value
 from transroad.dialects.ge.compositions import widened
 from transroad.frontends.lowering import lowers
 from transroad.frontends.onnx.lowerings.node import Node
+from transroad.support.dtypes import DType
 from transroad.support.errors import Error
 from transroad.support.index import axes, product
 
@@ -28,6 +29,8 @@ def multiplied(node: Node, x: Value, y: Value) -> Value:
         b = b.reshape([depth, columns])
     if x.dtype in ge.MATRIX_DTYPES:
         result = a.matmul(b, x.dtype.arithmetic).named("matmul")
+    elif x.dtype is DType.int8:
+        result = a.matmul(b).named("matmul")
     else:
         result = compositions.sum_of_products(a, b)
     shape = list(batch)

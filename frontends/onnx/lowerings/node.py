@@ -25,6 +25,8 @@ class LoweringContext(Protocol):
 
     def stored(self, tensor: onnx.TensorProto) -> Value: ...
 
+    def known(self, x: Value) -> NDArray[Any] | None: ...
+
 
 class Node:
     def __init__(

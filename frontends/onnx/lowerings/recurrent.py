@@ -11,8 +11,11 @@ from transroad.frontends.onnx.lowerings.contractions import multiplied
 from transroad.frontends.onnx.lowerings.control import slices, stacked
 from transroad.frontends.onnx.lowerings.node import Node
 from transroad.support.errors import Error
+from transroad.support.index import Shape, Size
 
 Activation = Callable[[Value], Value]
+Projection = Callable[[Value, tuple[Size, Size]], Value]
+"""Multiplies by a weight, for the results from a start and of a length."""
 _ACTIVATIONS: dict[str, Activation] = {
     "Sigmoid": compositions.sigmoid,
     "Tanh": lambda x: x.map(ge.TanhOp),
@@ -24,14 +27,23 @@ _DEFAULTS = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "T
 class RecurrentCell:
     """One direction of a layer. A step goes from the projected input and the state to the next."""
 
-    def __init__(self, node: Node, way: int, r: Value, bias: Value | None, peepholes: Value | None):
-        count = len(defaults := _DEFAULTS[node.proto.op_type])
+    def __init__(
+        self,
+        node: Node,
+        kind: str,
+        way: int,
+        width: Size,
+        r: Projection,
+        bias: Value | None,
+        peepholes: Value | None,
+    ):
+        count = len(defaults := _DEFAULTS[kind])
         names = (node["activations"] or defaults * 2)[way * count : (way + 1) * count]
         if unknown := set(names) - _ACTIVATIONS.keys():
             raise Error(f"the activation {min(unknown)} is not supported")
         self._node = node
         self._names = names
-        self._width = r.shape[-1]
+        self._width = width
         self._r = r
         self._bias = bias
         self._peepholes = peepholes
@@ -47,7 +59,7 @@ class RecurrentCell:
 
     def _recurrence(self, h: Value, first: int, count: int) -> Value:
         span = first * self._width, count * self._width
-        total = multiplied(self._node, h, self._r.narrow(0, *span).T)
+        total = self._r(h, span)
         return total + self._bias.narrow(0, *span) if self._bias is not None else total
 
     def rnn(self, x: Value, h: Value) -> list[Value]:
@@ -87,27 +99,49 @@ _STEPS: dict[str, Callable[..., list[Value]]] = {
 
 @lowers(*_STEPS)
 def layer(node: Node, x: Value, w: Value, r: Value, *optional: Value | None) -> list[Value]:
+    def projection(weights: Value, way: int) -> Projection:
+        weight = widened(slices(node, weights, 0)[way])
+        return lambda y, span: multiplied(node, y, weight.narrow(0, *span).T)
+
+    def projections(way: int) -> tuple[Projection, Projection]:
+        return projection(w, way), projection(r, way)
+
+    w = node.fitted(w, [*r.shape[:2], w.shape[-1]])
+    return unrolled(node, node.proto.op_type, x, r.shape[1:], projections, *optional)
+
+
+def unrolled(
+    node: Node,
+    kind: str,
+    x: Value,
+    sizes: Shape,
+    projections: Callable[[int], tuple[Projection, Projection]],
+    *optional: Value | None,
+) -> list[Value]:
+    """`sizes` are the widths of all gates and of one. Each direction projects inputs and states."""
     bias, lengths, h, c, peepholes = (*optional, *[None] * 5)[:5]
-    kind = node.proto.op_type
+    rows, width = sizes
     is_batch_first = node["layout"]
     dtype = x.dtype
     direction = node.choice("direction", "forward", "reverse", "bidirectional")
     x = widened(x.transpose([1, 0, 2]) if is_batch_first else x)
     ways = []
-    shape = x.shape[1], r.shape[-1]
+    shape = x.shape[1], width
     for way in range(2 if direction == "bidirectional" else 1):
 
         def own(tensor: Value, axis: int = 0, way: int = way) -> Value:
             return widened(slices(node, tensor, axis)[way])
 
-        projected = multiplied(node, x, own(w).T)
-        rows = r.shape[1]
+        w, r = projections(way)
+        projected = w(x, (0, rows))
         if bias is not None:
             projected = projected + own(bias).narrow(0, 0, rows)
         cell = RecurrentCell(
             node,
+            kind,
             way,
-            own(r),
+            width,
+            r,
             None if bias is None else own(bias).narrow(0, rows, rows),
             None if peepholes is None else own(peepholes),
         )
