@@ -8,6 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import huggingface_hub
+import onnxruntime
 import torch
 from onnxruntime import quantization
 from onnxruntime.quantization import QuantFormat, QuantType
@@ -17,7 +18,7 @@ import transroad
 from benchmarks import machine
 from benchmarks.models import RESNET
 from benchmarks.onnx_models import exported, typed_tokens
-from benchmarks.quantized import Calibration, in_onnx_runtime, show_times
+from benchmarks.timing import show_times
 from benchmarks.workloads import Inputs, images
 
 MOST_LOSS = 1.5
@@ -68,6 +69,14 @@ def float_resnet(folder: Path) -> Path:
     return cached(folder / "resnet.onnx", lambda path: exported(RESNET.load(), images(2), path))
 
 
+class Calibration(quantization.CalibrationDataReader):
+    def __init__(self) -> None:
+        self._left = [{"pixel_values": images(1)["pixel_values"].numpy()} for _ in range(4)]
+
+    def get_next(self) -> dict[str, object] | None:
+        return self._left.pop() if self._left else None
+
+
 def static_resnet(format: QuantFormat, activations: QuantType, folder: Path) -> Path:
     write = partial(
         quantization.quantize_static,
@@ -93,6 +102,14 @@ RESNET_FILES: Mapping[str, Maker] = {
     "resnet-qdq-signed": partial(static_resnet, QuantFormat.QDQ, QuantType.QInt8),
     "resnet-qoperator": partial(static_resnet, QuantFormat.QOperator, QuantType.QUInt8),
 }
+
+
+def in_onnx_runtime(path: Path, inputs: Inputs) -> Callable[[], object]:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    arrays = {name: tensor.numpy() for name, tensor in inputs.items()}
+    return partial(onnxruntime.InferenceSession(path, options).run, None, arrays)
 
 
 def distance(run: Callable[[], object], other: Callable[[], object]) -> float:

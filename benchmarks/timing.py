@@ -40,3 +40,17 @@ def median_ms(
             for name, run in runs.items():
                 turns[name].append(turn_ms(run, device))
     return {name: statistics.median(times) for name, times in turns.items()}
+
+
+def show_times(
+    title: str,
+    runs: Mapping[str, Callable[[], object]],
+    rounds: int,
+    pairs: Mapping[str, str | None],
+) -> None:
+    """`pairs` gives the peer of some of the runs."""
+    times = median_ms(runs, rounds, "cpu")
+    print(f"{title}: {', '.join(f'{name} {ms:.2f} ms' for name, ms in times.items())}")
+    for ours, peer in pairs.items():
+        if ours in times and peer in times:
+            print(f"  {ours}: {times[peer] / times[ours]:.2f}x {peer}", flush=True)

@@ -8,7 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 from transroad.dialects.ge.encoding import Parts, decode, encode, encode_and_measure
 from transroad.dialects.ge.graph import GraphBuilder
 from transroad.engine.base import Engine, Function
-from transroad.runtime.variables.encoded import Quantized
+from transroad.runtime.variables.encoded import EncodedValue
 from transroad.support.encoding import Encoding
 from transroad.support.index import evaluate
 from transroad.support.layout import TensorSpec
@@ -23,7 +23,7 @@ class KernelCodec:
 
     def encoder(
         self, declared: TensorSpec, encoding: Encoding, measures: bool
-    ) -> Callable[[Tensor], Quantized]:
+    ) -> Callable[[Tensor], EncodedValue]:
         def graph() -> ModuleOp:
             graph, spec = _graph(declared, encoding)
             value = graph.input("value", spec.dtype, spec.shape)
@@ -33,7 +33,7 @@ class KernelCodec:
             return graph.finish(*parts, error)
 
         function = self._function(("encode", declared, encoding, measures), graph)
-        return lambda value: Quantized(*function([value]))
+        return lambda value: EncodedValue(*function([value]))
 
     def decoder(
         self, declared: TensorSpec, encoding: Encoding

@@ -14,7 +14,7 @@ from transroad.support.layout import TensorSpec
 from transroad.support.selected_rows import SelectedRows
 
 
-class Quantized(NamedTuple):
+class EncodedValue(NamedTuple):
     codes: Tensor
     scales: Tensor
     error: Tensor | None = None
@@ -25,7 +25,7 @@ class Codec(Protocol):
 
     def encoder(
         self, declared: TensorSpec, encoding: Encoding, measures: bool
-    ) -> Callable[[Tensor], Quantized]: ...
+    ) -> Callable[[Tensor], EncodedValue]: ...
 
     def decoder(
         self, declared: TensorSpec, encoding: Encoding
@@ -36,7 +36,9 @@ Reader = Callable[[StoredVariable, range | None], Tensor]
 """Gives a copy of a variable, or of some rows, in its declared form."""
 
 
-def encoder(codec: Codec, variable: StoredVariable, encoded: Encoded) -> Callable[[Tensor], Quantized]:
+def encoder(
+    codec: Codec, variable: StoredVariable, encoded: Encoded
+) -> Callable[[Tensor], EncodedValue]:
     """Without a master, the error can be measured only now."""
     return codec.encoder(variable.declared, encoded.encoding, measures=not encoded.has_master)
 
