@@ -99,7 +99,7 @@ def main() -> None:
     parser.add_argument("--precisions", nargs="*", choices=PEERS, default=["int8", "int4"])
     parser.add_argument("--rounds", type=int, default=9)
     arguments = parser.parse_args()
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    logging.disable(logging.WARNING)
     print(machine.describe("cpu"))
     with torch.no_grad(), TemporaryDirectory() as folder:
         MODELS[arguments.model](arguments.precisions, arguments.rounds, Path(folder))
