@@ -7,6 +7,7 @@ makes it needless. Patches last for one launch, under `LANGUAGE_LOCK`.
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -76,9 +77,14 @@ def _convert_fp8(handle: Any, type: Any, rounding: Any) -> Any:
     return interpreter.TensorHandle(_to_fp8(_widened(handle).data), tl.float8e4nv)
 
 
-def _dot(a: Any, b: Any, *rest: Any) -> Any:
+def _dot(a: Any, b: Any, total: Any, *rest: Any) -> Any:
     """Triton holds bfloat16 as integers, and would multiply those."""
-    return interpreter.InterpreterBuilder.create_dot(_BUILDER, _widened(a), _widened(b), *rest)
+    dot = partial(interpreter.InterpreterBuilder.create_dot, _BUILDER, _widened(a), _widened(b))
+    if not a.dtype.is_fp8():
+        return dot(total, *rest)
+    # In float64 the sum is exact. NumPy's rounding would depend on where in its tile a row is.
+    exact = dot(interpreter.TensorHandle(total.data.astype(np.float64), tl.float64), *rest)
+    return interpreter.TensorHandle(exact.data.astype(np.float32), tl.float32)
 
 
 def _binary_op(*arguments: Any) -> Any:

@@ -46,7 +46,7 @@ def test_it_shows_what_the_compiler_did(browser, tmp_path, engine, code):
 
     assert (page.inner_text("h1"), page.locator("b").count()) == (HOSTILE, 0)
     assert HOSTILE in column("variables", 1)
-    assert any("float32" in text for text in column("variables", 5))
+    assert any("float32" in text for text in column("variables", 7))
     assert column("fallbacks", 1) == ["aten.lgamma.default"]
     assert "ge.max after ge.matmul" in column("fusions", 2)[0]
     assert all(float(text) > 0 for text in column("kernels", 5))

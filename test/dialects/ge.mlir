@@ -133,6 +133,11 @@ builtin.module {
     func.return
   }
 
+  func.func @decode(%codes: tensor<2x16xui8>, %scales: tensor<2x1xf32>) {
+    %0 = ge.decode %codes, %scales, %scales format "uint4" group 32 rounds_activations : (tensor<2x16xui8>, tensor<2x1xf32>, tensor<2x1xf32>) -> tensor<2x32xf32>
+    func.return
+  }
+
   func.func @training(%x: tensor<4xf32>, %ids: tensor<4xi64>) {
     %0 = ge.random %ids : tensor<4xi64> to tensor<4xf32>
     %1 = ge.replicated %0 group "world" ranks 2 declared : tensor<4xf32>

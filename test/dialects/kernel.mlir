@@ -13,6 +13,14 @@ builtin.module {
     kernel.store %y, %5 at [d0]
   }
 
+  kernel.func @decode(%codes: !kernel.buffer<i8, 2>) -> (%y: !kernel.buffer<f32, 4>) pointwise [d0 < 4] {
+    %0 = kernel.load %codes at [d0 floordiv 2] : i8
+    %1 = arith.constant 8.000000e+00 : f32
+    %2 = kernel.index at [d0 - 2*(d0 floordiv 2)] : i64
+    %3 = kernel.decode %0, %1, %1, %2 format "uint4" rounds_activations : (i8, f32, f32, i64) -> f32
+    kernel.store %y, %3 at [d0]
+  }
+
   kernel.func @constants() -> () pointwise [] {
     %infinity = arith.constant 0x7f800000 : f32
     %minus_infinity = arith.constant 0xff800000 : f32

@@ -52,7 +52,7 @@ def run(output, source, *flags):
         (GOOD, "-p compile{", "Expected argument name"),
         (GOOD, "-p compile{speed=1}", "speed"),
         (GOOD, "-p compile{target=z80}", "unknown target 'z80'"),
-        (GOOD, "-p fuse -t llvm{target=sm_90}", "known: avx2, avx512, avx512_bf16, neon"),
+        (GOOD, "-p fuse -t llvm{target=sm_90}", "known: avx2, avx512, avx512_bf16, amx, neon"),
         (GOOD, "-t triton", "there is no kernel to print"),
     ],
     ids=lambda value: "" if isinstance(value, bytes) else None,

@@ -45,7 +45,8 @@ def test_any_changed_byte_is_found(saved):
     whole = saved.read_bytes()
     for position in [*range(24), *random.Random(0).sample(range(len(whole)), 300)]:
         saved.write_bytes(whole[:position] + bytes([whole[position] ^ 1]) + whole[position + 1 :])
-        with pytest.raises(transroad.Error, match="has been altered"):
+        # A changed digit may give the header of a longer file, or of a later version.
+        with pytest.raises(transroad.Error, match=r"has been altered|is cut short|is newer"):
             transroad.load(saved)
     saved.write_bytes(whole + b"more")
     with pytest.raises(transroad.Error, match="has been altered"):
@@ -53,8 +54,8 @@ def test_any_changed_byte_is_found(saved):
 
 
 def test_newer_and_foreign_files(saved):
-    saved.write_bytes(saved.read_bytes().replace(b'"version":"1"', b'"version":"2"'))
-    with pytest.raises(transroad.Error, match=r"is newer .* version is 2"):
+    saved.write_bytes(saved.read_bytes().replace(b'"version":"2"', b'"version":"3"'))
+    with pytest.raises(transroad.Error, match=r"is newer .* version is 3"):
         transroad.load(saved)
     for write in (torch.save, safetensors.torch.save_file):
         write({"w": torch.ones(3)}, saved)
