@@ -5,7 +5,7 @@ once, and meets every tile of rows while the next is prefetched.
 """
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import ClassVar, TypeVar
@@ -31,7 +31,9 @@ FETCH_ROWS, ITEM_TERMS = 12, 4096
 """To fetch a panel takes as long as to multiply so many rows by it, and to start an item as long
 as so many terms of one row."""
 LOW_TILE = 2
-"""With at most so many rows, a tile waits for memory, and so prefetches all of the next panel."""
+"""With at most so many rows, a tile waits for memory, and so prefetches just ahead of itself."""
+PREFETCH_BYTES = 6 << 10
+"""That far ahead. On Zen 5, 2 KiB is a tenth slower, and 12 KiB no faster."""
 
 Scratch = Mapping[str, Matrix]
 S = TypeVar("S", bound=CodeGemm)
@@ -44,8 +46,10 @@ class TileOperands:
     rows: Span
     panel: Register
     """The address of the panel's words."""
-    next_panel: Register | None
-    """What to prefetch."""
+    stored: Register
+    """Their address before `prepare_panel`."""
+    bytes_left: Size | None
+    """From there to the end of the item's panels, if they are read in place."""
 
 
 class CodeGemmLoops(Algorithm[S]):
@@ -63,6 +67,7 @@ class CodeGemmLoops(Algorithm[S]):
         self.word_terms = WORD_BYTES * codes.format.per_byte
         self.words = self.depth // self.word_terms
         """In a column of a panel."""
+        self.panel_bytes = self.words * self.nr * WORD_BYTES
         self.speed = 1.0
         """Of its arithmetic, against dot products in vectors."""
 
@@ -122,26 +127,34 @@ class CodeGemmLoops(Algorithm[S]):
         point = origin.at(**self.unravel(code, code.opaque(row_block // high), self.batch))
         tiles = Span.block(code, "m", all_tiles, code.opaque(row_block % high), var("tiles"))
         panels = Span.block(code, "n", all_panels, code.opaque(item % wide), var("panels"))
+        if not self.schedule.pack_rhs:  # these arrive while the rows are packed
+            first = self._words(point, panels.start * self.nr)
+            for line in code.loop(PREFETCH_BYTES // LINE_BYTES):
+                first.offset(code.index(line * LINE_BYTES), I8).prefetch()
         for tile in code.loop(tiles.count):
             rows = Span.block(code, "m", m, tiles.start + tile, self.mr)
             self.pack_tile(point, tile, rows, scratch)
         with self.around_item(code):
             for panel in code.loop(panels.count):
                 columns = Span.block(code, "n", n, panels.start + panel, self.nr)
-                self._panel(point, tiles, columns, scratch)
+                self._panel(point, tiles, columns, panels.count - panel, scratch)
 
-    def _panel(self, point: Point, tiles: Span, columns: Span, scratch: Scratch) -> None:
-        code, ahead = point.code, None
+    def _words(self, point: Point, column: Size) -> Register:
+        return point.at(k=0, n=column).address(self.codes.bytes)[0]
+
+    def _panel(
+        self, point: Point, tiles: Span, columns: Span, panels_left: Size, scratch: Scratch
+    ) -> None:
+        code = point.code
         if self.schedule.pack_rhs:
             self._pack_panel(point, columns, scratch)
-            words = scratch["panel"].start
+            words, bytes_left = scratch["panel"].start, None
         else:
-            places = (point.at(k=0, n=columns.start + step) for step in (0, self.nr))
-            words, ahead = (place.address(self.codes.bytes)[0] for place in places)
-        words = self.prepare_panel(point, columns, words, scratch)
+            words, bytes_left = self._words(point, columns.start), panels_left * self.panel_bytes
+        stored, words = words, self.prepare_panel(point, columns, words, scratch)
         for tile in code.loop(tiles.count):
             rows = Span.block(code, "m", self.domain["m"], tiles.start + tile, self.mr)
-            self.multiply(code, TileOperands(tile, rows, words, ahead), scratch)
+            self.multiply(code, TileOperands(tile, rows, words, stored, bytes_left), scratch)
             finish_from_memory(self, point, self.op.result, rows, columns, scratch["sums"])
 
     def _pack_panel(self, point: Point, columns: Span, scratch: Scratch) -> None:
@@ -205,17 +218,22 @@ class CodeGemmLoops(Algorithm[S]):
                 yield word, [place.load(shaped(I32, self.lanes)) for place in places]
 
     def prefetcher(self, code: Code, tile: TileOperands, height: int) -> Callable[[Size], None]:
-        """The next panel is cut into streams, which each word of the sum moves by a line."""
-        streams = -(-self.nr * WORD_BYTES // LINE_BYTES)
-        pace = self.nr * WORD_BYTES // streams
-        own: Sequence[Size] = range(streams)
-        if height > LOW_TILE:
-            own = [code.least(tile.number, streams - 1)]
+        """Never past the item's panels, since the next ones are another thread's."""
+        if tile.bytes_left is None:
+            return lambda word: None
+        row_bytes = self.nr * WORD_BYTES
+        lines, last = -(-row_bytes // LINE_BYTES), tile.bytes_left - row_bytes
 
-        def prefetch(word: Size) -> None:
-            if tile.next_panel is not None:
-                for stream in own:
-                    offset = code.index((stream * self.words + word) * pace)
-                    tile.next_panel.offset(offset, I8).prefetch()
+        def just_ahead(word: Size) -> None:
+            start = code.least(word * row_bytes + PREFETCH_BYTES, last)
+            for line in range(lines):
+                tile.stored.offset(code.index(start + line * LINE_BYTES), I8).prefetch()
 
-        return prefetch
+        next_panel = code.least(self.panel_bytes, tile.bytes_left - self.panel_bytes)
+        first_word = code.least(tile.number, lines - 1) * self.words
+
+        def share_of_next_panel(word: Size) -> None:
+            offset = next_panel + (first_word + word) * (row_bytes // lines)
+            tile.stored.offset(code.index(offset), I8).prefetch()
+
+        return just_ahead if height <= LOW_TILE else share_of_next_panel

@@ -50,12 +50,18 @@ class DotGemmLoops(CodeGemmLoops[S]):
         Each of its `rows` is the address of the arranged terms, and has a sum to start from.
         """
         dots, lanes = self.dots, self.lanes
-        sums = [[code.local(x.spread(lanes)) for _ in range(self.vectors)] for x in starts]
+        is_narrow = lanes == dots.target.lanes and dots.sums_in_16_bits(words[1])
+        firsts = [code.number(0, I32)] * len(starts) if is_narrow else starts
+        sums = [[code.local(x.spread(lanes)) for _ in range(self.vectors)] for x in firsts]
+        add = dots.add_narrow if is_narrow else dots.add
         for word, vectors in self.each_word(code, tile, len(rows), *words):
             operands = [dots.split(vector) for vector in vectors]
             for row, row_sums in zip(rows, sums, strict=True):
                 places = (code.index(word * dots.ways + way) for way in range(dots.ways))
                 lhs = [row.offset(place, I32).load(I32).spread(lanes) for place in places]
                 for rhs, total in zip(operands, row_sums, strict=True):
-                    total.set(dots.add(total.get(), lhs, rhs))
-        return [[total.get() for total in row_sums] for row_sums in sums]
+                    total.set(add(total.get(), lhs, rhs))
+        if not is_narrow:
+            return [[total.get() for total in row_sums] for row_sums in sums]
+        pairs = zip(sums, starts, strict=True)
+        return [[dots.widened(x.get()) + start.spread(lanes) for x in row] for row, start in pairs]

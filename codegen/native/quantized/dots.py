@@ -6,6 +6,7 @@ from llvmlite import ir
 
 from transroad.codegen.native.llvm.values import I8, I16, I32, Register, call
 from transroad.support.encoding import CodeFormat
+from transroad.support.index import Size
 from transroad.support.target import WORD_BYTES, ByteDots, CpuTarget
 
 _PMADDWD = {8: "llvm.x86.avx2.pmadd.wd", 16: "llvm.x86.avx512.pmaddw.d.512"}
@@ -56,13 +57,28 @@ class VectorDots:
         pairs, shift = word.viewed(I16), "ashr" if self.format.is_signed_integer else "lshr"
         return [x.apply(shift, 8).viewed(I32) for x in (pairs << 8, pairs)]
 
+    def sums_in_16_bits(self, words: Size) -> bool:
+        """Sixteen products of a byte and half a byte fit. To widen them once saves multiplies."""
+        is_native = self.kind is ByteDots.madd and self.target.lanes in _PMADDUBSW
+        return is_native and self.is_halved and isinstance(words, int) and words <= 4
+
+    def add_narrow(
+        self, total: Register, lhs: Sequence[Register], rhs: Sequence[Register]
+    ) -> Register:
+        low, high = (_pmaddubsw(b, a) for a, b in zip(lhs, rhs, strict=True))
+        return (total.viewed(I16) + low + high).viewed(I32)
+
+    def widened(self, total: Register) -> Register:
+        pairs = total.viewed(I16)
+        return _pmaddwd(pairs, pairs.number(1).spread(pairs.lanes))
+
     def add(self, total: Register, lhs: Sequence[Register], rhs: Sequence[Register]) -> Register:
         """Without its instruction, a kind is spelt out, so that any CPU can test all around it."""
         pairs = list(zip(lhs, rhs, strict=True))
         if self.kind is ByteDots.madd and self.is_halved and self._has_instruction(total):
-            # Four products of a byte and half a byte fit in 16 bits.
-            low, high = (_pmaddubsw(b, a) for a, b in pairs)
-            return total + _pmaddwd(low + high, low.number(1).spread(low.lanes))
+            return total + self.widened(
+                self.add_narrow(total.number(0).spread(total.lanes), lhs, rhs)
+            )
         for a, b in pairs:
             total = self._add_one(total, a, b)
         return total
