@@ -18,14 +18,17 @@ BIN := .venv/bin
 INSTALLED := .venv/installed.stamp
 SUBPACKAGES := support dialects transforms codegen runtime engine frontends tools
 
-.PHONY: demo test lint fuzz corpus opinfo onnx-tests operators-page reference-page bench
+.PHONY: demo test test-slow lint fuzz corpus opinfo onnx-tests operators-page reference-page bench
 .PHONY: neon-check compiled-check wheels gpu-env gpu-test gpu-sanitize gpu-bench gpu-check
 
 demo: $(INSTALLED)
 	$(BIN)/python -m examples.demo
 
 test: $(INSTALLED)
-	$(BIN)/python -m pytest -n 2 --dist worksteal
+	$(BIN)/python -m pytest -n 2 --dist worksteal -m 'not slow'
+
+test-slow: $(INSTALLED)
+	$(BIN)/python -m pytest -n 2 --dist worksteal -m slow
 
 # mypy does not follow pyproject.toml's mapping of folders to packages, so it reads a tree of links.
 lint: $(INSTALLED)

@@ -1,5 +1,7 @@
 import gc
+import logging
 import os
+from logging.handlers import BufferingHandler
 
 import pytest
 
@@ -19,6 +21,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "gpu: needs a GPU, and is skipped without one")
+    config.addinivalue_line("markers", "slow: is left to `make test-slow`")
     config.addinivalue_line("markers", "dry_run: is in the dry run of the commands for a GPU")
 
 
@@ -56,6 +59,18 @@ def temporary_cache(tmp_path_factory):
         patch.setenv("TRANSROAD_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         patch.delenv("TRANSROAD_CACHE_MB", raising=False)
         yield
+
+
+@pytest.fixture
+def logged(monkeypatch):
+    """Gives a list that gets the records of the named logger."""
+
+    def records_of(name):
+        handler = BufferingHandler(capacity=1000)
+        monkeypatch.setattr(logging.getLogger(name), "handlers", [handler])
+        return handler.buffer
+
+    return records_of
 
 
 @pytest.fixture(autouse=True)

@@ -17,6 +17,7 @@ def tensors(output):
 
 @pytest.mark.parametrize("name", ARCHITECTURES)
 @torch.no_grad()
+@pytest.mark.slow
 def test_agrees_with_eager(name):
     (model, inputs), backend = build(name), transroad.Backend(strict=True)
     ours = torch.compile(model, backend=backend, fullgraph=True)(**inputs)

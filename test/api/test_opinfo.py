@@ -13,6 +13,7 @@ from helpers.opinfo_run import isolated, read_log
 
 
 @pytest.mark.parametrize(("engine", "count", "seed"), [("native", 24, 1), ("triton", 12, 2)])
+@pytest.mark.slow
 def test_nothing_is_wrong_and_most_operators_pass(engine, count, seed, tmp_path):
     pytest.importorskip("expecttest")
     # In a process of its own, since importing the samples changes PyTorch's settings.

@@ -24,7 +24,7 @@ def run(request):
     return run
 
 
-@pytest.mark.parametrize("is_symbolic", [False, True])
+@pytest.mark.parametrize("is_symbolic", [False, pytest.param(True, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("sign", [1, -1])
 def test_a_running_sum_moves_only_as_its_terms_do(run, sign, is_symbolic):
     x = sign * (6 * torch.randn(2, 2100)).exp() * (torch.rand(2, 2100) < 0.5)

@@ -7,8 +7,15 @@ from helpers.torch_cases import CASES
 from transroad import Backend
 
 
-@pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
-@pytest.mark.parametrize("engine", ["native", "triton"])
+@pytest.mark.parametrize(
+    ("engine", "dynamic"),
+    [
+        pytest.param("native", False, id="native-static", marks=pytest.mark.slow),
+        pytest.param("native", True, id="native-dynamic"),
+        pytest.param("triton", False, id="triton-static"),
+        pytest.param("triton", True, id="triton-dynamic", marks=pytest.mark.slow),
+    ],
+)
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)
 def test_agrees_with_eager(case, engine, dynamic):
     torch.compiler.reset()

@@ -5,25 +5,26 @@ import pytest
 from fuzzing import checks, programs
 
 COUNTS = {
-    "passes": 25,
-    "native": 40,
+    "passes": 13,
+    "native": 20,
     "triton": 10,
     "pytorch": 10,
-    "ir": 100,
+    "ir": 50,
     "layouts": 100,
-    "saved": 40,
-    "onnx": 50,
-    "modules": 25,
-    "actions": 12,
-    "interrupts": 2,
-    "numerics": 3,
-    "encodings": 3,
+    "saved": 20,
+    "onnx": 25,
+    "modules": 13,
+    "actions": 6,
+    "interrupts": 1,
+    "numerics": 2,
+    "encodings": 2,
 }
 
 
+@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("kind", checks.CHECKS)
-def test_a_share(kind):
-    checks.run(kind, COUNTS[kind], seed=0)
+def test_a_share(kind, seed):
+    checks.run(kind, COUNTS[kind], seed=seed)
 
 
 def test_a_failure_shrinks_to_few_steps(monkeypatch):

@@ -106,7 +106,8 @@ def test_a_difference_sets_the_status(tmp_path, monkeypatch, capsys):
     assert not (tmp_path / "out.npz").exists()
 
 
-def test_programs_and_ir(tmp_path, capsys, caplog):
+def test_programs_and_ir(tmp_path, capsys, logged):
+    records = logged("torch.export.pt2_archive._package")
     sizes = ({0: torch.export.Dim("n")},)
     torch.export.save(
         torch.export.export(mlp(), (torch.ones(3, 12),), dynamic_shapes=sizes), "m.pt2"
@@ -116,7 +117,7 @@ def test_programs_and_ir(tmp_path, capsys, caplog):
     (tmp_path / "m.pt2").rename("M.PT2")
     assert status("M.PT2", "--graph", "other") == 2
     assert "unknown graph" in capsys.readouterr().err
-    assert "Unable to load" not in caplog.text
+    assert not any("Unable to load" in x.getMessage() for x in records)
     type = "tensor<3x2xf32>"
     body = f"%y = ge.neg %x : {type} func.return %y : {type}"
     (tmp_path / "m.mlir").write_text(f"func.func @main(%x: {type}) -> {type} {{ {body} }}")

@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
@@ -17,6 +19,7 @@ def on_two_ranks(name):
     return subprocess.check_output(command, text=True, env=environment, timeout=300)
 
 
+@pytest.mark.slow
 def test_both_ranks_learn_the_same_weights():
     found = re.findall(
         r"loss (\S+) to (\S+), weights (-?\d+\.\d{6})", on_two_ranks("data_parallel.py")
@@ -25,6 +28,7 @@ def test_both_ranks_learn_the_same_weights():
     assert all(float(last) < float(first) / 10 for first, last, _ in found)
 
 
+@pytest.mark.slow
 def test_the_server_gets_better_with_one_build():
     first, _, last = map(
         float, re.findall(r"loss (\S+), builds 1", on_two_ranks("push_weights.py"))

@@ -7,11 +7,12 @@ from helpers.ranks import on_ranks
 from helpers.training import assert_close
 
 
-@pytest.mark.parametrize("count", [2, 4])
+@pytest.mark.parametrize("count", [2, pytest.param(4, marks=pytest.mark.slow)])
 def test_ranks_follow_one_process_with_one_exchange_and_no_conversion(count, tmp_path):
     assert on_ranks(distributed.follows_one_process, count, tmp_path) == [(1, 0)] * count
 
 
+@pytest.mark.slow
 def test_ranks_that_store_variables_differently_train_and_broadcast(tmp_path):
     assert on_ranks(distributed.stores_differently, 2, tmp_path) == [True, False]
 
@@ -24,6 +25,7 @@ def test_every_rank_hears_that_variables_differ(tmp_path):
     assert on_ranks(distributed.disagrees, 2, tmp_path) == [messages] * 2
 
 
+@pytest.mark.slow
 def test_a_killed_rank_leaves_the_others_a_whole_step(tmp_path):
     assert on_ranks(distributed.loses_a_rank, 3, tmp_path, seconds=60) == [0, 2]
 

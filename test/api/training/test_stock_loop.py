@@ -146,7 +146,7 @@ def test_a_sparse_embedding_gets_a_sparse_gradient():
     assert_close(*(x.weight.grad.to_dense() for x in tables))
 
 
-@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("dynamic", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_activations_are_saved_with_channels_last(dynamic):
     def loss(x, w):
         seen = F.conv2d(x, w).relu()

@@ -1,6 +1,5 @@
 """Each test shows the fault of PyTorch that a patch works around. If it fails, drop the patch."""
 
-import logging
 from contextlib import nullcontext
 
 import pytest
@@ -66,12 +65,11 @@ def test_an_effect_adds_a_token_to_the_inputs(monkeypatch):
     assert count_inputs() == 2
 
 
-def test_fake_tensors_log_the_errors_that_they_raise(caplog, monkeypatch):
-    logger = logging.getLogger(internals.FakeTensorMode.__module__)
-    monkeypatch.setattr(logger, "handlers", [caplog.handler])
+def test_fake_tensors_log_the_errors_that_they_raise(logged):
+    records = logged(internals.FakeTensorMode.__module__)
     with internals.FakeTensorMode(), pytest.raises(RuntimeError):
         F.max_pool2d(torch.ones(1, 1, 1, 4), 2)
-    assert any(record.exc_info for record in caplog.records)
+    assert any(record.exc_info for record in records)
 
 
 @torch._dynamo.config.patch(accumulated_recompile_limit=1)
