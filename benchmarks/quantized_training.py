@@ -50,7 +50,9 @@ class Adapted(nn.Module):
         self.model = peft.get_peft_model(SMOLLM.load(), config)
 
     def forward(self, ids: Tensor) -> Tensor:
-        return self.model(ids, use_cache=False).logits
+        # The first position is a sink for attention, whose huge activations drown any adapter's.
+        ids = nn.functional.pad(ids, (1, 0), value=self.model.config.bos_token_id)
+        return self.model(ids, use_cache=False).logits[:, 1:]
 
 
 def loss_fn(model: nn.Module, ids: Tensor, labels: Tensor) -> Tensor:
@@ -87,7 +89,7 @@ def train(
 
 RUNS = {
     "minilm": ((Classifier, has_marker, 1e-4, 150), {"precision": "int8"}),
-    "smollm": ((Adapted, cipher, 3e-3, 60), {"precision": "int4", "keep_master": False}),
+    "smollm": ((Adapted, cipher, 1e-3, 60), {"precision": "int4", "keep_master": False}),
 }
 
 
