@@ -100,3 +100,14 @@ func.func @a_reduction_of_one_element_goes(%x: tensor<4x1xf32>) -> (tensor<4x1xf
   %b = ge.max %x axes [0] : tensor<4x1xf32> to tensor<1x1xf32>
   func.return %a, %b : tensor<4x1xf32>, tensor<1x1xf32>
 }
+
+// CHECK-LABEL: @a_batch_by_one_matrix_is_one_product
+// CHECK:       ge.matmul {{.*}} (tensor<6x4xf32>, tensor<4x5xf32>
+// CHECK:       ge.matmul {{.*}} (tensor<3x2x4xf32>, tensor<3x4x5xf32>
+func.func @a_batch_by_one_matrix_is_one_product(%x: tensor<3x2x4xf32>, %one: tensor<1x4x5xf32>, %each: tensor<3x4x1xf32>) -> (tensor<3x2x5xf32>, tensor<3x2x5xf32>) {
+  %0 = ge.broadcast %one : tensor<1x4x5xf32> to tensor<3x4x5xf32>
+  %a = ge.matmul %x, %0 : (tensor<3x2x4xf32>, tensor<3x4x5xf32>) -> tensor<3x2x5xf32>
+  %1 = ge.broadcast %each : tensor<3x4x1xf32> to tensor<3x4x5xf32>
+  %b = ge.matmul %x, %1 : (tensor<3x2x4xf32>, tensor<3x4x5xf32>) -> tensor<3x2x5xf32>
+  func.return %a, %b : tensor<3x2x5xf32>, tensor<3x2x5xf32>
+}

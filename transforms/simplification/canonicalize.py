@@ -12,9 +12,9 @@ from transroad.dialects import ge
 from transroad.dialects.attributes import spec_of
 from transroad.dialects.ge.builder import Builder, Value, broadcast_shape
 from transroad.support.dtypes import holds_exactly
-from transroad.support.index import Shape, axes, variables
+from transroad.support.index import Shape, axes, product, variables
 from transroad.support.layout import TensorSpec
-from transroad.transforms.driver import Pattern, apply_patterns, merge_equal_ops
+from transroad.transforms.driver import Pattern, apply_patterns, matmul_like, merge_equal_ops
 from transroad.transforms.simplification import folding
 
 
@@ -99,6 +99,19 @@ def sink_broadcast_past_gather(op: ge.GatherOp, build: Builder) -> Value | None:
     return small.broadcast(whole.shape)
 
 
+def fold_batch_into_rows(op: ge.MatmulOp, build: Builder) -> Value | None:
+    """A batch of products by one matrix is one product, which reads that matrix once."""
+    lhs, result = build.wrap(op.lhs), spec_of(op.result)
+    if not isinstance(broadcast := op.rhs.owner, ge.BroadcastOp) or result.rank == 2:
+        return None
+    *batch, depth, columns = spec_of(broadcast.source).shape
+    if any(size != 1 for size in batch) or (depth, columns) != spec_of(op.rhs).shape[-2:]:
+        return None
+    rows = lhs.reshape([product(lhs.shape[:-1]), depth])
+    matrix = build.wrap(broadcast.source).reshape([depth, columns])
+    return matmul_like(op, rows, matrix, result.dtype).reshape(result.shape)
+
+
 def _mentioned(expressions: Shape, shape: Shape) -> Shape:
     names = variables(*expressions)
     return tuple(size if f"d{axis}" in names else 1 for axis, size in enumerate(shape))
@@ -154,6 +167,7 @@ PATTERNS: tuple[Pattern, ...] = (
     drop_unused_log_sum_exp,
     sink_broadcast,
     sink_broadcast_past_gather,
+    fold_batch_into_rows,
     InlineKnownBranch(),
 )
 
