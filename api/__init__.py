@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from transroad.engine.base import Build, Engine
     from transroad.engine.dump import Dump
     from transroad.formats import transdata
+    from transroad.generation.generator import Generator
     from transroad.graph import Graph
     from transroad.report import Report
     from transroad.runtime.profiling import Profile, profile
@@ -25,6 +26,7 @@ __all__ = [
     "Dump",
     "Engine",
     "Error",
+    "Generator",
     "Graph",
     "GraphBuilder",
     "Profile",
@@ -44,6 +46,7 @@ _HOMES = {
     "Build": "engine.base",
     "Dump": "engine.dump",
     "Engine": "engine.base",
+    "Generator": "generation.generator",
     "Graph": "graph",
     "GraphBuilder": "dialects.ge.graph",
     "Profile": "runtime.profiling",

@@ -12,7 +12,7 @@ from xdsl.dialects.builtin import ModuleOp
 from transroad.dialects import ge, kernel, task
 from transroad.dialects.ordering import stream_of
 from transroad.dialects.syntax import remark_of, source_ops, where
-from transroad.engine.base import Generator
+from transroad.engine.base import CodeGenerator
 from transroad.frontends.source import Fallback
 from transroad.runtime.profiling import Profile
 from transroad.support.index import by_axis, evaluate, substitute
@@ -64,14 +64,14 @@ class Report:
     """Each variable that is not stored as declared or as preferred: its name, road and why."""
     modules: tuple[ModuleOp, ...] = ()
     """The IR that runs."""
-    generators: tuple[Generator | None, ...] = ()
+    generators: tuple[CodeGenerator | None, ...] = ()
     """One for each module."""
     storage: tuple[Storage, ...] = ()
     title: str = "graph"
 
     @staticmethod
     def of_build(
-        generated: Sequence[tuple[ModuleOp, Generator | None]], fallbacks: Sequence[Fallback]
+        generated: Sequence[tuple[ModuleOp, CodeGenerator | None]], fallbacks: Sequence[Fallback]
     ) -> Report:
         modules = tuple(module for module, _ in generated)
         return Report(

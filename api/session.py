@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import count
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import torch
 from torch import Tensor, nn, optim
@@ -13,15 +13,19 @@ from torch.export import ExportedProgram
 from xdsl.dialects.builtin import ModuleOp
 
 from transroad import state
+from transroad.checkpoint import with_weights
 from transroad.engine.codec import KernelCodec
 from transroad.engine.conversion import KernelConverter
 from transroad.engine.loader import Loader
 from transroad.engine.options import Options
 from transroad.engine.registry import open_engine
 from transroad.engine.variable_binding import Origins, VariableBinder
+from transroad.frontends.source import Declaration
 from transroad.frontends.torch.internals import uncompiled
 from transroad.frontends.torch.tracing.modes import Peers
 from transroad.frontends.torch.training.source import LossSource
+from transroad.generation.generator import Generator
+from transroad.generation.opening import check_generates, generator_of
 from transroad.graph import Graph
 from transroad.live.copies import Copies
 from transroad.runtime.collectives import Communicator, group_or_default
@@ -41,6 +45,8 @@ from transroad.variables import NamedView, Variable
 
 if TYPE_CHECKING:
     from onnx import ModelProto
+
+T = TypeVar("T")
 
 
 class Session:
@@ -75,18 +81,20 @@ class Session:
         share: bool = False,
         example: tuple[Sequence[Any], Mapping[str, Any]] | None = None,
         dynamic_shapes: Any = None,
+        weights: str | os.PathLike[str] | None = None,
     ) -> Graph:
         """Copies the parameters and buffers of `source` into variables named `prefix` + name.
 
         With `share`, a name that is taken means that variable. `example=(args, kwargs)` builds at
-        once. If anything fails, the Session stays as it was.
+        once. `weights` names safetensors files to read instead, for a module on the meta device.
+        If anything fails, the Session stays as it was.
         """
         with self._loader.lock, self._adding(name, prefix) as label:
             opened, declarations = open_source(
                 source, self.device, self.options.strict, self._peers, dynamic_shapes
             )
-            binder = VariableBinder(self._store, self._origins, label, declarations, prefix, share)
-            binder.choose_precisions(self._loader.precision)
+            with with_weights(source, declarations, weights) as declared:
+                binder = self._bind(label, declared, prefix, share)
             graph = Graph(label, opened, binder.variables, self._loader)
             graph._prepare(_checked_example(example))
             uninterrupted(self._admit, binder, graph)
@@ -102,6 +110,7 @@ class Session:
         max_grad_norm: float | None = None,
         accumulate: int = 1,
         group: Any = None,
+        weights: str | os.PathLike[str] | None = None,
     ) -> TrainStep:
         """One graph for `loss_fn(model, *batch)`, its gradients and the optimizer's update.
 
@@ -116,8 +125,8 @@ class Session:
         with self._loader.lock, self._adding(name, prefix) as label:
             declarations = declarations_of(model)
             source = LossSource(model, loss_fn, self.device, self.options.strict, self._peers)
-            binder = VariableBinder(self._store, self._origins, label, declarations, prefix, False)
-            binder.choose_precisions(self._loader.precision)
+            with with_weights(model, declarations, weights) as declared:
+                binder = self._bind(label, declared, prefix, share=False)
             training = TrainingState(
                 self._copies, label, model, optimizer, prefix, binder.variables
             )
@@ -131,6 +140,36 @@ class Session:
             )
             uninterrupted(self._admit, binder, step, training.attach)
         return step
+
+    def add_generator(
+        self,
+        model: nn.Module,
+        name: str | None = None,
+        prefix: str = "",
+        share: bool = False,
+        max_length: int | None = None,
+        weights: str | os.PathLike[str] | None = None,
+    ) -> Generator:
+        """Takes a causal language model or an encoder-decoder of transformers, or peft's wrapper.
+
+        Its variables are as `add_graph`'s. The cache grows up to `max_length` tokens of a sequence,
+        or the model's limit.
+        """
+        model = uncompiled(model)
+        check_generates(model, max_length)
+        with self._loader.lock, self._adding(name, prefix) as label:
+            with with_weights(model, declarations_of(model), weights) as declared:
+                binder = self._bind(label, declared, prefix, share)
+            generator = generator_of(model, label, binder.variables, self._loader, max_length)
+            uninterrupted(self._admit, binder, generator)
+        return generator
+
+    def _bind(
+        self, graph: str, declarations: Sequence[Declaration], prefix: str, share: bool
+    ) -> VariableBinder:
+        binder = VariableBinder(self._store, self._origins, graph, declarations, prefix, share)
+        binder.choose_precisions(self._loader.precision)
+        return binder
 
     def _admit(
         self, binder: VariableBinder, graph: Graph, then: Callable[[], None] = lambda: None
@@ -190,16 +229,18 @@ class Session:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the graphs and all variables, from one instant, for `transroad.load`."""
-        snapshot = self.snapshot()
-        archive.write(path, snapshot.manifest.to_json(), snapshot.tensors)
+        self._take_snapshot(lambda x: archive.write(path, x.manifest.to_json(), x.tensors))
 
     def snapshot(self) -> Snapshot:
         """What `save` writes, in memory."""
+        return self._take_snapshot(Snapshot.in_memory)
+
+    def _take_snapshot(self, use: Callable[[Snapshot], T]) -> T:
         graphs = list(self._graphs.values())
         if self.options.needs_variables:
             for graph in graphs:
                 graph._quantize()
-        return take_snapshot(self._loader, graphs)
+        return take_snapshot(self._loader, graphs, use)
 
     def restore(self, snapshot: Snapshot, label: str = "the snapshot") -> None:
         """Gives an empty Session the snapshot's variables and graphs. If that fails, close it.

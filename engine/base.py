@@ -28,7 +28,7 @@ class Function(Protocol):
     ) -> list[Tensor]: ...
 
 
-class Generator(Protocol):
+class CodeGenerator(Protocol):
     """What a report asks of an engine that generates kernels, even after that is finalised."""
 
     def code_of(self, function: kernel.FuncOp) -> str: ...
@@ -46,7 +46,7 @@ class Build:
     """By name. Each takes a list of tensors and the symbols' values, and gives such a list."""
     parts: Sequence[Build] = ()
     """What other engines built for it."""
-    generator: Generator | None = None
+    generator: CodeGenerator | None = None
     """What made its kernels."""
 
     @property
@@ -54,7 +54,7 @@ class Build:
         return [module for module, _ in self.generated]
 
     @property
-    def generated(self) -> list[tuple[ModuleOp, Generator | None]]:
+    def generated(self) -> list[tuple[ModuleOp, CodeGenerator | None]]:
         return [(self.module, self.generator), *(x for part in self.parts for x in part.generated)]
 
 

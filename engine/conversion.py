@@ -7,6 +7,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from transroad.dialects.ge.graph import GraphBuilder
 from transroad.engine.base import Engine, Function
+from transroad.engine.compiling import CompilingEngine
 from transroad.runtime.execution.executable import Executable
 from transroad.runtime.variables.store import Conversion, Move
 from transroad.support.index import evaluate
@@ -19,6 +20,7 @@ class KernelConverter:
 
     def __init__(self, engine: Engine):
         self._engine = engine.last_compiler
+        self.moves_in_place = isinstance(self._engine, CompilingEngine)
         self._functions: dict[Conversion, Function] = {}
 
     def compile(self, conversion: Conversion) -> None:

@@ -164,11 +164,11 @@ class Loader:
     ) -> None:
         """In this order, a failure anywhere is safe."""
         self.store.fill(encoded)
-        self.store.convert(changes)
+        moves = [self.store.rerouting(variable, *change) for variable, change in changes.items()]
         for loaded in stale:
             loaded.expire()
-        for variable, (road, storage) in changes.items():
-            variable.road, variable.storage = road, storage
+        for move in moves:
+            move()
         for variable, form in encoded.items():
             variable.attach(form)
 

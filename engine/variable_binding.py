@@ -10,8 +10,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from transroad.engine.precision import PrecisionPolicy
 from transroad.frontends.source import Declaration
-from transroad.runtime.tensors.dense import DenseTensor
-from transroad.runtime.tensors.forms import Form
+from transroad.runtime.tensors.lazy import LazyTensor
 from transroad.runtime.tensors.memory import with_memory
 from transroad.runtime.variables.store import Store
 from transroad.runtime.variables.variable import Role, StoredVariable, Write, bits_of, describe
@@ -24,12 +23,12 @@ class Origins:
     def __init__(self) -> None:
         self._owners = WeakIdKeyDictionary()
 
-    def find(self, tensor: Tensor) -> tuple[StoredVariable, int] | None:
+    def find(self, tensor: Tensor) -> tuple[StoredVariable, Hashable] | None:
         """Also gives the checksum that the tensor had."""
         found = (self._owners.get(owner, {}).get(key) for owner, key in _identities(tensor))
         return next(filter(None, found), None)
 
-    def add(self, tensor: Tensor, variable: StoredVariable, checksum: int) -> None:
+    def add(self, tensor: Tensor, variable: StoredVariable, checksum: Hashable) -> None:
         for owner, key in _identities(tensor):
             self._owners.setdefault(owner, {})[key] = variable, checksum
 
@@ -110,13 +109,10 @@ class VariableBinder:
         name, value = self._prefix + declaration.name, declaration.value
         named, known = self._store.variables.get(name), None
         if value is not None:
-            if value.is_meta or value.layout != torch.strided or value.is_quantized:
-                raise Error(
-                    f"{name!r} has no plain data", hint="give it a dense tensor on a device"
-                )
-            with_memory(value, repr(name))
-            tied, checksum = self._own_origins.find(value) or (None, _checksum(value))
-            known = tied or self._unchanged(name, value, checksum)
+            tied, checksum = self._own_origins.find(value) or (None, None)
+            if tied is None:
+                known, checksum = self._taken_before(name, value, declaration.stream)
+            known = tied or known
             if tied and named and tied is not named:
                 raise Error(
                     f"graph {self._graph!r} ties {name!r} to {tied.name!r}, "
@@ -129,23 +125,32 @@ class VariableBinder:
         if value is not None:
             self._own_origins.add(value, variable, checksum)
             if not variable.has_value:
-                self._first_writes.append(
-                    Write(variable, variable.accept(name, value, value.shape))
-                )
-            if declaration.is_transient and not named and variable.first_value is None:
-                first = variable.accept(name, value, value.shape)
+                self._first_writes.append(Write(variable, _elements(name, declaration, variable)))
+            is_new = not named and (declaration.stream or not value.is_meta)
+            if declaration.is_transient and is_new and variable.first_value is None:
+                first = _elements(name, declaration, variable)
                 if bits_of(first).any():
                     self._first_values[variable] = first.clone()
         return variable
 
-    def _unchanged(self, name: str, value: Tensor, checksum: int) -> StoredVariable | None:
-        """Its variable, if it is as it was taken, or as the variable is now."""
+    def _taken_before(
+        self, name: str, value: Tensor, stream: LazyTensor | None
+    ) -> tuple[StoredVariable | None, Hashable]:
+        """Its variable, if it is as it was taken or as the variable is now, and its checksum."""
         variable, taken = self._origins.find(value) or (None, None)
+        if stream is not None:
+            return variable if taken == stream.origin else None, stream.origin
+        if value.is_meta and variable is not None:
+            return variable, taken
+        if value.is_meta or value.layout != torch.strided or value.is_quantized:
+            hint = "give it a dense tensor on a device, or name its files with weights="
+            raise Error(f"{name!r} has no plain data", hint=hint)
+        checksum = _checksum(with_memory(value, repr(name)))
         if variable is None or taken == checksum:
-            return variable
+            return variable, checksum
         (stored,) = self._store.read([variable])
         own = variable.accept(name, value, value.shape)
-        return variable if torch.equal(bits_of(stored), bits_of(own)) else None
+        return variable if torch.equal(bits_of(stored), bits_of(own)) else None, checksum
 
     def _check_sharing(
         self, name: str, declaration: Declaration, taken: StoredVariable, is_same_tensor: bool
@@ -169,11 +174,18 @@ class VariableBinder:
             )
 
     def _create(self, name: str, declaration: Declaration) -> StoredVariable:
-        value = declaration.value
+        value, shape = declaration.value, declaration.shape if declaration.has_master else (0,)
+        storage = self._store.declared_storage(declaration.dtype, shape)
         with torch.inference_mode(False), torch.no_grad():
-            shape = declaration.shape if declaration.has_master else (0,)
-            tensor = Form.dense(declaration.dtype, shape, self._store.place).empty()
-            tensor = tensor.zero_() if value is None else tensor.copy_(value)
-        storage = DenseTensor.from_torch(tensor)
-        self._store.order.share(storage.tensor)
+            if declaration.stream is not None:
+                declaration.stream.copy_to(storage.tensor)
+            elif value is not None:
+                storage.tensor.copy_(value)
+            else:
+                storage.tensor.zero_()
         return StoredVariable(name, self._graph, declaration.shape, storage, value is not None)
+
+
+def _elements(name: str, declaration: Declaration, variable: StoredVariable) -> Tensor:
+    value = declaration.value if declaration.stream is None else declaration.stream.whole()
+    return variable.accept(name, value, declaration.shape)

@@ -41,6 +41,8 @@ class Declaration:
     is_optimizers: bool = False
     has_master: bool = True
     """Otherwise it needs no memory, since a file has its codes and scales."""
+    stream: Any = None
+    """A `LazyTensor` with the elements. Then `value` only tells which names are tied."""
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,11 @@ from typing import Any
 
 from torch import nn
 
-from transroad.frontends.torch.internals import SUBMODULES, TENSOR_TABLES
+from transroad.frontends.torch.internals import SUBMODULES, TENSOR_TABLES, exchange_data
 from transroad.frontends.torch.tracing.snapshot import members_of, own_tensors
 from transroad.frontends.torch.wrappers import form_of, inner_tensors, is_wrapper
 from transroad.live.copies import STALE, Copies, LiveTensor, TensorOwner
-from transroad.live.trap import TrappedDict
+from transroad.live.trap import TrappedDict, is_trapped
 from transroad.runtime.variables.variable import StoredVariable, Write, describe
 from transroad.support.errors import StateError
 
@@ -78,7 +78,12 @@ class LiveModel(TensorOwner):
         inner = {id(x) for wrapper in self._wrappers for x in inner_tensors(wrapper)}
         for name in self.names.values():
             tensor, variable = self.tensors[name], self.variables[name]
+            is_meta = is_stale and not is_trapped(tensor) and tensor.is_meta
             copy = self.copies.of(tensor, variable, variable.tensor.dtype)
+            if is_meta:  # it gets memory when it is first used
+                stand_in = LiveTensor.unallocated(variable, copy.dtype, self.copies.store.place)
+                exchange_data(tensor, stand_in.tensor)
+                copy.is_unallocated = True
             copy.is_inner = id(tensor) in inner
             linked.append(copy)
             if is_stale and copy is not self.copies.find(tensor):

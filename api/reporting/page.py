@@ -11,7 +11,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from transroad.dialects import ge, kernel
 from transroad.dialects.text import show
-from transroad.engine.base import Generator
+from transroad.engine.base import CodeGenerator
 from transroad.reporting.arena import picture_of
 from transroad.runtime.profiling import Profile, Row
 from transroad.transforms.analysis.effects import functions
@@ -30,7 +30,7 @@ class KernelRow:
 
 def kernel_rows(
     module: ModuleOp,
-    generator: Generator | None,
+    generator: CodeGenerator | None,
     launches: Iterable[tuple[str, object]],
     profile: Profile | None,
 ) -> Iterator[KernelRow]:
@@ -49,7 +49,7 @@ def kernel_rows(
 
 
 def _timings(
-    module: ModuleOp, generator: Generator | None, profile: Profile | None
+    module: ModuleOp, generator: CodeGenerator | None, profile: Profile | None
 ) -> Sequence[Row]:
     if profile is not None:
         return profile.rows

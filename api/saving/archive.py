@@ -3,14 +3,21 @@
 import hashlib
 import json
 import re
-from collections.abc import Mapping
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cache
+from math import prod
 from pathlib import Path
 from typing import Any
 
 import safetensors
 import safetensors.torch
+import torch
 from torch import Tensor
 
+from transroad.runtime.tensors.lazy import LazyTensor
 from transroad.runtime.variables.variable import bits_of, describe
 from transroad.support.errors import Error
 from transroad.support.utils.files import PathLike, path_of, replacing
@@ -26,41 +33,90 @@ _TENSOR_END = re.compile(rb'"data_offsets":\[\d+,(\d{1,20})\]')
 _AGAIN = "copy it again, or save it again"
 
 
-def write(path: PathLike, manifest: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> None:
-    """The tensors are contiguous, on the CPU, and share no memory."""
+def write(path: PathLike, manifest: Mapping[str, Any], tensors: Mapping[str, LazyTensor]) -> None:
+    """Reads each tensor twice, since the checksums come first in the file."""
     text = json.dumps({**manifest, "checksums": {key: _checksum(x) for key, x in tensors.items()}})
     metadata = {"format": FORMAT, "version": str(VERSION), "manifest": text}
     metadata["sha256"] = hashlib.sha256(text.encode()).hexdigest()
-    with replacing(path) as draft:
-        try:
-            safetensors.torch.save_file(dict(tensors), draft, metadata)
-        except (safetensors.SafetensorError, KeyError) as error:
-            raise OSError(str(error)) from None
+    # safetensors' own writer wants all tensors in memory at once. Wide dtypes go first, to align.
+    ordered = sorted(tensors.items(), key=lambda pair: (-pair[1].dtype.itemsize, pair[0]))
+    with replacing(path) as draft, open(draft, "wb") as file:
+        file.write(_header(metadata, ordered))
+        for _, tensor in ordered:
+            for piece in tensor.pieces():
+                file.write(bits_of(piece).numpy().data)
 
 
-def read(path: PathLike) -> tuple[dict[str, Any], dict[str, Tensor]]:
-    """The manifest, which has `checksums`, and the tensors. Both have matched their checksums."""
+def _header(metadata: Mapping[str, str], tensors: Sequence[tuple[str, LazyTensor]]) -> bytes:
+    entries: dict[str, Any] = {"__metadata__": metadata}
+    end = 0
+    for key, x in tensors:
+        start, end = end, end + prod(x.shape) * x.dtype.itemsize
+        entries[key] = {"dtype": _name_of(x.dtype), "shape": x.shape, "data_offsets": [start, end]}
+    header = json.dumps(entries, separators=(",", ":")).encode()
+    header += b" " * (-len(header) % 8)
+    if len(header) > LONGEST_HEADER:
+        raise Error("the Session has too many variables for one file", hint="split it")
+    return len(header).to_bytes(8, "little") + header
+
+
+@cache
+def _name_of(dtype: torch.dtype) -> str:
     try:
-        path = path_of(path)
+        sample = safetensors.torch.save({"x": torch.empty(0, dtype=dtype)})
+    except (safetensors.SafetensorError, KeyError):
+        raise Error(f"a file cannot hold {dtype}", hint="keep it as another dtype") from None
+    return str(json.loads(sample[8:])["x"]["dtype"])
+
+
+@contextmanager
+def opened(path: PathLike) -> Iterator[tuple[dict[str, Any], dict[str, LazyTensor]]]:
+    """The manifest and the tensors. Each is checked as it is read, or else at the end."""
+    path = path_of(path)
+    try:
         path.open("rb").close()  # Python tells why a file cannot be opened, and safetensors not
-        try:
-            with safetensors.safe_open(path, "pt") as file:
-                manifest = _manifest(path, file.metadata() or {})
-                tensors = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
-        except safetensors.SafetensorError:
-            raise _diagnosis(path) from None
+        with safetensors.safe_open(path, "pt", backend="pread") as file:
+            manifest = _manifest(path, file.metadata() or {})
+            unchecked = manifest.pop("checksums")
+            if odd := unchecked.keys() ^ {*file.keys()}:
+                raise _mismatch(path, min(odd))
+            stored = {key: LazyTensor.in_safetensors(file, key) for key in unchecked}
+            tensors = {key: _checked(path, key, x, unchecked) for key, x in stored.items()}
+            yield manifest, tensors
+            for key in [*unchecked]:
+                deque(tensors[key].pieces(), maxlen=0)
+    except safetensors.SafetensorError:
+        raise _diagnosis(path) from None
     except OSError as error:
         message = f"cannot read {path}: {error.strerror or error}"
         raise Error(message, hint="check the path") from None
-    checksums = manifest["checksums"]
-    for key in sorted(tensors.keys() | checksums.keys()):
-        if key not in tensors or _checksum(tensors[key]) != checksums.get(key):
-            raise altered(path, f"the tensor {key!r} does not match its checksum")
-    return manifest, tensors
+
+
+def _checked(path: Path, key: str, tensor: LazyTensor, unchecked: dict[str, str]) -> LazyTensor:
+    expected = unchecked[key]
+
+    def pieces() -> Iterator[Tensor]:
+        digest = _digest(tensor)
+        for piece in tensor.pieces():
+            digest.update(bits_of(piece).numpy().data)
+            yield piece
+        if digest.hexdigest() != expected:
+            raise _mismatch(path, key)
+        unchecked.pop(key, None)
+
+    return replace(tensor, pieces=pieces)
+
+
+def _mismatch(path: Path, key: str) -> Error:
+    return altered(path, f"the tensor {key!r} does not match its checksum")
+
+
+class Altered(Error):
+    """The file is not as it was written."""
 
 
 def altered(path: PathLike, how: str) -> Error:
-    return Error(f"{path} has been altered: {how}", hint=_AGAIN)
+    return Altered(f"{path} has been altered: {how}", hint=_AGAIN)
 
 
 def _manifest(path: Path, metadata: Mapping[str, str]) -> dict[str, Any]:
@@ -121,7 +177,12 @@ def _promised_size(header: bytes, length: int) -> int:
     return 8 + length + max(map(int, _TENSOR_END.findall(header)), default=0)
 
 
-def _checksum(tensor: Tensor) -> str:
-    digest = hashlib.sha256(describe(tensor.dtype, tensor.shape).encode())
-    digest.update(bits_of(tensor).numpy().data)
+def _digest(tensor: LazyTensor) -> "hashlib._Hash":
+    return hashlib.sha256(describe(tensor.dtype, tensor.shape).encode())
+
+
+def _checksum(tensor: LazyTensor) -> str:
+    digest = _digest(tensor)
+    for piece in tensor.pieces():
+        digest.update(bits_of(piece).numpy().data)
     return digest.hexdigest()

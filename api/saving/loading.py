@@ -24,12 +24,13 @@ def load(path: PathLike, device: str | torch.device = "cpu", **options: Any) -> 
 
 
 def _restore(session: Session, path: PathLike) -> None:
-    data, tensors = archive.read(path)
-    del data["checksums"]
-    try:
-        session.restore(Snapshot(Manifest.from_json(data), tensors), path_of(path).name)
-    except Malformed as error:
-        raise archive.altered(path, f"its manifest makes no sense ({error})") from None
-    except Error as error:
-        message = f"cannot load {path}: {error.message}"
-        raise Error(message, where=error.where, hint=error.hint) from None
+    with archive.opened(path) as (data, tensors):
+        try:
+            session.restore(Snapshot(Manifest.from_json(data), tensors), path_of(path).name)
+        except Malformed as error:
+            raise archive.altered(path, f"its manifest makes no sense ({error})") from None
+        except archive.Altered:
+            raise
+        except Error as error:
+            message = f"cannot load {path}: {error.message}"
+            raise Error(message, where=error.where, hint=error.hint) from None

@@ -48,6 +48,8 @@ class SavedTrace:
     constants: Sequence[str]
     fixed: Mapping[str, str]
     rules: Rules = field(default_factory=Rules)
+    signature: str | None = None
+    """IR that tells which calls it serves, so that the rest is parsed only for such a call."""
 
     def check(self, tensors: Collection[str]) -> None:
         _check_known("tensor", [self.ir, *self.constants, *self.fixed.values()], tensors)
@@ -79,11 +81,24 @@ class SavedStep:
             raise Malformed(f"a step cannot be {self.calls} calls past its last update")
 
 
+@dataclass(frozen=True)
+class SavedGenerator:
+    model: str
+    """The name of a class of transformers."""
+    config: Mapping[str, Any]
+    generation_config: Mapping[str, Any]
+    max_length: int | None
+    switchable: Sequence[str]
+    first: Sequence[str]
+    active: Sequence[str]
+
+
 @dataclass(frozen=True, kw_only=True)
 class SavedGraph:
     name: str
     traces: Sequence[SavedTrace]
     step: SavedStep | None = None
+    generator: SavedGenerator | None = None
     variables: Mapping[str, str]
     """From the graph's own names to the Session's."""
 
@@ -106,8 +121,9 @@ class Manifest:
     def to_json(self) -> dict[str, Any]:
         data = asdict(self)
         for graph in data["graphs"]:
-            if graph["step"] is None:
-                del graph["step"]
+            for key in ("step", "generator"):
+                if graph[key] is None:
+                    del graph[key]
         return data
 
     @staticmethod

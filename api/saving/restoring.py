@@ -2,25 +2,24 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache, partial
 from typing import Any
 
 import torch
 from torch import distributed, nn, optim
-from xdsl.dialects.builtin import ModuleOp
 
-from transroad.dialects import ge
-from transroad.dialects.attributes import RefType
-from transroad.dialects.text import parse
-from transroad.engine.loader import Loader, check_types
+from transroad.engine.loader import Loader
 from transroad.engine.variable_binding import Origins, VariableBinder
-from transroad.frontends.ir import entry_module, standalone_trace
-from transroad.frontends.source import CallingConvention, Declaration, Trace, only_function
+from transroad.frontends.source import CallingConvention, Declaration, Trace
+from transroad.frontends.torch.generation.source import GeneratorSource
 from transroad.frontends.torch.internals import parameters_of
 from transroad.frontends.torch.training.optimizers import KINDS
+from transroad.generation.generator import Adapters, Generator
 from transroad.graph import Graph
 from transroad.live.copies import Copies
 from transroad.runtime.collectives import Communicator
-from transroad.runtime.variables.variable import Encoded, StoredVariable, Write, describe
+from transroad.runtime.variables.variable import Encoded, StoredVariable, describe
+from transroad.saving.generators import model_of
 from transroad.saving.manifest import (
     Malformed,
     SavedEncoding,
@@ -30,10 +29,9 @@ from transroad.saving.manifest import (
     SavedVariable,
 )
 from transroad.saving.snapshot import Snapshot
-from transroad.saving.source import SavedSource, check_runs_no_code
+from transroad.saving.source import LazyTrace, SavedSource
+from transroad.saving.traces import read_later, read_signature, read_trace
 from transroad.support.encoding import CodeFormat, Encoding
-from transroad.support.errors import Error
-from transroad.support.library_call import OWN_OPERATORS
 from transroad.training.state import TrainingState
 from transroad.training.step import TrainStep, check_limits
 
@@ -75,8 +73,8 @@ class Restorer:
             self._store.variables.update(dict.fromkeys(others, variable))
             variable.first_value = None
             if saved.first_value is not None:
-                first = self._tensors[saved.first_value]
-                variable.first_value = variable.accept(name, first, variable.shape).clone()
+                first = self._tensors[saved.first_value].whole()
+                variable.first_value = variable.accept(name, first, variable.shape)
             # Another `precision` quantizes a master afresh.
             is_kept = saved.tensor is None or self._loader.engine.options.precision is None
             if saved.encoding and is_kept:
@@ -84,9 +82,11 @@ class Restorer:
             variable.has_value = saved.has_value
 
     def _declare(self, saved: SavedVariable) -> Iterator[Declaration]:
-        value = None if saved.tensor is None else self._tensors[saved.tensor]
-        if value is not None:
-            dtype, shape = value.dtype, tuple(value.shape)
+        stream = None if saved.tensor is None else self._tensors[saved.tensor]
+        value = None
+        if stream is not None:
+            dtype, shape = stream.dtype, stream.shape
+            value = torch.empty(shape, dtype=dtype, device="meta")
         else:
             assert saved.encoding is not None
             dtype, shape = getattr(torch, saved.encoding.dtype), tuple(saved.encoding.shape)
@@ -99,6 +99,7 @@ class Restorer:
                 is_transient=role == "transient",
                 is_optimizers=role == "optimizer",
                 has_master=value is not None,
+                stream=stream,
             )
 
     def _encode(self, variable: StoredVariable, saved: SavedEncoding, has_master: bool) -> None:
@@ -111,54 +112,49 @@ class Restorer:
         if [describe(x.dtype, x.shape) for x in values] != expected:
             raise Malformed(f"the codes and scales of {variable.name!r} are not {expected}")
         parts = self._store.new_parts(variable, encoding)
-        pairs = zip(parts, values, strict=True)
-        self._store.write([Write(x, x.accept(x.name, value, x.shape)) for x, value in pairs])
+        for part, value in zip(parts, values, strict=True):
+            value.copy_to(part.tensor)
         has_master = has_master and self._loader.engine.options.keep_master
         variable.attach(Encoded(encoding, parts, has_master, saved.error))
 
     def graph(self, saved: SavedGraph) -> Graph:
         """The variables have been added."""
         variables = {own: self._store.variables[name] for own, name in saved.variables.items()}
-        traces = [self._trace(trace, variables) for trace in saved.traces]
+        place = self._store.place
+        if generator := saved.generator:
+            traces = [self._reader(trace, variables)() for trace in saved.traces]
+            adapters = Adapters(generator.switchable, generator.first, lambda: generator.active)
+            model, length = partial(model_of, generator), generator.max_length
+            stages = GeneratorSource(traces, place)
+            return Generator(saved.name, stages, variables, self._loader, model, adapters, length)
+        trained = saved.step.trained if saved.step else ()
+        source = SavedSource([self._lazy(x, variables) for x in saved.traces], place, trained)
         if saved.step is None:
-            source = SavedSource(traces, self._store.place)
             return Graph(saved.name, source, variables, self._loader)
-        source = SavedSource(traces, self._store.place, saved.step.trained)
         return self._step(saved.name, source, variables, saved.step)
 
-    def _trace(self, saved: SavedTrace, variables: Variables) -> Trace:
-        convention = CallingConvention(
-            saved.call,
-            saved.outputs,
-            [self._tensors[key].clone() for key in saved.constants],
-            {name: self._tensors[key].clone() for name, key in saved.fixed.items()},
-            saved.rules,
-        )
-        module = self._module(saved.ir, variables)
-        type = only_function(module).function_type
-        listed = len(convention.inputs) + len(saved.constants), len(saved.outputs)
-        if listed != (len(type.inputs), len(type.outputs)):
-            raise Malformed("a function does not have the inputs and outputs that are listed")
-        for position in range(len(convention.inputs), len(type.inputs)):
-            if isinstance(type.inputs.data[position], RefType):
-                raise Malformed("a function writes to one of its constants")
-        return standalone_trace(module, convention, self._store.place)
+    def _lazy(self, saved: SavedTrace, variables: Variables) -> LazyTrace:
+        read = self._reader(saved, variables)
+        if saved.signature is None or self._loader.engine.options.strict:
+            trace = read()
+            return LazyTrace(trace, lambda: trace)
+        convention, place = self._convention(saved), self._store.place
+        signature = read_signature(saved.signature, self._label, convention, place)
+        return LazyTrace(signature, cache(partial(read_later, read, self._label)))
 
-    def _module(self, key: str, variables: Variables) -> ModuleOp:
-        text = self._tensors[key]
+    def _convention(self, saved: SavedTrace) -> CallingConvention:
+        constants = [self._tensors[key].whole() for key in saved.constants]
+        fixed = {name: self._tensors[key].whole() for name, key in saved.fixed.items()}
+        return CallingConvention(saved.call, saved.outputs, constants, fixed, saved.rules)
+
+    def _reader(self, saved: SavedTrace, variables: Variables) -> Callable[[], Trace]:
+        """It needs the file no more."""
+        text = self._tensors[saved.ir].whole()
         if text.dtype is not torch.uint8:
-            raise Malformed(f"the tensor {key!r} is not text")
-        module = parse(text.numpy().tobytes(), self._label)
-        if missing := ge.declared_variables(module).keys() - variables.keys():
-            raise Malformed(f"there is no variable {min(missing)!r}")
-        check_types(module, variables)
-        if self._loader.engine.options.strict:
-            for op in module.walk():
-                if isinstance(op, ge.LibraryOp) and op.operator.data not in OWN_OPERATORS:
-                    hint = "without strict=True, it runs through PyTorch"
-                    raise Error(f"it calls {op.operator.data}", hint=hint)
-        check_runs_no_code(module)
-        return entry_module(module)
+            raise Malformed(f"the tensor {saved.ir!r} is not text")
+        place, strict = self._store.place, self._loader.engine.options.strict
+        arguments = text.numpy().tobytes(), self._label, self._convention(saved), variables
+        return partial(read_trace, *arguments, place, strict)
 
     def _step(
         self, name: str, source: SavedSource, variables: Variables, saved: SavedStep

@@ -1,9 +1,9 @@
 """Takes a Session's variables, graphs and steps as they are at one instant."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -12,14 +12,19 @@ from transroad.dialects import ge
 from transroad.dialects.text import show
 from transroad.engine.loader import Loader
 from transroad.frontends.source import Trace
+from transroad.generation.generator import Generator
 from transroad.graph import Graph
+from transroad.runtime.tensors.lazy import LazyTensor
 from transroad.runtime.variables.variable import Role, StoredVariable
+from transroad.saving.generators import saved_generator
 from transroad.saving.locations import without_folders
 from transroad.saving.manifest import Manifest, SavedEncoding, SavedGraph, SavedTrace, SavedVariable
-from transroad.saving.source import check_runs_no_code
+from transroad.saving.source import check_runs_no_code, signature_of
 from transroad.support.errors import Error
 from transroad.support.utils.interrupts import uninterrupted
 from transroad.training.step import TrainStep
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -27,11 +32,17 @@ class Snapshot:
     """All that a saved file holds."""
 
     manifest: Manifest
-    tensors: Mapping[str, Tensor]
-    """By the manifest's keys. They are contiguous, on the CPU, and share no memory."""
+    tensors: Mapping[str, LazyTensor]
+    """By the manifest's keys."""
+
+    def in_memory(self) -> "Snapshot":
+        return replace(
+            self, tensors={key: LazyTensor.of(x.whole()) for key, x in self.tensors.items()}
+        )
 
 
-def take_snapshot(loader: Loader, graphs: Sequence[Graph]) -> Snapshot:
+def take_snapshot(loader: Loader, graphs: Sequence[Graph], use: Callable[[Snapshot], T]) -> T:
+    """Its tensors are read from the variables, so only until `use` returns."""
     store, writer = loader.store, _Writer()
     store.check_open()
     with ExitStack() as stack:
@@ -48,27 +59,26 @@ def take_snapshot(loader: Loader, graphs: Sequence[Graph]) -> Snapshot:
         # A transient buffer that graphs write is a cache of their callers' data, and is left out.
         current = list(persistent | writer.trained | (writer.used - writer.written))
         stored = [x for x in current if x.has_master] + [p for x in current for p in x.parts]
-        values = dict(zip(stored, store.read(stored), strict=True))
-
         names: dict[StoredVariable, dict[str, Any]] = {}
         for name, variable in named.items():
             names.setdefault(variable, {})[name] = roles[name].name.lower()
-        saved = [writer.variable(x, own, values) for x, own in names.items()]
-    first_names = {variable: next(iter(own)) for variable, own in names.items()}
-    manifest = Manifest(
-        variables=saved,
-        order=list(named),
-        graphs=[
+        first_names = {variable: next(iter(own)) for variable, own in names.items()}
+        saved_graphs = [
             replace(graph, variables={own: first_names[x] for own, x in variables.items()})
             for graph, variables in described
-        ],
-    )
-    return Snapshot(manifest, writer.tensors)
+        ]
+
+        def with_values(tensors: list[LazyTensor]) -> T:
+            values = dict(zip(stored, tensors, strict=True))
+            saved = [writer.variable(x, own, values) for x, own in names.items()]
+            return use(Snapshot(Manifest(saved, list(named), saved_graphs), writer.tensors))
+
+        return store.read_lazily(stored, with_values)
 
 
 class _Writer:
     def __init__(self) -> None:
-        self.tensors: dict[str, Tensor] = {}
+        self.tensors: dict[str, LazyTensor] = {}
         self.used: set[StoredVariable] = set()
         self.written: set[StoredVariable] = set()
         self.trained: set[StoredVariable] = set()
@@ -79,28 +89,27 @@ class _Writer:
         self,
         variable: StoredVariable,
         names: Mapping[str, Any],
-        values: dict[StoredVariable, Tensor],
+        values: Mapping[StoredVariable, LazyTensor],
     ) -> SavedVariable:
-        """It takes what it needs out of `values`. One that is not there is saved at its first."""
+        """One that is not in `values` is saved at its first."""
         name, first, key = next(iter(names)), variable.first_value, None
         if variable.has_master:
-            if (value := values.pop(variable, None)) is None:
-                value = (
-                    variable.tensor.new_zeros(variable.shape) if first is None else first.clone()
-                )
-            self.tensors[key := f"variable/{name}"] = value.cpu().contiguous()
+            if (value := values.get(variable)) is None:
+                zeros = variable.tensor.new_zeros
+                value = LazyTensor.of(zeros(variable.shape) if first is None else first)
+            self.tensors[key := f"variable/{name}"] = value
         first_key = None if first is None else self._tensor("first", first)
         encoding = self._encoding(name, variable, values)
         return SavedVariable(names, key, variable.has_value, first_key, encoding)
 
     def _encoding(
-        self, name: str, variable: StoredVariable, values: dict[StoredVariable, Tensor]
+        self, name: str, variable: StoredVariable, values: Mapping[StoredVariable, LazyTensor]
     ) -> SavedEncoding | None:
         if (encoded := variable.encoded) is None:
             return None
         keys, encoding = (f"codes/{name}", f"scales/{name}"), encoded.encoding
         for key, part in zip(keys, encoded.parts, strict=True):
-            self.tensors[key] = values.pop(part).cpu().contiguous()
+            self.tensors[key] = values[part]
         dtype: Any = variable.declared.dtype.name
         format: Any = encoding.format.value
         error = None if encoded.error is None else float(encoded.error)
@@ -120,10 +129,13 @@ class _Writer:
             self.trained |= written
             number = self._optimizers.setdefault(graph.optimizer, len(self._optimizers))
             step = graph.snapshot(optimizer=number)
-        saved = [self._trace(trace) for trace in traces]
-        return SavedGraph(name=graph.name, traces=saved, step=step, variables={})
+        generator = saved_generator(graph) if isinstance(graph, Generator) else None
+        saved = [self._trace(x, has_signature=len(traces) > 1 and not generator) for x in traces]
+        return SavedGraph(
+            name=graph.name, traces=saved, step=step, generator=generator, variables={}
+        )
 
-    def _trace(self, trace: Trace) -> SavedTrace:
+    def _trace(self, trace: Trace, has_signature: bool) -> SavedTrace:
         text = bytearray(show(without_folders(trace.module), locations=True).encode())
         convention = trace.convention
         return SavedTrace(
@@ -133,11 +145,12 @@ class _Writer:
             constants=[self._tensor("constant", x) for x in convention.constants],
             fixed={name: self._tensor("fixed", x) for name, x in convention.fixed.items()},
             rules=convention.rules,
+            signature=show(signature_of(trace.module)) if has_signature else None,
         )
 
     def _tensor(self, kind: str, tensor: Tensor) -> str:
         key = f"{kind}/{len(self.tensors)}"
-        self.tensors[key] = tensor.cpu().clone(memory_format=torch.contiguous_format)
+        self.tensors[key] = LazyTensor.of(tensor)
         return key
 
 

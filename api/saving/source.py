@@ -1,11 +1,12 @@
 """Saved traces as the source of a Session's graph."""
 
-from collections.abc import Collection, Hashable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor
+from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
 
 from transroad.dialects import ge
@@ -32,13 +33,34 @@ def check_runs_no_code(module: ModuleOp) -> None:
             raise Error(f"a {op.name} calls Python", hint="save the graph without it")
 
 
+def signature_of(module: ModuleOp) -> ModuleOp:
+    """Its symbols, and a function with the same inputs and guards that computes nothing."""
+    original = only_function(module)
+    function = func.FuncOp("main", (original.function_type.inputs.data, ()))
+    for new, old in zip(function.args, original.args, strict=True):
+        new.name_hint = old.name_hint
+    guards = [op.clone() for op in original.body.ops if isinstance(op, ge.RequireOp)]
+    function.body.block.add_ops([*guards, func.ReturnOp()])
+    return ModuleOp([*(op.clone() for op in ge.symbols(module).values()), function])
+
+
+@dataclass(frozen=True)
+class LazyTrace:
+    signature: Trace
+    """It serves the same calls, and may compute nothing."""
+    read: Callable[[], Trace]
+    """Gives the same standalone trace each time."""
+
+
 class SavedSource(Source):
-    def __init__(self, traces: Sequence[Trace], place: torch.device, trained: Collection[str] = ()):
-        """The traces are standalone. Their guards are made here, from their IR."""
+    def __init__(self, saved: Sequence[LazyTrace], place: torch.device, trained: Collection[str]):
+        """The guards are made here, from the signatures' IR."""
         self._trained = frozenset(trained)
         self._assumes_values = False
-        self._guards = [SignatureGuard(trace, place) for trace in traces]
-        traces = [replace(x, guard=guard) for x, guard in zip(traces, self._guards, strict=True)]
+        self._guards = [SignatureGuard(x.signature, place) for x in saved]
+        pairs = zip(saved, self._guards, strict=True)
+        self._readers = {replace(x.signature, guard=guard): x.read for x, guard in pairs}
+        traces = [*self._readers]
         self._dispatcher = Dispatcher(traces)
         self._binders = {guard.kind: guard.binder for guard in self._guards}
         symbols = [len(ge.symbols(trace.module)) for trace in traces]
@@ -52,10 +74,10 @@ class SavedSource(Source):
         if not kwargs and all([type(x) is Tensor and not x.requires_grad for x in args]):  # noqa: C419
             key = tuple([(x.dtype, x.shape) for x in args])
             if trace := self._dispatcher.cached(key):
-                return trace, args
+                return self._readers[trace](), args
         trace, tensors = self._find(args, kwargs)
         self._dispatcher.remember(key, trace)
-        return trace, tensors
+        return self._readers[trace](), tensors
 
     def _find(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -97,7 +119,7 @@ class SavedSource(Source):
             raise Error(f"there is no gradient for {new[0]!r}", hint=hint)
 
     def standalone_traces(self) -> list[Trace]:
-        return list(self._dispatcher.traces)
+        return [read() for read in self._readers.values()]
 
     def expected(self) -> Expected:
         return self._widest.expected

@@ -81,6 +81,12 @@ def uncompiled(module: nn.Module) -> nn.Module:
     return getattr(module, "_orig_mod", module)
 
 
+def exchange_data(tensor: torch.Tensor, other: torch.Tensor) -> None:
+    """Across devices, and whatever refers to `tensor`, which keeps its `requires_grad`."""
+    other.requires_grad_(tensor.requires_grad)
+    torch._C._swap_tensor_impl(tensor, other)
+
+
 def parameters_of(module: nn.Module) -> dict[str, Any]:
     """The module's own table, without those of its submodules. An entry may be None."""
     return module._parameters
@@ -207,6 +213,13 @@ def fakes_of(tensors: Sequence[torch.Tensor], dynamic: Container[tuple[int, int]
         )
 
     return [*starmap(fake, enumerate(tensors))]
+
+
+def new_symbols(hints: Mapping[str, int]) -> tuple[Any, dict[str, Any]]:
+    """A fake mode, and in it a symbol for each size but 0 and 1."""
+    dynamic = {(0, axis) for axis, hint in enumerate(hints.values()) if hint > 1}
+    (fake,) = fakes_of([torch.empty([*hints.values()], device="meta")], dynamic)
+    return fake.fake_mode, dict(zip(hints, fake.shape, strict=True))
 
 
 @contextmanager

@@ -17,6 +17,8 @@ class Pages:
     def __init__(self) -> None:
         self._slab: mmap.mmap | None = None
         self._used = 0
+        self._places: dict[int, tuple[mmap.mmap, int]] = {}
+        """For the address of each live tensor, its slab and its start there."""
 
     def zeros(self, size: int) -> Tensor | None:
         """`size` bytes of zeros, or None if huge pages are unavailable or not worth it."""
@@ -33,6 +35,17 @@ class Pages:
         start = self._used
         self._used += length
         piece = memoryview(self._slab)[start : start + size]
-        release = weakref.finalize(piece, self._slab.madvise, mmap.MADV_DONTNEED, start, length)
-        release.atexit = False
-        return torch.frombuffer(piece, dtype=torch.uint8)
+        tensor = torch.frombuffer(piece, dtype=torch.uint8)
+        self._places[tensor.data_ptr()] = self._slab, start
+        weakref.finalize(piece, self._give_back, tensor.data_ptr(), length).atexit = False
+        return tensor
+
+    def discard(self, tensor: Tensor) -> None:
+        """Frees the pages of one of its tensors, or of its first rows, which are not read again."""
+        if place := self._places.get(tensor.data_ptr()):
+            slab, start = place
+            slab.madvise(mmap.MADV_DONTNEED, start, tensor.nbytes // mmap.PAGESIZE * mmap.PAGESIZE)
+
+    def _give_back(self, address: int, length: int) -> None:
+        slab, start = self._places.pop(address)
+        slab.madvise(mmap.MADV_DONTNEED, start, length)

@@ -3,9 +3,9 @@
 Conversions are compiled before its lock is taken, so that no call waits for a compiler.
 """
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeVar
 from weakref import WeakValueDictionary
 
 import torch
@@ -14,6 +14,7 @@ from torch import Tensor
 from transroad.runtime.tensors.copying import copy
 from transroad.runtime.tensors.dense import DenseTensor
 from transroad.runtime.tensors.forms import Form
+from transroad.runtime.tensors.lazy import LazyTensor, row_ranges
 from transroad.runtime.tensors.pages import Pages
 from transroad.runtime.tensors.selected_rows import copy_rows_into
 from transroad.runtime.variables import encoded
@@ -27,6 +28,8 @@ from transroad.support.layout import TensorSpec
 from transroad.support.road import Road, stored_form
 from transroad.support.selected_rows import SelectedRows
 from transroad.support.utils.interrupts import uninterrupted
+
+T = TypeVar("T")
 
 Move = Callable[[], object]
 """A copy that is ready to run. It allocates nothing, and can be repeated."""
@@ -47,6 +50,9 @@ class Conversion(NamedTuple):
 
 
 class Converter(Protocol):
+    moves_in_place: bool
+    """Whether a move of some rows touches only those."""
+
     def compile(self, conversion: Conversion) -> None:
         """Unless it has done so before."""
 
@@ -116,6 +122,16 @@ class Store:
         self.order.share(storage.tensor)
         return storage
 
+    def declared_storage(self, dtype: torch.dtype, shape: Sequence[int]) -> DenseTensor:
+        """For any dtype. Its pages go back to the system when the variable takes a road."""
+        with torch.inference_mode(False):
+            form = Form.dense(dtype, tuple(shape), self.place)
+            memory = self._pages.zeros(form.span_bytes) if self.place.type == "cpu" else None
+            tensor = form.empty() if memory is None else memory.view(dtype).view(*shape)
+            storage = DenseTensor.from_torch(tensor)
+        self.order.share(storage.tensor)
+        return storage
+
     def new_parts(
         self, variable: StoredVariable, encoding: Encoding, roads: Sequence[Road] = ((), ())
     ) -> list[StoredVariable]:
@@ -146,6 +162,29 @@ class Store:
                 if forms == _forms(variables):
                     self.order.before_read()
                     return [self._read(variable, rows) for variable in variables]
+
+    def read_lazily(
+        self, variables: Sequence[StoredVariable], use: Callable[[list[LazyTensor]], T]
+    ) -> T:
+        """As `read`, for variables that have masters. No write comes before `use` returns."""
+        self.collect(is_for_a_read=True)
+        self.check_not_capturing("read a variable")
+        while True:
+            forms = _forms(variables)
+            for variable in variables:
+                self.prepare_reads([variable], _pieces_of(variable)[0])
+            with self.lock.shared:
+                self.check_open()
+                if forms == _forms(variables):
+                    self.order.before_read()
+                    return use([*map(self._lazy, variables)])
+
+    def _lazy(self, variable: StoredVariable) -> LazyTensor:
+        def pieces() -> Iterator[Tensor]:
+            for rows in _pieces_of(variable):
+                yield self._read(variable, rows).cpu().contiguous()
+
+        return LazyTensor(variable.tensor.dtype, variable.shape, pieces)
 
     def prepare_reads(
         self, variables: Sequence[StoredVariable], rows: range | None = None
@@ -259,7 +298,7 @@ class Store:
 
     def prepare_reroute(self, roads: Mapping[StoredVariable, Road]) -> None:
         for variable, road in roads.items():
-            self._converter.compile(Conversion(variable.declared, variable.road, road))
+            self._converter.compile(self._to_reroute(variable, road))
         if self.copies is not None:
             self.prepare_copies(roads)
 
@@ -340,17 +379,40 @@ class Store:
                 each.version += 1
         self.epoch += 1
 
-    def convert(self, changes: Mapping[StoredVariable, tuple[Road, DenseTensor]]) -> None:
-        """Fills new storage on new roads. The caller has prepared that, and holds the lock."""
-        self.order.before_write()
-        for variable, (road, storage) in changes.items():
-            conversion = Conversion(variable.declared, variable.road, road)
-            self._converter.move(conversion, variable.tensor, storage.tensor, None)()
+    def _to_reroute(self, variable: StoredVariable, road: Road) -> Conversion:
+        is_large = self.place.type == "cpu" and _pieces_of(variable)[0] is not None
+        by_rows = is_large and not variable.road and self._converter.moves_in_place
+        return Conversion(variable.declared, variable.road, road, by_rows)
+
+    def rerouting(self, variable: StoredVariable, road: Road, storage: DenseTensor) -> Move:
+        """A move to new storage, for a caller that has prepared it and holds the lock.
+
+        The old pages go as the new ones come, so it runs only once.
+        """
+        conversion, old = self._to_reroute(variable, road), variable.tensor
+        moves = []
+        for rows in _pieces_of(variable) if conversion.takes_rows else [None]:
+            source = old if rows is None else old[rows.start : rows.stop]
+            done = old if rows is None else old[: rows.stop]
+            moves.append((self._converter.move(conversion, source, storage.tensor, rows), done))
+
+        def reroute() -> None:
+            self.order.before_write()
+            for move, done in moves:
+                move()
+                self._pages.discard(done)
+            variable.road, variable.storage = road, storage
+
+        return reroute
 
     def storage_for(self, variable: StoredVariable, road: Road) -> DenseTensor:
         if road == variable.road:
             return variable.storage
         return self.allocate(stored_form(variable.declared, road))
+
+
+def _pieces_of(variable: StoredVariable) -> Sequence[range | None]:
+    return row_ranges(variable.tensor.dtype, variable.shape)
 
 
 def _forms(variables: Iterable[StoredVariable]) -> Forms:

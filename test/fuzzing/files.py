@@ -14,12 +14,11 @@ import torch
 
 import transroad
 from fuzzing.graphs import showing
-from helpers import onnx_cases
+from helpers import archives, onnx_cases
 from helpers.guard_pages import guard_bands
 from helpers.random_graphs import RandomGraph
 from transroad.dialects.text import parse, show
 from transroad.engine.native import NativeEngine
-from transroad.saving import archive
 from transroad.support.formats import FORMATS
 from transroad.support.index import evaluate, product
 from transroad.support.target import AVX2
@@ -181,7 +180,7 @@ def _saved(is_sparse, accumulate, precision=None):
             model, lambda model, x: model(x).sum(), optimizer, "step", accumulate=accumulate
         )(x)
         session.save(path)
-        manifest, tensors = archive.read(path)
+        manifest, tensors = archives.read(path)
         return path.read_bytes(), json.dumps(manifest), {k: x.clone() for k, x in tensors.items()}
 
 
@@ -192,7 +191,6 @@ def check_saved(seed, steps):
         *chance.choice([(False, 1), (False, 2), (True, 1), (False, 1, "int4")])
     )
     manifest, tensors = json.loads(text), dict(tensors)
-    del manifest["checksums"]
     with _scratch("saved") as path, showing(lambda: json.dumps(manifest)):
         for each in _choices(seed, steps):
             key = each.choice(sorted(tensors))
@@ -204,7 +202,7 @@ def check_saved(seed, steps):
                 tensors[key] = torch.tensor(list(ir.encode()), dtype=torch.uint8)
             else:
                 tensors[key] = each.choice([tensors[key].double(), tensors[key][None]]).clone()
-        archive.write(path, manifest, tensors)
+        archives.write(path, manifest, tensors)
         if chance.random() < 0.3:
             path.write_bytes(_damaged_bytes(data, _choices(seed, steps)[0]))
         _run(path, seed, chance.choice(["graph", "step"]))

@@ -8,8 +8,8 @@ from types import MappingProxyType
 from typing import Any, TypeAlias
 
 import torch
-from torch import Tensor
-from torch.fx import GraphModule
+from torch import Tensor, nn
+from torch.fx import Graph, GraphModule
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from transroad.frontends.torch import internals
@@ -108,6 +108,14 @@ def functional(gm: GraphModule, fakes: Sequence[Any]) -> GraphModule:
             hint="use a view, such as x = x.t() for x.t_()",
         )
     return graphs[0]
+
+
+def traced_function(function: Callable[..., Any], fakes: Sequence[Any]) -> GraphModule:
+    """As `functional`, of Python's code. It runs twice."""
+    graph = Graph()
+    inputs = [graph.placeholder(f"input{i}") for i in range(len(fakes))]
+    graph.output(graph.call_function(function, tuple(inputs)))
+    return functional(GraphModule(nn.Module(), graph), fakes)
 
 
 def graph_name() -> str:

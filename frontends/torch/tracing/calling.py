@@ -26,23 +26,31 @@ from transroad.support.utils.overlap import first_overlap, repeats_elements
 
 
 @dataclass(frozen=True)
-class Export:
+class Captured:
+    """A functional graph whose variables are marked, before it becomes IR."""
+
+    graph: GraphModule
+    arguments: Sequence["Argument"]
+    inputs: Sequence[str]
+    outputs: Sequence[str]
+    python: PythonState
+    assigned: Sequence[str]
+    """The variables that it writes."""
+    written: Sequence[int]
+    """The positions of the tensors that it writes."""
+    tensors: Sequence[Node]
+    """The placeholders of the call's tensors."""
+
+
+@dataclass(frozen=True)
+class Export(Captured):
     """All that tracing a module for one call has found."""
 
     imported: Imported
     link: Link
-    assigned: Sequence[str]
-    """The variables that it writes."""
     differentiated: Sequence[int]
-    inputs: Sequence[str]
-    outputs: Sequence[str]
     dynamic_axes: Axes
     accepts: Callable[[Shapes], bool]
-    graph: GraphModule
-    arguments: Sequence["Argument"]
-    python: PythonState
-    written: Collection[int]
-    """The positions of the tensors that it writes."""
     depends_on_strides: bool
     """Whether it holds only for the strides that were traced. Otherwise inputs are made dense."""
 
@@ -72,23 +80,38 @@ def arguments_of(tracing: TraceContext) -> list[Argument]:
     ]
 
 
+def as_captured(gm: GraphModule, arguments: Sequence[Argument], tracing: TraceContext) -> Captured:
+    """`arguments` go with the placeholders of `gm`."""
+    placeholders = dict(zip(gm.graph.find_nodes(op="placeholder"), arguments, strict=True))
+    mutated, out_spec = mutated_inputs(gm.graph), tracing.out_spec
+    _check_constants(gm, arguments, tracing)
+    _refuse_overlaps(gm, arguments, tracing.originals)
+    changed = [x for node, x in placeholders.items() if node in mutated]
+    paths, _ = pytree.tree_flatten_with_path(out_spec.unflatten(range(out_spec.num_leaves)))
+    return Captured(
+        graph=gm,
+        arguments=arguments,
+        inputs=tuple(tracing.names),
+        outputs=tuple(_output_name(path) for path, _ in paths),
+        python=tracing.python,
+        assigned=[x.variable for x in changed if x.variable is not None],
+        written=[x.position for x in changed if x.position is not None],
+        tensors=_prepare_inputs(placeholders, mutated, tracing.names),
+    )
+
+
 def as_export(
     gm: GraphModule, arguments: Sequence[Argument], tracing: TraceContext, strict: bool
 ) -> Export:
-    """`arguments` go with the placeholders of `gm`."""
-    python, out_spec = tracing.python, tracing.out_spec
-    placeholders = dict(zip(gm.graph.find_nodes(op="placeholder"), arguments, strict=True))
-    mutated = mutated_inputs(gm.graph)
-    _check_constants(gm, arguments, tracing)
-    _refuse_overlaps(gm, arguments, tracing.originals)
-    sources, tensors = _prepare_inputs(placeholders, mutated, tracing.names)
+    captured, out_spec = as_captured(gm, arguments, tracing), tracing.out_spec
+    pairs = zip(gm.graph.find_nodes(op="placeholder"), arguments, strict=True)
+    sources = [argument for node, argument in pairs if VARIABLE not in node.meta]
     imported = import_graph(gm, strict=strict)
 
-    changed = [x for node, x in placeholders.items() if node in mutated]
-    written = [x.position for x in changed if x.position is not None]
+    tensors, written = captured.tensors, captured.written
     is_strided = not all(example(node).is_contiguous() for node in tensors)
     strided = len(tensors) if is_strided else 0
-    has_extras = python.has_effects or bool(tracing.differentiated)
+    has_extras = captured.python.has_effects or bool(tracing.differentiated)
 
     def link(functions: Mapping[str, Function], storage: Callable[[str], Tensor]) -> Any:
         run = imported.link(functions)
@@ -96,20 +119,13 @@ def as_export(
             run = _with_pytorch(imported.device.type)(run)
         return _LinkedGraph(run, sources, storage, written, out_spec, strided, has_extras)
 
-    paths, _ = pytree.tree_flatten_with_path(out_spec.unflatten(range(out_spec.num_leaves)))
     return Export(
+        **vars(captured),
         imported=imported,
         link=link,
-        assigned=[x.variable for x in changed if x.variable is not None],
         differentiated=tracing.differentiated,
-        inputs=tuple(tracing.names),
-        outputs=tuple(_output_name(path) for path, _ in paths),
         dynamic_axes=dynamic_axes_of(tensors),
         accepts=shape_guard_of([example(node) for node in tensors]),
-        graph=gm,
-        arguments=arguments,
-        python=python,
-        written=written,
         depends_on_strides=tracing.watch.depends_on_strides or any(map(_is_rebound, tensors)),
     )
 
@@ -126,20 +142,15 @@ def _check_constants(gm: GraphModule, arguments: Sequence[Argument], tracing: Tr
 
 def _prepare_inputs(
     placeholders: Mapping[Node, Argument], mutated: Collection[Node], names: Sequence[str]
-) -> tuple[list[Argument], list[Node]]:
-    """Marks the variables, and gives the call's tensors their `names`.
-
-    Returns the arguments that the glue still takes, and the placeholders of the call's tensors.
-    """
-    sources: list[Argument] = []
+) -> list[Node]:
+    """Marks the variables, and gives the call's tensors their `names`. Returns those tensors."""
     tensors: list[Node] = []
     for node, argument in placeholders.items():
         name = argument.variable or argument.attribute
         if name and _is_rebound(node):
             raise Error(f"the model calls set_ on {name!r}", hint="write into it with copy_")
         if argument.variable is not None:
-            if _becomes_variable(node, argument.variable):
-                continue
+            _mark_variable(node, argument.variable)
         elif name is None:
             node.meta[INPUT_NAME] = names[len(tensors)]
             tensors.append(node)
@@ -148,8 +159,7 @@ def _prepare_inputs(
             raise Error(message, hint="make that a buffer, with register_buffer")
         elif isinstance(example(node), Tensor):
             _copy_for_readers(node, name)
-        sources.append(argument)
-    return sources, tensors
+    return tensors
 
 
 def _is_rebound(node: Node) -> bool:
@@ -181,11 +191,11 @@ def _with_pytorch(device: str) -> Iterator[None]:
         raise kind(f"an operator failed in PyTorch: {error}", hint=hint) from error
 
 
-def _becomes_variable(node: Node, name: str) -> bool:
+def _mark_variable(node: Node, name: str) -> None:
+    """One of a dtype that the IR lacks stays an input, which the glue gives."""
     _copy_for_readers(node, name)
     if str(example(node).dtype).removeprefix("torch.") in DType.__members__:
         node.meta[VARIABLE] = name
-    return VARIABLE in node.meta
 
 
 def _copy_for_readers(node: Node, name: str) -> None:

@@ -58,11 +58,14 @@ class TraceContext:
         self.differentiated: Sequence[int] = ()
         """The positions, in a call, of the tensors whose gradients are the last results."""
 
+    @property
+    def state(self) -> list[Tensor]:
+        return [*self.variables.values(), *self.lifted]
+
     def examples(self) -> list[Tensor]:
-        """For the variables and the lifted tensors: contiguous, and on the graph's device."""
+        """For its `state`: contiguous, and on the graph's device."""
         with FakeTensorMode():
-            tensors = (*self.variables.values(), *self.lifted)
-            return [torch.empty(x.shape, dtype=x.dtype, device=self.place) for x in tensors]
+            return [torch.empty(x.shape, dtype=x.dtype, device=self.place) for x in self.state]
 
     def run(
         self,
@@ -78,8 +81,7 @@ class TraceContext:
         lead to the state that the function can reach.
         """
         given = iter(inputs)
-        state = (*self.variables.values(), *self.lifted)
-        self._stand_ins = {id(x): with_attributes(next(given), x) for x in state}
+        self._stand_ins = {id(x): with_attributes(next(given), x) for x in self.state}
         for wrapper in filter(is_wrapper, self._members.values()):
             self._stand_ins[id(wrapper)] = rewrapped(wrapper, lambda x: self._stand_ins[id(x)])
         self._used: dict[int, Tensor] = {}

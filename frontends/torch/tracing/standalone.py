@@ -16,27 +16,27 @@ from transroad.frontends.source import CallingConvention, Trace
 from transroad.frontends.torch import nodes
 from transroad.frontends.torch.importing.importer import import_standalone
 from transroad.frontends.torch.nodes import Unsupported, example
-from transroad.frontends.torch.tracing.calling import Argument, Export
+from transroad.frontends.torch.tracing.calling import Argument, Captured
 from transroad.support.errors import Error
 
 
-def as_standalone(export: Export, convention: CallingConvention, place: torch.device) -> Trace:
+def as_standalone(captured: Captured, convention: CallingConvention, place: torch.device) -> Trace:
     """It has no guard but that in its IR: its symbols' ranges, and a `ge.require`."""
-    graph = export.graph.graph
+    graph = captured.graph.graph
     placeholders = graph.find_nodes(op="placeholder")
-    arguments = dict(zip(placeholders, _without_python_state(export), strict=True))
+    arguments = dict(zip(placeholders, _without_python_state(captured), strict=True))
     inputs = [node for node, x in arguments.items() if x.position is not None]
 
     held: dict[Node, Any] = {node: x.constant for node, x in arguments.items()}
     for node in graph.find_nodes(op="get_attr"):
-        held[node] = operator.attrgetter(str(node.target))(export.graph)
+        held[node] = operator.attrgetter(str(node.target))(captured.graph)
     constants = {node: x for node, x in held.items() if isinstance(x, Tensor) and node.users}
 
     # The model's own results come first. Those that are None or constant numbers are left out.
     results: Any = graph.output_node().args[0]
     outputs = [
         (name, node)
-        for name, node in zip(export.outputs, results, strict=False)
+        for name, node in zip(captured.outputs, results, strict=False)
         if isinstance(node, Node) and example(node) is not None
     ]
     try:
@@ -55,10 +55,10 @@ def as_standalone(export: Export, convention: CallingConvention, place: torch.de
     return standalone_trace(module, convention, place)
 
 
-def _without_python_state(export: Export) -> list[Argument]:
+def _without_python_state(captured: Captured) -> list[Argument]:
     """Its arguments, with the present tensors of Python's state as constants."""
-    written = (x.attribute for x in export.arguments if x.position in export.written)
-    name, where = export.python.carried or (next(filter(None, written), None), None)
+    written = (x.attribute for x in captured.arguments if x.position in captured.written)
+    name, where = captured.python.carried or (next(filter(None, written), None), None)
     if name:
         raise Error(
             f"each call changes {name!r} for the next, and a file holds no Python state",
@@ -66,9 +66,9 @@ def _without_python_state(export: Export) -> list[Argument]:
             hint="make that a buffer; or if it is a cache, call the graph before saving it",
         )
     arguments = []
-    for argument in export.arguments:
-        if argument.position is not None and argument.position >= len(export.inputs):
-            lifted = export.python.guard.lifted[argument.position - len(export.inputs)]
+    for argument in captured.arguments:
+        if argument.position is not None and argument.position >= len(captured.inputs):
+            lifted = captured.python.guard.lifted[argument.position - len(captured.inputs)]
             argument = replace(argument, position=None, constant=lifted.get())
         arguments.append(argument)
     return arguments

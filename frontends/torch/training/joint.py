@@ -13,7 +13,7 @@ from torch import Tensor, fx, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from transroad.frontends.torch import internals, nodes
-from transroad.frontends.torch.capture.aot import functional
+from transroad.frontends.torch.capture.aot import traced_function
 from transroad.frontends.torch.capture.autocast import AutocastMarks, open_autocasts
 from transroad.frontends.torch.tracing.calling import Export, arguments_of, as_export
 from transroad.frontends.torch.tracing.context import MoreInputs, TraceContext
@@ -54,11 +54,8 @@ class Joint:
             with internals.as_a_trace(), torch.enable_grad(), plain, unrolled:
                 return self._run(tensors)
 
-        graph = fx.Graph()
-        inputs = [graph.placeholder(f"input{i}") for i in range(len(fakes))]
-        graph.output(graph.call_function(step, tuple(inputs)))
         try:
-            return functional(fx.GraphModule(nn.Module(), graph), fakes)
+            return traced_function(step, fakes)
         except MoreInputs:
             raise
         except Error as error:  # fx has added its own node and all of its arguments to the text

@@ -14,7 +14,7 @@ import torch
 from torch import nn
 
 import transroad
-from transroad.saving import archive
+from helpers import archives
 
 
 @pytest.fixture
@@ -77,19 +77,19 @@ def test_newer_and_foreign_files(saved):
     ],
 )
 def test_it_may_name_only_harmless_operators(saved, operator):
-    manifest, tensors = archive.read(saved)
+    manifest, tensors = archives.read(saved)
     key = manifest["graphs"][0]["traces"][0]["ir"]
     text = tensors[key].numpy().tobytes().replace(b"aten.lgamma.default", operator.encode())
     tensors = {name: x.clone() for name, x in tensors.items()}
-    archive.write(saved, manifest, tensors | {key: torch.tensor([*text], dtype=torch.uint8)})
+    archives.write(saved, manifest, tensors | {key: torch.tensor([*text], dtype=torch.uint8)})
     with pytest.raises(transroad.Error, match=f"operator '{operator}'"):
         transroad.load(saved)
 
 
 def test_a_variable_without_a_name(saved):
-    manifest, tensors = archive.read(saved)
+    manifest, tensors = archives.read(saved)
     manifest["variables"].append(manifest["variables"][0] | {"names": {}})
-    archive.write(saved, manifest, {name: x.clone() for name, x in tensors.items()})
+    archives.write(saved, manifest, {name: x.clone() for name, x in tensors.items()})
     with pytest.raises(transroad.Error, match="has been altered"):
         transroad.load(saved)
 
@@ -113,10 +113,10 @@ def test_a_variable_without_a_name(saved):
     ],
 )
 def test_a_manifest_is_checked_field_by_field(saved, path, value, problem):
-    manifest, tensors = archive.read(saved)
+    manifest, tensors = archives.read(saved)
     *parents, last = (int(key) if key.isdigit() else key for key in path.split())
     reduce(getitem, parents, manifest)[last] = value
-    archive.write(saved, manifest, {name: x.clone() for name, x in tensors.items()})
+    archives.write(saved, manifest, {name: x.clone() for name, x in tensors.items()})
     with pytest.raises(transroad.Error, match=f"has been altered: .*{problem}"):
         transroad.load(saved)
 
@@ -133,9 +133,9 @@ def test_a_snapshot_is_restored_only_into_an_empty_session(session, saved):
 
 
 def test_a_weight_of_another_shape(saved):
-    manifest, tensors = archive.read(saved)
+    manifest, tensors = archives.read(saved)
     tensors = {name: x.clone() for name, x in tensors.items()}
-    archive.write(saved, manifest, tensors | {"variable/bias": torch.ones(1)})
+    archives.write(saved, manifest, tensors | {"variable/bias": torch.ones(1)})
     with pytest.raises(transroad.Error, match=r"cannot load .* takes the variable 'bias' for"):
         transroad.load(saved)
 
@@ -147,7 +147,7 @@ def saved_step(session, path, accumulate):
         model, lambda model, x: model(x).sum(), optimizer, "step", accumulate=accumulate
     )(torch.arange(4))
     session.save(path)
-    manifest, tensors = archive.read(path)
+    manifest, tensors = archives.read(path)
     return manifest, {name: x.clone() for name, x in tensors.items()}
 
 
@@ -155,7 +155,7 @@ def saved_step(session, path, accumulate):
 def test_state_of_another_shape_is_never_run(session, tmp_path, accumulate, state):
     manifest, tensors = saved_step(session, path := tmp_path / "saved", accumulate)
     key = f"variable/optimizer.weight.{state}"
-    archive.write(path, manifest, tensors | {key: tensors[key][:1].clone()})
+    archives.write(path, manifest, tensors | {key: tensors[key][:1].clone()})
     with transroad.load(path) as loaded, pytest.raises(transroad.Error, match=rf"{state}' for"):
         loaded.graphs["step"](torch.arange(4))
 
@@ -165,7 +165,7 @@ def test_a_step_resumes_only_where_one_can_be(session, tmp_path):
     step = manifest["graphs"][0]["step"]
     for change in ({"calls": 2}, {"calls": -1}, {"calls": 0.5}, {"waiting": ["bias"]}):
         manifest["graphs"][0]["step"] = step | change
-        archive.write(path, manifest, tensors)
+        archives.write(path, manifest, tensors)
         with pytest.raises(transroad.Error, match="has been altered"):
             transroad.load(path)
 
@@ -176,7 +176,7 @@ def test_a_step_has_only_an_optimizer_that_pytorch_takes(session, tmp_path):
     groups = [], [{}], [{"params": ["bias"]}], step["groups"] * 2
     for change in ({"kind": "LBFGS"}, {"trained": ["bias"]}, *({"groups": x} for x in groups)):
         manifest["graphs"][0]["step"] = step | change
-        archive.write(path, manifest, tensors)
+        archives.write(path, manifest, tensors)
         with pytest.raises(transroad.Error, match="has been altered"):
             transroad.load(path)
 
@@ -194,16 +194,16 @@ def test_a_save_keeps_a_link_and_permissions(session, saved):
 def test_killing_a_save_leaves_a_whole_file(tmp_path):
     path, chance = tmp_path / "saved", random.Random(0)
     versions = [{"w": torch.full([1 << 14], float(value))} for value in range(2)]
-    archive.write(path, {}, versions[0])
+    archives.write(path, {}, versions[0])
     for _ in range(30):
         if not (child := os.fork()):
             try:
                 while True:
                     for tensors in versions:
-                        archive.write(path, {}, tensors)
+                        archives.write(path, {}, tensors)
             finally:
                 os._exit(1)
         time.sleep(chance.uniform(0.002, 0.03))
         os.kill(child, signal.SIGKILL)
         assert os.waitpid(child, 0)[1] == signal.SIGKILL
-        assert archive.read(path)[1]["w"].unique().tolist() in ([0], [1])
+        assert archives.read(path)[1]["w"].unique().tolist() in ([0], [1])

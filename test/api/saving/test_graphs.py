@@ -1,6 +1,5 @@
 """A loaded Session answers as the saved one did."""
 
-import logging
 from pathlib import Path
 
 import pytest
@@ -160,13 +159,13 @@ def test_numbers_that_follow_from_sizes_are_saved(session, reopen, tail):
     assert_close(reopen().graphs["graph0"](x)[0], model(x))
 
 
-def test_sizes_of_one_are_tried_quietly(session, reopen, caplog, monkeypatch):
-    monkeypatch.setattr(logging.getLogger(FakeTensorMode.__module__), "handlers", [caplog.handler])
+def test_sizes_of_one_are_tried_quietly(session, reopen, logged):
+    records = logged(FakeTensorMode.__module__)
     graph = session.add_graph(nn.MaxPool2d(2))
     for height in (8, 12):
         graph(torch.randn(1, 2, height, 6))
     reopen()
-    assert "failed while attempting" not in caplog.text
+    assert not any("failed while attempting" in x.getMessage() for x in records)
 
 
 def test_an_onnx_cache_may_be_empty(session, reopen):

@@ -1,0 +1,140 @@
+"""The model's forward pass during one call of `generate`.
+
+It is asked for whole sequences, and computes only what its cache does not hold.
+"""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from transroad.frontends.source import Trace
+from transroad.frontends.torch.generation.source import DECODE, ENCODE, PROJECT, Sizes
+from transroad.generation.cache import Form, KVCache, capacity_for
+from transroad.runtime.tensors.forms import TORCH_DTYPES
+from transroad.support.errors import InputError
+from transroad.support.index import evaluate
+
+CHUNK = 512
+"""A prompt is computed so many tokens at a time, which bounds the working memory."""
+TOKEN, IS_SEEN, POSITION, ADAPTERS, SOURCE = range(5)
+"""What tells one slot of the cache from another. `SOURCE` numbers the encoder's inputs."""
+
+
+class DecoderInputs:
+    """What a trace of `DECODE` takes."""
+
+    def __init__(self, trace: Trace):
+        specs = dict(zip(trace.convention.inputs, trace.input_specs, strict=True))
+        self.slots = [name for name in specs if name.startswith(("keys", "values"))]
+        self.forms: list[Form] = [
+            (TORCH_DTYPES[x.dtype], evaluate(x.shape[1], {}), evaluate(x.shape[3], {}))
+            for x in map(specs.__getitem__, self.slots)
+        ]
+        self.is_static = "start" in specs
+
+
+class Decoding:
+    def __init__(
+        self,
+        find: Callable[[str, Sizes], Trace],
+        run: Callable[[Trace, Sequence[Tensor]], Sequence[Tensor]],
+        cache: KVCache,
+        adapters: Tensor,
+        limit: int | None,
+    ):
+        """`adapters` has the bits for all rows, or for each prompt."""
+        self._find, self._run = find, run
+        self._cache = cache
+        self._adapters = adapters
+        self._limit = limit
+        self._layouts: dict[Trace, DecoderInputs] = {}
+        self._encoded: dict[str, Tensor] = {}
+        self._encoded_sizes: dict[str, int] = {}
+        self._states: Tensor | None = None
+        self._sources = adapters.new_zeros(1)
+
+    def encode(self, source: Tensor, mask: Tensor | None) -> Tensor:
+        mask = self._mask(mask, source.shape[:2])
+        sizes = {"batch": len(source), "mask": mask.shape[1]}
+        sizes |= {f"source{axis}": source.shape[axis] for axis in range(1, source.ndim)}
+        inputs = {"source": source, "encoder_mask": mask}
+        return self._stage(ENCODE, sizes, inputs)[ENCODE]
+
+    def attend_to(self, states: Tensor, mask: Tensor | None) -> None:
+        if states is self._states:
+            return
+        mask, (batch, memory, width) = self._mask(mask, states.shape[:2]), states.shape
+        self._cache.rows = None
+        self._encoded_sizes = {"memory": memory, "width": width, "mask": mask.shape[1]}
+        sizes = self._encoded_sizes | {"batch": batch}
+        self._encoded = self._stage(PROJECT, sizes, {"states": states}) | {"encoder_mask": mask}
+        # Beams have the same input, and so may take each other's slots.
+        differs = (states != states.roll(1, 0)).flatten(1).any(1) | (mask != mask.roll(1, 0)).any(1)
+        self._sources, self._states = differs.cumsum(0), states
+
+    def _stage(self, stage: str, sizes: Sizes, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Gives the inputs too, as the trace takes them."""
+        trace, place = self._find(stage, sizes), self._adapters.device
+        inputs = inputs | {"adapters": self._for_rows(self._adapters, sizes["batch"])}
+        specs = zip(trace.convention.inputs, trace.input_specs, strict=True)
+        inputs = {name: inputs[name].to(place, TORCH_DTYPES[x.dtype]) for name, x in specs}
+        results = self._run(trace, [*inputs.values()])
+        return inputs | dict(zip(trace.convention.outputs, results, strict=True))
+
+    def logits(self, ids: Tensor, mask: Tensor | None, positions: Tensor | None) -> Tensor:
+        """Those that follow the last token of each row."""
+        batch, length = ids.shape
+        if self._limit is not None and length > self._limit:
+            raise InputError(
+                f"a sequence has {length} tokens, and the generator holds {self._limit} at most",
+                hint="shorten the prompt or lower max_new_tokens; the limit is the model's own, "
+                "or add_generator's max_length",
+            )
+        rows = self._adapters.new_empty(batch, length, 5)
+        rows[..., TOKEN] = ids
+        rows[..., IS_SEEN] = 1 if mask is None else mask
+        rows[..., POSITION] = torch.arange(length) if positions is None else positions
+        rows[..., ADAPTERS] = self._for_rows(self._adapters, batch)[:, None]
+        rows[..., SOURCE] = self._sources[:, None]
+        index, start = self._cache.match(rows)
+        if batch > 1 and length - start > 2 and not self._encoded:
+            prompts = rows[:, :-1].unique(dim=0)
+            if len(prompts) < batch:  # several samples or beams share their prompt
+                self._extend(prompts, *self._cache.match(prompts))
+                index, start = self._cache.match(rows)
+        return self._extend(rows, index, start)
+
+    def _extend(self, rows: Tensor, index: Tensor | None, start: int) -> Tensor:
+        cache, (batch, length, _) = self._cache, rows.shape
+        capacity = capacity_for(length, self._limit)
+        for past in range(start, length, CHUNK):
+            end = min(past + CHUNK, length)
+            sizes = {"batch": batch, "tokens": end - past, "past": past, "capacity": capacity}
+            trace = self._find(DECODE, sizes | self._encoded_sizes)
+            layout = self._layouts.get(trace) or self._layouts.setdefault(
+                trace, DecoderInputs(trace)
+            )
+            if past == start:
+                cache.arrange(index, start, layout.forms, rows, capacity)
+            mask = rows.new_zeros(batch, capacity if layout.is_static else end)
+            mask[:, :end] = rows[:, :end, IS_SEEN]
+            new = rows.new_empty(5, batch, end - past).copy_(rows[:, past:end].permute(2, 0, 1))
+            inputs = self._encoded | dict(zip(layout.slots, cache.slots, strict=True))
+            inputs |= {"input_ids": new[TOKEN], "position_ids": new[POSITION]}
+            inputs |= {"attention_mask": mask, "start": rows.new_full((), past)}
+            inputs["adapters"] = new[ADAPTERS, :, 0].clone(memory_format=torch.contiguous_format)
+            (logits,) = self._run(trace, [inputs[name] for name in trace.convention.inputs])
+        cache.rows = rows
+        return logits
+
+    def _mask(self, mask: Tensor | None, shape: Sequence[int]) -> Tensor:
+        like = self._adapters
+        return like.new_ones(shape) if mask is None else mask.to(like).contiguous()
+
+    @staticmethod
+    def _for_rows(adapters: Tensor, batch: int) -> Tensor:
+        if batch % len(adapters):
+            message = f"adapter_names has {len(adapters)} names, for {batch} rows"
+            raise InputError(message, hint="give one for each prompt")
+        return adapters.repeat_interleave(batch // len(adapters))

@@ -1,0 +1,1 @@
+"""Traces a model of transformers for generation."""

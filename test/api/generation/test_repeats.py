@@ -1,0 +1,35 @@
+"""Equal layers are traced once, and layers that differ in any way are told apart."""
+
+from transformers.models.llama.modeling_llama import LlamaAttention
+
+import transroad
+from helpers.language_models import assert_generates_alike, language_model, prompts
+from transroad.frontends.torch.generation import tracer
+
+
+def traced_layers(model, monkeypatch):
+    """For each layer that was inlined, the one that was traced for it."""
+    instances, inline = [], tracer.inline_layers
+    monkeypatch.setattr(tracer, "inline_layers", lambda *x: (inline(*x), instances.extend(x[1])))
+    lm = transroad.Session(engine="reference").add_generator(model)
+    assert_generates_alike(lm, model, prompts(5), max_new_tokens=2, min_new_tokens=2)
+    return [int(x.traced_prefix.split(".")[-2]) for x in instances]
+
+
+def test_an_attribute_or_a_hook_makes_another_kind(monkeypatch):
+    model = language_model(num_hidden_layers=6)
+    model.model.layers[2].self_attn.scaling *= 3
+    model.model.layers[3].mlp.register_forward_hook(lambda module, args, result: -result)
+    model.model.layers[4].register_forward_hook(lambda module, args, result: 2 * result)
+    assert traced_layers(model, monkeypatch) == [0, 0, 2, 3, 0, 0]
+
+
+def test_a_layer_that_computes_with_its_number_is_not_repeated(monkeypatch):
+    stock = LlamaAttention.forward
+
+    def forward(self, *args, **kwargs):
+        result, weights = stock(self, *args, **kwargs)
+        return -result if self.layer_idx == 1 else result, weights
+
+    monkeypatch.setattr(LlamaAttention, "forward", forward)
+    assert traced_layers(language_model(), monkeypatch) == []
