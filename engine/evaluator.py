@@ -189,6 +189,8 @@ class _Evaluator:
                 return []
             case ge.AttentionOp():
                 return _attention(op, *(x.float() for x in operands))[: len(op.results)]
+            case ge.AttentionGradientOp():
+                return [_attention_gradient(op, *(x.float() for x in operands))]
             case ge.PureOp():
                 return [self.compute(op, operands, self.numbers(spec_of(op.result).shape))]
         hint = "the reference engine runs only the ge dialect"
@@ -377,20 +379,45 @@ def _convolution(op: ge.ConvolutionOp, x: Tensor, w: Tensor, shape: list[int]) -
     return torch.convolution(x, w, None, strides, none, dilations, False, none, op.groups)
 
 
-def _attention(
-    op: ge.AttentionOp, query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None = None
-) -> tuple[Tensor, Tensor]:
+def _scores(
+    op: ge.AttentionOp | ge.AttentionGradientOp, query: Tensor, key: Tensor, bias: Tensor | None
+) -> Tensor:
     scores = op.scale.value.data * (query @ key.mT)
     if bias is not None:
         scores = scores + bias
     if op.causal:
         is_ahead = scores.new_ones(scores.shape[-2:], dtype=torch.bool).triu(1)
         scores = scores.masked_fill(is_ahead, -torch.inf)
+    return scores
+
+
+def _attention(
+    op: ge.AttentionOp, query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    scores = _scores(op, query, key, bias)
     is_fully_masked = scores.isneginf().all(-1, keepdim=True)
     weights = scores.softmax(-1).masked_fill(is_fully_masked, 0)
     # A fully masked row's log-sum-exp is 0, as in PyTorch, so exp(score - it) is 0 and not NaN.
     log_sum_exp = scores.logsumexp(-1).masked_fill(scores.isposinf().any(-1), torch.nan)
     return weights @ value, log_sum_exp.masked_fill(is_fully_masked[..., 0], 0)
+
+
+def _attention_gradient(
+    op: ge.AttentionGradientOp,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    slope: Tensor,
+    log_sum_exp: Tensor,
+    drift: Tensor,
+    bias: Tensor | None = None,
+) -> Tensor:
+    # No weight is over 1, however differently the forward pass has rounded a large score.
+    weights = (_scores(op, query, key, bias) - log_sum_exp[..., None]).clamp(max=0).exp()
+    if op.wanted.data == "value":
+        return weights.mT @ slope
+    slopes: Tensor = op.scale.value.data * weights * (slope @ value.mT - drift[..., None])
+    return slopes @ key if op.wanted.data == "query" else slopes.mT @ query
 
 
 def _check_range(op: ge.IndexedMoveOp, picks: Tensor, axis: int, size: int) -> None:

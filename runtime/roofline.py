@@ -43,7 +43,7 @@ class Cost:
 
 
 def _flops(kind: kernel.KernelKind, extents: Mapping[str, int]) -> int:
-    if kind is kernel.KernelKind.attention:
-        scores = prod(size for axis, size in extents.items() if axis not in "nk")
-        return 2 * scores * (extents["k"] + extents["n"])
+    if kind in (kernel.KernelKind.attention, kernel.KernelKind.attention_gradient):
+        scores = prod(size for axis, size in extents.items() if axis not in "nkv")
+        return 2 * scores * sum(extents.get(axis, 0) for axis in "nkv")
     return 2 * prod(extents.values()) if kind is kernel.KernelKind.contraction else 0

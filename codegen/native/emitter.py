@@ -6,6 +6,7 @@ from typing import Any
 from llvmlite import ir
 
 from transroad.codegen.native.algorithms.attention import AttentionLoops, DecodeAttentionLoops
+from transroad.codegen.native.algorithms.attention_gradient import AttentionGradientLoops
 from transroad.codegen.native.algorithms.base import Algorithm
 from transroad.codegen.native.algorithms.dot_product import DotProductLoops
 from transroad.codegen.native.algorithms.gemv import GemvLoops
@@ -36,6 +37,7 @@ ALGORITHMS: dict[type[kernel.Schedule], type[Algorithm[Any]]] = {
     code_schedules.DecodingGemv: DecodingGemvLoops,
     cpu_schedules.PackedAttention: AttentionLoops,
     cpu_schedules.DecodeAttention: DecodeAttentionLoops,
+    cpu_schedules.PackedAttentionGradient: AttentionGradientLoops,
 }
 
 

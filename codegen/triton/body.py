@@ -16,7 +16,7 @@ from transroad.support.errors import Error
 from transroad.support.index import variables
 
 STATUS = "status_ptr"
-_Anchor = kernel.RowReduceOp | kernel.ContractOp | kernel.AttendOp
+_Anchor = kernel.RowReduceOp | kernel.MatrixOp
 
 
 class Body:

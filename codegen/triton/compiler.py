@@ -19,7 +19,7 @@ from transroad.codegen.triton.emitter import TritonKernel
 from transroad.codegen.triton.loader import LANGUAGE_LOCK, load
 from transroad.codegen.triton.variants import Variant
 from transroad.dialects import kernel
-from transroad.dialects.kernel.gpu_schedules import WARP_THREADS, CodeMatmul
+from transroad.dialects.kernel.gpu_schedules import WARP_THREADS, CodeMatmul, FlashAttention
 from transroad.support.errors import InternalError
 from transroad.support.target import ALIGNMENT, GpuTarget
 from transroad.support.utils.lazy import cached_property
@@ -123,7 +123,7 @@ def _compile(triton_kernel: TritonKernel, variant: Variant | None, stages: int) 
         # In a softmax, fma(x, scale, -peak) is not 0 at the peak, which was rounded.
         "enable_fp_fusion": False,
         # PyTorch keeps subnormals. Softmax weights need none, which makes exp2 one instruction.
-        "enable_reflect_ftz": triton_kernel.func.kind is kernel.KernelKind.attention,
+        "enable_reflect_ftz": isinstance(triton_kernel.schedule, FlashAttention),
     }
     if isinstance(triton_kernel.schedule, CodeMatmul):
         # Without a limit, ptxas spills a few registers if one more program then fits a processor.

@@ -117,5 +117,6 @@ def grid_of(func: kernel.FuncOp, schedule: kernel.Schedule) -> Grid:
             if isinstance(schedule, TiledMatmul):
                 return Grid((batch, m, n, k), schedule.warps, schedule.stages, schedule.group_m)
             j = axis("j", "j", schedule.j, is_serial=True)
-            return Grid((batch, m, n, k, j), schedule.warps, schedule.stages)
+            v = [axis("v", "v", schedule.k, is_serial=True)] if "v" in names else []
+            return Grid((batch, m, n, k, j, *v), schedule.warps, schedule.stages)
     raise InternalError(f"{schedule.NAME} is no schedule for a GPU")

@@ -62,6 +62,11 @@ class Indexer:
                 lanes = f"{grouped(position)} * {block(axis.name)} + {self.lanes(block(axis.name))}"
                 self.code.write(f"{axis.name} = {lanes if axis.block else position}")
 
+    def start_of_block(self, name: str) -> str | None:
+        """The first index of this program's block of a parallel axis, unless there is only one."""
+        position = self._positions.get(name)
+        return f"{grouped(position)} * {block(name)}" if position else None
+
     def end_of_block(self, name: str) -> str:
         """The index after the last of this program's block of a parallel axis."""
         position = self._positions.get(name)
@@ -71,11 +76,13 @@ class Indexer:
         return self.grid[name].is_serial and self.grid[name].blocks != 1
 
     @contextmanager
-    def loop(self, name: str, stop: str | None = None, prefetch: bool = False) -> Iterator[str]:
+    def loop(
+        self, name: str, stop: str | None = None, prefetch: bool = False, first: str | None = None
+    ) -> Iterator[str]:
         """Goes over an axis, at most up to `stop`, and gives the index at which a block starts.
 
-        One that fits a block needs no loop. Triton pipelines only the loads that feed a dot, unless
-        it is to `prefetch` all.
+        It skips the blocks before the one with the index `first`. An axis that fits a block needs
+        no loop. Triton pipelines only the loads that feed a dot, unless it is to `prefetch` all.
         """
         if not self.is_looped(name):
             yield "0"
@@ -86,7 +93,8 @@ class Indexer:
             end = f"tl.full((), {end}, tl.int64)"  # Triton may read the literal as unsigned
         end = f"tl.minimum({stop}, {end})" if stop else end
         start = self.code.names.fresh(f"{name}_start")
-        bounds = f"0, {end}, {block(name)}"
+        begin = f"{first} // {block(name)} * {block(name)}" if first else "0"
+        bounds = f"{begin}, {end}, {block(name)}"
         steps = f"range({bounds})"
         if prefetch:
             steps = f"tl.range({bounds}, num_stages={self.grid.stages})"

@@ -2,8 +2,8 @@
 
 import math
 
-from xdsl.dialects.builtin import FloatAttr, IntegerAttr, f32, i8
-from xdsl.ir import Attribute
+from xdsl.dialects.builtin import f32, i8
+from xdsl.ir import Attribute, SSAValue
 
 from transroad.codegen.triton import scalars
 from transroad.codegen.triton.body import Body
@@ -14,6 +14,8 @@ from transroad.dialects.attributes import dtype_of
 
 LOG2_E = math.log2(math.e)
 
+_Attending = kernel.AttendOp | kernel.AttendGradientOp
+
 
 def write(body: Body) -> None:
     writers = {
@@ -21,6 +23,7 @@ def write(body: Body) -> None:
         kernel.KernelKind.reduction: reduction,
         kernel.KernelKind.contraction: contraction,
         kernel.KernelKind.attention: attention,
+        kernel.KernelKind.attention_gradient: attention_gradient,
     }
     writers[body.func.kind](body)
 
@@ -81,7 +84,7 @@ def attention(body: Body) -> None:
     )
     stops_early = op.causal and not body.has_checks_along("j")
     with indexer.loop("j", stop=indexer.end_of_block("m") if stops_early else _reach(body, op)):
-        scores = _scores(body, op, unit)
+        scores = _scores(body, op, _dots(body, "scores", op.query, op.key, "k"), unit, "<=")
         code.write(
             f"{new_peak} = tl.maximum({peak}, tl.max({scores}, 1))",
             f'{shift} = tl.where({new_peak} == float("-inf"), 0.0, {new_peak})',
@@ -103,7 +106,36 @@ def attention(body: Body) -> None:
     store_all(body, ("m", "n"))
 
 
-def _reach(body: Body, op: kernel.AttendOp) -> str | None:
+def attention_gradient(body: Body) -> None:
+    """A program alone sums its rows, over all of `j`, so there are no atomics."""
+    code, indexer, (op,) = body.code, body.indexer, body.func.find(kernel.AttendGradientOp)
+    body.report(("m", "n"))
+    total, weights = map(code.names.fresh, ("gradient", "weights"))
+    code.write(f"{total} = tl.zeros([BLOCK_M, BLOCK_N], tl.float32)")
+    first, stop = None, None
+    if not op.causal or body.has_checks_along("j"):
+        stop = _reach(body, op)
+    elif op.has_queries_as_rows:
+        stop = indexer.end_of_block("m")
+    else:
+        first = indexer.start_of_block("m")
+    with indexer.loop("j", stop, first=first):
+        order = "<=" if op.has_queries_as_rows else ">="
+        scores = _scores(body, op, _dots(body, "scores", op.own, op.other, "k"), 1.0, order)
+        # No weight is over 1, however differently the forward pass has rounded a large score.
+        exponent = f"minimum({scores} - {_in_float32(body, op.log_sum_exp)}, 0.0)"
+        code.write(f"{weights} = tl.exp2({exponent} * {LOG2_E})")
+        if op.slopes:
+            slopes = _dots(body, "slopes", op.slopes.lhs, op.slopes.rhs, "v")
+            code.write(f"{weights} *= {slopes} - {_in_float32(body, op.slopes.drift)}")
+        terms = body.filled(("j", "n"), op.terms, "j")
+        narrowed = weights if op.terms.type == f32 else f"{weights}.to({terms}.dtype)"
+        code.write(f"{total} = {dot(narrowed, terms, total, op.terms.type)}")
+    body.anchors[op.result] = total
+    store_all(body, ("m", "n"))
+
+
+def _reach(body: Body, op: _Attending) -> str | None:
     """Where the keys that the bias shows end, if that is cheap to find out.
 
     So padding and a cache's unused slots cost one number each, and no key or value.
@@ -123,26 +155,39 @@ def _reach(body: Body, op: kernel.AttendOp) -> str | None:
     return code.let("keys", f"tl.max(tl.max({reach}, 1), 0)")
 
 
-def _scores(body: Body, op: kernel.AttendOp, unit: float) -> str:
-    """The scores of a block of queries and keys, with -inf where a key is not seen."""
-    code, indexer, tile = body.code, body.indexer, ("m", "j")
-    scores = code.names.fresh("scores")
-    if is_looped := indexer.is_looped("k"):
-        code.write(f"{scores} = tl.zeros({shape(tile)}, tl.float32)")
-    with indexer.loop("k"):
-        query, key = body.filled(("m", "k"), op.query, "k"), body.filled(("j", "k"), op.key, "k")
-        product = dot(query, f"tl.trans({key})", scores if is_looped else None, op.query.type)
-        code.write(f"{scores} = {product}")
-    assert isinstance(op.scale, FloatAttr | IntegerAttr)
-    scaled = f"{scores} * {scalars.literal(op.scale.value.data * unit, f32)}"
+def _dots(body: Body, hint: str, lhs: SSAValue, rhs: SSAValue, axis: str) -> str:
+    """The sums over `axis` of the products of each row `m` with each of a block of `j`."""
+    code, total = body.code, body.code.names.fresh(hint)
+    if is_looped := body.indexer.is_looped(axis):
+        code.write(f"{total} = tl.zeros([BLOCK_M, BLOCK_J], tl.float32)")
+    with body.indexer.loop(axis):
+        left, right = body.filled(("m", axis), lhs, axis), body.filled(("j", axis), rhs, axis)
+        product = dot(left, f"tl.trans({right})", total if is_looped else None, lhs.type)
+        code.write(f"{total} = {product}")
+    return total
+
+
+def _scores(body: Body, op: _Attending, scores: str, unit: float, order: str) -> str:
+    """Turns products into scores, with -inf where a key is not seen.
+
+    Under `causal`, it is seen where `j` and `m` are in this `order`.
+    """
+    code, tile = body.code, ("m", "j")
+    scaled = f"{scores} * {scalars.literal(op.factor * unit, f32)}"
     body.report(tile)
     if op.bias:
-        bias = body.evaluate(tile, op.bias)[op.bias]
-        scaled += f" + {bias}" if op.bias.type == f32 else f" + {bias}.to(tl.float32)"
+        scaled += f" + {_in_float32(body, op.bias)}"
     code.write(f"{scores} = {scaled}")
-    if seen := indexer.masks(tile, {"j"}) + (["j[None, :] <= m[:, None]"] if op.causal else []):
+    causal = [f"j[None, :] {order} m[:, None]"] if op.causal else []
+    if seen := body.indexer.masks(tile, {"j"}) + causal:
         code.write(f'{scores} = tl.where({conjunction(seen)}, {scores}, float("-inf"))')
     return scores
+
+
+def _in_float32(body: Body, value: SSAValue) -> str:
+    """A value that broadcasts to a tile of scores."""
+    name = body.evaluate(("m", "j"), value)[value]
+    return name if value.type == f32 else f"{name}.to(tl.float32)"
 
 
 def dot(lhs: str, rhs: str, total: str | None, type: Attribute, tf32: bool = False) -> str:

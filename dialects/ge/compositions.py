@@ -6,10 +6,14 @@ Those that take several steps compute a narrow float in float32, and round it on
 import math
 from collections.abc import Sequence
 
+from xdsl.dialects.builtin import StringAttr, UnitAttr
+
 from transroad.dialects import ge
 from transroad.dialects.ge.builder import Operand, Value
+from transroad.dialects.syntax import number
 from transroad.support.dtypes import DType
 from transroad.support.index import Size, axes, flatten, product
+from transroad.support.layout import TensorSpec
 
 SCAN_BLOCK = 32
 
@@ -241,6 +245,34 @@ def masked(scores: Value, bias: Value | None, causal: bool) -> Value:
     return (scores.builder.index(scores.shape, row - column) >= 0).select(scores, -math.inf)
 
 
+def attention_gradients(
+    operands: Sequence[Value],
+    results: Sequence[Value],
+    slope: Value,
+    bias: Value | None,
+    scale: float,
+    causal: bool,
+    dtypes: Sequence[DType],
+) -> list[Value]:
+    """Those of the query, key and value, from both results of attention and the first's `slope`."""
+    (query, key, _), (result, log_sum_exp) = operands, results
+    drift = (slope.cast(DType.float32) * result.cast(DType.float32)).sum(-1).named("drift")
+    inputs = [*operands, slope, log_sum_exp, drift.reshape(log_sum_exp.shape)]
+    if bias is not None:
+        inputs.append(bias.broadcast((*query.shape[:-1], key.shape[-2])))
+    return [
+        query.builder.emit(
+            ge.AttentionGradientOp,
+            inputs,
+            TensorSpec(dtype, like.shape),
+            wanted=StringAttr(name),
+            scale=number(float(scale)),
+            causal=UnitAttr() if causal else None,
+        ).named(name)
+        for name, like, dtype in zip(ge.ATTENTION_OPERANDS, operands, dtypes, strict=True)
+    ]
+
+
 def attention(
     query: Value, key: Value, value: Value, bias: Value | None, scale: float, causal: bool
 ) -> tuple[Value, Value]:
@@ -253,3 +285,19 @@ def attention(
     total = is_fully_masked.select(1, weights.sum(-1))
     log_sum_exp = (top + total.map(ge.LogOp)).reshape(query.shape[:-1])
     return sum_of_products(weights, value) / total, log_sum_exp
+
+
+def plain_attention_gradients(
+    operands: Sequence[Value],
+    results: Sequence[Value],
+    slope: Value,
+    bias: Value | None,
+    scale: float,
+    causal: bool,
+) -> list[Value]:
+    """`attention_gradients`, for the dtypes that `ge.attention_gradient` does not take."""
+    (query, key, value), (result, log_sum_exp) = operands, results
+    scores = masked(sum_of_products(query, key.T) * scale, bias, causal)
+    weights = (scores - log_sum_exp.reshape([*log_sum_exp.shape, 1])).map(ge.ExpOp)
+    slopes = weights * (sum_of_products(slope, value.T) - (slope * result).sum(-1)) * scale
+    return [sum_of_products(*x) for x in ((slopes, key), (slopes.T, query), (weights.T, slope))]

@@ -1,6 +1,10 @@
 """Ops that combine many elements into one: reductions, matmul and attention."""
 
-from xdsl.dialects.builtin import UnitAttr
+from collections.abc import Sequence
+from typing import ClassVar
+
+from xdsl.dialects.builtin import StringAttr, UnitAttr
+from xdsl.ir import SSAValue
 from xdsl.irdl import (
     irdl_op_definition,
     operand_def,
@@ -18,9 +22,12 @@ from transroad.dialects.ge.elementwise import PureOp
 from transroad.dialects.ge.movement import integers
 from transroad.dialects.syntax import Number, TypedOp, require
 from transroad.support.dtypes import DType
+from transroad.support.index import Shape
 
 MATRIX_DTYPES = (DType.float32, DType.bfloat16, DType.float16)
 """What matmul and attention take. They accumulate in float32."""
+
+ATTENTION_OPERANDS = ("query", "key", "value")
 
 
 class ReduceOp(PureOp):
@@ -143,19 +150,60 @@ class AttentionOp(TypedOp):
     traits = traits_def(Pure())
 
     def verify_(self) -> None:
-        q, k, v = specs = [spec_of(operand) for operand in self.operands[:3]]
-        fits = q.rank == k.rank >= 2 and k.shape[:-1] == v.shape[:-1]
-        fits = fits and (q.shape[:-2], q.shape[-1]) == (k.shape[:-2], k.shape[-1])
-        require(fits, f"query {q}, key {k} and value {v} do not go together")
-        require(
-            {spec.dtype for spec in specs} <= {q.dtype} & {*MATRIX_DTYPES}, "unsupported dtypes"
-        )
-        for role, value, dtypes, last in (
-            ("result", self.result, [q.dtype], v.shape[-1:]),
-            ("bias", self.bias, MATRIX_DTYPES, k.shape[-2:-1]),
-            ("log-sum-exp", self.log_sum_exp, [DType.float32], ()),
-        ):
-            if value is not None:
-                spec, shape = spec_of(value), (*q.shape[:-1], *last)
-                is_right = spec.shape == shape and spec.dtype in dtypes
-                require(is_right, f"the {role} must be {dtypes[0]}{list(shape)}, not {spec}")
+        _verify_heads(self.query, self.key, self.value, self.bias)
+        q, v = spec_of(self.query), spec_of(self.value)
+        _verify_role("result", self.result, [q.dtype], (*q.shape[:-1], v.shape[-1]))
+        _verify_role("log-sum-exp", self.log_sum_exp, [DType.float32], q.shape[:-1])
+
+
+@irdl_op_definition
+class AttentionGradientOp(PureOp):
+    """The gradient of the `"query"`, `"key"` or `"value"` of `ge.attention`, in its dtype or f32.
+
+    `slope` is the gradient of attention's result, and `drift` each row's sum of their product. The
+    weights are worked out again from `log_sum_exp`. A hidden pair of a query and a key may be
+    skipped, so a NaN there need not spread.
+    """
+
+    name = "ge.attention_gradient"
+    SUBJECT: ClassVar[str | None] = "wanted"
+    wanted = prop_def(StringAttr)
+    query = operand_def()
+    key = operand_def()
+    value = operand_def()
+    slope = operand_def()
+    log_sum_exp = operand_def()
+    drift = operand_def()
+    bias = opt_operand_def()
+    scale: Number = prop_def(Number)  # type: ignore[assignment]
+    causal = opt_prop_def(UnitAttr)
+
+    def verify_(self) -> None:
+        require(self.wanted.data in ATTENTION_OPERANDS, 'expected "query", "key" or "value"')
+        _verify_heads(self.query, self.key, self.value, self.bias)
+        q, v = spec_of(self.query), spec_of(self.value)
+        _verify_role("slope", self.slope, [q.dtype], (*q.shape[:-1], v.shape[-1]))
+        _verify_role("log-sum-exp", self.log_sum_exp, [DType.float32], q.shape[:-1])
+        _verify_role("drift", self.drift, [DType.float32], q.shape[:-1])
+        like = spec_of(self.operands[ATTENTION_OPERANDS.index(self.wanted.data)])
+        _verify_role("result", self.result, [q.dtype, DType.float32], like.shape)
+
+
+MatrixOp = MatmulOp | AttentionOp | AttentionGradientOp
+"""The ops that multiply matrices, and so read each element of those many times."""
+
+
+def _verify_heads(query: SSAValue, key: SSAValue, value: SSAValue, bias: SSAValue | None) -> None:
+    q, k, v = specs = [spec_of(operand) for operand in (query, key, value)]
+    fits = q.rank == k.rank >= 2 and k.shape[:-1] == v.shape[:-1]
+    fits = fits and (q.shape[:-2], q.shape[-1]) == (k.shape[:-2], k.shape[-1])
+    require(fits, f"query {q}, key {k} and value {v} do not go together")
+    require({spec.dtype for spec in specs} <= {q.dtype} & {*MATRIX_DTYPES}, "unsupported dtypes")
+    _verify_role("bias", bias, MATRIX_DTYPES, (*q.shape[:-1], k.shape[-2]))
+
+
+def _verify_role(role: str, value: SSAValue | None, dtypes: Sequence[DType], shape: Shape) -> None:
+    if value is not None:
+        spec = spec_of(value)
+        is_right = spec.shape == shape and spec.dtype in dtypes
+        require(is_right, f"the {role} must be {dtypes[0]}{list(shape)}, not {spec}")

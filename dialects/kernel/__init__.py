@@ -12,6 +12,9 @@ A schedule, which a pass adds, gives the algorithm and its tiles.
 | contraction | `d0, ...` batch, `m` rows, `n` columns, `k` summed                |
 | attention   | `d0, ...` batch, `m` queries, `n` value, `k` features, `j` keys   |
 
+An `attention_gradient` has the axes of attention. `m` and `n` are its result's, so `m` may count
+the keys and `j` the queries. That of a query or a key also sums over `v`, the features of a value.
+
 At each point of the domain, all loads happen before any store.
 """
 

@@ -11,10 +11,10 @@ from transroad.dialects.kernel.body import (
     AccessOp,
     AttendOp,
     BufferType,
-    ContractOp,
     DecodeCodeOp,
     IndexedOp,
     LoadOp,
+    MatrixOp,
     Panels,
     RowReduceOp,
     StoreOp,
@@ -75,7 +75,7 @@ def producers(values: Iterable[SSAValue]) -> Iterator[Operation]:
         if isinstance(op, Operation) and op not in seen:
             seen.add(op)
             yield op
-            if not isinstance(op, RowReduceOp | ContractOp | AttendOp):
+            if not isinstance(op, RowReduceOp | MatrixOp):
                 todo += op.operands
 
 
@@ -215,7 +215,7 @@ def dependence(
     for op in ops:
         own = variables(*op.expressions) if isinstance(op, IndexedOp) else frozenset()
         axes = own.intersection(domain).union(*(along.get(x, ()) for x in op.operands))
-        if isinstance(op, RowReduceOp | ContractOp | AttendOp):
+        if isinstance(op, RowReduceOp | MatrixOp):
             axes = kept
         along.update(dict.fromkeys(op.results, axes))
         if isinstance(op, AttendOp) and op.log_sum_exp:

@@ -46,6 +46,7 @@ from transroad.dialects.attributes import (
     parse_bracketed,
     parse_size,
 )
+from transroad.dialects.ge.contractions import ATTENTION_OPERANDS
 from transroad.dialects.ge.quantization import code_format
 from transroad.dialects.syntax import CompactOp, Number, TypedOp, require
 from transroad.support.dtypes import DType
@@ -279,12 +280,15 @@ class ContractOp(TypedOp):
     """The sum over `k` of `lhs * rhs`: of floats in f32, and of signed i8 in i32."""
 
     name = "kernel.contract"
-    OPERAND_AXES: ClassVar[tuple[str, ...]] = ("mk", "kn")
     lhs = operand_def()
     rhs = operand_def()
     result = result_def()
     tf32 = opt_prop_def(UnitAttr)
     traits = traits_def(Pure())
+
+    @property
+    def operand_axes(self) -> tuple[str, ...]:
+        return "mk", "kn"
 
     @property
     def is_integer(self) -> bool:
@@ -303,7 +307,6 @@ class AttendOp(TypedOp):
     """One element of `ge.attention`."""
 
     name = "kernel.attend"
-    OPERAND_AXES: ClassVar[tuple[str, ...]] = ("mk", "jk", "jn", "mj")
     query = operand_def()
     key = operand_def()
     value = operand_def()
@@ -318,3 +321,69 @@ class AttendOp(TypedOp):
     def factor(self) -> float:
         assert isinstance(self.scale, Number)
         return float(self.scale.value.data)
+
+    @property
+    def operand_axes(self) -> tuple[str, ...]:
+        return "mk", "jk", "jn", "mj"
+
+
+class Slopes(NamedTuple):
+    """The gradient of a weight is the sum over `v` of `lhs * rhs`, less `drift`."""
+
+    lhs: SSAValue
+    rhs: SSAValue
+    drift: SSAValue
+
+
+@irdl_op_definition
+class AttendGradientOp(TypedOp):
+    """The sum over `j` of a weight times `terms`: an element of `ge.attention_gradient`, unscaled.
+
+    The weight is `exp(scale * (own . other) + bias - log_sum_exp)`. For `"query"`, `m` counts the
+    queries and `j` the keys, and otherwise they swap. But for `"value"`, three operands come before
+    any bias, `lhs`, `rhs` and `drift`, and the weight is multiplied by `lhs . rhs - drift`.
+    """
+
+    name = "kernel.attend_gradient"
+    SUBJECT: ClassVar[str | None] = "wanted"
+    wanted = prop_def(StringAttr)
+    own = operand_def()
+    other = operand_def()
+    terms = operand_def()
+    log_sum_exp = operand_def(f32)
+    more = var_operand_def()
+    result = result_def(f32)
+    scale = prop_def(Number)
+    causal = opt_prop_def(UnitAttr)
+    traits = traits_def(Pure())
+
+    @property
+    def factor(self) -> float:
+        assert isinstance(self.scale, Number)
+        return float(self.scale.value.data)
+
+    @property
+    def has_queries_as_rows(self) -> bool:
+        return self.wanted.data == "query"
+
+    @property
+    def slopes(self) -> Slopes | None:
+        return None if self.wanted.data == "value" else Slopes(*self.more[:3])
+
+    @property
+    def bias(self) -> SSAValue | None:
+        return self.more[-1] if len(self.more) in (1, 4) else None
+
+    @property
+    def operand_axes(self) -> tuple[str, ...]:
+        return ("mk", "jk", "jn", "mj", *(("mv", "jv", "mj") if self.slopes else ()), "mj")
+
+    def verify_(self) -> None:
+        require(self.wanted.data in ATTENTION_OPERANDS, 'expected "query", "key" or "value"')
+        count = 4 if self.wanted.data == "value" else 7
+        require(len(self.operands) - count in (0, 1), f"expected {count} operands, and any bias")
+        require(all(dtype_of(x.type).is_float for x in self.operands), "expected floats")
+
+
+MatrixOp = ContractOp | AttendOp | AttendGradientOp
+"""The ops that multiply matrices."""

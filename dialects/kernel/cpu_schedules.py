@@ -286,6 +286,17 @@ class DecodeAttention(PackedAttention):
         require(self.mr >= self.MOST_QUERIES, f"mr must be at least {self.MOST_QUERIES}")
 
 
+@dataclass(frozen=True)
+class PackedAttentionGradient(PackedAttention):
+    """Works out a tile of weights again, and adds their product with a packed block to the sums.
+
+    A register tile has `mr` rows, and `key_nr` weights or `value_nr` features.
+    """
+
+    NAME = "packed_attention_gradient"
+    KIND = KernelKind.attention_gradient
+
+
 def contraction_of(accesses: Accesses) -> ContractOp:
     return next(op for op in accesses.ops if isinstance(op, ContractOp))
 
@@ -300,4 +311,5 @@ CPU_SCHEDULES = (
     Gemv,
     PackedAttention,
     DecodeAttention,
+    PackedAttentionGradient,
 )

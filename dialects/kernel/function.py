@@ -51,11 +51,13 @@ from transroad.dialects.attributes import (
 )
 from transroad.dialects.kernel.access import Accesses, stored_operand
 from transroad.dialects.kernel.body import (
+    AttendGradientOp,
     AttendOp,
     BufferType,
     ContractOp,
     IndexedOp,
     LoadOp,
+    MatrixOp,
     RowReduceOp,
     StoreOp,
 )
@@ -81,17 +83,19 @@ _AXES = {
     KernelKind.reduction: r"(d\d+ )*(r\d+ )+",
     KernelKind.contraction: r"(d\d+ )*m n k ",
     KernelKind.attention: r"(d\d+ )*m n k j ",
+    KernelKind.attention_gradient: r"(d\d+ )*m n k j (v )?",
 }
 _OWN_OPS: dict[KernelKind, type[Operation]] = {
     KernelKind.reduction: RowReduceOp,
     KernelKind.contraction: ContractOp,
     KernelKind.attention: AttendOp,
+    KernelKind.attention_gradient: AttendGradientOp,
 }
 
 
 @irdl_attr_definition
 class KindAttr(EnumAttribute[KernelKind], SpacedOpaqueSyntaxAttribute):
-    """`pointwise`, `reduction`, `contraction` or `attention`."""
+    """`pointwise`, `reduction`, `contraction`, `attention` or `attention_gradient`."""
 
     name = "kernel.kind"
 
@@ -298,14 +302,16 @@ class FuncOp(IRDLOperation):
             placed, varying = variables(store.offset), along[store.value]
             lost = [axis for axis in varying - placed if self.domain[axis] != 1]
             is_placed = not lost or store.indices or 0 in self.domain.values()
-            is_inner = not placed.isdisjoint(("k", "j"))
+            is_inner = not placed.isdisjoint(("k", "j", "v"))
             require(is_placed and not is_inner, "a store needs one offset for each of its values")
         require(all(op.buffer not in self.outputs for op in self.find(LoadOp)), "an output is read")
 
     def _verify_products(self, along: dict[SSAValue, frozenset[str]]) -> None:
-        anchors: list[ContractOp | AttendOp] = [*self.find(ContractOp), *self.find(AttendOp)]
-        for anchor in anchors:
-            for operand, allowed in zip(anchor.operands, anchor.OPERAND_AXES, strict=False):
+        for op in self.find(AttendGradientOp):
+            has_axis = "v" in self.domain
+            require(has_axis == bool(op.slopes), 'just a "query" or a "key" has the axis v')
+        for anchor in (op for op in self.body.block.ops if isinstance(op, MatrixOp)):
+            for operand, allowed in zip(anchor.operands, anchor.operand_axes, strict=False):
                 is_right = all(axis[0] in f"d{allowed}" for axis in along[operand])
                 require(is_right, f"an operand of {anchor.name} may vary only along {allowed}")
 

@@ -209,6 +209,17 @@ class FlashAttention(GpuSchedule):
         require(0 < self.stages <= MOST_STAGES, f"there are 1 to {MOST_STAGES} stages")
 
 
+@dataclass(frozen=True)
+class FlashAttentionGradient(FlashAttention):
+    """Each program sums an `m` x `n` tile, and works out `j` weights of each row at a time.
+
+    Their products take `k` features at a time, of queries and keys or of values.
+    """
+
+    NAME = "flash_attention_gradient"
+    KIND = KernelKind.attention_gradient
+
+
 GPU_SCHEDULES = (
     TiledLoop,
     TiledTranspose,
@@ -218,4 +229,5 @@ GPU_SCHEDULES = (
     DecodingMatmul,
     QuantizedMatmul,
     FlashAttention,
+    FlashAttentionGradient,
 )

@@ -16,6 +16,7 @@ class KernelKind(StrEnum):
     reduction = auto()
     contraction = auto()
     attention = auto()
+    attention_gradient = auto()
 
 
 @dataclass(frozen=True)

@@ -176,6 +176,30 @@ def attention_over_a_padded_cache(q, cache, lengths):
     return F.scaled_dot_product_attention(q, cache, cache, mask)
 
 
+def attention_gradients(q, k, v, slope, bias=None, causal=False):
+    aten = torch.ops.aten
+    results = aten._scaled_dot_product_flash_attention_for_cpu(q, k, v, 0.0, causal, attn_mask=bias)
+    backward = aten._scaled_dot_product_flash_attention_for_cpu_backward
+    return backward(slope, q, k, v, *results, 0.0, causal, attn_mask=bias)
+
+
+@case(bfloats((1, 2, 150, 64), *[(1, 1, 150, 64)] * 2, (1, 2, 150, 64)), PIPELINED, WGMMA)
+def grouped_causal_attention_gradients(q, k, v, slope):
+    return attention_gradients(q, k, v, slope, causal=True)
+
+
+@case(floats((1, 2, 70, 24), *[(1, 2, 45, 24)] * 2, (1, 2, 70, 24), (70, 45)), LOOP)
+def biased_attention_gradients(q, k, v, slope, bias):
+    return attention_gradients(q, k, v, slope, bias)
+
+
+@case(lambda: (*bfloats(*[(1, 1, 140, 32)] * 4)(), randn(140)), LOOP)
+def attention_gradients_under_a_computed_mask(q, k, v, slope, tokens):
+    positions = torch.arange(q.shape[2])
+    is_seen = (positions <= positions[:, None]) & (tokens > -1)
+    return attention_gradients(q, k, v, slope, torch.where(is_seen, q.new_zeros(()), -torch.inf))
+
+
 # Indices, which are checked
 
 

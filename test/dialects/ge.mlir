@@ -104,6 +104,7 @@ builtin.module {
     %4 = ge.matmul %x, %x tf32 : (tensor<4x4xf16>, tensor<4x4xf16>) -> tensor<4x4xf32>
     %5 = ge.attention %x, %x, %x scale 0.17677669529663687 causal : tensor<4x4xf16>
     %6, %7 = ge.attention %x, %x, %x, %4 scale 1.0 : (tensor<4x4xf16>, tensor<4x4xf16>, tensor<4x4xf16>, tensor<4x4xf32>) -> (tensor<4x4xf16>, tensor<4xf32>)
+    %8 = ge.attention_gradient "key" %x, %x, %x, %6, %7, %7, %4 scale 1.0 causal : (tensor<4x4xf16>, tensor<4x4xf16>, tensor<4x4xf16>, tensor<4x4xf16>, tensor<4xf32>, tensor<4xf32>, tensor<4x4xf32>) -> tensor<4x4xf32>
     func.return
   }
 

@@ -90,6 +90,18 @@ func.func @f(%x: tensor<2x3xf32>) {
   func.return
 }
 // -----
+// CHECK: ge.attention_gradient: expected "query", "key" or "value"
+func.func @f(%x: tensor<2x3xf32>, %r: tensor<2xf32>) {
+  %0 = ge.attention_gradient "bias" %x, %x, %x, %x, %r, %r scale 1.0 : (tensor<2x3xf32>, tensor<2x3xf32>, tensor<2x3xf32>, tensor<2x3xf32>, tensor<2xf32>, tensor<2xf32>) -> tensor<2x3xf32>
+  func.return
+}
+// -----
+// CHECK: ge.attention_gradient: the drift must be float32[2], not float32[2, 3]
+func.func @f(%x: tensor<2x3xf32>, %r: tensor<2xf32>) {
+  %0 = ge.attention_gradient "key" %x, %x, %x, %x, %r, %x scale 1.0 : (tensor<2x3xf32>, tensor<2x3xf32>, tensor<2x3xf32>, tensor<2x3xf32>, tensor<2xf32>, tensor<2x3xf32>) -> tensor<2x3xf32>
+  func.return
+}
+// -----
 // CHECK: ge.assign: cannot assign float32[2, 3] to float32[6]
 func.func @f(%x: tensor<2x3xf32>, %r: !ge.ref<tensor<6xf32>>) {
   ge.assign %r, %x : tensor<2x3xf32>

@@ -49,6 +49,13 @@ builtin.module {
     kernel.store %y, %3 at [m]
   }
 
+  kernel.func @attention_gradient(%x: !kernel.buffer<f32, 2>) -> (%y: !kernel.buffer<f32, 2>) attention_gradient [m < 2, n < 1, k < 1, j < 2, v < 1] {
+    %0 = kernel.load %x at [m] : f32
+    %1 = kernel.load %x at [j] : f32
+    %2 = kernel.attend_gradient "key" %0, %1, %1, %1, %0, %1, %1 scale 0.5 causal : f32
+    kernel.store %y, %2 at [m]
+  }
+
   func.func @call(%x: tensor<?x2xf32, #ge.sizes<n>>, %ids: tensor<4xi64>) {
     %0 = kernel.call @pointwise %x, %ids sizes [2*n] : (tensor<?x2xf32, #ge.sizes<n>>, tensor<4xi64>) -> tensor<4xf32>
     func.return

@@ -1,6 +1,6 @@
 // RUN: transroad-opt %s --split-input-file --verify-diagnostics --parsing-diagnostics | filecheck %s
 
-// CHECK: Expected `pointwise`, `reduction`, `contraction`, or `attention`
+// CHECK: Expected `pointwise`, `reduction`, `contraction`, `attention`, or `attention_gradient`
 kernel.func @k(%x: !kernel.buffer<f32, 4>) -> (%y: !kernel.buffer<f32, 4>) scan [d0 < 4] {
 }
 // -----
@@ -133,6 +133,30 @@ kernel.func @k(%x: !kernel.buffer<f32, 64>, %w: !kernel.buffer<f32, 512>) -> (%y
   %1 = kernel.load %w at [64*k + n] : f32
   %2 = kernel.contract %0, %1 : f32
   kernel.store %y, %2 at [64*m + n]
+}
+// -----
+// CHECK: expected 7 operands, and any bias
+kernel.func @k(%x: !kernel.buffer<f32, 2>) -> (%y: !kernel.buffer<f32, 2>) attention_gradient [m < 2, n < 1, k < 1, j < 2] {
+  %0 = kernel.load %x at [m] : f32
+  %1 = kernel.load %x at [j] : f32
+  %2 = kernel.attend_gradient "key" %0, %1, %1, %1 scale 0.5 : f32
+  kernel.store %y, %2 at [m]
+}
+// -----
+// CHECK: just a "query" or a "key" has the axis v
+kernel.func @k(%x: !kernel.buffer<f32, 2>) -> (%y: !kernel.buffer<f32, 2>) attention_gradient [m < 2, n < 1, k < 1, j < 2] {
+  %0 = kernel.load %x at [m] : f32
+  %1 = kernel.load %x at [j] : f32
+  %2 = kernel.attend_gradient "key" %0, %1, %1, %1, %0, %1, %1 scale 0.5 : f32
+  kernel.store %y, %2 at [m]
+}
+// -----
+// CHECK: an operand of kernel.attend_gradient may vary only along jn
+kernel.func @k(%x: !kernel.buffer<f32, 2>) -> (%y: !kernel.buffer<f32, 2>) attention_gradient [m < 2, n < 1, k < 1, j < 2] {
+  %0 = kernel.load %x at [m] : f32
+  %1 = kernel.load %x at [j] : f32
+  %2 = kernel.attend_gradient "value" %0, %1, %0, %1 scale 0.5 : f32
+  kernel.store %y, %2 at [m]
 }
 // -----
 // CHECK: decode_attention: mr must be at least 2

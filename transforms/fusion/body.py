@@ -117,6 +117,8 @@ class KernelBody:
             results = [self._contract(op, index)]
         elif isinstance(op, ge.AttentionOp):
             results = self._attend(op, index)
+        elif isinstance(op, ge.AttentionGradientOp):
+            results = [self._attend_gradient(op, index)]
         else:
             results = [self._compute(op, index, mask)]
         self._members.update(zip(op.results, results, strict=True))
@@ -341,3 +343,28 @@ class KernelBody:
         attend = kernel.AttendOp.of(operands, [f32] * len(op.results), **op.properties)
         result, *others = self.code.insert(attend).results
         return [self.code.cast(result, DType.float32, spec_of(op.result).dtype), *others]
+
+    def _attend_gradient(self, op: ge.AttentionGradientOp, index: Index) -> SSAValue:
+        """The three gradients are one sum, in which queries and keys take turns as the rows."""
+        *batch, m, n = index
+        wanted, of_queries, of_keys = op.wanted.data, (op.query, op.slope), (op.key, op.value)
+        sides = (of_queries, of_keys) if wanted == "query" else (of_keys, of_queries)
+        (own, lhs), (other, rhs) = sides
+        length, features = spec_of(other).shape[-2:]
+        k, j = self._new_axis(features), self._new_axis(length)
+        query, key = (m, j) if wanted == "query" else (j, m)
+        terms = op.slope if wanted == "value" else other
+        places: list[tuple[SSAValue, Index]] = [(own, (m, k)), (other, (j, k)), (terms, (j, n))]
+        places.append((op.log_sum_exp, (query,)))
+        if wanted != "value":
+            v = self._new_axis(spec_of(op.value).shape[-1])
+            places += [(lhs, (m, v)), (rhs, (j, v)), (op.drift, (query,))]
+        if op.bias:
+            places.append((op.bias, (query, key)))
+        operands = [self.element(operand, (*batch, *place)) for operand, place in places]
+        self.code.location = op.location
+        total = self.code.value(kernel.AttendGradientOp.of(operands, [f32], **op.properties))
+        if wanted != "value":
+            scale = self.code.constant(op.scale.value.data, DType.float32)
+            total = self.code.value(arith.MulfOp(total, scale))
+        return self.code.cast(total, DType.float32, spec_of(op.result).dtype)

@@ -170,4 +170,7 @@ def _kind(first: Operation, has_reduction: bool) -> tuple[kernel.KernelKind, str
         return kernel.KernelKind.contraction, "mnk"
     if isinstance(first, ge.AttentionOp):
         return kernel.KernelKind.attention, "mnkj"
+    if isinstance(first, ge.AttentionGradientOp):
+        names = "mnkj" if first.wanted.data == "value" else "mnkjv"
+        return kernel.KernelKind.attention_gradient, names
     return kernel.KernelKind.reduction if has_reduction else kernel.KernelKind.pointwise, ""

@@ -91,7 +91,7 @@ class FusionGroup(OrderNode):
         inner = variables(*(index[axis] for axis in op.reduced)) & self.axes
         outer = variables(*(i for axis, i in enumerate(index) if axis not in op.reduced))
         is_row = inner.isdisjoint(outer) and self.axes <= inner | outer
-        is_open = not isinstance(self.op, ge.MatmulOp | ge.AttentionOp)
+        is_open = not isinstance(self.op, ge.MatrixOp)
         return is_row and is_open and self.reduced in (None, inner)
 
 
@@ -202,7 +202,7 @@ class Grouping:
 
     def _place(self, op: Operation, group: FusionGroup) -> Index | str:
         """The index at which `op`, or a reduction's source, is computed in `group`. Or why not."""
-        if isinstance(op, ge.MatmulOp | ge.AttentionOp | ge.ScatterOp):
+        if isinstance(op, ge.MatrixOp | ge.ScatterOp):
             return "it needs its operands whole, in memory"
         if isinstance(group.op, ge.ScatterOp):
             return "a scatter computes only some elements"

@@ -12,8 +12,9 @@ from transroad.dialects.attributes import spec_of
 from transroad.dialects.syntax import stream_label
 from transroad.support.dtypes import holds_exactly
 from transroad.transforms.analysis.effects import is_computed
+from transroad.transforms.fusion.masks import computed_masks
 
-Anchor = ge.ReduceOp | ge.MatmulOp | ge.AttentionOp | ge.ScatterOp
+Anchor = ge.ReduceOp | ge.MatrixOp | ge.ScatterOp
 """Ops that give a kernel its kind and its domain."""
 
 MAX_DEPTH = 48
@@ -30,6 +31,7 @@ def is_free(op: Operation | Block) -> bool:
 def find_roots(block: Block) -> set[SSAValue]:
     roots = {value for op in block.ops for value in _demanded(op) if is_computed(value.owner)}
     roots.update(_requantized(block))
+    masks = computed_masks(block)
     # For each value, the one op that decides where it is evaluated, or None if there are several.
     place: dict[SSAValue, Operation | None] = {}
     depth: dict[SSAValue, int] = {}
@@ -43,7 +45,7 @@ def find_roots(block: Block) -> set[SSAValue]:
         is_repeated = place.get(result, op) is None or (bool(fenced) and _reaches(result, fenced))
         if isinstance(op, Anchor) or depth.get(result, 0) >= MAX_DEPTH:
             roots.update(op.results)
-        elif (is_repeated and not is_free(op)) or _is_elsewhere(op):
+        elif (is_repeated and not is_free(op) and op not in masks) or _is_elsewhere(op):
             roots.add(result)
         own, level = (op, 0) if result in roots else (place[result], depth[result])
         for operand in op.operands:
@@ -94,9 +96,10 @@ def _demanded(op: Operation) -> Iterator[SSAValue]:
     """The values that `op` needs to find in memory."""
     if not is_computed(op):
         yield from op.operands
-    elif isinstance(op, ge.MatmulOp | ge.AttentionOp):
+    elif isinstance(op, ge.MatrixOp):
         # Each element is read many times, and tensor cores are fed best by plain loads.
-        for stored in map(_stored_form, op.operands[:3]):
+        count = 4 if isinstance(op, ge.AttentionGradientOp) else 3
+        for stored in map(_stored_form, op.operands[:count]):
             if not isinstance(op, ge.MatmulOp) or not isinstance(stored.owner, ge.DecodeOp):
                 yield stored
     elif isinstance(op, ge.DecodeOp):
@@ -138,7 +141,7 @@ def _under_repeats(value: SSAValue) -> SSAValue:
 
 
 def _place_of(op: Operation, operand: SSAValue, own: Operation | None) -> Operation | None:
-    repeats = isinstance(op, ge.BroadcastOp | ge.WindowOp | ge.MatmulOp | ge.AttentionOp)
+    repeats = isinstance(op, ge.BroadcastOp | ge.WindowOp | ge.MatrixOp)
     if own is None or repeats or (isinstance(op, ge.GatherOp) and operand is op.source):
         return None
     if isinstance(op, ge.ConcatOp) and list(op.parts).count(operand) > 1:

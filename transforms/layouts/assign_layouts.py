@@ -89,7 +89,7 @@ class AssignLayouts(ModulePass):
 
 def _propagate(op: Operation, orders: Orders) -> None:
     """Gives a result the order of axes that its operands, or its one user, have in memory."""
-    if isinstance(op, ge.MatmulOp | ge.AttentionOp):
+    if isinstance(op, ge.MatrixOp):
         _follow_transpose(op.result)
     elif isinstance(op, ge.ElementwiseOp | ge.ReduceOp | ge.ConcatOp):
         _follow_operands(op, orders)

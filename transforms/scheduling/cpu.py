@@ -13,6 +13,7 @@ from transroad.dialects.kernel.access import Accesses, Codes, codes_of
 from transroad.dialects.kernel.cpu_schedules import (
     DecodeAttention,
     PackedAttention,
+    PackedAttentionGradient,
     VectorLoop,
     VectorReduction,
 )
@@ -82,6 +83,8 @@ class SelectCpuSchedules(ModulePass):
                 return _needed(function, *self._contraction(function))
             case kernel.KernelKind.attention:
                 return _needed(function, *self._attention(function, accesses))
+            case kernel.KernelKind.attention_gradient:
+                return (PackedAttentionGradient(*self._attention_tile(function)),)
 
     def alternatives(self, function: kernel.FuncOp) -> list[kernel.Schedules]:
         """What is worth measuring against the choice of `select`."""
@@ -150,12 +153,15 @@ class SelectCpuSchedules(ModulePass):
 
     def _attention(self, function: kernel.FuncOp, accesses: Accesses) -> Iterator[kernel.Schedule]:
         (op,) = function.find(kernel.AttendOp)
-        rows, vectors = register_tile(self.registers)
-        widths = [best_width(function.hint(x), self.lanes, vectors * self.lanes) for x in "jn"]
-        tile = self.lanes, rows, widths[0], widths[1]
+        tile = self._attention_tile(function)
         if all(accesses.is_vectorizable(x, "k", self.lanes) for x in (op.query, op.key)):
             yield DecodeAttention(*tile, dot_mr=dot_product_rows(self.registers))
         yield PackedAttention(*tile)
+
+    def _attention_tile(self, function: kernel.FuncOp) -> tuple[int, int, int, int]:
+        rows, vectors = register_tile(self.registers)
+        widths = [best_width(function.hint(x), self.lanes, vectors * self.lanes) for x in "jn"]
+        return self.lanes, rows, widths[0], widths[1]
 
 
 def _codes(function: kernel.FuncOp) -> Codes | None:

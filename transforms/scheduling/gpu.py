@@ -23,6 +23,7 @@ from transroad.dialects.kernel.gpu_schedules import (
     SHORTEST_DOT,
     DecodingMatmul,
     FlashAttention,
+    FlashAttentionGradient,
     QuantizedMatmul,
     SerialScatter,
     TiledLoop,
@@ -144,6 +145,8 @@ class SelectGpuSchedules(ModulePass):
                 return (tiles.schedule(_best_matmul(func, tiles, self.processors)),)
             case kernel.KernelKind.attention:
                 return (_attention(func, self.processors),)
+            case kernel.KernelKind.attention_gradient:
+                return (_attention_gradient(func, self.processors),)
 
     def alternatives(self, func: kernel.FuncOp) -> list[kernel.Schedules]:
         """What is worth measuring against the choice of `select`."""
@@ -316,6 +319,29 @@ def _attention(func: kernel.FuncOp, processors: int) -> FlashAttention:
         n=_fit(n, SHORTEST_DOT, widest),
         k=_fit(k, SHORTEST_DOT, widest),
         j=_fit(j, SHORTEST_DOT, keys),
+    )
+
+
+def _attention_gradient(func: kernel.FuncOp, processors: int) -> FlashAttentionGradient:
+    """Beside its sums a program holds two tiles, of weights and of slopes, so those are smaller."""
+    (op,) = func.find(kernel.AttendGradientOp)
+    is_narrow = dtype_of(op.own.type).itemsize == 2
+    m, n, j = map(func.hint, "mnj")
+    depth = max(func.hint(axis) for axis in "kv" if axis in func.domain)
+    widest = 128 if is_narrow else 64
+    is_plentiful = func.hint(*func.axes_named("d")) * (m // 128) >= 2 * processors
+    rows = _fit(m, SHORTEST_DOT, 128 if is_narrow and is_plentiful else 64)
+    if is_narrow:
+        others = KEY_BLOCK if depth <= 64 and n <= 64 and op.bias is None else KEY_BLOCK // 2
+    else:
+        others = KEY_BLOCK // 2 if depth <= widest else SHORTEST_DOT
+    return FlashAttentionGradient(
+        warps=max(rows // 16, 4),
+        stages=3 if is_narrow else 2,
+        m=rows,
+        n=_fit(n, SHORTEST_DOT, widest),
+        k=_fit(depth, SHORTEST_DOT, widest),
+        j=_fit(j, SHORTEST_DOT, others),
     )
 
 

@@ -107,7 +107,7 @@ def _reuses(op: Operation) -> bool:
     """Whether `op` is, or leads to, one that reads its operand's elements many times."""
     if isinstance(op, ge.ViewOp | ge.DecodeOp):
         return any(map(_reuses, users(op.result)))
-    return isinstance(op, ge.MatmulOp | ge.AttentionOp)
+    return isinstance(op, ge.MatrixOp)
 
 
 def _backward_slice(value: SSAValue) -> list[Operation]:

@@ -8,7 +8,7 @@ import operator
 from collections.abc import Callable, Iterable, Mapping
 from math import inf
 
-from transroad.codegen.native.algorithms.base import Algorithm, Work
+from transroad.codegen.native.algorithms.attention_tiles import KEYS, AttentionTiles
 from transroad.codegen.native.algorithms.dot_product import dot_block
 from transroad.codegen.native.algorithms.microkernel import LhsRuns, heights, multiply
 from transroad.codegen.native.algorithms.packing import Span, pack
@@ -16,43 +16,27 @@ from transroad.codegen.native.algorithms.point import Point
 from transroad.codegen.native.algorithms.reduction import across_lanes
 from transroad.codegen.native.llvm import vector_math
 from transroad.codegen.native.llvm.builder import Matrix
-from transroad.codegen.native.llvm.values import F32, I1, Register
+from transroad.codegen.native.llvm.values import F32, Register
 from transroad.dialects import kernel
 from transroad.dialects.kernel.access import LANE
 from transroad.dialects.kernel.cpu_schedules import DecodeAttention, PackedAttention
 from transroad.support.index import Size, ceil_div, round_up, var, variables
 from transroad.support.target import CpuTarget
 
-KEYS = PackedAttention.BLOCK_KEYS
-
-MOST_TILES = 64
-"""Tiles of queries in an item."""
-
 _MAX, _SUM, _RESCALE = range(3)
 """The columns of the running state of each query."""
 
 
-class AttentionLoops(Algorithm[PackedAttention]):
-    PARAMETERS = ("tiles",)
-
+class AttentionLoops(AttentionTiles):
     def __init__(self, function: kernel.FuncOp, schedule: PackedAttention, target: CpuTarget):
         super().__init__(function, schedule, target)
         (self.op,) = function.find(kernel.AttendOp)
-        self.height = schedule.mr
-        self.key_width, self.value_width = schedule.key_nr, schedule.value_nr
-        self.features = round_up(self.domain["k"], self.lanes)
-
-    def partition(self, extents: Mapping[str, int], threads: int) -> Work:
-        batches, total = self.batches(extents), -(-extents["m"] // self.height)
-        parts = max(-(-total // MOST_TILES), -(-2 * threads // max(batches, 1)) * (threads > 1), 1)
-        tiles = max(-(-total // parts), min(total, 4), 1)
-        return Work(batches * -(-total // tiles), {"tiles": tiles})
 
     def scratch(self) -> Mapping[str, tuple[Size, Size]]:
         rows, columns = var("tiles") * self.height, round_up(self.domain["n"], self.value_width)
         return {
-            "queries": (rows + self.lanes, self.features),
-            "keys": (KEYS // self.key_width * self.features, self.key_width),
+            "queries": self._rows_shape("k"),
+            "keys": self._panels_shape("k"),
             "values": (KEYS, columns),
             "scores": (self.height, KEYS),
             "sums": (rows, columns),
@@ -60,19 +44,15 @@ class AttentionLoops(Algorithm[PackedAttention]):
         }
 
     def write_item(self, item: Size, origin: Point, scratch: Mapping[str, Matrix]) -> None:
-        code, m, step = origin.code, self.domain["m"], var("tiles") * self.height
-        high = code.opaque(ceil_div(m, step))
-        point = origin.at(**self.unravel(code, code.opaque(item // high), self.batch))
-        queries = Span.block(code, "m", m, code.opaque(item % high), step)
+        code, (point, queries) = origin.code, self._place(item, origin)
         self._load_queries(point, queries, scratch)
         for row in code.loop(queries.count):
             scratch["state"].put(row, _MAX, code.number(-inf, F32))
             scratch["state"].put(row, _SUM, code.number(0.0, F32))
             for vector in code.loop(scratch["sums"].stride // self.lanes):
                 scratch["sums"].put(row, vector * self.lanes, code.floats(0.0))
-        visible = self._unmasked(
-            point, self._visible(point, Span("j", 0, self.domain["j"]), queries), queries
-        )
+        visible = self._visible(point, self._whole("j"), queries)
+        visible = self._unmasked(point, self.op.bias, visible, queries)
         for block in code.loop(ceil_div(visible.count, KEYS)):
             keys = Span.block(code, "j", visible.count, block, KEYS)
             self._load_keys(point, keys, scratch)
@@ -81,68 +61,31 @@ class AttentionLoops(Algorithm[PackedAttention]):
                 own = {
                     x: scratch[x].below(tile * self.height) for x in ("queries", "sums", "state")
                 }
-                self._tile(point, rows, self._visible(point, keys, rows), {**scratch, **own})
+                seen = self._visible(point, keys, rows)
+                if self.op.bias and "m" in self.along[self.op.bias]:  # it may be a causal mask
+                    seen = self._unmasked(point, self.op.bias, seen, rows)
+                self._tile(point, rows, seen, {**scratch, **own})
         self._finish(point, queries, scratch)
 
     def _visible(self, point: Point, keys: Span, queries: Span) -> Span:
-        if not self.op.causal:
-            return keys
-        reach = point.code.positive(queries.start + queries.count - keys.start)
-        return Span("j", keys.start, point.code.least(keys.count, reach))
-
-    def _unmasked(self, point: Point, keys: Span, queries: Span) -> Span:
-        """Without the keys at the end that the bias hides: padding, and a cache's unused slots."""
-        if self.op.bias is None:
-            return keys
-        code, vectors = point.code, ceil_div(keys.count, self.lanes)
-        left = code.local(code.index(vectors))
-        for after in code.forever():
-            code.leave(after, left.get() < 1)
-            start, is_seen = code.name(left.get() - 1) * self.lanes, code.local(code.number(0, I1))
-            line = point.at(code.mask(keys.count - start), j=start + LANE)
-            for row in code.loop(queries.count if "m" in self.along[self.op.bias] else 1):
-                seen = line.at(m=queries.start + row).floats(self.op.bias).compare("!=", -inf)
-                is_seen.set(is_seen.get() | (seen & line.mask if line.mask else seen).any())
-            code.leave(after, is_seen.get())
-            left.set(left.get() - 1)
-        return Span("j", 0, code.least(keys.count, code.name(left.get()) * self.lanes))
+        return self._up_to_diagonal(point.code, keys, queries) if self.op.causal else keys
 
     def _load_queries(self, point: Point, queries: Span, scratch: Mapping[str, Matrix]) -> None:
-        features = Span("k", 0, self.domain["k"])
-        pack(self, point, self.op.query, queries, features, scratch["queries"])
+        pack(self, point, self.op.query, queries, self._whole("k"), scratch["queries"])
 
     def _load_keys(self, point: Point, keys: Span, scratch: Mapping[str, Matrix]) -> None:
-        features, columns = (Span(axis, 0, self.domain[axis]) for axis in "kn")
-        for panel in point.code.loop(ceil_div(keys.count, self.key_width)):
-            part = keys.part(point.code, panel, self.key_width)
-            pack(
-                self,
-                point,
-                self.op.key,
-                features,
-                part,
-                scratch["keys"].below(panel * self.features),
-            )
-        pack(self, point, self.op.value, keys, columns, scratch["values"])
+        self._pack_panels(point, self.op.key, "k", keys, scratch["keys"])
+        pack(self, point, self.op.value, keys, self._whole("n"), scratch["values"])
 
     def _products(
         self, point: Point, rows: Span, keys: Span, scratch: Mapping[str, Matrix]
     ) -> None:
-        code, left = point.code, LhsRuns(scratch["queries"].address)
-        for panel in code.loop(ceil_div(keys.count, self.key_width)):
-            right = scratch["keys"].below(panel * self.features).vector
-            for height in code.cases(rows.count, self._heights()):
-                shape = height, self.key_width // self.lanes
-                for row, column, score in multiply(code, shape, self.domain["k"], left, right):
-                    scratch["scores"].put(row, panel * self.key_width + column, score)
+        self._dots("k", rows, keys, scratch["queries"], scratch["keys"], scratch["scores"])
 
     def _values(
         self, point: Point, keys: Span, start: Size, scratch: Mapping[str, Matrix]
     ) -> Callable[[Size, Size], Register]:
         return scratch["values"].beside(start).vector
-
-    def _heights(self) -> Iterable[int]:
-        return heights(self.domain["m"], self.height)
 
     def _tile(self, point: Point, rows: Span, keys: Span, scratch: Mapping[str, Matrix]) -> None:
         code, sums, state = point.code, scratch["sums"], scratch["state"]

@@ -9,11 +9,11 @@ from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor, nn
-from torch.fx import Graph, GraphModule
-from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.fx import Graph, GraphModule, Node
 
 from transroad.frontends.torch import internals
 from transroad.frontends.torch.capture.aliasing import WRITTEN_OVERLAP
+from transroad.frontends.torch.capture.attention import differentiable_attention, recompute_masks
 from transroad.frontends.torch.capture.autocast import marking_autocast, open_autocasts
 from transroad.frontends.torch.capture.dequantizing import recompute_weights
 from transroad.frontends.torch.capture.resampling import resize_linear, resize_nearest, sample_grid
@@ -73,21 +73,23 @@ def capture(
             saved.update(save_channels_last(graph))
         return compile(graph, inputs, is_backward)
 
-    # CUDA's attention operators save, for their backward passes, what only those can read.
     tensors = [x for x in example_inputs if isinstance(x, Tensor)]
-    is_plain = any(x.is_cuda and x.requires_grad for x in tensors) and torch.is_grad_enabled()
-    attention = sdpa_kernel(SDPBackend.MATH) if is_plain else nullcontext()
+    is_trained = any(x.is_cuda and x.requires_grad for x in tensors) and torch.is_grad_enabled()
+    attention = differentiable_attention() if is_trained else nullcontext()
     resizing = internals.resizing_by(resize_nearest, resize_linear)
     with attention, resizing, plain_unfolds(gm), marking_autocast(gm, outer_autocasts):
         try:
-            return internals.to_aten(
-                gm, example_inputs, compiler, decompositions(), recompute_weights
-            )
+            return internals.to_aten(gm, example_inputs, compiler, decompositions(), _save_less)
         except RuntimeError as error:
             if not internals.is_from_comparing_overlaps(error):
                 raise
             cause, hint = WRITTEN_OVERLAP
             raise CaptureFault(cause, hint=hint) from error
+
+
+def _save_less(joint: Graph, weights: Sequence[Node]) -> None:
+    recompute_weights(joint, weights)
+    recompute_masks(joint)
 
 
 def functional(gm: GraphModule, fakes: Sequence[Any]) -> GraphModule:

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 from torch.fx import Graph, Node
-from torch.utils.checkpoint import CheckpointPolicy
 
 from transroad.frontends.torch import nodes
+from transroad.frontends.torch.capture.partitioning import recompute
 from transroad.frontends.torch.nodes import aten, example
 
 _ARITHMETIC = (aten._to_copy.default, aten.clone.default, aten.sub.Tensor, aten.mul.Tensor)
@@ -17,7 +17,7 @@ def recompute_weights(graph: Graph, inputs: Sequence[Node]) -> None:
     """Marks the casts, views and arithmetic that lead from int8 or uint8 `inputs` to floats."""
     weights = {*inputs} - nodes.mutated_inputs(graph)
     from_codes = {x for x in weights if _has_bytes(example(x))}
-    if not from_codes or any(map(_has_effect, graph.nodes)):
+    if not from_codes:
         return
     for node in graph.nodes:
         is_cheap = node.target in _ARITHMETIC or nodes.is_view(node)
@@ -25,17 +25,11 @@ def recompute_weights(graph: Graph, inputs: Sequence[Node]) -> None:
             weights.add(node)
             if not from_codes.isdisjoint(node.all_input_nodes):
                 from_codes.add(node)
-                node.meta["recompute"] = CheckpointPolicy.MUST_RECOMPUTE
+    recompute(graph, from_codes - {*inputs})
 
 
 def _has_bytes(value: object) -> bool:
     return isinstance(value, Tensor) and value.dtype in (torch.int8, torch.uint8)
-
-
-def _has_effect(node: Node) -> bool:
-    """PyTorch refuses to recompute anything in a graph that has such a node."""
-    is_allowed = node.target is aten.copy_.default or nodes.is_assertion(node)
-    return nodes.is_work(node) and not is_allowed and node.is_impure(impure_random=False)
 
 
 def _takes_only(node: Node, tensors: set[Node]) -> bool:

@@ -79,6 +79,25 @@ def _for_each_head(x: Value, query: Value) -> Value:
     return repeated.reshape([*batch, wanted, length, width])
 
 
+def _over_groups(gradient: Value, like: Value) -> Value:
+    """Sums the gradients from the query heads that share each head of `like`."""
+    *batch, heads, length, width = like.shape
+    if gradient.shape[-3] == heads:
+        return gradient
+    grouped = gradient.reshape([*batch, heads, gradient.shape[-3] // heads, length, width])
+    return grouped.sum(-3).reshape(like.shape).cast(like.dtype)
+
+
+def _aligned_with(
+    call: Call, query: Value, key: Value, value: Value, bias: Value | None
+) -> tuple[Value, Value, Value | None]:
+    key = call.aligned(key, (*query.shape[:-3], *key.shape[-3:]))
+    # A growing cache arrives with one symbol for the length of its keys and another for its values.
+    value = call.aligned(value, (*key.shape[:-1], value.shape[-1]))
+    bias = None if bias is None else call.aligned(bias, (*query.shape[:-1], key.shape[-2]))
+    return key, value, bias
+
+
 def _attention(
     call: Call,
     query: Value,
@@ -94,10 +113,7 @@ def _attention(
     for x in (key, value, query):  # A kernel is built for one number and size of heads.
         _heads, depth = map(call.sizes.constant, x.shape[-3::2])
 
-    key = call.aligned(key, (*query.shape[:-3], *key.shape[-3:]))
-    # A growing cache arrives with one symbol for the length of its keys and another for its values.
-    value = call.aligned(value, (*key.shape[:-1], value.shape[-1]))
-    bias = None if bias is None else call.aligned(bias, (*query.shape[:-1], key.shape[-2]))
+    key, value, bias = _aligned_with(call, query, key, value, bias)
     scale = 1 / math.sqrt(max(depth, 1)) if scale is None else scale
     is_plain = query.dtype not in ge.MATRIX_DTYPES
     result, log_sum_exp = (compositions.attention if is_plain else query.builder.attention)(
@@ -134,28 +150,22 @@ def cpu_attention_backward(
     bias: Value | None,
     scale: float | None,
 ) -> list[Value]:
-    """Five matmuls, whose epilogues work out the weights again and then the scores' gradient."""
-    dtype, wide = query.dtype, query.dtype.arithmetic
     scale = 1 / math.sqrt(max(call.sizes.constant(query.shape[-1]), 1)) if scale is None else scale
-    keys = _for_each_head(key, query)
-    values = _for_each_head(value, query)
-    scores = _multiplied(query, keys.T, wide) * scale
-    bias = None if bias is None else call.aligned(bias, scores.shape)
-    scores = compositions.masked(scores, bias, causal)
-    weights = (scores - log_sum_exp.reshape([*log_sum_exp.shape, 1])).map(ge.ExpOp).named("weights")
-    drift = (dy.cast(wide) * y.cast(wide)).sum(-1)
-    slopes = (
-        (weights * (_multiplied(dy, values.T, wide) - drift) * scale).cast(dtype).named("slopes")
-    )
-
-    def by_group(a: Value, b: Value, like: Value) -> Value:
-        """`a.T @ b`, summed over the query heads that share a head of `like`."""
-        rows = query.shape[-3] // like.shape[-3] * query.shape[-2]
-        a, b = (x.reshape([*like.shape[:-2], rows, x.shape[-1]]) for x in (a, b))
-        return _multiplied(a.T, b, dtype)
-
-    dq = _multiplied(slopes, keys, dtype)
-    return [dq, by_group(slopes, query, key), by_group(weights.cast(dtype), dy, value)]
+    key, value, bias = _aligned_with(call, query, key, value, bias)
+    dy, y = (call.aligned(x, (*query.shape[:-1], value.shape[-1])) for x in (dy, y))
+    results = y, call.aligned(log_sum_exp, query.shape[:-1])
+    operands = query, _for_each_head(key, query), _for_each_head(value, query)
+    if query.dtype in ge.MATRIX_DTYPES:
+        # Each query head gives its own gradient of a shared head, which is rounded after their sum.
+        shared = query.dtype if key.shape[-3] == query.shape[-3] else DType.float32
+        dq, dk, dv = compositions.attention_gradients(
+            operands, results, dy, bias, scale, causal, (query.dtype, shared, shared)
+        )
+    else:
+        dq, dk, dv = compositions.plain_attention_gradients(
+            operands, results, dy, bias, scale, causal
+        )
+    return [dq, _over_groups(dk, key), _over_groups(dv, value)]
 
 
 # The other results of CUDA's operators are in forms that only their own backward passes know.
