@@ -18,6 +18,7 @@ from transroad.inputs import bind
 from transroad.report import Report, Storage
 from transroad.runtime.tensors.memory import with_memory
 from transroad.runtime.variables.variable import Derived, StoredVariable, describe
+from transroad.support.encoding import PRECISIONS
 from transroad.support.errors import Error
 from transroad.support.utils.interrupts import uninterrupted
 from transroad.support.utils.progress import progress
@@ -134,7 +135,7 @@ class Graph:
                 x.nbytes,
                 [copy for each in (x, *x.parts) for copy in copies[each]],
                 notes.get(name, ""),
-                str(x.encoded.encoding) if x.encoded else "",
+                _encoding_of(x),
                 self._loader.store.encoding_error(x),
             )
             for x, name in first_names.items()
@@ -184,3 +185,10 @@ class Graph:
             loaded.retire()
         self._loaded.clear()
         self._source, self._latest, self._variables = None, None, {}
+
+
+def _encoding_of(variable: StoredVariable) -> str:
+    if variable.encoded:
+        return str(variable.encoded.encoding)
+    is_asked = variable.precision in PRECISIONS and len(variable.shape) > 1
+    return "not quantized: too thin, or not read as a weight" if is_asked else ""

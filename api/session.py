@@ -13,7 +13,6 @@ from torch.export import ExportedProgram
 from xdsl.dialects.builtin import ModuleOp
 
 from transroad import state
-from transroad.checkpoint import with_weights
 from transroad.engine.codec import KernelCodec
 from transroad.engine.conversion import KernelConverter
 from transroad.engine.loader import Loader
@@ -23,7 +22,6 @@ from transroad.engine.variable_binding import Origins, VariableBinder
 from transroad.frontends.source import Declaration
 from transroad.frontends.torch.internals import uncompiled
 from transroad.frontends.torch.tracing.modes import Peers
-from transroad.frontends.torch.training.source import LossSource
 from transroad.generation.generator import Generator
 from transroad.generation.opening import check_generates, generator_of
 from transroad.graph import Graph
@@ -35,13 +33,14 @@ from transroad.runtime.variables.variable import Role, StoredVariable
 from transroad.saving import archive
 from transroad.saving.restoring import Restorer
 from transroad.saving.snapshot import Snapshot, take_snapshot
-from transroad.sources import declarations_of, open_source
+from transroad.sources import declarations_of, open_loss, open_source
 from transroad.support.errors import Error, unknown
 from transroad.support.utils.interrupts import uninterrupted
 from transroad.training.broadcast import broadcast
 from transroad.training.state import TrainingState
 from transroad.training.step import TrainStep, check_step
 from transroad.variables import NamedView, Variable
+from transroad.weights import with_weights
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -124,7 +123,7 @@ class Session:
         ranks = None if group is None else self._group(group)
         with self._loader.lock, self._adding(name, prefix) as label:
             declarations = declarations_of(model)
-            source = LossSource(model, loss_fn, self.device, self.options.strict, self._peers)
+            source = open_loss(model, loss_fn, self.device, self.options.strict, self._peers)
             with with_weights(model, declarations, weights) as declared:
                 binder = self._bind(label, declared, prefix, share=False)
             training = TrainingState(

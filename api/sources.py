@@ -1,9 +1,10 @@
-"""Chooses the front end for what `Session.add_graph` is given."""
+"""Chooses the front end for what a Session is given. Each takes a while to import."""
 
 import os
+from collections.abc import Callable
 from inspect import getattr_static
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
@@ -13,11 +14,13 @@ from xdsl.dialects.builtin import ModuleOp
 from transroad.frontends import ir
 from transroad.frontends.source import Declaration, Source
 from transroad.frontends.torch.internals import uncompiled
-from transroad.frontends.torch.module import ModuleSource
 from transroad.frontends.torch.tracing import snapshot
 from transroad.frontends.torch.tracing.modes import Peers
 from transroad.live.trap import is_trapped
 from transroad.support.errors import Error
+
+if TYPE_CHECKING:
+    from transroad.frontends.torch.training.source import LossSource
 
 _STOCK_FUNCTIONS = [getattr_static(x, "__torch_function__") for x in (Tensor, nn.Parameter)]
 
@@ -33,6 +36,8 @@ def open_source(
     if dynamic_shapes is not None and not isinstance(source, nn.Module):
         raise Error("only an nn.Module takes dynamic_shapes", hint="other sources have theirs")
     if isinstance(source, nn.Module | ExportedProgram):
+        from transroad.frontends.torch.module import ModuleSource
+
         program = source if isinstance(source, ExportedProgram) else None
         module = uncompiled(source if isinstance(source, nn.Module) else source.module())
         declarations = declarations_of(module)
@@ -41,7 +46,7 @@ def open_source(
         source = Path(source)
     is_onnx = isinstance(source, Path) and source.suffix.lower() == ".onnx"
     if is_onnx or type(source).__name__ == "ModelProto":
-        from transroad.frontends.onnx.source import open_model  # importing onnx takes a while
+        from transroad.frontends.onnx.source import open_model
 
         return open_model(source, place)  # type: ignore[arg-type]
     if isinstance(source, Path):
@@ -50,6 +55,14 @@ def open_source(
         return ir.IrSource(source, place), ir.declarations_of(source)
     hint = "give an nn.Module, an ExportedProgram, an ONNX model, a ModuleOp or a path"
     raise Error(f"cannot make a graph of a {type(source).__name__}", hint=hint)
+
+
+def open_loss(
+    model: nn.Module, loss_fn: Callable[..., Any], place: torch.device, strict: bool, peers: Peers
+) -> "LossSource":
+    from transroad.frontends.torch.training.source import LossSource
+
+    return LossSource(model, loss_fn, place, strict, peers)
 
 
 def declarations_of(module: nn.Module) -> list[Declaration]:

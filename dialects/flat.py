@@ -2,11 +2,11 @@
 
 import hashlib
 import pickle
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+from xdsl.dialects.builtin import ArrayAttr, IntAttr, ModuleOp, StringAttr
+from xdsl.ir import Attribute, Block, Operation, ParametrizedAttribute, Region, SSAValue
 
 from transroad.dialects.xdsl_patches import restore_name_hint
 
@@ -79,19 +79,27 @@ def restore(module: ModuleOp, data: bytes) -> None:
 def digest(module: ModuleOp) -> str:
     """Equal for equal modules, in every process. Names and locations count."""
     texts: dict[int, str] = {}
+    words: list[str] = []
 
-    def words(part: Any) -> Iterator[str]:
-        if isinstance(part, Attribute):
-            if id(part) not in texts:
-                texts[id(part)] = str(part)
-            yield texts[id(part)]
-        elif isinstance(part, list | tuple | dict):
-            yield f"[{len(part)}"
-            items = part.items() if isinstance(part, dict) else part
-            for item in items:
-                yield from words(item)
+    def text_of(attribute: Attribute) -> str:
+        """xDSL's printer is slow, above all on the strings in locations."""
+        if id(attribute) not in texts:
+            if isinstance(attribute, StringAttr | IntAttr):
+                texts[id(attribute)] = repr(attribute.data)
+            elif isinstance(attribute, ParametrizedAttribute | ArrayAttr):
+                parts = attribute if isinstance(attribute, ArrayAttr) else attribute.parameters
+                texts[id(attribute)] = f"{attribute.name}<{','.join(map(text_of, parts))}>"
+            else:
+                texts[id(attribute)] = str(attribute)
+        return texts[id(attribute)]
+
+    def add(part: Any) -> None:
+        if isinstance(part, list | tuple | dict):
+            words.append(f"[{len(part)}")
+            for item in part.items() if isinstance(part, dict) else part:
+                add(item)
         else:
-            yield repr(part)
+            words.append(text_of(part) if isinstance(part, Attribute) else repr(part))
 
-    text = "\0".join(words(_flatten_block(module.body.block, {})))
-    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
+    add(_flatten_block(module.body.block, {}))
+    return hashlib.sha256("\0".join(words).encode(errors="surrogatepass")).hexdigest()

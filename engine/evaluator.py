@@ -168,7 +168,7 @@ class _Evaluator:
                 self.require(op, op.guards())
                 start, count = self.numbers((*op.start.data, spec_of(op.result).shape[0]))
                 return [operands[0].narrow(0, start, count)]
-            case ge.ReadOp():
+            case ge.ReadOp() | ge.OptimizationBarrierOp():
                 return [operands[0].clone()]
             case ge.AssignOp():
                 operands[0].copy_(operands[1].clone())  # An argument may overlap the ref.

@@ -6,6 +6,7 @@ from functools import partial
 
 import torch
 
+from transroad.codegen.native import llvmlite_patches
 from transroad.codegen.native.emitter import llvm_source
 from transroad.codegen.native.jit import host_target, optimized
 from transroad.codegen.native.kernel import NativeKernel
@@ -41,6 +42,7 @@ class NativeEngine(CompilingEngine):
         def compile(function: kernel.FuncOp) -> Kernel:
             return NativeKernel(function, self.target, self.cache.remember, workers.object_code)
 
+        llvmlite_patches.fill_escape_table()
         with closing(Workers()) as workers:
             return parallel_map(compile, functions)
 

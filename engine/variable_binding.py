@@ -83,7 +83,7 @@ class VariableBinder:
             if _role_of(declaration) is Role.STATE:
                 names[self.variables[declaration.name]].append(self._prefix + declaration.name)
         for variable, own in names.items():
-            precision = policy.of(own)
+            precision = policy.of(own, variable.is_buffer)
             if variable.name not in self._store.variables:
                 variable.precision = precision
 
@@ -183,7 +183,9 @@ class VariableBinder:
                 storage.tensor.copy_(value)
             else:
                 storage.tensor.zero_()
-        return StoredVariable(name, self._graph, declaration.shape, storage, value is not None)
+        variable = StoredVariable(name, self._graph, declaration.shape, storage, value is not None)
+        variable.is_buffer = declaration.is_buffer
+        return variable
 
 
 def _elements(name: str, declaration: Declaration, variable: StoredVariable) -> Tensor:

@@ -1,42 +1,39 @@
-"""Compiles MiniLM with transroad and compares it with eager PyTorch: `python -m examples.demo`."""
+"""SmolLM2 generates in 8 bits, beside eager PyTorch: `python -m examples.demo`."""
 
-import sys
 import time
-from functools import partial
 
 import torch
+import transformers
 
-from benchmarks import machine
-from benchmarks.accuracy import max_error
-from benchmarks.timing import median_ms
-from benchmarks.workloads import WORKLOADS
+import transroad
 
-TOLERANCE = 1e-4
+NAME, PROMPT, NEW_TOKENS = "HuggingFaceTB/SmolLM2-135M", "The road goes", 48
 
 
-@torch.no_grad()
 def main() -> None:
-    print(machine.describe("cpu"))
-    workload = WORKLOADS["minilm-8"]
-    model, inputs = workload.load("cpu")
-    print(f"\n{workload.model.name}, 8 x 128 tokens", flush=True)
+    model = transformers.AutoModelForCausalLM.from_pretrained(NAME, dtype="float32")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(NAME)
+    inputs = tokenizer(PROMPT, return_tensors="pt")
 
-    # With `strict`, every operator runs on a generated kernel: none falls back to PyTorch.
-    fast = torch.compile(model, backend="transroad", options={"strict": True})
-    start = time.perf_counter()
-    outputs = fast(**inputs)
-    print(f"  first call  {time.perf_counter() - start:.1f} s, with compilation")
+    def show(label: str, generator) -> None:
+        start = time.perf_counter()
+        ids = generator.generate(**inputs, max_new_tokens=NEW_TOKENS, pad_token_id=0)[0]
+        speed = (len(ids) - inputs["input_ids"].shape[1]) / (time.perf_counter() - start)
+        print(f"\n{label}, {speed:.0f} tokens a second\n  {tokenizer.decode(ids)!r}", flush=True)
 
-    error = max_error(outputs, model(**inputs))
-    print(f"  error       {error:.1e} against eager", flush=True)
-    if error > TOLERANCE:
-        sys.exit(f"The error exceeds {TOLERANCE:.0e}")
+    show("Eager float32", model)
+    session = transroad.Session(precision="int8", keep_master=False)
+    lm = session.add_generator(model)
+    show("transroad int8, with compilation", lm)
+    show("transroad int8", lm)
 
-    runs = {"eager": partial(model, **inputs), "transroad": partial(fast, **inputs)}
-    times = median_ms(runs, rounds=7, device="cpu")
-    for name, ms in times.items():
-        print(f"  {name:<12}{ms:.1f} ms")
-    print(f"  speed-up    {times['eager'] / times['transroad']:.2f}x")
+    # The weights are still variables. This one is the embedding and the output head at once.
+    road, river = tokenizer(" road river").input_ids
+    rows = session.variables["lm_head.weight"]
+    with torch.no_grad():
+        rows[road : road + 1].write(rows[river : river + 1].read())
+    show("After a write that makes ' road' mean ' river'", lm)
+    print(f"\n{lm.explain().builds} builds in all, and {session.variable_bytes / 1e6:.0f} MB")
 
 
 if __name__ == "__main__":

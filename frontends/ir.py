@@ -92,8 +92,7 @@ def standalone_trace(
 
         def mutating_call(tensors: Sequence[Tensor]) -> Outputs:
             results = call(tensors)
-            for position in mutated:
-                torch.autograd.graph.increment_version(tensors[position])
+            torch.autograd.graph.increment_version([tensors[position] for position in mutated])
             return results
 
         return mutating_call if mutated else call

@@ -38,6 +38,7 @@ class Declaration:
     value: Tensor | None = None
     is_transient: bool = False
     """Whether it is a buffer that is not persistent."""
+    is_buffer: bool = False
     is_optimizers: bool = False
     has_master: bool = True
     """Otherwise it needs no memory, since a file has its codes and scales."""

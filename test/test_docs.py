@@ -18,6 +18,7 @@ from torch import nn
 
 import transroad
 from helpers import api_page, reference_page
+from helpers.language_models import language_model, letter_tokenizer, prompts
 from transroad.engine.options import Options
 from transroad.tools import opt, run
 
@@ -77,9 +78,19 @@ def prelude(page):
         ids = torch.ones(2, 3, dtype=torch.int64)
         names |= {"session": transroad.Session(), "ids": ids, "mask": ids}
         names["table"] = torch.randn(9, 4)
+    if page.stem in ("generation", "recipes"):
+        names |= language_prelude()
     if page.stem == "training":
         names["batches"] = [(x, torch.arange(8))] * 2
     return names
+
+
+def language_prelude():
+    model, inputs = language_model(num_hidden_layers=1), prompts(3, 5)
+    model.save_pretrained("model")
+    letter_tokenizer().save_pretrained("model")
+    dataset = [{"input_ids": row, "labels": row} for row in inputs["input_ids"]]
+    return {"model": model, "inputs": inputs, "folder": "model", "dataset": dataset}
 
 
 def run_shell(text):

@@ -27,8 +27,9 @@ class Outcome:
 def agree(ours: Outcome, reference: Outcome) -> bool:
     """Prints a line for each tensor."""
     agrees = True
+    is_quantized = any(variable.encoding for variable in ours.variables.values())
     for label, found, expected in _pairs(ours, reference):
-        is_right, verdict = _compare(found, expected)
+        is_right, verdict = _compare(found, expected, is_quantized)
         print(f"check {label}: {verdict}")
         agrees &= is_right
     return agrees
@@ -49,7 +50,7 @@ def _pairs(ours: Outcome, reference: Outcome) -> Iterator[tuple[str, Tensor, Ten
             yield f"variable {name}", found, expected
 
 
-def _compare(found: Tensor, expected: Tensor) -> tuple[bool, str]:
+def _compare(found: Tensor, expected: Tensor, is_quantized: bool) -> tuple[bool, str]:
     if found.shape != expected.shape:
         return False, f"DIFFERS, shape {list(found.shape)} for {list(expected.shape)}"
     is_same = same_elements(found, expected)
@@ -59,6 +60,8 @@ def _compare(found: Tensor, expected: Tensor) -> tuple[bool, str]:
     errors = (ours - theirs).abs().nan_to_num(math.inf, math.inf)[~is_same]
     largest = theirs.nan_to_num(0, 0, 0).abs().max().item() if theirs.numel() else 0
     error = errors.max().item() if errors.numel() else 0.0
-    limit = TOLERANCES.get(expected.dtype, 0) * max(largest, 1)
+    # Kernels round activations to 8 bits, as many as bfloat16 has. The reference engine does not.
+    dtype = torch.bfloat16 if is_quantized and expected.is_floating_point() else expected.dtype
+    limit = TOLERANCES.get(dtype, 0) * max(largest, 1)
     is_right = bool(is_same.all()) or 0 < error <= limit
     return is_right, f"{'ok' if is_right else 'DIFFERS'}, error {error:.2g}, limit {limit:.2g}"

@@ -26,6 +26,7 @@ class KVCache:
         self.rows: Tensor | None = None
         """For each row and slot in use, some numbers, such as its token and its position."""
         self._written = 0
+        self._shape: object = None
 
     def match(self, rows: Tensor) -> tuple[Tensor | None, int]:
         """For each of `rows` the held one that starts most like it, and how far all are alike.
@@ -52,11 +53,13 @@ class KVCache:
     ) -> None:
         """Keeps the first slots of the rows that `match` gave. `like` has the new rows."""
         self.rows, old, written = None, self.slots, self._written
-        shapes = [(len(like), heads, capacity, width) for _, heads, width in forms]
-        if [x.shape for x in old] != shapes:
-            self.slots, written = [], 0
-            pairs = zip(forms, shapes, strict=True)
-            self.slots = [like.new_zeros(shape, dtype=dtype) for (dtype, _, _), shape in pairs]
+        if self._shape != (shape := (len(like), capacity, forms)):
+            self.slots, self._shape, written = [], None, 0
+            self.slots = [
+                like.new_zeros(len(like), heads, capacity, width, dtype=dtype)
+                for dtype, heads, width in forms
+            ]
+            self._shape = shape
         if kept and (index is not None or old is not self.slots):
             for new, x in zip(self.slots, old, strict=True):
                 new[:, :, :kept] = x[slice(None) if index is None else index, :, :kept]

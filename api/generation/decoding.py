@@ -26,6 +26,7 @@ class DecoderInputs:
 
     def __init__(self, trace: Trace):
         specs = dict(zip(trace.convention.inputs, trace.input_specs, strict=True))
+        self.names = [*specs]
         self.slots = [name for name in specs if name.startswith(("keys", "values"))]
         self.forms: list[Form] = [
             (TORCH_DTYPES[x.dtype], evaluate(x.shape[1], {}), evaluate(x.shape[3], {}))
@@ -85,12 +86,6 @@ class Decoding:
     def logits(self, ids: Tensor, mask: Tensor | None, positions: Tensor | None) -> Tensor:
         """Those that follow the last token of each row."""
         batch, length = ids.shape
-        if self._limit is not None and length > self._limit:
-            raise InputError(
-                f"a sequence has {length} tokens, and the generator holds {self._limit} at most",
-                hint="shorten the prompt or lower max_new_tokens; the limit is the model's own, "
-                "or add_generator's max_length",
-            )
         rows = self._adapters.new_empty(batch, length, 5)
         rows[..., TOKEN] = ids
         rows[..., IS_SEEN] = 1 if mask is None else mask
@@ -105,8 +100,23 @@ class Decoding:
                 index, start = self._cache.match(rows)
         return self._extend(rows, index, start)
 
+    def logits_after(self, tokens: Tensor) -> Tensor:
+        """As `logits`, with one more token for each of the last call's rows."""
+        rows = self._cache.rows
+        assert rows is not None
+        last = rows[:, -1].clone()
+        last[:, TOKEN], last[:, IS_SEEN] = tokens, 1
+        last[:, POSITION] += 1
+        return self._extend(torch.cat([rows, last[:, None]], 1), None, rows.shape[1])
+
     def _extend(self, rows: Tensor, index: Tensor | None, start: int) -> Tensor:
         cache, (batch, length, _) = self._cache, rows.shape
+        if self._limit is not None and length > self._limit:
+            raise InputError(
+                f"a sequence has {length} tokens, and the generator holds {self._limit} at most",
+                hint="shorten the prompt or lower max_new_tokens; the limit is the model's own, "
+                "or add_generator's max_length",
+            )
         capacity = capacity_for(length, self._limit)
         for past in range(start, length, CHUNK):
             end = min(past + CHUNK, length)
@@ -123,8 +133,11 @@ class Decoding:
             inputs = self._encoded | dict(zip(layout.slots, cache.slots, strict=True))
             inputs |= {"input_ids": new[TOKEN], "position_ids": new[POSITION]}
             inputs |= {"attention_mask": mask, "start": rows.new_full((), past)}
-            inputs["adapters"] = new[ADAPTERS, :, 0].clone(memory_format=torch.contiguous_format)
-            (logits,) = self._run(trace, [inputs[name] for name in trace.convention.inputs])
+            if "adapters" in layout.names:
+                inputs["adapters"] = new[ADAPTERS, :, 0].clone(
+                    memory_format=torch.contiguous_format
+                )
+            (logits,) = self._run(trace, [inputs[name] for name in layout.names])
         cache.rows = rows
         return logits
 

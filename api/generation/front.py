@@ -5,11 +5,14 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import GenerationConfig
+from transformers import GenerationConfig, GenerationMixin
+from transformers.generation import GenerateDecoderOnlyOutput
 from transformers.modeling_outputs import BaseModelOutput, CausalLMOutput
 
 from transroad.generation.decoding import Decoding
-from transroad.support.errors import Error, InputError
+from transroad.generation.inputs import check_tokens
+from transroad.generation.loop import append_tokens
+from transroad.support.errors import Error
 
 MODEL_INPUTS = {"input_ids", "attention_mask", "position_ids"}
 ENCODER_DECODER_INPUTS = {
@@ -18,6 +21,7 @@ ENCODER_DECODER_INPUTS = {
     "decoder_input_ids",
     "decoder_attention_mask",
 }
+_COMMON_CODE = "torch.", "transformers.generation.", "transformers.modeling_utils"
 HARMLESS = {"use_cache", "return_dict", "logits_to_keep"}
 UNSUPPORTED = (
     "assistant_early_exit",
@@ -43,19 +47,7 @@ ONLY_VALUES: Mapping[str, tuple[Any, ...]] = {
 }
 
 
-def checked_call(settings: Mapping[str, Any], main_input: str, place: torch.device) -> Any:
-    """The arguments of `generate`, with its tensors on `place`."""
-    _check_settings(settings)
-    for name in settings.keys() & {"inputs", "attention_mask", main_input}:
-        if not isinstance(value := settings[name], Tensor):
-            hint = "tokenize with return_tensors='pt', and pass what that gives as **inputs"
-            raise InputError(f"generate takes tensors, not a {type(value).__name__}", hint=hint)
-    if main_input == "input_ids" and "inputs" in settings:
-        _check_tokens(main_input, settings["inputs"], settings.get("attention_mask"))
-    return {name: x.to(place) if isinstance(x, Tensor) else x for name, x in settings.items()}
-
-
-def _check_settings(settings: Mapping[str, Any]) -> None:
+def check_settings(settings: Mapping[str, Any]) -> None:
     _refuse(name for name in UNSUPPORTED if _is_given(settings.get(name)))
     for name, values in ONLY_VALUES.items():
         if settings.get(name) not in (None, *values):
@@ -72,9 +64,21 @@ def _refuse(names: Iterable[str]) -> None:
         raise Error(f"a generator does not support {listed}", hint=hint)
 
 
-def front_class(kind: type[Any]) -> type[Any]:
-    """`kind` keeps its own `generate`, as Whisper's."""
-    return type(kind.__name__, (Front, kind), {"__module__": kind.__module__})
+def is_plain(model: Any) -> bool:
+    """Whether it has no encoder, and leaves all of generating to transformers' common code."""
+    common = (name for name in vars(GenerationMixin) if not name.startswith("__"))
+    own = {name for kind in type(model).__mro__ if _is_a_models(kind) for name in vars(kind)}
+    return not model.config.is_encoder_decoder and own.isdisjoint(common)
+
+
+def _is_a_models(kind: type) -> bool:
+    return kind is not GenerationMixin and not kind.__module__.startswith(_COMMON_CODE)
+
+
+def front_class(model: Any) -> type[Any]:
+    """The model keeps any `generate` of its own, as Whisper does."""
+    kind, front = type(model), PlainFront if is_plain(model) else Front
+    return type(kind.__name__, (front, kind), {"__module__": kind.__module__})
 
 
 class Front:
@@ -89,9 +93,13 @@ class Front:
     def device(self) -> torch.device:
         return self.place
 
+    def generate(self, **settings: Any) -> Any:
+        check_settings(settings)
+        return super().generate(**settings)  # type: ignore[misc]
+
     def _prepare_generation_config(self, *args: Any, **kwargs: Any) -> tuple[GenerationConfig, Any]:
         config, inputs = super()._prepare_generation_config(*args, **kwargs)  # type: ignore[misc]
-        _check_settings(vars(config))
+        check_settings(vars(config))
         # So each step is given the whole sequences.
         config.use_cache, config.cache_implementation, config.prefill_chunk_size = False, None, None
         return config, inputs
@@ -112,9 +120,45 @@ class Front:
             self.decoding.attend_to(encoded[0], inputs.get("attention_mask"))
         ids, mask = inputs[f"{prefix}input_ids"], inputs.get(f"{prefix}attention_mask")
         if prefix:
-            _check_tokens("decoder_input_ids", ids, mask)
+            check_tokens("decoder_input_ids", ids, mask)
         logits: Any = self.decoding.logits(ids, mask, inputs.get("position_ids"))
         return CausalLMOutput(logits=logits)
+
+
+class PlainFront(Front):
+    def _sample(
+        self,
+        input_ids: Tensor,
+        logits_processor: Any,
+        stopping_criteria: Any,
+        generation_config: Any,
+        synced_gpus: bool = False,
+        streamer: Any = None,
+        **inputs: Any,
+    ) -> Any:
+        """transformers' own loop would add a tenth to a small model's time for a token."""
+        config = generation_config
+        kept: Any = {x: () for x in ("logits", "scores") if getattr(config, f"output_{x}")}
+        kept = kept if config.return_dict_in_generate else {}
+
+        def choose(ids: Tensor, logits: Tensor) -> Tensor:
+            scores = logits_processor(ids, logits)
+            for name in kept:
+                kept[name] += (scores if name == "scores" else logits,)
+            return scores.softmax(1).multinomial(1)[:, 0] if config.do_sample else scores.argmax(1)
+
+        def has_ended(ids: Tensor) -> Any:
+            if streamer is not None:
+                streamer.put(ids[:, -1].cpu())
+            return stopping_criteria(ids, kept.get("scores"))
+
+        has_end = any(hasattr(x, "eos_token_id") for x in stopping_criteria)
+        pad = config._pad_token_tensor if has_end else None
+        logits = self(input_ids=input_ids, **inputs).logits
+        ids: Any = append_tokens(self.decoding, input_ids, logits, choose, has_ended, pad)  # type: ignore[arg-type]
+        if streamer is not None:
+            streamer.end()
+        return GenerateDecoderOnlyOutput(ids, **kept) if config.return_dict_in_generate else ids
 
 
 class _Encoder:
@@ -127,12 +171,3 @@ class _Encoder:
         return BaseModelOutput(last_hidden_state=states)
 
     __call__ = forward
-
-
-def _check_tokens(name: str, ids: Tensor, mask: Tensor | None) -> None:
-    if ids.ndim != 2 or not ids.numel() or ids.is_floating_point():
-        message = f"{name} is {ids.dtype}{list(ids.shape)}, and not a row of tokens for each prompt"
-        raise InputError(message, hint="tokenize with return_tensors='pt'")
-    if mask is not None and mask.shape != ids.shape:
-        message = f"{name} has the shape {list(ids.shape)}, and its mask {list(mask.shape)}"
-        raise InputError(message, hint="give both as the tokenizer does")

@@ -14,6 +14,8 @@ from transroad.frontends.source import Trace
 from transroad.frontends.torch.generation.source import GeneratorSource
 from transroad.generation.cache import KVCache
 from transroad.generation.decoding import Decoding
+from transroad.generation.inputs import check_tokens, on_device
+from transroad.generation.loop import greedy
 from transroad.graph import Graph
 from transroad.runtime.variables.variable import StoredVariable
 from transroad.support.errors import Error, InputError, unknown
@@ -42,12 +44,17 @@ class Generator(Graph):
         model: Callable[[], Any],
         adapters: Adapters,
         max_length: int | None,
+        defaults: Mapping[str, Any] | None = None,
     ):
-        """`model` gives one of transformers', whose weights are not used."""
+        """`model` gives one of transformers', whose weights are not used.
+
+        With the `defaults` of a plain decoder, a greedy search does without it.
+        """
         super().__init__(name, source, variables, loader)
         self.max_length = max_length
         """The most tokens of a sequence that it holds, if there is a limit."""
         self._make_model = model
+        self._defaults = defaults
         self.adapters = adapters
         """The names of peft's adapters that it knows."""
         self._idle: list[KVCache] = []
@@ -59,9 +66,10 @@ class Generator(Graph):
 
     @cached_property
     def _front_class(self) -> type[Any]:
-        from transroad.generation.front import front_class  # importing transformers takes a while
+        model = self.model  # first, since it says so if transformers is missing
+        from transroad.generation.front import front_class
 
-        return front_class(type(self.model))
+        return front_class(model)
 
     @property
     def generation_config(self) -> Any:
@@ -79,19 +87,31 @@ class Generator(Graph):
 
         `adapter_names` has one of peft's adapters for each prompt, or one for all.
         """
-        from transroad.generation.front import checked_call
-
         source: Any = self._open()
-        given = {"inputs": input_ids, "attention_mask": attention_mask}
-        settings |= {name: value for name, value in given.items() if value is not None}
-        settings = checked_call(settings, self.model.main_input_name, self._loader.store.place)
+        place, given = (
+            self._loader.store.place,
+            {"inputs": input_ids, "attention_mask": attention_mask},
+        )
+        settings = on_device(settings | {x: y for x, y in given.items() if y is not None}, place)
+        is_unread = self._defaults is not None and "model" not in vars(self)
+        if "inputs" in settings and (is_unread or self.model.main_input_name == "input_ids"):
+            check_tokens("input_ids", settings["inputs"], settings.get("attention_mask"))
         bits = self._adapter_bits(adapter_names)
         source.follow()
-        front = object.__new__(self._front_class)
-        vars(front).update(vars(self.model), place=bits.device)
         with self._cache(source) as cache:
-            front.decoding = Decoding(source.find, self._run_stage, cache, bits, self.max_length)
-            return front.generate(**settings)
+            decoding = Decoding(source.find, self._run_stage, cache, bits, self.max_length)
+            # To import transformers takes longer than all else that a loaded generator does first.
+            ids = (
+                greedy(decoding, {**(self._defaults or {}), **settings}, place)
+                if is_unread
+                else None
+            )
+            return self._in_transformers(decoding, settings) if ids is None else ids
+
+    def _in_transformers(self, decoding: Decoding, settings: Mapping[str, Any]) -> Any:
+        front = object.__new__(self._front_class)
+        vars(front).update(vars(self.model), place=self._loader.store.place, decoding=decoding)
+        return front.generate(**settings)
 
     def _run_stage(self, trace: Trace, tensors: Sequence[Tensor]) -> Any:
         return self._run(trace, tensors, ((), {}))

@@ -18,9 +18,13 @@ LIMITS = "max_target_positions", "max_position_embeddings", "max_seq_len"
 """Where configs say how long a sequence may be."""
 
 
-def check_generates(model: object, max_length: object) -> None:
+def check_installed() -> None:
     if not find_spec("transformers"):
-        raise Error("a generator needs transformers", hint="pip install 'transroad[generate]'")
+        raise Error("this needs transformers", hint="install transroad's extra, `generate`")
+
+
+def check_generates(model: object, max_length: object) -> None:
+    check_installed()
     inner = _inner_model(model)
     if inner is None or not inner.can_generate():
         hint = "load one with AutoModelForCausalLM, AutoModelForSeq2SeqLM or their like"

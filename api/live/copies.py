@@ -22,7 +22,12 @@ from typing import Any
 import torch
 from torch import Tensor, UntypedStorage
 
-from transroad.frontends.torch.internals import is_held_outside_python, untraced, users_of
+from transroad.frontends.torch.internals import (
+    is_held_outside_python,
+    untraced,
+    users_of,
+    without_subclasses,
+)
 from transroad.frontends.torch.python.originals import is_plain
 from transroad.live.trap import is_trapped, materialize, restore_storage, take_storage, trap_class
 from transroad.runtime.tensors.memory import with_memory
@@ -244,7 +249,9 @@ class Copies:
         elif type(tensor) not in self._trap_classes.values():
             materialize(tensor)  # another Session may have trapped it
         is_behind = copy.version != variable.version or variable.is_volatile
-        if is_behind and copy not in self.mismatched:
+        if is_behind and copy not in self.mismatched and self._has_its_floats(copy):
+            copy.version = variable.version
+        elif is_behind and copy not in self.mismatched:
             (value,) = self.store.read_as_stored([variable])
             if copy.is_unallocated:
                 _set_data(tensor, value.to(tensor.device, copy.dtype))
@@ -256,6 +263,15 @@ class Copies:
         self._materialized.add(copy)
         if type(tensor) in self._trap_classes.values():
             tensor.__class__ = type(tensor).plain  # type: ignore[attr-defined]
+
+    def _has_its_floats(self, copy: LiveTensor) -> bool:
+        """Whether it has what a variable with no master was quantized from, and so knows more."""
+        variable = copy.variable
+        if variable.has_master or copy.is_unallocated:
+            return False
+        with without_subclasses():
+            value = variable.accept(variable.name, Tensor.detach(copy.tensor), variable.shape)
+        return self.store.holds(variable, value)
 
     def _trap(self, copies: Iterable[LiveTensor]) -> None:
         if not self._may_trap:

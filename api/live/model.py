@@ -9,7 +9,7 @@ from typing import Any
 
 from torch import nn
 
-from transroad.frontends.torch.internals import SUBMODULES, TENSOR_TABLES, exchange_data
+from transroad.frontends.torch.internals import SUBMODULES, TENSOR_TABLES, swap_contents
 from transroad.frontends.torch.tracing.snapshot import members_of, own_tensors
 from transroad.frontends.torch.wrappers import form_of, inner_tensors, is_wrapper
 from transroad.live.copies import STALE, Copies, LiveTensor, TensorOwner
@@ -82,7 +82,7 @@ class LiveModel(TensorOwner):
             copy = self.copies.of(tensor, variable, variable.tensor.dtype)
             if is_meta:  # it gets memory when it is first used
                 stand_in = LiveTensor.unallocated(variable, copy.dtype, self.copies.store.place)
-                exchange_data(tensor, stand_in.tensor)
+                swap_contents(tensor, stand_in.tensor.requires_grad_(tensor.requires_grad))
                 copy.is_unallocated = True
             copy.is_inner = id(tensor) in inner
             linked.append(copy)

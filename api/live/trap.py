@@ -9,9 +9,9 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
+from transroad.frontends.torch import internals
 from transroad.frontends.torch.internals import (
     GRADIENT_HOOK_TABLES,
-    RestartAnalysis,
     is_dynamo_reading,
     pytree,
     swap_contents,
@@ -181,7 +181,9 @@ def _hide_from_dynamo(trap: Any) -> None:
     """Code that Dynamo compiles would bypass the traps, so it restarts without any."""
     if is_dynamo_reading():
         trap.disable_traps()
-        raise RestartAnalysis(restart_reason="a Session has brought the module up to date")
+        raise internals.RestartAnalysis(
+            restart_reason="a Session has brought the module up to date"
+        )
 
 
 def materialize(value: Any) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from transroad.generation.generator import Generator
+from transroad.generation.opening import check_installed
 from transroad.saving.manifest import SavedGenerator
 from transroad.support.errors import Error
 
@@ -14,9 +15,11 @@ _PLAIN_CODE = {"attn_implementation": "eager", "experts_implementation": "eager"
 
 
 def saved_generator(generator: Generator) -> SavedGenerator:
+    model, adapters = generator.model, generator.adapters
     import transformers
 
-    model, adapters = generator.model, generator.adapters
+    from transroad.generation.front import is_plain
+
     kind = type(model)
     if getattr(transformers, kind.__name__, None) is not kind:
         message = f"cannot save the generator {generator.name!r}: a file cannot name its class"
@@ -24,7 +27,9 @@ def saved_generator(generator: Generator) -> SavedGenerator:
     configs = model.config, model.generation_config
     config, settings = (_public(json.loads(x.to_json_string(use_diff=False))) for x in configs)
     names = adapters.switchable, adapters.first, adapters.active()
-    return SavedGenerator(kind.__name__, config, settings, generator.max_length, *names)
+    return SavedGenerator(
+        kind.__name__, config, settings, is_plain(model), generator.max_length, *names
+    )
 
 
 def _public(config: Any) -> Any:
@@ -38,6 +43,7 @@ def _public(config: Any) -> Any:
 
 def model_of(saved: SavedGenerator) -> Any:
     """It has no weights."""
+    check_installed()
     import transformers
 
     kind = getattr(transformers, saved.model, None)

@@ -9,9 +9,11 @@ from transroad.saving.manifest import Malformed, Manifest
 from transroad.saving.snapshot import Snapshot
 from transroad.session import Session
 from transroad.support.errors import Error
+from transroad.support.utils.collector import collector_paused
 from transroad.support.utils.files import PathLike, path_of
 
 
+@collector_paused()
 def load(path: PathLike, device: str | torch.device = "cpu", **options: Any) -> Session:
     """Opens what `session.save` has written, with any engine. Graphs are built when called."""
     session = Session(device, **options)

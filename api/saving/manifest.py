@@ -33,6 +33,7 @@ class SavedVariable:
     has_value: bool
     first_value: str | None
     encoding: SavedEncoding | None = None
+    is_buffer: bool = False
 
     @property
     def tensors(self) -> list[str]:
@@ -87,6 +88,7 @@ class SavedGenerator:
     """The name of a class of transformers."""
     config: Mapping[str, Any]
     generation_config: Mapping[str, Any]
+    is_plain: bool
     max_length: int | None
     switchable: Sequence[str]
     first: Sequence[str]

@@ -97,6 +97,7 @@ class Restorer:
                 shape,
                 value,
                 is_transient=role == "transient",
+                is_buffer=saved.is_buffer,
                 is_optimizers=role == "optimizer",
                 has_master=value is not None,
                 stream=stream,
@@ -126,7 +127,10 @@ class Restorer:
             adapters = Adapters(generator.switchable, generator.first, lambda: generator.active)
             model, length = partial(model_of, generator), generator.max_length
             stages = GeneratorSource(traces, place)
-            return Generator(saved.name, stages, variables, self._loader, model, adapters, length)
+            defaults = generator.generation_config if generator.is_plain else None
+            return Generator(
+                saved.name, stages, variables, self._loader, model, adapters, length, defaults
+            )
         trained = saved.step.trained if saved.step else ()
         source = SavedSource([self._lazy(x, variables) for x in saved.traces], place, trained)
         if saved.step is None:

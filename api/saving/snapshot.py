@@ -100,7 +100,9 @@ class _Writer:
             self.tensors[key := f"variable/{name}"] = value
         first_key = None if first is None else self._tensor("first", first)
         encoding = self._encoding(name, variable, values)
-        return SavedVariable(names, key, variable.has_value, first_key, encoding)
+        return SavedVariable(
+            names, key, variable.has_value, first_key, encoding, variable.is_buffer
+        )
 
     def _encoding(
         self, name: str, variable: StoredVariable, values: Mapping[StoredVariable, LazyTensor]

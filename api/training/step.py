@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from threading import RLock
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 import torch
@@ -21,7 +21,6 @@ from transroad.frontends.named import Outputs
 from transroad.frontends.source import Trace
 from transroad.frontends.torch.internals import mark_stepped
 from transroad.frontends.torch.training.optimizers import check_kind, settings_of
-from transroad.frontends.torch.training.source import LossSource
 from transroad.gradients import wants_gradients
 from transroad.graph import Call, Graph
 from transroad.inputs import bind
@@ -39,6 +38,9 @@ from transroad.transforms.training.expand_updates import (
     Recipe,
     expand_updates,
 )
+
+if TYPE_CHECKING:
+    from transroad.frontends.torch.training.source import LossSource
 
 
 class Loss(Outputs):
@@ -59,7 +61,7 @@ class TrainStep(Graph):
     def __init__(
         self,
         name: str,
-        source: LossSource | SavedSource,
+        source: "LossSource | SavedSource",
         state: TrainingState,
         loader: Loader,
         limits: tuple[float | None, int],

@@ -5,12 +5,18 @@ needless.
 """
 
 import llvmlite.binding as llvm
+from llvmlite import ir
 
 
 def dispose(passes: llvm.ModulePassManager) -> None:
     """`close` inherits a `_dispose` that does nothing, and so leaks 100 KB with each pipeline."""
     llvm.newpassmanagers.NewPassManager._dispose(passes)
     passes.detach()
+
+
+def fill_escape_table() -> None:
+    """llvmlite fills it on first use, and meanwhile another thread finds it half full."""
+    ir.values._escape_string("")
 
 
 def with_room_for_calls(source: str) -> str:

@@ -92,6 +92,19 @@ class AllReduceOp(TypedOp):
 
 
 @irdl_op_definition
+class OptimizationBarrierOp(CompactOp):
+    """Its operand. No pass looks through it, so what is computed again from it stays separate."""
+
+    name = "ge.optimization_barrier"
+    source = operand_def(TensorType)
+    result = result_def(TensorType)
+    traits = traits_def(MemoryWriteEffect(), FixedLayouts())
+
+    def verify_(self) -> None:
+        require(self.source.type == self.result.type, "the result has its operand's type")
+
+
+@irdl_op_definition
 class FenceOp(CompactOp):
     """A ref that is assigned after it is written only once all before it is done, with no fault.
 

@@ -1,32 +1,24 @@
 """All that the front ends use of PyTorch's private API, so that a new release breaks one file.
 
+PyTorch's compiler takes longer to import than PyTorch itself, and a saved Session needs none of it.
+So each function imports its own part of that.
+
 The patches are at the end. Each has a test in test_patches.py that fails once it is needless.
 """
 
 import logging
+import pkgutil
 import sys
 import traceback
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import starmap
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import nn
 from torch._decomp import core_aten_decompositions, get_decompositions
-from torch._dynamo import symbolic_convert
-from torch._dynamo.backends.common import aot_autograd
-from torch._dynamo.convert_frame import compile_lock
-from torch._dynamo.exc import BackendCompilerFailed, RestartAnalysis
-from torch._dynamo.source import LocalSource
-from torch._export.utils import _compiling_state_context
-from torch._functorch import config
-from torch._functorch._aot_autograd import graph_compile
-from torch._functorch._aot_autograd.descriptors import PlainAOTInput, SavedForBackwardsAOTOutput
-from torch._functorch._aot_autograd.utils import _is_primal
-from torch._functorch.aot_autograd import make_boxed_func  # type: ignore[attr-defined]
-from torch._functorch.partitioners import default_partition
 from torch._guards import CompileContext, TracingContext, detect_fake_mode, tracing
 from torch._ops import OpOverload
 from torch._prims_common import suggest_memory_format
@@ -34,15 +26,17 @@ from torch._subclasses import FakeTensorMode
 from torch._subclasses.fake_tensor import FakeTensor, unset_fake_temporarily
 from torch.autograd import forward_ad
 from torch.fx import Graph, GraphModule, Node
-from torch.fx.experimental import proxy_tensor
-from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv, StatelessSymbolicContext
-from torch.fx.passes._tensorify_python_scalars import tensorify_python_scalars
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import _disable_current_modes, is_traceable_wrapper_subclass
-from torch.utils._sympy import functions as sympy_functions
-from torch.utils._sympy.printers import PythonPrinter
+
+if TYPE_CHECKING:
+    from torch._dynamo.convert_frame import compile_lock as TRACING_LOCK
+    from torch._dynamo.exc import BackendCompilerFailed, RestartAnalysis
+    from torch.utils._sympy import functions as sympy_functions
+    from torch.utils._sympy.printers import PythonPrinter
 
 __all__ = [
+    "TRACING_LOCK",
     "BackendCompilerFailed",
     "FakeTensorMode",
     "OpOverload",
@@ -54,8 +48,23 @@ __all__ = [
     "unset_fake_temporarily",
 ]
 
-TRACING_LOCK = compile_lock
-"""A trace sets flags of the whole process. As Dynamo's lock, this keeps out its traces too."""
+_ON_FIRST_USE = {
+    # A trace sets flags of the whole process. As Dynamo's lock, this keeps out its traces too.
+    "TRACING_LOCK": "torch._dynamo.convert_frame:compile_lock",
+    "BackendCompilerFailed": "torch._dynamo.exc:BackendCompilerFailed",
+    "RestartAnalysis": "torch._dynamo.exc:RestartAnalysis",
+    "sympy_functions": "torch.utils._sympy.functions",
+    "PythonPrinter": "torch.utils._sympy.printers:PythonPrinter",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        if name not in _ON_FIRST_USE:
+            raise AttributeError(name)
+        return pkgutil.resolve_name(_ON_FIRST_USE[name])
+
+
 without_subclasses = torch._C.DisableTorchFunctionSubclass
 
 Decompositions = dict[Any, Callable[..., Any]]
@@ -81,10 +90,10 @@ def uncompiled(module: nn.Module) -> nn.Module:
     return getattr(module, "_orig_mod", module)
 
 
-def exchange_data(tensor: torch.Tensor, other: torch.Tensor) -> None:
-    """Across devices, and whatever refers to `tensor`, which keeps its `requires_grad`."""
-    other.requires_grad_(tensor.requires_grad)
-    torch._C._swap_tensor_impl(tensor, other)
+def current_checkpoint() -> object | None:
+    """Stands for the innermost `torch.utils.checkpoint` that is running its function."""
+    hooks = torch._C._autograd._top_saved_tensors_default_hooks(True)
+    return hooks[0] if hooks and hooks[0].__module__ == "torch.utils.checkpoint" else None
 
 
 def parameters_of(module: nn.Module) -> dict[str, Any]:
@@ -135,6 +144,11 @@ def to_aten(
     are parameters or buffers.
     """
 
+    from torch._dynamo.backends.common import aot_autograd
+    from torch._functorch._aot_autograd.utils import _is_primal
+    from torch._functorch.aot_autograd import make_boxed_func  # type: ignore[attr-defined]
+    from torch._functorch.partitioners import default_partition
+
     def partition(joint: GraphModule, *args: Any, **kwargs: Any) -> Any:
         primals = [*filter(_is_primal, joint.graph.nodes)]
         static = kwargs.get("static_lifetime_input_indices") or ()
@@ -156,12 +170,16 @@ def to_aten(
 
 def input_position(placeholder: Node) -> int | None:
     """Which input of Dynamo's graph this input of a forward graph is, if it is just one of them."""
+    from torch._functorch._aot_autograd.descriptors import PlainAOTInput
+
     origin = placeholder.meta.get("desc")
     return origin.idx if isinstance(origin, PlainAOTInput) else None
 
 
 def saved_outputs(forward: Graph) -> list[int]:
     """The positions of the results that only the backward pass sees."""
+    from torch._functorch._aot_autograd.descriptors import SavedForBackwardsAOTOutput
+
     purposes = forward.output_node().meta.get("desc", ())
     return [at for at, x in enumerate(purposes) if isinstance(x, SavedForBackwardsAOTOutput)]
 
@@ -195,6 +213,9 @@ def schema(operator: OpOverload) -> torch.FunctionSchema:
 
 def fakes_of(tensors: Sequence[torch.Tensor], dynamic: Container[tuple[int, int]]) -> list[Any]:
     """Of one mode, with a symbol for each `dynamic` position and axis."""
+    from torch._dynamo.source import LocalSource
+    from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv, StatelessSymbolicContext
+
     mode = FakeTensorMode(shape_env=ShapeEnv(), allow_non_fake_inputs=True)
 
     def fake(position: int, tensor: torch.Tensor) -> Any:
@@ -225,6 +246,8 @@ def new_symbols(hints: Mapping[str, int]) -> tuple[Any, dict[str, Any]]:
 @contextmanager
 def as_a_trace() -> Iterator[None]:
     """Tells the model that it is being traced."""
+    from torch._export.utils import _compiling_state_context
+
     with _compiling_state_context():
         yield
 
@@ -252,20 +275,27 @@ def untraced() -> Iterator[None]:
 def _unrecorded() -> Iterator[None]:
     """Hides the work from `torch.jit.trace` and from Dynamo."""
     recording = torch._C._get_tracing_state()
-    analysis = vars(symbolic_convert.tls).get("current_tx")
+    state = _dynamo_state()
+    analysis = state.get("current_tx")
     try:
         torch._C._set_tracing_state(None)  # type: ignore[attr-defined]
-        symbolic_convert.tls.current_tx = None
+        state["current_tx"] = None
         yield
     finally:
         torch._C._set_tracing_state(recording)  # type: ignore[attr-defined]
-        vars(symbolic_convert.tls).pop("current_tx", None)
-        vars(symbolic_convert.tls).update({"current_tx": analysis} if analysis else {})
+        state.pop("current_tx", None)
+        state.update({"current_tx": analysis} if analysis else {})
 
 
 def is_dynamo_reading() -> bool:
     """Whether Dynamo is analysing a frame in this thread, which it can be told to do again."""
-    return getattr(symbolic_convert.tls, "current_tx", None) is not None
+    return _dynamo_state().get("current_tx") is not None
+
+
+def _dynamo_state() -> dict[str, Any]:
+    """This thread's. There is none before Dynamo is imported."""
+    tls = getattr(sys.modules.get("torch._dynamo.symbolic_convert"), "tls", None)
+    return {} if tls is None else vars(tls)
 
 
 def is_fake(value: object) -> bool:
@@ -442,6 +472,8 @@ def resizing_by(nearest: Callable[..., Any], linear: Callable[..., Any]) -> Iter
 @contextmanager
 def tracing_alone(fakes: Sequence[Any]) -> Iterator[None]:
     """Lets `to_aten` work outside Dynamo, on a graph that takes no more inputs than `fakes`."""
+    from torch._functorch._aot_autograd import graph_compile
+
     with (
         tracing(TracingContext(detect_fake_mode(fakes))),
         without_effect_tokens(),
@@ -453,6 +485,8 @@ def tracing_alone(fakes: Sequence[Any]) -> Iterator[None]:
 @contextmanager
 def tracing_into_wrappers() -> Iterator[None]:
     """`torch.export` fails on an operator whose operand is a wrapper that the model has made."""
+    from torch.fx.experimental import proxy_tensor
+
     stock = proxy_tensor.proxy_call
 
     def call(mode: Any, operator: Any, pre_dispatch: bool, args: Any, kwargs: Any) -> Any:
@@ -474,12 +508,16 @@ def tracing_into_wrappers() -> Iterator[None]:
 @contextmanager
 def without_effect_tokens() -> Iterator[None]:
     """An operator with an effect would add an input and an output to the graph, for its token."""
+    from torch._functorch import config
+
     with config.patch(unlift_effect_tokens=True):
         yield
 
 
 def _tensorify_if_possible(*arguments: Any) -> None:
     """It looks for a node for each symbol, which only Dynamo's graphs are sure to have."""
+    from torch.fx.passes._tensorify_python_scalars import tensorify_python_scalars
+
     with suppress(KeyError):
         tensorify_python_scalars(*arguments)
 

@@ -23,6 +23,11 @@ def gradient(variable: Tensor, value: Tensor, *rows: Tensor) -> None:
     """The target of a node that stands for `ge.gradient`. It is never called."""
 
 
+def barrier(value: Tensor) -> Tensor:
+    """The target of a node that stands for `ge.optimization_barrier`."""
+    return value.clone()
+
+
 class Unsupported(Exception):
     """A node cannot be imported in the way that was tried. The message is the reason."""
 

@@ -64,7 +64,7 @@ def part_writes(
     if must_be_finite and not scales.isfinite().all():
         raise StateError(
             f"the variable {variable.name!r} cannot be quantized, since it has NaN or infinity",
-            hint="mend those weights, or give it None in a mapping for precision",
+            hint="mend those weights, or open a Session whose precision maps its name to None",
         )
     values: list[Tensor | SelectedRows[Tensor]] = [codes, scales]
     if isinstance(value, SelectedRows):

@@ -47,6 +47,8 @@ class StoredVariable:
     """Whether a caller's CUDA graph holds its address, so that its road must stay."""
     is_volatile: bool = False
     """Whether such a graph writes it, which `version` does not count."""
+    is_buffer: bool = False
+    """Whether it is a module's buffer."""
     precision: str | None = None
     """What the option asks for it."""
     encoded: "Encoded | None" = None

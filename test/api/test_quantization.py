@@ -110,6 +110,11 @@ def test_the_most_specific_pattern_decides():
     assert [*derived] == ["table.weight"] and "bfloat16" in derived["table.weight"][0][0]
 
 
+def test_of_patterns_that_overlap_the_widest_precision_wins():
+    session, _ = built(Tied(), IDS, precision={"*.weight": "int4", "up.*": None})
+    assert session.variables["head.weight"].encoding and not session.variables["up.weight"].encoding
+
+
 def test_patterns_that_match_nothing():
     with pytest.raises(transroad.Error, match=r"no variable matches 'up'.*\n.*whole name"):
         built(Tied(), IDS, precision={"up": "int8"})
@@ -157,13 +162,28 @@ def test_a_buffer_that_is_no_weight_is_left_alone():
         def __init__(self):
             super().__init__()
             self.register_buffer("written", torch.randn(64, 64))
+            self.register_buffer("mask", torch.full((64, 64), -torch.inf).triu(1))
             self.register_buffer("transient", torch.randn(64, 64), persistent=False)
 
         def forward(self, x):
-            return x @ self.written.add_(1) @ self.transient
+            return x @ self.written.add_(1) @ self.transient + self.mask[x[:, 0].long()]
 
-    session, _ = built(Memory(), torch.ones(2, 64), precision="int8")
-    assert not any(x.encoding for x in session.variables.values())
+    for precision in ("int8", {"*": "int8"}):
+        session, _ = built(Memory(), torch.ones(2, 64), precision=precision)
+        assert not any(x.encoding for x in session.variables.values())
+    with pytest.raises(transroad.Error, match="'mask' cannot be quantized"):
+        built(Memory(), torch.ones(2, 64), precision={"mask": "int8"})
+
+
+def test_a_module_keeps_the_floats_that_the_session_has_dropped():
+    model = Tied().requires_grad_(False)
+    floats = copy.deepcopy(model.state_dict())
+    session, _ = built(model, IDS, precision="int4", keep_master=False)
+    session.add_train_step(model, loss, torch.optim.SGD([model.up.bias.requires_grad_()], 0))(IDS)
+    session.load_state_dict(session.state_dict())
+    torch.testing.assert_close(model.state_dict(), floats, atol=0, rtol=0)
+    session.variables["down"].write(torch.zeros(100, WIDTH))
+    assert not model.down.any()
 
 
 def test_a_step_sees_what_evaluation_sees_and_gradients_go_straight_through():

@@ -25,7 +25,7 @@ HEAD = """\
 """
 
 MADE_FOR_YOU = {"Error", "Graph", "Prepared", "Profile", "Ref", "Report", "Row", "TrainStep"}
-MADE_FOR_YOU |= {"Value", "Variable"}
+MADE_FOR_YOU |= {"Generator", "Value", "Variable"}
 """Classes whose constructors only transroad calls."""
 
 INTERNAL = {
@@ -33,6 +33,7 @@ INTERNAL = {
     "DenseTensor": {"of_spec", "reset"},
     "Dump": {"includes"},
     "Engine": {"last_compiler"},
+    "Generator": {"adapters", "model"},
     "Graph": {"source", "stored_variables"},
     "GraphBuilder": {"apply", "drop_dead_code", "emit", "index", "insert", "like"},
     "Profile": {"measure"},

@@ -1,5 +1,8 @@
 """Small models of transformers, with odd sizes and weights large enough for clear winners."""
 
+import string
+
+import tokenizers
 import torch
 import transformers
 
@@ -59,6 +62,21 @@ def language_model(kind="llama", seed=0, **changes):
         if weight.ndim > 1:
             torch.nn.init.normal_(weight, std=0.2)
     return model
+
+
+def letter_tokenizer():
+    """It has a token for each printable character, and a template for chats."""
+    tokens = ["<pad>", "<s>", "</s>", *string.printable][:VOCABULARY]
+    model = tokenizers.models.BPE({token: number for number, token in enumerate(tokens)}, [])
+    inner = tokenizers.Tokenizer(model)
+    inner.decoder = tokenizers.decoders.Fuse()
+    template = (
+        "{% for x in messages %}{{ x.content }}{% if x.role == 'user' %}>{% endif %}{% endfor %}"
+    )
+    special = {"pad_token": "<pad>", "bos_token": "<s>", "eos_token": "</s>"}
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=inner, chat_template=template, padding_side="left", **special
+    )
 
 
 def prompts(*lengths, side="left"):

@@ -106,6 +106,13 @@ def test_a_difference_sets_the_status(tmp_path, monkeypatch, capsys):
     assert not (tmp_path / "out.npz").exists()
 
 
+def test_a_quantized_session_passes_its_check():
+    with transroad.Session(precision="int8") as session:
+        session.add_graph(torch.nn.Linear(64, 64))(torch.ones(2, 64))
+        session.save("int8.transroad")
+    assert status("int8.transroad", "--check") == 0
+
+
 def test_programs_and_ir(tmp_path, capsys, logged):
     records = logged("torch.export.pt2_archive._package")
     sizes = ({0: torch.export.Dim("n")},)

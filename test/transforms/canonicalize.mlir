@@ -111,3 +111,31 @@ func.func @a_batch_by_one_matrix_is_one_product(%x: tensor<3x2x4xf32>, %one: ten
   %b = ge.matmul %x, %1 : (tensor<3x2x4xf32>, tensor<3x4x5xf32>) -> tensor<3x2x5xf32>
   func.return %a, %b : tensor<3x2x5xf32>, tensor<3x2x5xf32>
 }
+
+!rows = tensor<2x1xf32>
+!places = tensor<2x1xi64>
+
+// CHECK-LABEL: @one_update_in_each_row_of_zeros_is_a_comparison
+// CHECK:       ge.gather
+// CHECK:       ge.eq
+// CHECK:       %a = ge.select
+// CHECK:       %b = ge.scatter
+// CHECK:       %c = ge.scatter
+func.func @one_update_in_each_row_of_zeros_is_a_comparison(%x: !rows, %at: !places) -> (!t, !t, !t) {
+  %zeros = ge.constant 0.0 : !t
+  %ones = ge.constant 1.0 : !t
+  %a = ge.scatter %zeros, %x, %at at [d0, i0] : (!t, !rows, !places) -> !t
+  %b = ge.scatter %ones, %x, %at at [d0, i0] : (!t, !rows, !places) -> !t
+  %c = ge.scatter %zeros, %x, %at at [0, i0] accumulate : (!t, !rows, !places) -> !t
+  func.return %a, %b, %c : !t, !t, !t
+}
+
+// CHECK-LABEL: @nothing_is_shared_through_a_barrier
+// CHECK:       %kept = ge.exp %x
+// CHECK:       %again = ge.exp %late
+func.func @nothing_is_shared_through_a_barrier(%x: !t) -> (!t, !t) {
+  %kept = ge.exp %x : !t
+  %late = ge.optimization_barrier %x : !t
+  %again = ge.exp %late : !t
+  func.return %kept, %again : !t, !t
+}

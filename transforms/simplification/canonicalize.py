@@ -11,7 +11,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 from transroad.dialects import ge
 from transroad.dialects.attributes import spec_of
 from transroad.dialects.ge.builder import Builder, Value, broadcast_shape
-from transroad.support.dtypes import holds_exactly
+from transroad.support.dtypes import DType, holds_exactly
 from transroad.support.index import Shape, axes, product, variables
 from transroad.support.layout import TensorSpec
 from transroad.transforms.driver import Pattern, apply_patterns, matmul_like, merge_equal_ops
@@ -112,6 +112,22 @@ def fold_batch_into_rows(op: ge.MatmulOp, build: Builder) -> Value | None:
     return matmul_like(op, rows, matrix, result.dtype).reshape(result.shape)
 
 
+def compare_for_one_hot(op: ge.ScatterOp, build: Builder) -> Value | None:
+    """One update for each row of zeros needs no memory. A cross-entropy's gradient is such."""
+    whole, updates = spec_of(op.result), build.wrap(op.updates)
+    if len(op.indices) != 1 or not whole.dtype.is_float or str(folding.constant(op.base)) != "0.0":
+        return None
+    (axis,), own = op.indexed_axes, axes(whole.rank)
+    rows = tuple(1 if at == axis else size for at, size in enumerate(whole.shape))
+    if updates.shape != rows or any(x != own[at] for at, x in enumerate(op.at.data) if at != axis):
+        return None
+    indices = build.wrap(op.indices[0])
+    # The lookup gives zeros, and fails as the scatter would.
+    zeros = build.wrap(op.base).gather(rows, [*own[:axis], indices, *own[axis + 1 :]])
+    is_picked = build.index(whole.shape, own[axis]).map(ge.EqOp, indices.cast(DType.int64))
+    return is_picked.select(updates + zeros if op.accumulate else updates - zeros, 0)
+
+
 def _mentioned(expressions: Shape, shape: Shape) -> Shape:
     names = variables(*expressions)
     return tuple(size if f"d{axis}" in names else 1 for axis, size in enumerate(shape))
@@ -168,6 +184,7 @@ PATTERNS: tuple[Pattern, ...] = (
     sink_broadcast,
     sink_broadcast_past_gather,
     fold_batch_into_rows,
+    compare_for_one_hot,
     InlineKnownBranch(),
 )
 

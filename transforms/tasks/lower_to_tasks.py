@@ -29,6 +29,7 @@ _TASKS: dict[type[Operation], type[task.TaskOp]] = {
     ge.HostOp: task.HostCallOp,
     ge.AllReduceOp: task.CollectiveOp,
     ge.FenceOp: task.FenceTaskOp,
+    ge.OptimizationBarrierOp: task.CopyOp,
     ge.ReadOp: task.CopyOp,
     ge.AssignOp: task.CopyOp,
 }

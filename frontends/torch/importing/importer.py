@@ -199,6 +199,9 @@ class Partition:
         if node.target is nodes.gradient:
             self.subgraph.add_gradient(node)
             return
+        if node.target is nodes.barrier:
+            self.subgraph.add_barrier(node)
+            return
         self._check_storage(node)
         self.subgraph.lower(node)
         if nodes.is_view(node):

@@ -173,6 +173,13 @@ class Subgraph:
         operands = [self._argument("Tensor", x).ssa for x in node.args[1:]]
         self._builder.insert(ge.GradientOp.of(operands, variable=ref.variable))
 
+    def add_barrier(self, node: Node) -> None:
+        """Express a `nodes.barrier`."""
+        value = self._as_traced(nodes.first_operand(node)).ssa
+        with self._building(node):
+            op = self._builder.insert(ge.OptimizationBarrierOp.of([value], [value.type]))
+        self._define(node, {node: self._builder.wrap(op.result)})
+
     def finish(self, needed: Container[Node]) -> None:
         """Return the results that are `needed`, and drop the ops and inputs that nothing uses."""
         self.outputs = [node for node in self.results if node in needed]

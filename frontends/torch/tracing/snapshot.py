@@ -53,7 +53,8 @@ def declarations_of(module: nn.Module) -> list[Declaration]:
                 raise Error(f"{full_name!r} has no shape yet", hint="call the module once first")
             is_transient = is_transient_buffer(owner, name)
             for key, x in unwrapped(full_name, tensor):
-                declarations.append(Declaration(key, x.dtype, tuple(x.shape), x, is_transient))
+                kinds = is_transient, name in buffers_of(owner)
+                declarations.append(Declaration(key, x.dtype, tuple(x.shape), x, *kinds))
     return declarations
 
 

@@ -1,7 +1,7 @@
 """Traces a loss and its gradients as one graph.
 
 Autograd itself runs during the trace, so custom functions and hooks on activations count as they do
-in eager PyTorch. A checkpoint recomputes nothing.
+in eager PyTorch.
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -17,6 +17,11 @@ from transroad.frontends.torch.capture.aot import traced_function
 from transroad.frontends.torch.capture.autocast import AutocastMarks, open_autocasts
 from transroad.frontends.torch.tracing.calling import Export, arguments_of, as_export
 from transroad.frontends.torch.tracing.context import MoreInputs, TraceContext
+from transroad.frontends.torch.training.recomputing import (
+    CheckpointMarks,
+    marking_backward,
+    recompute_checkpoints,
+)
 from transroad.frontends.torch.training.sparse import SparseLookups, as_rows
 from transroad.support.errors import Error
 
@@ -38,6 +43,7 @@ class Joint:
         state, batch = tracing.examples(), tracing.batch
         dynamic = {(len(state) + i, axis) for i, axis in axes if batch[i].shape[axis] > 1}
         gm = self._trace(internals.fakes_of([*state, *batch], dynamic))
+        recompute_checkpoints(gm.graph, len(state))
         self._add_gradient_nodes(gm)
         return as_export(gm, arguments_of(tracing), tracing, strict)
 
@@ -83,12 +89,13 @@ class Joint:
         sparse = SparseLookups(leaves)
 
         def loss(*args: Any, **kwargs: Any) -> Any:
-            with sparse, AutocastMarks(open_autocasts()):
+            with sparse, AutocastMarks(open_autocasts()), CheckpointMarks():
                 return self._loss_fn(tracing.module, *args, **kwargs)
 
         def differentiate(results: Any) -> None:
             _refuse_real_leaves(_loss_of(results), tracing)
-            self._gradients = _gradients(_loss_of(results), leaves | others, sparse)
+            with marking_backward():
+                self._gradients = _gradients(_loss_of(results), leaves | others, sparse)
 
         outputs = tracing.run(inputs, loss, differentiate, roots=[self._loss_fn])
         given = dict(enumerate(map(id, (*tracing.batch, *tracing.used))))

@@ -162,6 +162,10 @@ def test_a_file_generates_alike(shared, tmp_path):
     session.save(tmp_path / "lm.transroad")
     with transroad.load(tmp_path / "lm.transroad") as loaded:
         assert loaded.graphs["lm"].max_length == lm.max_length
+        for ends in (2, None, [*range(20)]):
+            settings = {**prompts(6, 2, 4), "max_new_tokens": 9, "eos_token_id": ends}
+            assert loaded.graphs["lm"].generate(**settings).equal(model.generate(**settings))
+        assert "model" not in vars(loaded.graphs["lm"]), "a greedy search needs no transformers"
         assert_generates_alike(loaded.graphs["lm"], model, prompts(6, 2), do_sample=True)
         loaded.save(tmp_path / "again.transroad")
 

@@ -7,6 +7,7 @@ import sys
 
 import llvmlite.binding as llvm
 import pytest
+from llvmlite import ir
 
 from transroad.codegen.native.llvmlite_patches import dispose
 
@@ -36,6 +37,11 @@ def test_dispose(monkeypatch):
 
     dispose(llvm.create_new_module_pass_manager())
     assert len(disposed) == 1
+
+
+def test_fill_escape_table():
+    with pytest.raises(KeyError):
+        ir.values._escape_string("b", {ord("a"): "a"})
 
 
 @pytest.mark.skipif(

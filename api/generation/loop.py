@@ -1,0 +1,55 @@
+"""The loop that appends tokens. It does the least between two passes, and needs no transformers."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from transroad.generation.decoding import Decoding
+
+_GREEDY_SETTINGS = {"inputs", "attention_mask", "max_new_tokens", "eos_token_id", "pad_token_id"}
+_WITHOUT_EFFECT = {"bos_token_id", "use_cache", "transformers_version"}
+_OFF_BY_DEFAULT = {"do_sample", "output_attentions", "output_hidden_states"}
+
+
+def append_tokens(
+    decoding: Decoding,
+    ids: Tensor,
+    logits: Tensor,
+    choose: Callable[[Tensor, Tensor], Tensor],
+    has_ended: Callable[[Tensor], Tensor],
+    pad: Tensor | None,
+) -> Tensor:
+    """`logits` follow `ids`. A row that has ended goes on with `pad`, until all have."""
+    ended = torch.zeros(len(ids), dtype=torch.bool, device=ids.device)
+    while True:
+        tokens = choose(ids, logits[:, -1].float())
+        tokens = tokens if pad is None else pad.where(ended, tokens)
+        ids = torch.cat([ids, tokens[:, None]], 1)
+        ended |= has_ended(ids)
+        if ended.all():
+            return ids
+        logits = decoding.logits_after(tokens)
+
+
+def greedy(decoding: Decoding, settings: Mapping[str, Any], place: torch.device) -> Tensor | None:
+    """What transformers would give, or None if the settings ask for more than a greedy search."""
+    given = {name: x for name, x in settings.items() if x is not None}
+    others = given.keys() - _GREEDY_SETTINGS - _WITHOUT_EFFECT
+    ids, mask, count = map(given.get, ("inputs", "attention_mask", "max_new_tokens"))
+    is_plain = all(name in _OFF_BY_DEFAULT and given[name] is False for name in others)
+    if not is_plain or type(count) is not int or count < 1 or ids is None:
+        return None
+    ends = torch.as_tensor(given.get("eos_token_id", ()), dtype=torch.int64, device=place).flatten()
+    pad = torch.as_tensor(given.get("pad_token_id", ends[0] if len(ends) else -1), device=place)
+    if mask is None and (ids == pad).any():  # transformers may guess a mask
+        return None
+    positions = None if mask is None else (mask.long().cumsum(1) - 1).masked_fill(mask == 0, 0)
+    length = ids.shape[1] + count
+
+    def has_ended(ids: Tensor) -> Tensor:
+        return torch.isin(ids[:, -1], ends) | (ids.shape[1] >= length)
+
+    logits = decoding.logits(ids, mask, positions)
+    return append_tokens(decoding, ids, logits, lambda _, x: x.argmax(1), has_ended, pad)
