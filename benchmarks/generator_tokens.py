@@ -40,7 +40,9 @@ def agrees(kind: type, name: str) -> bool:
     lm = transroad.Session(strict=True).add_generator(model)
     for rows in (1, 3):
         inputs = inputs_for(name, rows, model.config.is_encoder_decoder)
-        ours, theirs = (x.generate(**inputs, max_new_tokens=32) for x in (lm, model))
+        ours, theirs = (
+            x.generate(**inputs, min_new_tokens=16, max_new_tokens=32) for x in (lm, model)
+        )
         verdicts.append(torch.equal(ours, theirs))
         print(f"{name}, {list(theirs.shape)} tokens: {'equal' if verdicts[-1] else 'DIFFER'}")
     return all(verdicts)

@@ -65,10 +65,11 @@ class LlamaCpp:
         self._words = llama_cpp.llama_vocab_n_tokens(llama_cpp.llama_model_get_vocab(model))
         self._context = llama_cpp.llama_init_from_model(model, settings)
         self._batch = llama_cpp.llama_batch_init(length, 0, 1)
+        self._prompt: list[int] | None = None
 
     def __call__(self, ids: list[int], position: int, all_logits: bool = False) -> torch.Tensor:
         """The logits after the last token, or each. They are valid until the next call."""
-        batch = self._batch
+        batch, self._prompt = self._batch, None
         llama_cpp.llama_memory_seq_rm(llama_cpp.llama_get_memory(self._context), 0, position, -1)
         batch.n_tokens = len(ids)
         for at, token in enumerate(ids):
@@ -81,3 +82,13 @@ class LlamaCpp:
         address = ctypes.addressof(llama_cpp.llama_get_logits(self._context).contents)
         logits = (ctypes.c_float * (rows * self._words)).from_address(address)
         return torch.frombuffer(logits, dtype=torch.float32).view(rows, -1)
+
+    def greedy(self, prompt: list[int], count: int) -> list[int]:
+        """As a generator does, it computes only the last token of a prompt that it holds."""
+        if prompt != self._prompt:
+            self(prompt, 0)
+        tokens = [prompt[-1]]
+        for position in range(len(prompt) - 1, len(prompt) - 1 + count):
+            tokens.append(int(self(tokens[-1:], position).argmax()))
+        self._prompt = prompt
+        return tokens[1:]

@@ -4,6 +4,7 @@ import argparse
 import logging
 from functools import partial
 from importlib.util import find_spec
+from itertools import cycle
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -12,15 +13,15 @@ import transformers
 
 import transroad
 from benchmarks import machine
-from benchmarks.decoder import Decoder
 from benchmarks.models import MINILM, RESNET, SMOLLM
 from benchmarks.onnx_models import typed_tokens
 from benchmarks.quantized_onnx import MINILM_FILES, RESNET_FILES, in_onnx_runtime
 from benchmarks.timing import call_ms, show_times
-from benchmarks.workloads import POSITION, Inputs, images
+from benchmarks.workloads import Inputs, images
 
 PROSE = " ".join(Path(__file__).with_name("prose.txt").read_text().split())
 PROMPT, CACHE_LENGTH = 128, 512
+PAST, NEW_TOKENS = 48, 32
 PEERS = {"int8": "Q8_0", "int4": "Q4_0", "fp8": None}
 
 
@@ -36,21 +37,23 @@ def language_model(precisions: list[str], rounds: int, folder: Path) -> None:
         PROSE, return_tensors="pt"
     ).input_ids
     exact, nbytes = model(ids).logits[0], sum(x.nbytes for x in model.parameters())
-    prompt, token, start = ids[:, :PROMPT], ids[:, POSITION : POSITION + 1], torch.tensor(0)
-    prompts, decodes = {}, {}
+    # Each call has another prompt than the last, or its keys and values would be in the cache.
+    texts, rows = cycle([ids[:, :PROMPT], ids[:, 1 : PROMPT + 1]]), ids[0, : 8 * PAST].view(8, PAST)
+    prompts, decodes, batches = {}, {}, {}
     print(f"SmolLM2 on {ids.numel()} tokens")
     for precision in precisions:
         session = transroad.Session(precision=precision, keep_master=False)
-        logits = session.add_graph(model, prefix="model.")(ids, use_cache=False).logits[0]
+        logits = session.add_graph(model)(ids, use_cache=False).logits[0]
         share = session.variable_bytes / nbytes
         print(f"  {precision}: KL {divergence(logits, exact):.4f}, {share:.3f} of the bytes")
-        # Two graphs, so that neither has symbolic sizes.
-        decoder = Decoder(model, 2 * PROMPT).eval()
-        prompts[precision] = partial(session.add_graph(decoder), prompt, start)
-        decodes[precision] = partial(session.add_graph(decoder), token, start + POSITION)
-        prompts[precision](), decodes[precision]()
-        load = partial(session.load_state_dict, decoder.state_dict())
-        times = [call_ms(load, "cpu") + call_ms(decodes[precision], "cpu") for _ in range(3)]
+        generate = partial(session.add_generator(model, share=True).generate, eos_token_id=None)
+        prompts[precision] = lambda generate=generate: generate(next(texts), max_new_tokens=1)
+        decodes[precision] = partial(generate, rows[:1], max_new_tokens=NEW_TOKENS)
+        batches[f"{precision} x 8"] = partial(generate, rows, max_new_tokens=NEW_TOKENS)
+        answer = partial(generate, ids[:, :1], max_new_tokens=1)
+        prompts[precision](), answer()
+        load = partial(session.load_state_dict, model.state_dict())
+        times = [call_ms(load, "cpu") + call_ms(answer, "cpu") for _ in range(3)]
         print(f"  {precision}: new weights answer in {sorted(times)[1]:.0f} ms", flush=True)
     if find_spec("llama_cpp"):
         from benchmarks.llama_cpp import LlamaCpp, write_float32
@@ -60,10 +63,10 @@ def language_model(precisions: list[str], rounds: int, folder: Path) -> None:
             peer = LlamaCpp(folder / "float32.gguf", type, CACHE_LENGTH)
             loss = divergence(peer(ids[0].tolist(), 0, all_logits=True), exact)
             print(f"  {type}: KL {loss:.4f}, {peer.nbytes / nbytes:.3f} of the bytes")
-            prompts[type] = partial(peer, prompt[0].tolist(), 0)
-            decodes[type] = partial(peer, token[0].tolist(), POSITION)
+            prompts[type] = partial(peer, ids[0, :PROMPT].tolist(), 0)
+            decodes[type] = partial(peer.greedy, rows[0].tolist(), NEW_TOKENS)
     show_times(f"A prompt of {PROMPT} tokens", prompts, rounds, PEERS)
-    show_times("Decoding", decodes, rounds, PEERS)
+    show_times(f"{NEW_TOKENS} tokens after {PAST}", decodes | batches, rounds, PEERS)
 
 
 def beside_onnx_runtime(

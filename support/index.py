@@ -9,11 +9,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from math import gcd
 from numbers import Real
 from typing import TypeAlias
 
 from transroad.support.utils.lazy import cached_property
+
+RESULTS_KEPT = 4096
+"""Equal layers ask the same questions about their sizes."""
 
 
 @dataclass(frozen=True)
@@ -139,6 +143,7 @@ def product(sizes: Iterable[Size]) -> Size:
     return result
 
 
+@lru_cache(RESULTS_KEPT, typed=True)
 def ceil_div(size: Size, step: Size) -> Size:
     return (size + step - 1) // step
 
@@ -250,6 +255,7 @@ def upper_envelope(sizes: Iterable[Size]) -> Size:
     return substitute(envelope, raised) if raised else envelope
 
 
+@lru_cache(RESULTS_KEPT, typed=True)
 def is_at_least(size: Size, other: Size) -> bool:
     """Whether `size >= other` can be proved, even with quotients that may be negative."""
     excess = size - other
