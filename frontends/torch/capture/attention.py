@@ -91,15 +91,19 @@ def recompute_masks(graph: Graph) -> None:
     """Marks the arithmetic that makes a mask of rows and columns, so that only those are saved."""
     backward = aten._scaled_dot_product_flash_attention_for_cpu_backward.default
     masks = {x.kwargs.get("attn_mask") for x in graph.nodes if x.target is backward}
-    recompute(graph, {x for mask in masks if isinstance(mask, Node) for x in _arithmetic_of(mask)})
+    overwritten = nodes.mutated_inputs(graph)
+    chosen = (_arithmetic_of(mask, overwritten) for mask in masks if isinstance(mask, Node))
+    recompute(graph, set[Node]().union(*chosen))
 
 
-def _arithmetic_of(mask: Node) -> set[Node]:
-    """None of it, if that starts from a matrix, which would be saved in its place."""
+def _arithmetic_of(mask: Node, overwritten: set[Node]) -> set[Node]:
+    """None of it, if it starts from a matrix, or from what the backward pass finds changed."""
     found: set[Node] = set()
     todo = [mask]
     while todo:
-        if (node := todo.pop()) in found or not _is_matrix(example(node)):
+        if nodes.owner(node := todo.pop()) in overwritten:
+            return set()
+        if node in found or not _is_matrix(example(node)):
             continue
         is_pointwise = torch.Tag.pointwise in getattr(node.target, "tags", ())
         if not (is_pointwise or nodes.is_view(node) or node.target is aten._to_copy.default):

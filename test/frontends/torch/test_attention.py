@@ -113,6 +113,20 @@ def test_a_compiled_function_keeps_nothing_for_each_pair(dynamic):
     assert backend.report().workspace_bytes < length * length
 
 
+def test_a_mask_is_not_computed_again_from_what_the_function_overwrites():
+    def function(q, k, v, lengths):
+        y = attend(q, k, v, torch.arange(5) < lengths[:, None])
+        lengths.add_(1)
+        return y
+
+    inputs, backend = [heads(), heads(), heads()], transroad.Backend(engine="reference")
+    found, expected = (
+        with_gradients(each)(*inputs, torch.tensor([1, 2, 2, 3, 4]))
+        for each in (torch.compile(function, backend=backend, fullgraph=True), function)
+    )
+    assert_close(found, expected)
+
+
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float64], ids=str)
 def test_gradients_of_shared_heads_in_other_dtypes(dtype):
     function, forms = CASES["grouped"]
