@@ -1,9 +1,18 @@
+from dataclasses import replace
+
 import pytest
 import torch
 
 from helpers.attention import bias_of_keys, gradients, hiding, sliding_mask, stored_bias
-from helpers.engines import main, threads
+from helpers.engines import Comparison, main, threads
+from transroad.codegen.native.emitter import llvm_source
+from transroad.codegen.native.jit import assembly, host_target
+from transroad.dialects import kernel
+from transroad.engine.native import NativeEngine
 from transroad.support.dtypes import DType
+from transroad.support.target import CPU_TARGETS
+from transroad.transforms.pipeline import Compile
+from transroad.transforms.running import run_passes
 
 slow = pytest.mark.slow
 
@@ -50,3 +59,22 @@ def test_threads_do_not_change_a_bit(engine):
         with threads(count):
             found.append(function(inputs))
     assert all(map(torch.equal, *found))
+
+
+@slow
+@pytest.mark.parametrize("name", ["avx512", "neon"])
+def test_the_tiles_of_other_targets_on_this_processor(name):
+    other = CPU_TARGETS[name]
+    engine = NativeEngine(replace(host_target(), lanes=other.lanes, registers=other.registers))
+    comparison = Comparison(gradients("m", "j", 20, 70, causal=True, bias=sliding_mask), engine)
+    for m, j in (1, 1), (7, 193), (410, 390):
+        comparison.check(m=m, j=j)
+
+
+@slow
+@pytest.mark.parametrize("name", ["avx2", "avx512", "neon"])
+def test_every_target_compiles(name):
+    module, target = gradients(200, 200, 64, 64, bias=sliding_mask), CPU_TARGETS[name]
+    run_passes(module, [Compile(name)])
+    text = assembly(llvm_source(kernel.kernels(module).values(), target), target)
+    assert text.count(".packed_attention_gradient:") == 3
