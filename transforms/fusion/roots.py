@@ -13,6 +13,7 @@ from transroad.dialects.syntax import stream_label
 from transroad.support.dtypes import holds_exactly
 from transroad.transforms.analysis.effects import is_computed
 from transroad.transforms.fusion.masks import computed_masks
+from transroad.transforms.fusion.rematerialization import rematerialize
 
 Anchor = ge.ReduceOp | ge.MatrixOp | ge.ScatterOp
 """Ops that give a kernel its kind and its domain."""
@@ -31,7 +32,7 @@ def is_free(op: Operation | Block) -> bool:
 def find_roots(block: Block) -> set[SSAValue]:
     roots = {value for op in block.ops for value in _demanded(op) if is_computed(value.owner)}
     roots.update(_requantized(block))
-    masks = computed_masks(block)
+    demanded, masks = set(roots), computed_masks(block)
     # For each value, the one op that decides where it is evaluated, or None if there are several.
     place: dict[SSAValue, Operation | None] = {}
     depth: dict[SSAValue, int] = {}
@@ -52,6 +53,7 @@ def find_roots(block: Block) -> set[SSAValue]:
             here = _place_of(op, operand, own)
             place[operand] = here if place.get(operand, here) is here else None
             depth[operand] = max(depth.get(operand, 0), level + 1)
+    rematerialize(block, roots, demanded)
     _keep_mixes_pointwise(block, roots)
     return roots
 
