@@ -85,7 +85,7 @@ def faults(plan: TritonKernel, binary: Binary) -> Iterator[str]:
         yield f"spills {binary.spill_bytes} bytes"
     if binary.shared_bytes > plan.target.shared_bytes:
         yield "does not fit in shared memory"
-    if products := [*plan.func.find(kernel.ContractOp), *plan.func.find(kernel.AttendOp)]:
+    if products := [*plan.func.find(kernel.ContractOp), *_attentions(plan)]:
         is_narrow = dtype_of(products[0].operands[0].type).itemsize == 2
         due = "wgmma" if is_narrow and (plan.grid["m"].block or 1) >= 64 else "mma"
         if due not in _tensor_cores(binary):
@@ -95,11 +95,15 @@ def faults(plan: TritonKernel, binary: Binary) -> Iterator[str]:
         yield from _narrow_loads(plan, binary)
 
 
+def _attentions(plan: TritonKernel) -> list[kernel.AttendOp | kernel.AttendGradientOp]:
+    return [*plan.func.find(kernel.AttendOp), *plan.func.find(kernel.AttendGradientOp)]
+
+
 def _waiting_loads(plan: TritonKernel, binary: Binary) -> Iterator[str]:
     """Each matrix that a loop reads must come by asynchronous copies, and so by no plain load."""
     along = plan.func.accesses().along
     looped = {axis.name for axis in plan.grid.axes if axis.is_serial and axis.blocks != 1}
-    bias = {op.bias for op in plan.func.find(kernel.AttendOp)}
+    bias = {op.bias for op in _attentions(plan)}
     for name, loads, width in _reads(plan, binary):
         axes = [along[op.result] & set("mnkj") for op in loads if op.result not in bias]
         if width and any(len(x) > 1 and not looped.isdisjoint(x) for x in axes):

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from transformers import GenerationConfig, GenerationMixin
-from transformers.generation import GenerateDecoderOnlyOutput
+from transformers.generation.utils import GenerateDecoderOnlyOutput
 from transformers.modeling_outputs import BaseModelOutput, CausalLMOutput
 
 from transroad.generation.decoding import Decoding
@@ -142,7 +142,7 @@ class PlainFront(Front):
         kept = kept if config.return_dict_in_generate else {}
 
         def choose(ids: Tensor, logits: Tensor) -> Tensor:
-            scores = logits_processor(ids, logits)
+            scores: Tensor = logits_processor(ids, logits)
             for name in kept:
                 kept[name] += (scores if name == "scores" else logits,)
             return scores.softmax(1).multinomial(1)[:, 0] if config.do_sample else scores.argmax(1)

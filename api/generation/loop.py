@@ -49,7 +49,7 @@ def greedy(decoding: Decoding, settings: Mapping[str, Any], place: torch.device)
     length = ids.shape[1] + count
 
     def has_ended(ids: Tensor) -> Tensor:
-        return torch.isin(ids[:, -1], ends) | (ids.shape[1] >= length)
+        return torch.isin(ids[:, -1], ends).bitwise_or(ids.shape[1] >= length)
 
     logits = decoding.logits(ids, mask, positions)
     return append_tokens(decoding, ids, logits, lambda _, x: x.argmax(1), has_ended, pad)

@@ -207,6 +207,11 @@ def compile_id() -> str:
     return str(CompileContext.current_compile_id())
 
 
+def forget_kernels(operator: OpOverload) -> None:
+    """Those that Python's dispatcher has looked up."""
+    operator._dispatch_cache.clear()
+
+
 def schema(operator: OpOverload) -> torch.FunctionSchema:
     return operator._schema
 

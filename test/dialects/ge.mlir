@@ -144,6 +144,7 @@ builtin.module {
     %1 = ge.replicated %0 group "world" ranks 2 declared : tensor<4xf32>
     ge.fence
     %2 = ge.all_reduce "world" %1 : tensor<4xf32>
+    %3 = ge.optimization_barrier %2 : tensor<4xf32>
     ge.gradient @w %2, %ids
     func.return
   }

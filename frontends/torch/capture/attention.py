@@ -11,7 +11,7 @@ from torch.fx import Graph, Node
 from torch.nn import functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from transroad.frontends.torch import nodes
+from transroad.frontends.torch import internals, nodes
 from transroad.frontends.torch.capture.partitioning import recompute
 from transroad.frontends.torch.nodes import aten, example
 
@@ -36,7 +36,7 @@ def differentiable_attention(device_type: str = "cuda") -> Iterator[None]:
         yield
     finally:
         del operator.py_kernels[key]
-        operator._dispatch_cache.clear()
+        internals.forget_kernels(operator)
 
 
 def _attention(

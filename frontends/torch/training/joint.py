@@ -10,10 +10,10 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx, nn
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from transroad.frontends.torch import internals, nodes
 from transroad.frontends.torch.capture.aot import traced_function
+from transroad.frontends.torch.capture.attention import differentiable_attention
 from transroad.frontends.torch.capture.autocast import AutocastMarks, open_autocasts
 from transroad.frontends.torch.tracing.calling import Export, arguments_of, as_export
 from transroad.frontends.torch.tracing.context import MoreInputs, TraceContext
@@ -53,11 +53,11 @@ class Joint:
 
         def step(*tensors: Tensor) -> list[Any]:
             # CUDA's attention operators save, for their backward passes, what only those can read.
-            plain = sdpa_kernel(SDPBackend.MATH) if place.type == "cuda" else nullcontext()
+            attention = differentiable_attention() if place.type == "cuda" else nullcontext()
             # So do the recurrent layers of oneDNN and cuDNN, which also takes weights' addresses.
             is_recurrent = any(isinstance(x, nn.RNNBase) for x in module.modules())
             unrolled = internals.without_dnn_libraries() if is_recurrent else nullcontext()
-            with internals.as_a_trace(), torch.enable_grad(), plain, unrolled:
+            with internals.as_a_trace(), torch.enable_grad(), attention, unrolled:
                 return self._run(tensors)
 
         try:
