@@ -23,7 +23,7 @@ from transroad.frontends.source import Declaration
 from transroad.frontends.torch.internals import uncompiled
 from transroad.frontends.torch.tracing.modes import Peers
 from transroad.generation.generator import Generator
-from transroad.generation.opening import check_generates, generator_of
+from transroad.generation.opening import check_generates, generator_of, read_generation_config
 from transroad.graph import Graph
 from transroad.live.copies import Copies
 from transroad.runtime.collectives import Communicator, group_or_default
@@ -159,6 +159,8 @@ class Session:
         with self._loader.lock, self._adding(name, prefix) as label:
             with with_weights(model, declarations_of(model), weights) as declared:
                 binder = self._bind(label, declared, prefix, share)
+            if weights is not None:
+                read_generation_config(model, weights)
             generator = generator_of(model, label, binder.variables, self._loader, max_length)
             uninterrupted(self._admit, binder, generator)
         return generator

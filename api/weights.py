@@ -94,7 +94,12 @@ def _streamed(
         if key is not None:
             unused.discard(key)
             if not x.is_transient:
-                streams.setdefault(id(x.value), _checked(x, tensors[key], path))
+                first_stream = streams.setdefault(id(x.value), _checked(x, tensors[key], path))
+                if not _are_equal(first_stream, tensors[key]):
+                    message = (
+                        f"the model ties {x.name!r} to a tensor that differs from it in {path}"
+                    )
+                    raise StateError(message, hint="untie them, as by tie_word_embeddings=False")
     for x in declarations:
         if id(x.value) not in streams and x.value is not None and x.value.is_meta:
             if (first := _first_value(module, x.name) if x.is_transient else None) is None:
@@ -107,6 +112,10 @@ def _streamed(
         message = f"the model has no use for {len(unused)} tensors of {path}, as {min(unused)!r}"
         warnings.warn(message, RuntimeWarning, stacklevel=5)
     return [replace(x, stream=streams.get(id(x.value))) for x in declarations]
+
+
+def _are_equal(a: LazyTensor, b: LazyTensor) -> bool:
+    return a is b or (a.dtype is b.dtype and all(map(torch.equal, a.pieces(), b.pieces())))
 
 
 def _keys_for(name: str, prefix: str | None) -> list[str]:

@@ -170,7 +170,8 @@ class VariableBinder:
             raise Error(
                 f"graph {self._graph!r} brings another tensor, or one that has changed, "
                 f"for the variable {name!r} of graph {taken.graph!r}",
-                hint='keep them apart with prefix="...", or use the stored value with share=True',
+                hint='keep them apart with prefix="...", store it with load_state_dict first, '
+                "or outside a step use the stored value with share=True",
             )
 
     def _create(self, name: str, declaration: Declaration) -> StoredVariable:

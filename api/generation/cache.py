@@ -54,13 +54,13 @@ class KVCache:
         """Keeps the first slots of the rows that `match` gave. `like` has the new rows."""
         self.rows, old, written = None, self.slots, self._written
         if self._shape != (shape := (len(like), capacity, forms)):
-            self.slots, self._shape, written = [], None, 0
+            self._shape, written = None, 0  # in case there is no memory
             self.slots = [
                 like.new_zeros(len(like), heads, capacity, width, dtype=dtype)
                 for dtype, heads, width in forms
             ]
             self._shape = shape
-        if kept and (index is not None or old is not self.slots):
+        if kept and (index is not None or old is not self.slots):  # the rows have moved
             for new, x in zip(self.slots, old, strict=True):
                 new[:, :, :kept] = x[slice(None) if index is None else index, :, :kept]
         if kept < written:  # a hidden slot still counts, if it is NaN

@@ -3,6 +3,7 @@
 It is asked for whole sequences, and computes only what its cache does not hold.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 
 import torch
@@ -17,8 +18,20 @@ from transroad.support.index import evaluate
 
 CHUNK = 512
 """A prompt is computed so many tokens at a time, which bounds the working memory."""
-TOKEN, IS_SEEN, POSITION, ADAPTERS, SOURCE = range(5)
+FIELDS = 5
+TOKEN, IS_SEEN, POSITION, ADAPTERS, SOURCE = range(FIELDS)
 """What tells one slot of the cache from another. `SOURCE` numbers the encoder's inputs."""
+
+
+class SequenceTooLong(InputError):
+    def __init__(self, sequences: Tensor, limit: int):
+        super().__init__(
+            f"a sequence needs more than {sequences.shape[1]} tokens, and the generator holds "
+            f"{limit} at most",
+            hint="shorten the prompt or lower max_new_tokens; this error's `sequences` has the "
+            "tokens so far",
+        )
+        self.sequences = sequences
 
 
 class DecoderInputs:
@@ -49,7 +62,7 @@ class Decoding:
         self._cache = cache
         self._adapters = adapters
         self._limit = limit
-        self._layouts: dict[Trace, DecoderInputs] = {}
+        self._inputs_of = functools.cache(DecoderInputs)
         self._encoded: dict[str, Tensor] = {}
         self._encoded_sizes: dict[str, int] = {}
         self._states: Tensor | None = None
@@ -86,7 +99,7 @@ class Decoding:
     def logits(self, ids: Tensor, mask: Tensor | None, positions: Tensor | None) -> Tensor:
         """Those that follow the last token of each row."""
         batch, length = ids.shape
-        rows = self._adapters.new_empty(batch, length, 5)
+        rows = self._adapters.new_empty(batch, length, FIELDS)
         rows[..., TOKEN] = ids
         rows[..., IS_SEEN] = 1 if mask is None else mask
         rows[..., POSITION] = torch.arange(length) if positions is None else positions
@@ -111,33 +124,27 @@ class Decoding:
 
     def _extend(self, rows: Tensor, index: Tensor | None, start: int) -> Tensor:
         cache, (batch, length, _) = self._cache, rows.shape
-        if self._limit is not None and length > self._limit:
-            raise InputError(
-                f"a sequence has {length} tokens, and the generator holds {self._limit} at most",
-                hint="shorten the prompt or lower max_new_tokens; the limit is the model's own, "
-                "or add_generator's max_length",
-            )
+        if self._limit is not None and length >= self._limit:
+            raise SequenceTooLong(rows[..., TOKEN].clone(), self._limit)
         capacity = capacity_for(length, self._limit)
         for past in range(start, length, CHUNK):
             end = min(past + CHUNK, length)
             sizes = {"batch": batch, "tokens": end - past, "past": past, "capacity": capacity}
             trace = self._find(DECODE, sizes | self._encoded_sizes)
-            layout = self._layouts.get(trace) or self._layouts.setdefault(
-                trace, DecoderInputs(trace)
-            )
+            takes = self._inputs_of(trace)
             if past == start:
-                cache.arrange(index, start, layout.forms, rows, capacity)
-            mask = rows.new_zeros(batch, capacity if layout.is_static else end)
+                cache.arrange(index, start, takes.forms, rows, capacity)
+            mask = rows.new_zeros(batch, capacity if takes.is_static else end)
             mask[:, :end] = rows[:, :end, IS_SEEN]
-            new = rows.new_empty(5, batch, end - past).copy_(rows[:, past:end].permute(2, 0, 1))
-            inputs = self._encoded | dict(zip(layout.slots, cache.slots, strict=True))
+            # Unlike `contiguous`, a copy gives axes of size 1 the strides that a build expects.
+            new = rows.new_empty(FIELDS, batch, end - past)
+            new.copy_(rows[:, past:end].permute(2, 0, 1))
+            inputs = self._encoded | dict(zip(takes.slots, cache.slots, strict=True))
             inputs |= {"input_ids": new[TOKEN], "position_ids": new[POSITION]}
             inputs |= {"attention_mask": mask, "start": rows.new_full((), past)}
-            if "adapters" in layout.names:
-                inputs["adapters"] = new[ADAPTERS, :, 0].clone(
-                    memory_format=torch.contiguous_format
-                )
-            (logits,) = self._run(trace, [inputs[name] for name in layout.names])
+            if "adapters" in takes.names:
+                inputs["adapters"] = rows.new_empty(batch).copy_(new[ADAPTERS, :, 0])
+            (logits,) = self._run(trace, [inputs[name] for name in takes.names])
         cache.rows = rows
         return logits
 

@@ -22,7 +22,7 @@ ENCODER_DECODER_INPUTS = {
     "decoder_attention_mask",
 }
 _COMMON_CODE = "torch.", "transformers.generation.", "transformers.modeling_utils"
-HARMLESS = {"use_cache", "return_dict", "logits_to_keep"}
+HARMLESS = {"use_cache", "return_dict", "logits_to_keep", "tokenizer"}
 UNSUPPORTED = (
     "assistant_early_exit",
     "assistant_model",
@@ -34,7 +34,6 @@ UNSUPPORTED = (
     "no_speech_threshold",
     "output_attentions",
     "output_hidden_states",
-    "penalty_alpha",
     "prompt_lookup_num_tokens",
     "return_token_timestamps",
     "synced_gpus",
@@ -44,6 +43,7 @@ ONLY_VALUES: Mapping[str, tuple[Any, ...]] = {
     "cache_implementation": ("dynamic", "static", "hybrid", "sliding_window"),
     "guidance_scale": (1,),
     "num_beam_groups": (1,),
+    "penalty_alpha": (0,),
 }
 
 
@@ -67,11 +67,11 @@ def _refuse(names: Iterable[str]) -> None:
 def is_plain(model: Any) -> bool:
     """Whether it has no encoder, and leaves all of generating to transformers' common code."""
     common = (name for name in vars(GenerationMixin) if not name.startswith("__"))
-    own = {name for kind in type(model).__mro__ if _is_a_models(kind) for name in vars(kind)}
+    own = {name for kind in type(model).__mro__ if _is_model_code(kind) for name in vars(kind)}
     return not model.config.is_encoder_decoder and own.isdisjoint(common)
 
 
-def _is_a_models(kind: type) -> bool:
+def _is_model_code(kind: type) -> bool:
     return kind is not GenerationMixin and not kind.__module__.startswith(_COMMON_CODE)
 
 

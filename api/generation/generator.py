@@ -14,8 +14,8 @@ from transroad.frontends.source import Trace
 from transroad.frontends.torch.generation.source import GeneratorSource
 from transroad.generation.cache import KVCache
 from transroad.generation.decoding import Decoding
-from transroad.generation.inputs import check_tokens, on_device
-from transroad.generation.loop import greedy
+from transroad.generation.inputs import check_tokens, on_device, prompt_count
+from transroad.generation.loop import greedy, is_greedy
 from transroad.graph import Graph
 from transroad.runtime.variables.variable import StoredVariable
 from transroad.support.errors import Error, InputError, unknown
@@ -45,24 +45,33 @@ class Generator(Graph):
         adapters: Adapters,
         max_length: int | None,
         defaults: Mapping[str, Any] | None = None,
+        original: Callable[[], Any] = lambda: None,
     ):
         """`model` gives one of transformers', whose weights are not used.
 
-        With the `defaults` of a plain decoder, a greedy search does without it.
+        With the `defaults` of a plain decoder, a greedy search does without it. `original` gives
+        the user's model while that lives.
         """
         super().__init__(name, source, variables, loader)
         self.max_length = max_length
         """The most tokens of a sequence that it holds, if there is a limit."""
+        self._place = loader.store.place
         self._make_model = model
+        self._model: Any = None
+        self._original = original
         self._defaults = defaults
         self.adapters = adapters
         """The names of peft's adapters that it knows."""
         self._idle: list[KVCache] = []
 
-    @cached_property
+    @property
     def model(self) -> Any:
         """A copy of transformers' model that has no weights."""
-        return self._make_model()
+        if self._model is None:
+            self._model = self._make_model()
+        if (original := self._original()) is not None:
+            self._model.generation_config = original.generation_config
+        return self._model
 
     @cached_property
     def _front_class(self) -> type[Any]:
@@ -73,8 +82,13 @@ class Generator(Graph):
 
     @property
     def generation_config(self) -> Any:
-        """The defaults of `generate`. It is the very object that the model had."""
+        """The defaults of `generate`. They are the model's."""
         return self.model.generation_config
+
+    @generation_config.setter
+    def generation_config(self, config: Any) -> None:
+        for model in filter(None, (self.model, self._original())):
+            model.generation_config = config
 
     def generate(
         self,
@@ -88,29 +102,27 @@ class Generator(Graph):
         `adapter_names` has one of peft's adapters for each prompt, or one for all.
         """
         source: Any = self._open()
-        place, given = (
-            self._loader.store.place,
-            {"inputs": input_ids, "attention_mask": attention_mask},
-        )
-        settings = on_device(settings | {x: y for x, y in given.items() if y is not None}, place)
-        is_unread = self._defaults is not None and "model" not in vars(self)
-        if "inputs" in settings and (is_unread or self.model.main_input_name == "input_ids"):
+        given = {"inputs": input_ids, "attention_mask": attention_mask}
+        if input_ids is not None and "inputs" in settings:
+            raise InputError("generate has both inputs and input_ids", hint="give one of them")
+        settings |= {name: x for name, x in given.items() if x is not None}
+        settings = on_device(settings, self._place)
+        # To import transformers takes longer than all else that a loaded generator does first.
+        defaults = self._defaults if self._model is None else None
+        takes_tokens = defaults is not None or self.model.main_input_name == "input_ids"
+        if takes_tokens and "inputs" in settings:
             check_tokens("input_ids", settings["inputs"], settings.get("attention_mask"))
-        bits = self._adapter_bits(adapter_names)
+        bits = self._adapter_bits(adapter_names, prompt_count(settings))
         source.follow()
         with self._cache(source) as cache:
             decoding = Decoding(source.find, self._run_stage, cache, bits, self.max_length)
-            # To import transformers takes longer than all else that a loaded generator does first.
-            ids = (
-                greedy(decoding, {**(self._defaults or {}), **settings}, place)
-                if is_unread
-                else None
-            )
-            return self._in_transformers(decoding, settings) if ids is None else ids
+            if defaults is not None and is_greedy(merged := {**defaults, **settings}):
+                return greedy(decoding, merged)
+            return self._in_transformers(decoding, settings)
 
     def _in_transformers(self, decoding: Decoding, settings: Mapping[str, Any]) -> Any:
         front = object.__new__(self._front_class)
-        vars(front).update(vars(self.model), place=self._loader.store.place, decoding=decoding)
+        vars(front).update(vars(self.model), place=self._place, decoding=decoding)
         return front.generate(**settings)
 
     def _run_stage(self, trace: Trace, tensors: Sequence[Tensor]) -> Any:
@@ -134,20 +146,21 @@ class Generator(Graph):
             if self._source is not None:
                 self._idle.append(cache)
 
-    def _adapter_bits(self, names: Sequence[str] | None) -> Tensor:
-        if isinstance(names, str) or not (names is None or len(names)):
-            raise InputError(f"adapter_names is {names!r}", hint="give a list of names")
-        adapters = self.adapters
-        choices = [adapters.active()] if names is None else [{x} - {NO_ADAPTER} for x in names]
+    def _adapter_bits(self, names: Sequence[str] | None, prompts: int) -> Tensor:
+        if isinstance(names, str) or not (names is None or len(names) in (1, prompts)):
+            hint = f"give a list with one name, or with one for each of the {prompts} prompts"
+            raise InputError(f"adapter_names is {names!r}", hint=hint)
+        active = self.adapters.active()
+        choices = [active] if names is None else [{x} - {NO_ADAPTER} for x in names]
         bits = [self._bits(choice) for choice in choices]
-        return torch.tensor(bits, device=self._loader.store.place)
+        return torch.tensor(bits, device=self._place)
 
     def _bits(self, choice: Any) -> int:
         known, first = self.adapters.switchable, self.adapters.first
         if not known and {*choice} != {*first}:
             raise Error(
                 f"the generator has the adapters {[*first]}, and cannot switch to {[*choice]}",
-                hint="only unmerged LoRA on linear layers can; add another generator for these",
+                hint="only unmerged LoRA on linear layers, with no modules_to_save, can",
             )
         if known and (missing := {*choice} - {*known}):
             error = unknown("adapter", min(missing), known)

@@ -12,9 +12,14 @@ from transroad.support.errors import InputError
 def on_device(settings: Mapping[str, Any], place: torch.device) -> dict[str, Any]:
     for name in settings.keys() & {"inputs", "attention_mask", "input_features"}:
         if not isinstance(value := settings[name], Tensor):
-            hint = "tokenize with return_tensors='pt', and pass what that gives as **inputs"
+            hint = "tokenize with return_tensors='pt', pass that as **inputs, and name all else"
             raise InputError(f"generate takes tensors, not a {type(value).__name__}", hint=hint)
     return {name: x.to(place) if isinstance(x, Tensor) else x for name, x in settings.items()}
+
+
+def prompt_count(settings: Mapping[str, Any]) -> int:
+    tensors = (x for x in settings.values() if isinstance(x, Tensor) and x.ndim > 1)
+    return next(map(len, tensors), 1)
 
 
 def check_tokens(name: str, ids: Tensor, mask: Tensor | None) -> None:

@@ -33,18 +33,28 @@ def append_tokens(
         logits = decoding.logits_after(tokens)
 
 
-def greedy(decoding: Decoding, settings: Mapping[str, Any], place: torch.device) -> Tensor | None:
-    """What transformers would give, or None if the settings ask for more than a greedy search."""
+def is_greedy(settings: Mapping[str, Any]) -> bool:
+    """Whether they ask for a greedy search and no more, and leave transformers nothing to guess."""
     given = {name: x for name, x in settings.items() if x is not None}
     others = given.keys() - _GREEDY_SETTINGS - _WITHOUT_EFFECT
-    ids, mask, count = map(given.get, ("inputs", "attention_mask", "max_new_tokens"))
-    is_plain = all(name in _OFF_BY_DEFAULT and given[name] is False for name in others)
-    if not is_plain or type(count) is not int or count < 1 or ids is None:
-        return None
-    ends = torch.as_tensor(given.get("eos_token_id", ()), dtype=torch.int64, device=place).flatten()
-    pad = torch.as_tensor(given.get("pad_token_id", ends[0] if len(ends) else -1), device=place)
-    if mask is None and (ids == pad).any():  # transformers may guess a mask
-        return None
+    if not all(name in _OFF_BY_DEFAULT and given[name] is False for name in others):
+        return False
+    ids, count, pad = map(given.get, ("inputs", "max_new_tokens", "pad_token_id"))
+    if ids is None or type(count) is not int or count < 1:
+        return False
+    return "attention_mask" in given or pad is None or not (ids == pad).any()
+
+
+def greedy(decoding: Decoding, settings: Mapping[str, Any]) -> Tensor:
+    """What transformers gives for settings that `is_greedy`."""
+    given = {name: x for name, x in settings.items() if x is not None}
+    ids, mask, count = given["inputs"], given.get("attention_mask"), given["max_new_tokens"]
+    ends = torch.as_tensor(given.get("eos_token_id", ()), device=ids.device).long().flatten()
+    pad = (
+        torch.as_tensor(given.get("pad_token_id", ends[0]), device=ids.device)
+        if len(ends)
+        else None
+    )
     positions = None if mask is None else (mask.long().cumsum(1) - 1).masked_fill(mask == 0, 0)
     length = ids.shape[1] + count
 

@@ -1,7 +1,9 @@
 """Makes a generator of a model."""
 
+import weakref
 from collections.abc import Mapping
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 from torch import nn
@@ -13,6 +15,7 @@ from transroad.frontends.torch.generation.source import GeneratorSource
 from transroad.generation.generator import Adapters, Generator
 from transroad.runtime.variables.variable import StoredVariable
 from transroad.support.errors import Error
+from transroad.support.utils.files import PathLike
 
 LIMITS = "max_target_positions", "max_position_embeddings", "max_seq_len"
 """Where configs say how long a sequence may be."""
@@ -54,11 +57,28 @@ def generator_of(
     own_limit = next(filter(None, (getattr(config, key, None) for key in LIMITS)), None)
     limit = min(filter(None, (max_length, own_limit, steady_length(model))), default=None)
     tracer = StageTracer(model, place, loader.engine.options.strict)
-    tracer.model.generation_config = inner.generation_config
     active = ActiveAdapters(model)
     adapters = Adapters(tracer.gates.names, active(), active)
     source = GeneratorSource([], place, tracer)
-    return Generator(name, source, variables, loader, lambda: tracer.model, adapters, limit)
+    original = weakref.ref(inner)
+    tracer.model.generation_config = inner.generation_config
+    return Generator(
+        name, source, variables, loader, lambda: tracer.model, adapters, limit, original=original
+    )
+
+
+def read_generation_config(model: nn.Module, weights: PathLike) -> None:
+    """As `from_pretrained` would, unless the user has changed the model's."""
+    from transformers import GenerationConfig
+
+    inner, folder = _inner_model(model), Path(weights)
+    is_untouched = inner.generation_config == GenerationConfig.from_model_config(inner.config)
+    if is_untouched and (folder / "generation_config.json").is_file():
+        try:
+            inner.generation_config = GenerationConfig.from_pretrained(folder)
+        except (OSError, ValueError) as error:
+            hint = "mend it, or set the model's generation_config"
+            raise Error(f"cannot read the generation config: {error}", hint=hint) from None
 
 
 def _inner_model(model: object) -> Any:

@@ -30,7 +30,7 @@ from transroad.saving.manifest import (
 )
 from transroad.saving.snapshot import Snapshot
 from transroad.saving.source import LazyTrace, SavedSource
-from transroad.saving.traces import read_later, read_signature, read_trace
+from transroad.saving.traces import read_after_loading, read_signature, read_trace
 from transroad.support.encoding import CodeFormat, Encoding
 from transroad.training.state import TrainingState
 from transroad.training.step import TrainStep, check_limits
@@ -144,7 +144,7 @@ class Restorer:
             return LazyTrace(trace, lambda: trace)
         convention, place = self._convention(saved), self._store.place
         signature = read_signature(saved.signature, self._label, convention, place)
-        return LazyTrace(signature, cache(partial(read_later, read, self._label)))
+        return LazyTrace(signature, cache(partial(read_after_loading, read, self._label)))
 
     def _convention(self, saved: SavedTrace) -> CallingConvention:
         constants = [self._tensors[key].whole() for key in saved.constants]

@@ -160,7 +160,7 @@ def _traces_of(graph: Graph) -> list[Trace]:
     try:
         traces = graph.source.standalone_traces()
         if not traces:
-            hint = "call it once, or add it with example=(args, kwargs)"
+            hint = "call it once, or give add_graph an example=(args, kwargs)"
             raise Error("no call has shown what it takes", hint=hint)
         for trace in traces:
             check_runs_no_code(trace.module)

@@ -45,7 +45,7 @@ def read_trace(
     return standalone_trace(module, convention, place)
 
 
-def read_later(read: Callable[[], Trace], label: str) -> Trace:
+def read_after_loading(read: Callable[[], Trace], label: str) -> Trace:
     try:
         return read()
     except Malformed as error:

@@ -41,6 +41,7 @@ def test_large_tensors_go_a_few_rows_at_a_time(session, saved, tmp_path, monkeyp
 
 def test_shards_of_a_tied_model_with_rotary_buffers(tmp_path):
     model = language_model(tie_word_embeddings=True)
+    model.generation_config.repetition_penalty = 3.0
     model.save_pretrained(tmp_path, max_shard_size="30KB")
     with torch.device("meta"):
         empty = type(model)(model.config)
@@ -90,6 +91,14 @@ def test_wrong_files_are_refused_and_nothing_changes(session, saved, change, mes
     with pytest.raises(transroad.Error, match=message):
         session.add_graph(on_meta(model), weights=path)
     assert not session.variables
+
+
+def test_tied_tensors_that_differ_in_the_file_are_refused(session, tmp_path):
+    model = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2))
+    save_file(model.state_dict(), tmp_path / "model.safetensors")
+    model[1].weight = model[0].weight
+    with pytest.raises(transroad.Error, match=r"ties '1\.weight' to a tensor that differs"):
+        session.add_graph(model, weights=tmp_path)
 
 
 def test_tensors_that_the_model_lacks_give_a_warning(session, saved):

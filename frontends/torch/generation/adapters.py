@@ -1,5 +1,6 @@
 """peft's adapters. One trace computes all of LoRA's, and each row chooses those that count."""
 
+import copy
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -23,15 +24,31 @@ class ActiveAdapters:
     """Tells which adapters the user's model has switched on."""
 
     def __init__(self, model: nn.Module):
-        self._layers = [weakref.ref(x) for x in adapter_layers(model)]
+        layers = adapter_layers(model)
+        self._layers = [*map(weakref.ref, layers)]
+        self._held = [*map(_merges_and_scales, layers)]
+        """peft changes these in place, so they tell of a change after the layers are gone too."""
+        self._as_added = copy.deepcopy(self._held)
         self._latest: list[str] = []
         self()
 
     def __call__(self) -> list[str]:
-        if layers := [layer for x in self._layers if (layer := x()) is not None]:
-            enabled = [x for x in layers if not x.disable_adapters]
+        layers = [x() for x in self._layers]
+        for layer, held, (merged, scales) in zip(layers, self._held, self._as_added, strict=True):
+            now_merged, now_scales = held if layer is None else _merges_and_scales(layer)
+            if now_merged != merged or any(now_scales.get(x, y) != y for x, y in scales.items()):
+                raise Error(
+                    "the model's adapters have been merged or rescaled since it was added",
+                    hint="undo that, or add the model again under another prefix",
+                )
+        if alive := [x for x in layers if x is not None]:
+            enabled = [x for x in alive if not x.disable_adapters]
             self._latest = sorted({name for x in enabled for name in x.active_adapters})
         return self._latest
+
+
+def _merges_and_scales(layer: Any) -> tuple[list[str], dict[str, float]]:
+    return getattr(layer, "merged_adapters", []), getattr(layer, "scaling", {})
 
 
 class Gates:
@@ -71,11 +88,9 @@ def _is_plain_lora(layer: Any) -> bool:
     """Whether it only adds each active adapter's product to its result."""
     modules = getattr(layer, "lora_B", {}).values()
     is_linear = bool(modules) and all(type(x) is nn.Linear for x in modules)
-    return (
-        is_linear
-        and type(layer).__name__ == "Linear"
-        and not layer.merged + len(layer.lora_variant)
-    )
+    if not is_linear or type(layer).__name__ != "Linear":
+        return False
+    return not layer.merged and not layer.lora_variant
 
 
 def _refuse_prompt_learning(model: nn.Module) -> None:

@@ -52,7 +52,7 @@ class GeneratorSource(Source):
         self, traces: Sequence[Trace], place: torch.device, tracer: Retracer | None = None
     ):
         """With no `tracer`, these standalone traces are all that it will have."""
-        self._traces = [_General(trace, place) for trace in traces]
+        self._traces = [_StageTrace(trace, place) for trace in traces]
         self._place = place
         self._tracer = tracer
         self._lock = Lock()
@@ -76,14 +76,14 @@ class GeneratorSource(Source):
         with self._lock:
             return self._general(stage, sizes).variant(sizes)
 
-    def _general(self, stage: str, sizes: Sizes) -> "_General":
+    def _general(self, stage: str, sizes: Sizes) -> "_StageTrace":
         for general in self._traces:
             if general.stage == stage and general.conditions.hold(sizes):
                 return general
         if self._tracer is None:
             message = f"the saved generator has no trace for the sizes {dict(sizes)}"
             raise Error(message, hint="generate with such sizes before saving")
-        self._traces.append(_General(self._tracer.trace(stage, sizes), self._place))
+        self._traces.append(_StageTrace(self._tracer.trace(stage, sizes), self._place))
         return self._traces[-1]
 
     def standalone_traces(self) -> list[Trace]:
@@ -111,7 +111,7 @@ class Conditions:
         return all(evaluate(guard, sizes) >= 0 for guard in self._guards)
 
 
-class _General:
+class _StageTrace:
     """A trace as it is saved. What is built is a copy, for a prompt or for decoding."""
 
     def __init__(self, trace: Trace, place: torch.device):

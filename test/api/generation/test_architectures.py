@@ -39,3 +39,14 @@ def test_an_encoder_decoder(kind):
             inputs = {"input_features": torch.randn(len(lengths), 7, 30)}
         assert_generates_alike(lm, model, inputs)
     assert_generates_alike(lm, model, inputs, num_beams=3)
+
+
+@pytest.mark.parametrize(
+    "device",
+    [pytest.param("cpu", marks=pytest.mark.slow), pytest.param("cuda", marks=pytest.mark.gpu)],
+)
+def test_on_the_triton_engine(device):
+    model = language_model().to(device)
+    lm = transroad.Session(device, engine="triton", strict=True).add_generator(model)
+    inputs = {name: x.to(device) for name, x in prompts(3, 6).items()}
+    assert_generates_alike(lm, model, inputs, max_new_tokens=3, min_new_tokens=3)

@@ -7,7 +7,13 @@ import torch
 import transformers
 
 import transroad
-from helpers.language_models import VOCABULARY, assert_generates_alike, language_model, prompts
+from helpers.language_models import (
+    VOCABULARY,
+    assert_generates_alike,
+    language_model,
+    letter_tokenizer,
+    prompts,
+)
 from transroad.generation import decoding
 
 
@@ -45,7 +51,8 @@ class Odd(transformers.LogitsProcessor):
         {"num_beams": 3, "num_return_sequences": 2},
         {"logits_processor": [Odd()], "use_cache": False},
         {"eos_token_id": [*range(30)], "min_new_tokens": 0},
-        {"cache_implementation": "static"},
+        {"cache_implementation": "static", "penalty_alpha": 0.0},
+        {"stop_strings": [*"abcdefghijklm"], "tokenizer": letter_tokenizer()},
     ],
     ids=lambda settings: "-".join(settings),
 )
@@ -66,7 +73,23 @@ def test_a_generation_config_and_a_streamer(shared):
     sequences = lm.generate(ids, generation_config=config, streamer=Streamer())
     assert torch.equal(sequences, model.generate(ids, generation_config=config))
     assert streamed == [*sequences[0].tolist(), "end"]
-    assert lm.generation_config is model.generation_config
+
+
+def test_the_generation_config_is_the_models(shared, monkeypatch):
+    lm, model, _ = shared
+    monkeypatch.setattr(model, "generation_config", transformers.GenerationConfig(max_new_tokens=2))
+    assert lm.generate(**prompts(3)).shape == (1, 5)
+    lm.generation_config = transformers.GenerationConfig(max_new_tokens=4)
+    assert lm.generate(**prompts(3)).shape == model.generate(**prompts(3)).shape == (1, 7)
+
+
+def test_the_error_at_the_limit_has_the_tokens_so_far(shared):
+    (lm, model, _), inputs = shared, prompts(597)
+    with pytest.raises(transroad.Error, match="holds 600 at most") as caught:
+        lm.generate(**inputs, max_new_tokens=4, eos_token_id=None)
+    assert caught.value.sequences.equal(
+        model.generate(**inputs, max_new_tokens=3, eos_token_id=None)
+    )
 
 
 @pytest.mark.parametrize(
@@ -93,7 +116,7 @@ def test_an_unsupported_setting_is_refused_by_name(shared, settings):
         (lambda lm: lm.generate(torch.tensor([3, 4])), "not a row of tokens"),
         (lambda lm: lm.generate(torch.tensor([[3, VOCABULARY]])), "out of range"),
         (lambda lm: lm.generate(torch.tensor([[3, 4]]), torch.ones(1, 3)), "and its mask"),
-        (lambda lm: lm.generate(**prompts(598), min_new_tokens=9), "holds 600 at most"),
+        (lambda lm: lm.generate(**prompts(2, 2, 2), adapter_names=["a", "b"]), "3 prompts"),
         (lambda lm: lm(torch.tensor([[3, 4]])), "cannot be called"),
     ],
 )
@@ -165,7 +188,7 @@ def test_a_file_generates_alike(shared, tmp_path):
         for ends in (2, None, [*range(20)]):
             settings = {**prompts(6, 2, 4), "max_new_tokens": 9, "eos_token_id": ends}
             assert loaded.graphs["lm"].generate(**settings).equal(model.generate(**settings))
-        assert "model" not in vars(loaded.graphs["lm"]), "a greedy search needs no transformers"
+        assert loaded.graphs["lm"]._model is None, "a greedy search needs no transformers"
         assert_generates_alike(loaded.graphs["lm"], model, prompts(6, 2), do_sample=True)
         loaded.save(tmp_path / "again.transroad")
 

@@ -1,6 +1,7 @@
 """A generator and a training step on the same variables, and peft's adapters."""
 
 import peft
+import peft.helpers
 import pytest
 import torch
 
@@ -35,6 +36,16 @@ def test_adapters_switch_with_no_build(tmp_path):
     assert lm.explain().builds == builds
     with pytest.raises(transroad.Error, match="unknown adapter 'others'"):
         lm.generate(**inputs, adapter_names=["others"])
+
+    with (
+        peft.helpers.rescale_adapter_scale(model, 0.3),
+        pytest.raises(transroad.Error, match="scaled"),
+    ):
+        lm.generate(**inputs)
+    model.merge_adapter()
+    with pytest.raises(transroad.Error, match="have been merged"):
+        lm.generate(**inputs)
+    model.unmerge_adapter()
 
     session.save(tmp_path / "lm.transroad")
     loaded = transroad.load(tmp_path / "lm.transroad").graphs["lm"]
