@@ -16,6 +16,7 @@ from transroad.frontends.torch.internals import buffers_of, version_of
 from transroad.frontends.torch.tracing.snapshot import snapshot
 from transroad.runtime.tensors.lazy import LazyTensor
 from transroad.runtime.variables.variable import describe
+from transroad.saving import tensor_files
 from transroad.support.errors import Error, StateError
 from transroad.support.utils.files import PathLike, path_of
 
@@ -45,14 +46,11 @@ def _open(path: Path, files: ExitStack) -> dict[str, LazyTensor]:
     shard = path
     try:
         for shard in _shards(path):
-            status = shard.stat()
-            file = files.enter_context(safetensors.safe_open(shard, "pt", backend="pread"))
-            for key in file.keys():  # noqa: SIM118
-                if key in tensors:
-                    hint = "name one file, or a folder with the shards of one checkpoint"
-                    raise Error(f"several files in {path} have {key!r}", hint=hint)
-                origin = status.st_dev, status.st_ino, status.st_mtime_ns, key
-                tensors[key] = LazyTensor.in_safetensors(file, key, origin)
+            _, own = tensor_files.read(files.enter_context(shard.open("rb")))
+            if repeated := own.keys() & tensors.keys():
+                hint = "name one file, or a folder with the shards of one checkpoint"
+                raise Error(f"several files in {path} have {min(repeated)!r}", hint=hint)
+            tensors |= own
     except (OSError, safetensors.SafetensorError) as error:
         raise _unreadable(shard, error) from None
     return tensors

@@ -4,28 +4,23 @@ import hashlib
 import json
 import re
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cache
-from math import prod
 from pathlib import Path
 from typing import Any
 
 import safetensors
-import safetensors.torch
-import torch
 from torch import Tensor
 
 from transroad.runtime.tensors.lazy import LazyTensor
 from transroad.runtime.variables.variable import bits_of, describe
+from transroad.saving import tensor_files
 from transroad.support.errors import Error
 from transroad.support.utils.files import PathLike, path_of, replacing
 
 FORMAT = "transroad"
 VERSION = 2
-LONGEST_HEADER = 100_000_000
-"""safetensors' own limit."""
 _START = re.compile(rb'.{8}\{\s*"', re.DOTALL)
 """Of any safetensors file: the header's length, and then a JSON object."""
 _SHORTEST_FILE = 10
@@ -38,35 +33,8 @@ def write(path: PathLike, manifest: Mapping[str, Any], tensors: Mapping[str, Laz
     text = json.dumps({**manifest, "checksums": {key: _checksum(x) for key, x in tensors.items()}})
     metadata = {"format": FORMAT, "version": str(VERSION), "manifest": text}
     metadata["sha256"] = hashlib.sha256(text.encode()).hexdigest()
-    # safetensors' own writer wants all tensors in memory at once. Wide dtypes go first, to align.
-    ordered = sorted(tensors.items(), key=lambda pair: (-pair[1].dtype.itemsize, pair[0]))
     with replacing(path) as draft, open(draft, "wb") as file:
-        file.write(_header(metadata, ordered))
-        for _, tensor in ordered:
-            for piece in tensor.pieces():
-                file.write(bits_of(piece).numpy().data)
-
-
-def _header(metadata: Mapping[str, str], tensors: Sequence[tuple[str, LazyTensor]]) -> bytes:
-    entries: dict[str, Any] = {"__metadata__": metadata}
-    end = 0
-    for key, x in tensors:
-        start, end = end, end + prod(x.shape) * x.dtype.itemsize
-        entries[key] = {"dtype": _name_of(x.dtype), "shape": x.shape, "data_offsets": [start, end]}
-    header = json.dumps(entries, separators=(",", ":")).encode()
-    header += b" " * (-len(header) % 8)
-    if len(header) > LONGEST_HEADER:
-        raise Error("the Session has too many variables for one file", hint="split it")
-    return len(header).to_bytes(8, "little") + header
-
-
-@cache
-def _name_of(dtype: torch.dtype) -> str:
-    try:
-        sample = safetensors.torch.save({"x": torch.empty(0, dtype=dtype)})
-    except (safetensors.SafetensorError, KeyError):
-        raise Error(f"a file cannot hold {dtype}", hint="keep it as another dtype") from None
-    return str(json.loads(sample[8:])["x"]["dtype"])
+        tensor_files.write(file, metadata, tensors)
 
 
 @contextmanager
@@ -74,13 +42,12 @@ def opened(path: PathLike) -> Iterator[tuple[dict[str, Any], dict[str, LazyTenso
     """The manifest and the tensors. Each is checked as it is read, or else at the end."""
     path = path_of(path)
     try:
-        path.open("rb").close()  # Python tells why a file cannot be opened, and safetensors not
-        with safetensors.safe_open(path, "pt", backend="pread") as file:
-            manifest = _manifest(path, file.metadata() or {})
+        with path.open("rb") as file:
+            metadata, stored = tensor_files.read(file)
+            manifest = _manifest(path, metadata)
             unchecked = manifest.pop("checksums")
-            if odd := unchecked.keys() ^ {*file.keys()}:
+            if odd := unchecked.keys() ^ stored.keys():
                 raise _mismatch(path, min(odd))
-            stored = {key: LazyTensor.in_safetensors(file, key) for key in unchecked}
             tensors = {key: _checked(path, key, x, unchecked) for key, x in stored.items()}
             yield manifest, tensors
             for key in [*unchecked]:
@@ -150,7 +117,7 @@ def _diagnosis(path: Path) -> Error:
         start = file.read(1 << 12)
         length = int.from_bytes(start[:8], "little")
         file.seek(8)
-        header = file.read(min(length, LONGEST_HEADER))
+        header = file.read(min(length, tensor_files.LONGEST_HEADER))
     size = path.stat().st_size
     is_ours = b'"__metadata__"' in start or b'"sha256"' in header
     if size < _SHORTEST_FILE and not any(start[4:8]):

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from math import prod
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -24,19 +23,6 @@ class LazyTensor:
     def of(tensor: Tensor) -> "LazyTensor":
         plain = tensor.detach().cpu().contiguous()
         return LazyTensor(plain.dtype, tuple(plain.shape), lambda: iter([plain]))
-
-    @staticmethod
-    def in_safetensors(file: Any, key: str, origin: Hashable = None) -> "LazyTensor":
-        """`file` is open for PyTorch, and stays so while this is read."""
-        stored = file.get_slice(key)
-        shape = tuple(stored.get_shape())
-        dtype = (stored[:0] if shape and shape[0] else file.get_tensor(key)).dtype
-
-        def pieces() -> Iterator[Tensor]:
-            for rows in row_ranges(dtype, shape):
-                yield file.get_tensor(key) if rows is None else stored[rows.start : rows.stop]
-
-        return LazyTensor(dtype, shape, pieces, origin)
 
     def copy_to(self, destination: Tensor) -> Tensor:
         """It is contiguous, and has as many elements."""
