@@ -2,12 +2,11 @@
 
 import time
 
-import torch
 import transformers
 
 import transroad
 
-NAME, PROMPT, NEW_TOKENS = "HuggingFaceTB/SmolLM2-135M", "The road goes", 48
+NAME, PROMPT, NEW_TOKENS = "HuggingFaceTB/SmolLM2-135M", "The capital of France is", 32
 
 
 def main() -> None:
@@ -28,11 +27,10 @@ def main() -> None:
     show("transroad int8", lm)
 
     # The weights are still variables. This one is the embedding and the output head at once.
-    road, river = tokenizer(" road river").input_ids
+    france, italy = tokenizer(" France Italy").input_ids
     rows = session.variables["lm_head.weight"]
-    with torch.no_grad():
-        rows[road : road + 1].write(rows[river : river + 1].read())
-    show("After a write that makes ' road' mean ' river'", lm)
+    rows[france : france + 1].write(rows[italy : italy + 1].read())
+    show("After a write that makes ' France' mean ' Italy'", lm)
     print(f"\n{lm.explain().builds} builds in all, and {session.variable_bytes / 1e6:.0f} MB")
 
 
