@@ -61,6 +61,7 @@ def no_grad():
 
 
 @pytest.mark.parametrize("name", MODELS)
+@pytest.mark.slow
 def test_triton_kernels_are_right_and_compile(name):
     model, inputs = MODELS[name]()
     graph = transroad.Session(engine="triton", strict=True).add_graph(model.eval())
@@ -83,6 +84,7 @@ def test_a_cache_is_written_in_place_and_its_unused_slots_are_not_read():
 
 
 @pytest.mark.parametrize(("make", "cache"), [(gpt2_model, None), (llama_model, "static")])
+@pytest.mark.slow
 def test_generate(make, cache):
     model, backend = make(), transroad.Backend(strict=True)
     settings = {"do_sample": False, "min_new_tokens": 6, "max_new_tokens": 6, "pad_token_id": 0}

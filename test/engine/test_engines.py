@@ -155,6 +155,7 @@ print(*(row.name for row in profile.rows))
 """
 
 
+@pytest.mark.slow
 def test_the_example_installs_and_is_found_by_name(tmp_path):
     source = shutil.copytree(Path(__file__).parents[2] / "examples/numpy_engine", tmp_path / "src")
     options = ["--quiet", "--no-index", "--no-deps", "--no-build-isolation", "--no-cache-dir"]

@@ -53,6 +53,7 @@ def test_adapters_switch_with_no_build(tmp_path):
     assert_generates_alike(loaded, model, inputs, **by_row)
 
 
+@pytest.mark.slow
 def test_other_adapters_run_as_they_were_and_refuse_a_switch():
     model = with_adapters(use_dora=True)
     lm = transroad.Session(engine="reference").add_generator(model)

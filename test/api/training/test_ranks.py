@@ -17,6 +17,7 @@ def test_ranks_that_store_variables_differently_train_and_broadcast(tmp_path):
     assert on_ranks(distributed.stores_differently, 2, tmp_path) == [True, False]
 
 
+@pytest.mark.slow
 def test_every_rank_hears_that_variables_differ(tmp_path):
     messages = [
         "the variable 'bias' is float32[4] on rank 0, but float32[5] on rank 1",

@@ -104,6 +104,7 @@ def test_backward_kernels(name, engine):
 
 
 @pytest.mark.parametrize("name", MODELS)
+@pytest.mark.slow
 def test_the_kernels_of_a_step_compile_for_a_gpu(name):
     make, batch = MODELS[name]
     model = make()

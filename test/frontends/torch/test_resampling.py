@@ -43,6 +43,7 @@ def test_a_mask_of_infinities_is_resized():
 
 
 @pytest.mark.parametrize("mode", ["bilinear", "nearest", "bicubic"])
+@pytest.mark.slow
 def test_a_missing_first_pixel_stays_inside_the_image(mode):
     torch.manual_seed(0)
     x, grid = torch.randn(2, 2, 5, 6), 4 * torch.rand(2, 7, 7, 2) - 2
