@@ -7,7 +7,7 @@ from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.traits import IsolatedFromAbove
-from xdsl.utils.exceptions import DiagnosticException
+from xdsl.utils.exceptions import DiagnosticException, VerifyException
 
 from transroad.dialects import ge, kernel, task
 from transroad.dialects.attributes import SizesAttr, bracketed, spec_of, tensor_type
@@ -19,6 +19,7 @@ from transroad.support.layout import Strides
 
 _GRAPHS = func.FuncOp | ge.ControlOp | ge.DerivedOp | task.SegmentOp
 """The ops in whose regions sizes are the module's symbols."""
+_NOT_IN_CALLEES = ge.CallOp | ge.FenceOp | ge.GradientOp | ge.ReplicatedOp | ge.AllReduceOp
 
 
 def verify(module: ModuleOp) -> None:
@@ -38,6 +39,8 @@ def verify(module: ModuleOp) -> None:
                 scope.check_derived(ops)
             elif isinstance(op, task.SegmentOp) and op.overlapped:
                 check_barriers(op)
+        for op, reason in ge.unlike_calls(module):  # noqa: B007
+            raise VerifyException(reason)
     except DiagnosticException as error:
         raise Error(f"{op.name}: {error}", where=where(op), hint=summary(type(op))) from None
     except Error as error:
@@ -102,6 +105,7 @@ class _Scope:
         self.derived = ge.derived_variables(module)
         self.kernels = kernel.kernels(module)
         self.stored = ge.stored_forms(module)
+        self.functions = {op.sym_name.data: op for op in module.ops if isinstance(op, func.FuncOp)}
         self._named: dict[tuple[Operation | None, str], Operation] = {}
 
     def check(self, op: Operation) -> None:
@@ -119,7 +123,10 @@ class _Scope:
             if op.variable_name not in self.stored:
                 raise unknown("variable", op.variable_name, self.stored)
             stored = self.stored[op.variable_name]
-            require(spec_of(op.result) == stored, f"the variable is {tensor_type(stored)}")
+            if spec_of(op.result) != stored:
+                raise VerifyException(f"the variable is {tensor_type(stored)}")
+        elif isinstance(op, ge.CallOp):
+            self._check_callee(op)
         elif isinstance(op, ge.GradientOp):
             self._check_gradient(op)
         elif isinstance(op, ge.SymbolOp):
@@ -144,6 +151,23 @@ class _Scope:
             if (name in assigned) == assigned.isdisjoint(derived.source_names):
                 message = f"a function assigns only one of @{name} and its sources"
                 raise Error(message, hint="assign both, or neither")
+
+    def _check_callee(self, op: ge.CallOp) -> None:
+        if (callee := self.functions.get(op.callee_name)) is None:
+            raise unknown("function", op.callee_name, self.functions)
+        is_private = callee.sym_visibility == StringAttr("private") and callee.body.blocks
+        require(is_private, f"{op.callee} must be private, and have a body")
+        type = callee.function_type
+        if (type.inputs.data, type.outputs.data) != (op.operand_types, op.result_types):
+            raise VerifyException(f"{op.callee} is {type}")
+        for inner in callee.walk():
+            is_write = isinstance(inner, ge.AssignOp) and ge.variable_of(inner.ref) is not None
+            if is_write or isinstance(inner, _NOT_IN_CALLEES):
+                raise VerifyException(f"{op.callee} cannot have this {inner.name}")
+            if isinstance(inner, ge.RefOp) and not inner.variable_name.startswith(
+                op.replacing.data
+            ):
+                raise VerifyException(f"{inner.variable} does not start with {op.replacing}")
 
     def _check_gradient(self, op: ge.GradientOp) -> None:
         own, given = spec_of(self._variable(op.variable_name).type), spec_of(op.value)
@@ -190,8 +214,8 @@ class _Scope:
         for buffer, value in zip(callee.buffers, (*reads, *writes), strict=True):
             assert isinstance(buffer.type, kernel.BufferType)
             given, wanted = kernel.BufferType.of(spec_of(value)), buffer.type.with_sizes(sizes)
-            fits = (given.element, given.span) == (wanted.element, wanted.span)
-            require(fits, f"@{name} takes {buffer.type}, not {given}")
+            if (given.element, given.span) != (wanted.element, wanted.span):
+                raise VerifyException(f"@{name} takes {buffer.type}, not {given}")
 
 
 def sizes_of(op: Operation) -> Iterator[Size]:

@@ -9,12 +9,15 @@ from torch import Tensor
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 
+from transroad.dialects import ge
 from transroad.dialects.syntax import where
 from transroad.dialects.verify import verify
 from transroad.engine.base import Build, Engine, Function
+from transroad.engine.compiling import CompilingEngine
 from transroad.engine.dump import Dumper
 from transroad.support.encoding import Encoding, part_names
 from transroad.support.errors import Error
+from transroad.transforms.calls import inline, inline_unlike_calls
 from transroad.transforms.outline import outline
 from transroad.transforms.pipeline import encoding_passes, session_passes
 from transroad.transforms.running import run_passes
@@ -45,6 +48,8 @@ class Compilation:
         """
         self.encodings: Mapping[str, Encoding] = {}
         """Of each variable that is quantized in this graph."""
+        if dumper or not isinstance(engine, CompilingEngine):  # they see each op as it runs
+            inline(module, ge.calls_in(module))
         if constraints is not None:
             self._meet(module, constraints)
         self._module = module
@@ -67,6 +72,7 @@ class Compilation:
 
     def _meet(self, module: ModuleOp, constraints: Mapping[str, StorageConstraint]) -> None:
         constrain(module, constraints)
+        inline_unlike_calls(module)
         for each in encoding_passes():
             each.apply(Context(), module)
         self.encodings = encodings_of(module)
@@ -74,6 +80,7 @@ class Compilation:
             each.apply(Context(), module)
         parts = (part for name in self.encodings for part in part_names(name))
         constrain_parts(module, {part: constraints[part] for part in parts})
+        inline_unlike_calls(module)
 
     def _split_off(self, engine: Engine) -> None:
         run_passes(self._module, [Canonicalize()])

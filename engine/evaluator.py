@@ -111,7 +111,7 @@ def evaluate(
         raise unknown("function", function, functions)
     block = functions[function].body.block
     device = torch.device(place or next((x.device for x in (*inputs, *variables.values())), "cpu"))
-    evaluator = _Evaluator(sizes, variables, device, host or {})
+    evaluator = _Evaluator(sizes, variables, device, host or {}, functions)
     assert block.last_op is not None
     with torch.no_grad(), torch.autocast(device.type, enabled=False):
         results = evaluator.run_block(block, inputs, {})
@@ -124,6 +124,7 @@ class _Evaluator:
     variables: Mapping[str, Tensor]
     device: torch.device
     host: Mapping[str, HostFunction]
+    functions: Mapping[str, func.FuncOp]
 
     def run_block(
         self, block: Block, arguments: Sequence[Tensor], outer: Mapping[SSAValue, Tensor]
@@ -185,6 +186,10 @@ class _Evaluator:
                     raise unknown("host function", name.data, self.host)
                 tensors = [*map(self.laid_out, op.operands, operands)]
                 return self.host[name.data](tensors, self.sizes)
+            case ge.CallOp():
+                callee = self.functions[op.callee_name]
+                own = {x: self.variables[op.renamed(x)] for x in ge.variables_used(callee, {})}
+                return replace(self, variables=own).run_block(callee.body.block, operands, {})
             case ge.FenceOp():
                 return []
             case ge.AttentionOp():

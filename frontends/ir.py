@@ -99,7 +99,7 @@ def standalone_trace(
 
     assigned = []
     fallbacks = []
-    for op in function.walk():
+    for op in module.walk():
         if isinstance(op, ge.AssignOp) and (variable := ge.variable_of(op.ref)) is not None:
             assigned.append(variable)
         elif isinstance(op, ge.LibraryOp) and op.operator.data not in OWN_OPERATORS:
@@ -121,17 +121,22 @@ def _mutated_inputs(function: func.FuncOp) -> list[int]:
 
 
 def entry_module(module: ModuleOp) -> ModuleOp:
-    """A copy with no function but `@main`, or the only one. It must be plain `ge`."""
+    """A copy with no function but `@main`, or the only one, and its callees.
+
+    It must be plain `ge`.
+    """
     verify(module)
     module = module.clone()
     for op in module.walk():
         _check_plain(op)
     functions = [op for op in module.ops if isinstance(op, func.FuncOp) and op.body.blocks]
+    functions = [op for op in functions if op not in ge.callees(module).values()]
     entries = [op for op in functions if len(functions) == 1 or op.sym_name.data == "main"]
     if not entries:
         raise Error(f"the module has {len(functions)} functions", hint="name one of them @main")
+    called = {op.callee_name for op in entries[0].body.ops if isinstance(op, ge.CallOp)}
     for op in list(module.ops):
-        if isinstance(op, func.FuncOp) and op is not entries[0]:
+        if isinstance(op, func.FuncOp) and op is not entries[0] and op.sym_name.data not in called:
             module.body.block.erase_op(op)
     return module
 

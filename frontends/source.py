@@ -154,7 +154,9 @@ class Trace:
 
 
 def only_function(module: ModuleOp) -> func.FuncOp:
-    (function,) = (op for op in module.ops if isinstance(op, func.FuncOp))
+    """Beside those that it calls."""
+    called = ge.callees(module).values()
+    (function,) = (op for op in module.ops if isinstance(op, func.FuncOp) and op not in called)
     return function
 
 

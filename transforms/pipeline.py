@@ -12,6 +12,7 @@ from transroad.transforms.algorithms.narrow_precision import NarrowPrecision
 from transroad.transforms.algorithms.split_attention import SplitAttention
 from transroad.transforms.algorithms.split_sums import SplitSums
 from transroad.transforms.algorithms.winograd import Winograd
+from transroad.transforms.calls import InlineCalls
 from transroad.transforms.fusion.fuse import Fuse
 from transroad.transforms.layouts.assign_layouts import AssignLayouts
 from transroad.transforms.layouts.fuse_transdata import FuseTransdata
@@ -75,6 +76,7 @@ def lowering_passes(target: Target, streams: int | None = None) -> list[ModulePa
     """From `ge` to scheduled kernels, and a plan of tasks."""
     return [
         Fuse(),
+        InlineCalls(),
         LowerToTasks(),
         ResolveAliases(),
         ExpandCopies(),
@@ -134,6 +136,7 @@ PASSES = (
     NarrowPrecision,
     DeriveVariables,
     Fuse,
+    InlineCalls,
     LowerToTasks,
     ResolveAliases,
     ExpandCopies,

@@ -9,6 +9,7 @@ from xdsl.ir import Dialect
 
 from transroad.dialects.attributes import LayoutAttr, RefType, RoadAttr, SizesAttr
 from transroad.dialects.ge import (
+    calls,
     contractions,
     control,
     convolution,
@@ -19,6 +20,7 @@ from transroad.dialects.ge import (
     state,
     training,
 )
+from transroad.dialects.ge.calls import *  # noqa: F403
 from transroad.dialects.ge.contractions import *  # noqa: F403
 from transroad.dialects.ge.control import *  # noqa: F403
 from transroad.dialects.ge.convolution import *  # noqa: F403
@@ -39,6 +41,7 @@ GE = Dialect(
         convolution,
         quantization,
         control,
+        calls,
         refs,
         state,
         training,

@@ -30,6 +30,7 @@ from xdsl.traits import (
     Pure,
     SymbolOpInterface,
 )
+from xdsl.utils.exceptions import VerifyException
 
 from transroad.dialects.attributes import RefType, RoadAttr, SizesAttr, spec_of
 from transroad.dialects.ge.control import require_alike, yielded
@@ -129,12 +130,13 @@ class VariableOp(StorageOp):
         declared = spec_of(self.type)
         for road in (self.held.data if self.held else (), self.steps):
             for old, step in zip((declared, *(x.result for x in road)), road, strict=False):
-                require(step.follows(old), f"{step} cannot follow {old}")
+                if not step.follows(old):
+                    raise VerifyException(f"{step} cannot follow {old}")
         known = ("bf16", *PRECISIONS)
         is_known = self.precision is None or self.precision.data in known
         require(is_known, f"a precision is one of {', '.join(known)}")
-        fits = self.encoding is None or self.encoding.data.fits(declared)
-        require(fits, f"{declared} cannot have this encoding")
+        if self.encoding is not None:
+            require(self.encoding.data.fits(declared), f"{declared} cannot have this encoding")
         super().verify_()
 
 
@@ -212,7 +214,8 @@ class ReadOp(CompactOp):
     traits = traits_def(MemoryReadEffect())
 
     def verify_(self) -> None:
-        require(self.ref.type == RefType(self.result.type), f"the ref is {self.ref.type}")
+        if self.ref.type != RefType(self.result.type):
+            raise VerifyException(f"the ref is {self.ref.type}")
 
 
 @irdl_op_definition

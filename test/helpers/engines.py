@@ -13,14 +13,13 @@ from transroad.engine.loader import Loader
 from transroad.engine.options import Options
 from transroad.engine.reference import ReferenceEngine
 from transroad.engine.registry import find_engine
-from transroad.frontends.source import Trace
+from transroad.frontends.source import Trace, only_function
 from transroad.runtime.tensors.dense import DenseTensor
 from transroad.runtime.tensors.forms import TORCH_DTYPES, tiled, untiled
 from transroad.runtime.variables.store import Store
 from transroad.runtime.variables.variable import StoredVariable, Write
 from transroad.support.index import evaluate
 from transroad.support.road import stored_form
-from transroad.transforms.analysis.effects import functions
 from transroad.transforms.analysis.variables import assigned_variables
 from transroad.transforms.running import run_passes
 
@@ -93,7 +92,7 @@ class Comparison:
     def __init__(self, module, engine="native", place="cpu", allocate=None, **options):
         self.allocate = allocate or (lambda tensor: tensor)
         self.place = place
-        (function,) = functions(module)
+        function = only_function(module)
         name = function.sym_name.data
         self.arguments = [argument.type for argument in function.body.block.args]
         self.results = [spec_of(type) for type in function.function_type.outputs]

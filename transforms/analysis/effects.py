@@ -40,7 +40,7 @@ def may_fail(op: Operation) -> bool:
         return not op.dtype.is_float and not is_nonzero
     if isinstance(op, ge.IndexedMoveOp):
         return bool(op.indices)
-    return isinstance(op, ge.LibraryOp | ge.HostOp)
+    return isinstance(op, ge.LibraryOp | ge.HostOp | ge.CallOp)
 
 
 def is_computed(op: Operation | Block) -> bool:

@@ -13,6 +13,7 @@ from transroad.support.encoding import CODE_ALIGNMENT, PRECISIONS, CodeFormat, E
 from transroad.support.index import evaluate, product
 from transroad.support.layout import TensorSpec
 from transroad.transforms.analysis.variables import assigned_variables
+from transroad.transforms.calls import declare_replacements
 from transroad.transforms.quantization.uses import WeightUse, weight_uses
 
 INT8_GROUP, INT4_GROUP = 64, 32
@@ -59,6 +60,7 @@ class AssignEncodings(ModulePass):
             if variable.encoding is None and not is_state:
                 encoding = _encoding(variable, uses[name], total)
                 variable.encoding = ge.EncodingAttr(encoding) if encoding else None
+        declare_replacements(op)
 
 
 def _encoding(variable: ge.VariableOp, uses: list[WeightUse], total: int) -> Encoding | None:

@@ -53,6 +53,8 @@ def _check(op: Operation) -> None:
     if is_computed(op):
         hint = "run the fuse pass first"
         raise Error(f"{op.name} is not in a kernel", where=where(op), hint=hint)
+    if isinstance(op, ge.CallOp):
+        raise Error("a call is left", where=where(op), hint="run inline-calls first")
     if not isinstance(op, func.ReturnOp) and op.dialect_name() not in ("ge", "kernel", "task"):
         hint = "write it with the ops of the ge dialect, which docs/reference.md lists"
         raise Error(f"{op.name} is no op of a graph", where=where(op), hint=hint)

@@ -23,6 +23,7 @@ from transroad.support.index import evaluate
 from transroad.support.layout import Strides, TensorSpec
 from transroad.transforms.analysis.effects import functions, users
 from transroad.transforms.analysis.variables import from_variables, is_whole, read_only_variables
+from transroad.transforms.calls import declare_replacements
 from transroad.transforms.driver import builder_after, remove_dead_ops, replace_value
 from transroad.transforms.fusion.roots import is_free
 
@@ -54,6 +55,7 @@ class DeriveVariables(ModulePass):
                 new = build.wrap(assign.value).cast(spec.dtype).transdata(spec.layout)
                 _ref(build, shadow, spec).assign(new.named("shadow"))
         remove_dead_ops(op)
+        declare_replacements(op)
 
 
 def _shadowed(module: ModuleOp, trained: set[str]) -> list[tuple[ge.CastOp, list[ge.AssignOp]]]:

@@ -21,6 +21,7 @@ from transroad.dialects.ge.builder import Value
 from transroad.support.dtypes import DType
 from transroad.support.index import Shape
 from transroad.transforms.analysis.effects import functions, may_fail, with_dependencies
+from transroad.transforms.calls import inline
 from transroad.transforms.driver import builder_before
 from transroad.transforms.variables.expand_rows import ExpandRows
 from transroad.transforms.variables.promotion import promote_refs
@@ -30,13 +31,16 @@ from transroad.transforms.variables.promotion import promote_refs
 class FenceWrites(ModulePass):
     """Puts all that can fail before a `ge.fence`, and every assign after it.
 
-    It leaves alone a function that has a fence, writes nothing or cannot fail.
+    It leaves alone a function that has a fence, writes nothing or cannot fail. Only one with a
+    fence keeps its calls.
     """
 
     name = "fence-writes"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        blocks = [function.body.block for function in functions(op)]
+        inline(op, [call for call in ge.calls_in(op) if not _has_fence(call.parent_block())])
+        callees = ge.callees(op)
+        blocks = [x.body.block for x in functions(op) if x.sym_name.data not in callees]
         if exposed := [*filter(_may_fail_midway, blocks)]:
             ExpandRows().apply(ctx, op)
         for block in exposed:
@@ -44,8 +48,12 @@ class FenceWrites(ModulePass):
 
 
 def _may_fail_midway(block: Block) -> bool:
-    kinds = {type(op) for op in block.walk()}
-    return ge.AssignOp in kinds and ge.FenceOp not in kinds and any(map(may_fail, block.walk()))
+    writes = any(isinstance(op, ge.AssignOp) for op in block.walk())
+    return writes and not _has_fence(block) and any(map(may_fail, block.walk()))
+
+
+def _has_fence(block: Block | None) -> bool:
+    return block is not None and any(isinstance(op, ge.FenceOp) for op in block.ops)
 
 
 def _fence(block: Block) -> None:

@@ -25,6 +25,7 @@ from transroad.support.layout import Strides, TensorSpec
 from transroad.support.road import Road, RoadStep, shortest, stored_form
 from transroad.transforms.analysis.effects import users
 from transroad.transforms.analysis.variables import assigned_variables
+from transroad.transforms.calls import declare_replacements
 from transroad.transforms.driver import apply_patterns_once, builder_after, builder_before, retype
 
 
@@ -55,6 +56,7 @@ class FuseVariables(ModulePass):
         moved = {name: x for name, x in variables.items() if _set_road(x, refs[name], roads[name])}
         patterns = _RoadPatterns(moved)
         apply_patterns_once(op, [patterns.read_back, patterns.assign_forward])
+        declare_replacements(op)
 
 
 def _declared(variable: ge.VariableOp) -> TensorSpec:

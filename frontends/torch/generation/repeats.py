@@ -1,7 +1,7 @@
 """Finds a decoder's equal layers, so that each kind is traced once.
 
 While the model is traced, a placeholder stands for each layer. The first of each kind is traced by
-itself, with a `layer_idx` that only its cache can use, and its IR replaces the placeholders.
+itself, with a `layer_idx` that only its cache can use, and calls of it replace the placeholders.
 """
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence

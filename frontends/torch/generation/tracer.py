@@ -9,17 +9,18 @@ import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 from xdsl.dialects.builtin import ModuleOp, StringAttr
+from xdsl.rewriter import InsertPoint, Rewriter
 
 from transroad.dialects import ge
 from transroad.dialects.ge.specializing import substitute_symbols
 from transroad.dialects.syntax import number
 from transroad.frontends.ir import standalone_trace
-from transroad.frontends.source import CallingConvention, Trace
+from transroad.frontends.source import CallingConvention, Trace, only_function
 from transroad.frontends.torch import internals
 from transroad.frontends.torch.capture.aot import traced_function
 from transroad.frontends.torch.generation.adapters import Gates
 from transroad.frontends.torch.generation.cache import TracedLayer
-from transroad.frontends.torch.generation.inlining import Instance, inline_layers
+from transroad.frontends.torch.generation.calling import Instance, call_layers
 from transroad.frontends.torch.generation.repeats import LayerCall, NotRepeated, RepeatedLayers
 from transroad.frontends.torch.generation.rope import hold_steady
 from transroad.frontends.torch.generation.source import DECODE, Conditions, Sizes
@@ -147,8 +148,9 @@ class StageTracer:
         trace = self._import(captured)
         if repeats:
             traces = {call: self._import(layer) for call, layer in layers.items()}
-            inline_layers(trace, [_instance(repeats, traces, number) for number in repeats.calls])
+            call_layers(trace, [_instance(repeats, traces, number) for number in repeats.calls])
         _name_symbols(trace.module, symbols)
+        _write_at_once(trace.module)
         trace = standalone_trace(trace.module, trace.convention, self._place)
         if trace.assigned:
             message = f"the model writes to {next(iter(trace.assigned))!r} as it generates"
@@ -227,6 +229,12 @@ def _instance(repeats: RepeatedLayers, traces: Mapping[LayerCall, Trace], layer:
         raise NotRepeated
     prefixes = (f"{repeats.path}.{number}." for number in (call.first, layer))
     return Instance(traces[call], _shared_inputs(layer), *prefixes)
+
+
+def _write_at_once(module: ModuleOp) -> None:
+    """The cache of a call that has failed is forgotten, so its writes need wait for no check."""
+    block = only_function(module).body.block
+    Rewriter.insert_op(ge.FenceOp.of(), InsertPoint.at_start(block))
 
 
 def _name_symbols(module: ModuleOp, symbols: Mapping[str, Any]) -> None:
