@@ -15,6 +15,7 @@ from transroad.runtime.tensors.memory import with_memory
 from transroad.runtime.variables.store import Store
 from transroad.runtime.variables.variable import Role, StoredVariable, Write, bits_of, describe
 from transroad.support.errors import Error
+from transroad.support.utils.jobs import parallel_map
 
 
 class Origins:
@@ -71,10 +72,12 @@ class VariableBinder:
         store.collect(is_for_a_read=True)
         self._first_writes: list[Write] = []
         self._first_values: dict[StoredVariable, Tensor] = {}
+        self._streams: list[tuple[LazyTensor, Tensor]] = []
         # Taken names first, so that a tensor tied to one means that variable under all its names.
         ordered = sorted(declarations, key=lambda x: prefix + x.name not in store.variables)
         self.variables = {x.name: self._admit(x) for x in ordered}
         """By the graph's own names for them."""
+        parallel_map(lambda pair: LazyTensor.copy_to(*pair), self._streams)
 
     def choose_precisions(self, policy: PrecisionPolicy) -> None:
         """Of the new variables. A buffer that is not persistent is no weight."""
@@ -178,7 +181,9 @@ class VariableBinder:
         value, shape = declaration.value, declaration.shape if declaration.has_master else (0,)
         storage = self._store.declared_storage(declaration.dtype, shape)
         with torch.inference_mode(False), torch.no_grad():
-            if declaration.stream is not None:
+            if declaration.stream is not None and storage.tensor.is_cpu:
+                self._streams.append((declaration.stream, storage.tensor))  # read side by side
+            elif declaration.stream is not None:
                 declaration.stream.copy_to(storage.tensor)
             elif value is not None:
                 storage.tensor.copy_(value)

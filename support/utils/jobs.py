@@ -1,4 +1,4 @@
-"""Lets the kernels of one build compile side by side."""
+"""Lets kernels compile, and tensors be read, side by side."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -18,5 +18,5 @@ def parallel_map(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
     """No thread outlives the call, so a process may fork afterwards."""
     if (threads := min(cores(), MOST_THREADS, len(items))) < 2:
         return [work(item) for item in items]
-    with ThreadPoolExecutor(threads, "transroad-compile") as pool:
+    with ThreadPoolExecutor(threads, "transroad") as pool:
         return list(pool.map(work, items))
