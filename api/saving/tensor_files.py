@@ -38,7 +38,9 @@ def read(file: BinaryIO) -> tuple[dict[str, str], dict[str, LazyTensor]]:
     return metadata or {}, tensors
 
 
-def _pieces(file: BinaryIO, offset: int, dtype: torch.dtype, shape: tuple[int, ...]) -> Iterator[Tensor]:
+def _pieces(
+    file: BinaryIO, offset: int, dtype: torch.dtype, shape: tuple[int, ...]
+) -> Iterator[Tensor]:
     for rows in row_ranges(dtype, shape):
         sizes = shape if rows is None else (len(rows), *shape[1:])
         piece = torch.empty(sizes, dtype=dtype, device="cpu")

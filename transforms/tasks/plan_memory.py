@@ -8,6 +8,7 @@ plan. The typical values only decide which of several safe places is best.
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 
 from xdsl.context import Context
 from xdsl.dialects import func
@@ -19,7 +20,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from transroad.dialects import ge, task
 from transroad.dialects.attributes import SizesAttr
 from transroad.dialects.ordering import Order, stream_of
-from transroad.support.index import Size, evaluate, is_nonnegative, upper_envelope
+from transroad.support.index import Size, evaluate, is_at_least, upper_envelope
 from transroad.transforms.analysis.effects import users
 from transroad.transforms.tasks.blocks import flat_blocks
 
@@ -32,10 +33,14 @@ class _Temporary:
     lasts: Collection[Operation]
     """Its last task on each stream."""
     offset: Size = 0
+    end: Size = 0
+    typical: tuple[int, int] = (0, 0)
+    """Its offset and its end at the typical sizes."""
 
-    @property
-    def end(self) -> Size:
-        return self.offset + self.size
+    def place(self, offset: Size, size_hints: Mapping[str, int]) -> None:
+        self.offset, self.end = offset, offset + self.size
+        self.typical = evaluate(offset, size_hints), evaluate(self.end, size_hints)
+        self.alloc.offset = SizesAttr((offset,))
 
     def dies_before(self, other: "_Temporary", order: Order) -> bool:
         return all(order.precedes(last, other.first) for last in self.lasts)
@@ -60,8 +65,7 @@ def _plan(block: Block, size_hints: Mapping[str, int]) -> None:
     placed: list[_Temporary] = []
     for new in sorted(_temporaries(block, order), key=lambda t: -evaluate(t.size, size_hints)):
         alive = [t for t in placed if not (t.dies_before(new, order) or new.dies_before(t, order))]
-        new.offset = _lowest_gap(new.size, alive, size_hints)
-        new.alloc.offset = SizesAttr((new.offset,))
+        new.place(_lowest_gap(new.size, alive, size_hints), size_hints)
         placed.append(new)
     if placed:
         size = SizesAttr((upper_envelope(dict.fromkeys(t.end for t in placed)),))
@@ -86,9 +90,16 @@ def _needs_own_memory(alloc: task.AllocOp, user: Operation) -> bool:
 
 
 def _lowest_gap(size: Size, alive: Sequence[_Temporary], size_hints: Mapping[str, int]) -> Size:
-    spans = [(t.offset, t.end) for t in alive]
-    ends = [0, *dict.fromkeys(end for _, end in spans)]
-    for start in sorted(ends, key=lambda end: evaluate(end, size_hints)):
-        if all(is_nonnegative(start - b) or is_nonnegative(a - start - size) for a, b in spans):
+    ends: dict[Size, int] = {0: 0} | {t.end: t.typical[1] for t in alive}
+    spans = dict.fromkeys((t.offset, t.end) for t in alive)
+    above, length = sorted((t.typical for t in alive), reverse=True), evaluate(size, size_hints)
+    reach = 0
+    for start, typical in sorted(ends.items(), key=itemgetter(1)):
+        while above and above[-1][0] < typical + length:
+            reach = max(reach, above.pop()[1])
+        # A proof is slow, so it is tried only where there is room at the typical sizes.
+        if reach <= typical and all(
+            is_at_least(start, b) or is_at_least(a, start + size) for a, b in spans
+        ):
             return start
     return upper_envelope(ends)

@@ -196,9 +196,14 @@ def _signature(layer: nn.Module) -> Hashable:
                 parts += [(path, _hook_key(hook, module)) for hook in hooks]
             elif name in TENSOR_TABLES:
                 parts += [(path, key, x is None or (x.dtype, x.shape)) for key, x in value.items()]
-            elif name not in (SUBMODULES, "layer_idx"):
+            elif name not in (SUBMODULES, "layer_idx") and not _is_unread(module, name):
                 parts.append((path, type(module), name, _key(value)))
     return (*parts,)
+
+
+def _is_unread(module: nn.Module, attribute: str) -> bool:
+    """peft keeps a constructor's arguments, with the layer's path, and never reads them."""
+    return attribute == "kwargs" and type(module).__module__.startswith("peft.")
 
 
 def _hook_key(hook: Any, module: nn.Module) -> Hashable:

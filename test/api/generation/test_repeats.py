@@ -1,5 +1,6 @@
 """Equal layers are traced once, and layers that differ in any way are told apart."""
 
+import peft
 from transformers.models.llama.modeling_llama import LlamaAttention
 
 import transroad
@@ -21,6 +22,12 @@ def test_an_attribute_or_a_hook_makes_another_kind():
     model.model.layers[3].mlp.register_forward_hook(lambda module, args, result: -result)
     model.model.layers[4].register_forward_hook(lambda module, args, result: 2 * result)
     assert traced_layers(model) == [0, 0, 2, 3, 0, 0]
+
+
+def test_layers_with_adapters_are_repeated():
+    config = peft.LoraConfig(target_modules=["v_proj"], init_lora_weights=False)
+    model = peft.get_peft_model(language_model(num_hidden_layers=3), config).eval()
+    assert traced_layers(model) == [0, 0, 0]
 
 
 def test_a_layer_that_computes_with_its_number_is_not_repeated(monkeypatch):
