@@ -13,6 +13,8 @@ from transroad.frontends.onnx.lowerings import (
     contractions,
     control,
     creation,
+    fused,
+    fused_attention,
     indexing,
     movement,
     norms,
@@ -22,7 +24,11 @@ from transroad.frontends.onnx.lowerings import (
     recurrent,
     reductions,
     resampling,
+    sampling,
+    selection,
+    signal,
     softmax,
+    vision,
     windows,
 )
 
@@ -32,6 +38,8 @@ LOWERINGS = MappingProxyType(
         contractions,
         control,
         creation,
+        fused,
+        fused_attention,
         indexing,
         movement,
         norms,
@@ -41,7 +49,11 @@ LOWERINGS = MappingProxyType(
         recurrent,
         reductions,
         resampling,
+        sampling,
+        selection,
+        signal,
         softmax,
+        vision,
         windows,
     )
 )

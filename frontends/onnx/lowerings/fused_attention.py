@@ -1,0 +1,1 @@
+"""ONNX Runtime's attentions and rotary embeddings."""

@@ -1,0 +1,1 @@
+"""Operators whose results' sizes depend on data."""

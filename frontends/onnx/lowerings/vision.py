@@ -1,0 +1,1 @@
+"""Operators for images: sampling a grid, and pooling regions."""
