@@ -21,6 +21,7 @@ from xdsl.irdl import (
     result_def,
     traits_def,
     var_operand_def,
+    var_result_def,
 )
 from xdsl.traits import (
     HasParent,
@@ -34,6 +35,8 @@ from xdsl.traits import (
 
 from transroad.dialects.attributes import RefType, SizesAttr, spec_of
 from transroad.dialects.syntax import CompactOp, RegionOp, number, ops_of, require
+from transroad.dialects.traits import FixedLayouts
+from transroad.support.dtypes import DType
 from transroad.support.index import Size, is_nonnegative, round_up
 
 ALIGNMENT = 64
@@ -196,6 +199,86 @@ class FenceTaskOp(TaskOp):
     """Ends the call if a kernel before it has found a fault."""
 
     name = "task.fence"
+
+
+@irdl_op_definition
+class BindOp(TaskOp):
+    """Reads a size back for the calls after it, as `ge.bind` describes it."""
+
+    name = "task.bind"
+    SUBJECT: ClassVar[str | None] = "symbol"
+    symbol = prop_def(StringAttr)
+
+
+class ControlOp(TaskOp):
+    """Runs a later function of the module on its buffers, and with the symbols in `sizes`."""
+
+    SUBJECT: ClassVar[str | None] = "callee"
+    callee = prop_def(SymbolRefAttr)
+    sizes = opt_prop_def(SizesAttr)
+    traits = traits_def(FixedLayouts())
+
+    @property
+    def callees(self) -> list[str]:
+        names = (x for x in self.properties.values() if isinstance(x, SymbolRefAttr))
+        return [name.root_reference.data for name in names]
+
+    @property
+    def arguments(self) -> Sequence[SSAValue]:
+        return self.operands
+
+    @property
+    def updated(self) -> Sequence[SSAValue]:
+        """The buffers that it writes, and also reads."""
+        return self.writes
+
+
+@irdl_op_definition
+class IfOp(ControlOp):
+    """Runs `callee` on its other buffers if the first holds true, and `otherwise` if not.
+
+    The first `outputs` that it writes are overwritten whole.
+    """
+
+    name = "task.if"
+    otherwise = prop_def(SymbolRefAttr)
+    outputs = prop_def(IntegerAttr)
+
+    @property
+    def arguments(self) -> Sequence[SSAValue]:
+        return self.operands[1:]
+
+    @property
+    def updated(self) -> Sequence[SSAValue]:
+        return self.writes[self.outputs.value.data :]
+
+    def verify_(self) -> None:
+        super().verify_()
+        _check_flag(self.reads)
+
+
+@irdl_op_definition
+class WhileOp(ControlOp):
+    """Runs `callee` for as long as the first buffer that it writes holds true."""
+
+    name = "task.while"
+
+    def verify_(self) -> None:
+        super().verify_()
+        _check_flag(self.writes)
+
+
+@irdl_op_definition
+class CallOp(ControlOp):
+    """Runs `callee`, whose memory is planned for the sizes of that moment. Its results are new."""
+
+    name = "task.call"
+    outputs = var_result_def()
+
+
+def _check_flag(buffers: Sequence[SSAValue]) -> None:
+    is_flag = buffers and (spec_of(buffers[0]).dtype, spec_of(buffers[0]).shape) == (DType.bool, ())
+    require(is_flag, "expected a scalar bool to decide")
 
 
 PythonCallOp = LibraryCallOp | HostCallOp | CollectiveOp

@@ -37,6 +37,8 @@ def verify(module: ModuleOp) -> None:
                 _check_tasks(op, ops)
                 _check_arena(ops, scope.symbols)
                 scope.check_derived(ops)
+                if bound := ge.bound_symbols(op):
+                    _check_bound_first(op, op.body.block, bound)
             elif isinstance(op, task.SegmentOp) and op.overlapped:
                 check_barriers(op)
         for op, reason in ge.unlike_calls(module):  # noqa: B007
@@ -58,6 +60,18 @@ def _check_dominance(op: Operation, visible: set[SSAValue]) -> None:
         for child in block.ops:
             _check_dominance(child, inner)
             inner.update(child.results)
+
+
+def _check_bound_first(owner: Operation, block: Block, unbound: set[str]) -> None:
+    for op in (owner, *block.ops):
+        if isinstance(op, ge.BindOp):
+            require(op.symbol.data in unbound, f"{op.symbol} is bound twice")
+            unbound = unbound - {op.symbol.data}
+        elif early := unbound & variables(*sizes_of(op)):
+            message = f"{op.name}: the size {min(early)} is used where no ge.bind has given it"
+            raise Error(message, where=where(op), hint="bind it earlier, and outside the region")
+        for region in op.regions if op is not owner else ():
+            _check_bound_first(op, region.block, unbound)
 
 
 def _check_tasks(function: func.FuncOp, ops: Sequence[Operation]) -> None:
@@ -127,6 +141,10 @@ class _Scope:
                 raise VerifyException(f"the variable is {tensor_type(stored)}")
         elif isinstance(op, ge.CallOp):
             self._check_callee(op)
+        elif isinstance(op, task.ControlOp):
+            self._check_control(op)
+        elif isinstance(op, ge.BindOp | task.BindOp) and op.symbol.data not in self.symbols:
+            raise unknown("symbol", op.symbol.data, self.symbols)
         elif isinstance(op, ge.GradientOp):
             self._check_gradient(op)
         elif isinstance(op, ge.SymbolOp):
@@ -168,6 +186,18 @@ class _Scope:
                 op.replacing.data
             ):
                 raise VerifyException(f"{inner.variable} does not start with {op.replacing}")
+
+    def _check_control(self, op: task.ControlOp) -> None:
+        order = [*self.functions.values()]
+        for name in op.callees:
+            if (callee := self.functions.get(name)) is None:
+                raise unknown("function", name, self.functions)
+            is_later = op.parent_op() in order[: order.index(callee)] and callee.body.blocks
+            require(is_later, f"@{name} must have a body, and come after its caller")
+            wanted = callee.function_type.inputs.data, callee.function_type.outputs.data
+            pairs = zip(wanted, (op.arguments, op.results), strict=True)
+            if any([*map(spec_of, a)] != [*map(spec_of, b)] for a, b in pairs):
+                raise VerifyException(f"@{name} is {callee.function_type}")
 
     def _check_gradient(self, op: ge.GradientOp) -> None:
         own, given = spec_of(self._variable(op.variable_name).type), spec_of(op.value)

@@ -67,11 +67,11 @@ class CompilingEngine(Engine, ABC):
         self, module: ModuleOp, variables: Mapping[str, Tensor], host: Mapping[str, Function]
     ) -> dict[str, Executable]:
         kernels = self._kernels_of(module)
-        programs = {
-            op.sym_name.data: Program(op, module, kernels, variables, host, self.device.place)
-            for op in functions(module)
-        }
-        return {x: Executable(programs[x], self.device, self.options.cuda_graphs) for x in programs}
+        made: dict[str, Executable] = {}
+        for op in reversed([*functions(module)]):  # a callee comes after its caller
+            program = Program(op, module, kernels, variables, host, self.device.place, {**made})
+            made[op.sym_name.data] = Executable(program, self.device, self.options.cuda_graphs)
+        return dict(reversed(made.items()))
 
     def benchmark(self, module: ModuleOp) -> list[Row]:
         """Times the kernels of a build at its typical sizes, on memory of their own."""

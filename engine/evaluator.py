@@ -20,6 +20,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from transroad.dialects import ge
 from transroad.dialects.attributes import spec_of
 from transroad.dialects.syntax import where
+from transroad.runtime.execution.control import size_from_data
 from transroad.runtime.execution.library import library_function
 from transroad.runtime.execution.tasks import HostFunction
 from transroad.runtime.tensors.forms import TORCH_DTYPES, empty
@@ -27,6 +28,7 @@ from transroad.support import index
 from transroad.support.encoding import CodeFormat
 from transroad.support.errors import DivisionByZero, Error, IndexOutOfRange, unknown
 from transroad.support.index import Size
+from transroad.support.utils.interrupts import signal_poll
 from transroad.transforms.analysis.effects import live_ins
 
 
@@ -111,7 +113,7 @@ def evaluate(
         raise unknown("function", function, functions)
     block = functions[function].body.block
     device = torch.device(place or next((x.device for x in (*inputs, *variables.values())), "cpu"))
-    evaluator = _Evaluator(sizes, variables, device, host or {}, functions)
+    evaluator = _Evaluator({**sizes}, variables, device, host or {}, functions, ge.symbols(module))
     assert block.last_op is not None
     with torch.no_grad(), torch.autocast(device.type, enabled=False):
         results = evaluator.run_block(block, inputs, {})
@@ -120,11 +122,12 @@ def evaluate(
 
 @dataclass(frozen=True)
 class _Evaluator:
-    sizes: Mapping[str, int]
+    sizes: dict[str, int]
     variables: Mapping[str, Tensor]
     device: torch.device
     host: Mapping[str, HostFunction]
     functions: Mapping[str, func.FuncOp]
+    symbols: Mapping[str, ge.SymbolOp]
 
     def run_block(
         self, block: Block, arguments: Sequence[Tensor], outer: Mapping[SSAValue, Tensor]
@@ -153,8 +156,9 @@ class _Evaluator:
         if isinstance(op, ge.IfOp):
             return self.run_block((op.if_true if operands[0] else op.if_false).block, [], outer)
         assert isinstance(op, ge.WhileOp)
-        carried = operands
+        carried, poll = operands, signal_poll()
         while self.run_block(op.test.block, carried, outer)[0]:
+            poll()
             carried = self.run_block(op.body.block, carried, outer)
         return carried
 
@@ -190,6 +194,15 @@ class _Evaluator:
                 callee = self.functions[op.callee_name]
                 own = {x: self.variables[op.renamed(x)] for x in ge.variables_used(callee, {})}
                 return replace(self, variables=own).run_block(callee.body.block, operands, {})
+            case ge.BindOp(symbol=name):
+                limits = self.symbols[name.data].limits
+                self.sizes[name.data] = size_from_data(operands[0], limits, where(op))
+                return []
+            case ge.ArgsortOp():
+                length, count = (spec_of(x).shape[-1] for x in (op.source, op.result))
+                self.require(op, [length - count])
+                order = operands[0].argsort(stable=True, descending=op.descending is not None)
+                return [order[..., : self.numbers([count])[0]]]
             case ge.FenceOp():
                 return []
             case ge.AttentionOp():

@@ -174,7 +174,7 @@ class Expected:
     def of(trace: Trace) -> "Expected":
         """The trace is standalone."""
         specs = dict(zip(trace.convention.inputs, trace.input_specs, strict=True))
-        return Expected(specs, ge.size_hints(trace.module))
+        return Expected(specs, ge.input_hints(trace.module))
 
 
 class Source(ABC):

@@ -36,9 +36,10 @@ def _sort_into_rounds(block: Block, supports: Callable[[Operation], bool]) -> li
     """The two sides take turns, each doing all that it can. Gives the supported side's rounds."""
     round_of: dict[Operation | Block, int] = {block: 0}
     rounds: dict[int, list[Operation]] = defaultdict(list)
-    last_effect = 0
+    last_effect = last_bind = 0
     for op in list(block.ops):
         earliest = max((round_of[operand.owner] for operand in live_ins(op)), default=0)
+        earliest = max(earliest, last_bind)
         if not is_computed(op):
             earliest = max(earliest, last_effect)
         if isinstance(op, func.ReturnOp):
@@ -46,6 +47,7 @@ def _sort_into_rounds(block: Block, supports: Callable[[Operation], bool]) -> li
         is_supported = is_computed(op) and supports(op)
         round_of[op] = earliest + (earliest % 2 != is_supported)
         last_effect = last_effect if is_computed(op) else round_of[op]
+        last_bind = round_of[op] if isinstance(op, ge.BindOp) else last_bind
         rounds[round_of[op]].append(block.detach_op(op))
     for number in sorted(rounds):
         block.add_ops(rounds[number])

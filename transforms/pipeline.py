@@ -8,6 +8,7 @@ from xdsl.passes import ModulePass
 
 from transroad.support.target import TARGETS, CpuTarget, Target, named_target
 from transroad.transforms.algorithms.expand_convolutions import ExpandConvolutions
+from transroad.transforms.algorithms.expand_sorts import ExpandSorts
 from transroad.transforms.algorithms.narrow_precision import NarrowPrecision
 from transroad.transforms.algorithms.split_attention import SplitAttention
 from transroad.transforms.algorithms.split_sums import SplitSums
@@ -28,6 +29,7 @@ from transroad.transforms.tasks.assign_streams import AssignStreams
 from transroad.transforms.tasks.expand_copies import ExpandCopies
 from transroad.transforms.tasks.form_segments import FormSegments
 from transroad.transforms.tasks.lower_to_tasks import LowerToTasks
+from transroad.transforms.tasks.outline_regions import OutlineRegions
 from transroad.transforms.tasks.plan_memory import PlanMemory
 from transroad.transforms.tasks.resolve_aliases import ResolveAliases
 from transroad.transforms.training.expand_updates import ExpandUpdates
@@ -56,6 +58,7 @@ def graph_passes(
     winograd = winograd and not narrows and not target.has_tensor_cores
     return [
         ExpandRows(),
+        ExpandSorts(),
         *([Winograd(target.lanes, derives)] if winograd else []),
         ExpandConvolutions(),
         Canonicalize(),
@@ -75,6 +78,7 @@ def graph_passes(
 def lowering_passes(target: Target, streams: int | None = None) -> list[ModulePass]:
     """From `ge` to scheduled kernels, and a plan of tasks."""
     return [
+        OutlineRegions(),
         Fuse(),
         InlineCalls(),
         LowerToTasks(),
@@ -123,6 +127,7 @@ PASSES = (
     FenceWrites,
     PartitionData,
     ExpandRows,
+    ExpandSorts,
     Winograd,
     ExpandConvolutions,
     Canonicalize,
@@ -135,6 +140,7 @@ PASSES = (
     SplitSums,
     NarrowPrecision,
     DeriveVariables,
+    OutlineRegions,
     Fuse,
     InlineCalls,
     LowerToTasks,

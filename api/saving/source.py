@@ -23,6 +23,7 @@ from transroad.frontends.torch.arguments import leaves_by_path
 from transroad.runtime.execution.library import check_harmless
 from transroad.runtime.execution.signature import Signature
 from transroad.support.errors import Error, InputError
+from transroad.support.index import variables
 
 
 def check_runs_no_code(module: ModuleOp) -> None:
@@ -39,9 +40,12 @@ def signature_of(module: ModuleOp) -> ModuleOp:
     function = func.FuncOp("main", (original.function_type.inputs.data, ()))
     for new, old in zip(function.args, original.args, strict=True):
         new.name_hint = old.name_hint
-    guards = [op.clone() for op in original.body.ops if isinstance(op, ge.RequireOp)]
+    bound = ge.bound_symbols(module)
+    required = (op for op in original.body.ops if isinstance(op, ge.RequireOp))
+    guards = [op.clone() for op in required if bound.isdisjoint(variables(*op.guards.data))]
     function.body.block.add_ops([*guards, func.ReturnOp()])
-    return ModuleOp([*(op.clone() for op in ge.symbols(module).values()), function])
+    symbols = (op.clone() for name, op in ge.symbols(module).items() if name not in bound)
+    return ModuleOp([*symbols, function])
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from transroad.dialects.ge import (
     movement,
     quantization,
     refs,
+    sorting,
     state,
     training,
 )
@@ -28,6 +29,7 @@ from transroad.dialects.ge.elementwise import *  # noqa: F403
 from transroad.dialects.ge.movement import *  # noqa: F403
 from transroad.dialects.ge.quantization import *  # noqa: F403
 from transroad.dialects.ge.refs import *  # noqa: F403
+from transroad.dialects.ge.sorting import *  # noqa: F403
 from transroad.dialects.ge.state import *  # noqa: F403
 from transroad.dialects.ge.training import *  # noqa: F403
 from transroad.dialects.syntax import ops_of
@@ -39,6 +41,7 @@ GE = Dialect(
         movement,
         contractions,
         convolution,
+        sorting,
         quantization,
         control,
         calls,

@@ -212,21 +212,13 @@ def _scan_rows(x: Value, kind: type[ge.ReduceOp], levels: int) -> Value:
     return whole.reshape([*batch, count * SCAN_BLOCK]).narrow(-1, 0, length)
 
 
-def argsort(x: Value, axis: int, descending: bool) -> Value:
-    """A stable order, with NaN as the greatest, found by comparing every pair."""
+def argsort(x: Value, axis: int, descending: bool, count: Size | None = None) -> Value:
+    """A stable order, with NaN as the greatest, or its first `count` positions."""
     rows, back = _axis_last(x, axis)
-    (*batch, length), (*_, i, j) = rows.shape, axes(x.rank + 1)
-    own, other = rows.reshape([*batch, length, 1]), rows.reshape([*batch, 1, length])
-
-    def precedes(a: Value, b: Value) -> Value:
-        a, b = (b, a) if descending else (a, b)
-        return (a < b) | (a.eq(a) & b.ne(b))
-
-    is_earlier = x.builder.index([*batch, length, length], i - j) > 0
-    is_ahead = is_earlier.select(~precedes(own, other), precedes(other, own))
-    ranks = is_ahead.cast(DType.int32).sum(-1).reshape(rows.shape)
-    positions = x.builder.index(rows.shape, i)
-    return positions.scatter(positions, along(rows, -1, ranks)).transpose(back).named("argsort")
+    spec = TensorSpec(DType.int64, (*rows.shape[:-1], rows.shape[-1] if count is None else count))
+    flag = UnitAttr() if descending else None
+    order = x.builder.emit(ge.ArgsortOp, [rows.transdata(None)], spec, descending=flag)
+    return order.named("argsort").transpose(back)
 
 
 def sum_of_products(x: Value, y: Value) -> Value:

@@ -1,7 +1,4 @@
-"""Branches and loops. A region sees the values and refs that are defined before its op.
-
-Only the reference engine runs them, and no front end makes them.
-"""
+"""Branches and loops. A region sees the values and refs that are defined before its op."""
 
 from collections.abc import Sequence
 from typing import ClassVar

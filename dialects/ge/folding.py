@@ -149,7 +149,7 @@ def _slack(comparison: type[Operation], lhs: Size, rhs: Size) -> Size:
 
 class NotFoldable(Error):
     def __init__(self) -> None:
-        message = "a shape or a branch depends on data that the graph computes"
+        message = "it needs a number while it is traced, which the graph computes from data"
         super().__init__(message, hint="split the model there, or pass that value as an input")
 
 

@@ -1,18 +1,21 @@
 """Builds a whole module: its symbols, variables, inputs and outputs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import count
 
 from xdsl import builder as xdsl_builder
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp, StringAttr, SymbolRefAttr
 from xdsl.ir import Attribute, SSAValue
-from xdsl.rewriter import InsertPoint
+from xdsl.rewriter import InsertPoint, Rewriter
 
 from transroad.dialects import ge
 from transroad.dialects.attributes import RefType, tensor_type
+from transroad.dialects.ge import control_flow
 from transroad.dialects.ge.builder import Builder, Ref, Value, checked
+from transroad.dialects.ge.control_flow import Values
 from transroad.dialects.syntax import number, set_hint
-from transroad.support.dtypes import as_dtype
+from transroad.support.dtypes import DType, as_dtype
 from transroad.support.errors import Error
 from transroad.support.formats import named_tiling
 from transroad.support.index import Expr, Size, var
@@ -40,6 +43,10 @@ class Declarations:
             )
             self._symbols[name] = self._build.insert(op)
         return var(name)
+
+    def free_symbol(self, stem: str) -> str:
+        names = (f"{stem}{number or ''}" for number in count())
+        return next(name for name in names if name not in self._symbols)
 
     def declare(self, name: str, spec: TensorSpec) -> ge.VariableOp:
         type = tensor_type(spec)
@@ -98,6 +105,33 @@ class GraphBuilder(Builder):
         """Declares the variable, unless it is declared already."""
         return self._declarations.variable(self, name, _spec(dtype, shape, None))
 
+    def cond(
+        self, condition: Value, if_true: Callable[[], Values], if_false: Callable[[], Values]
+    ) -> list[Value]:
+        """Runs what one of the two functions builds. Each gives a list of values, shaped alike."""
+        return control_flow.cond(condition, if_true, if_false)
+
+    def while_loop(
+        self, test: Callable[..., Value], body: Callable[..., Values], initial: Values
+    ) -> list[Value]:
+        """While `test(*values)` holds, `values = body(*values)`. They keep their shapes."""
+        return control_flow.while_loop(self, test, body, initial)
+
+    def scan(
+        self, length: Size, initial: Values, step: control_flow.Step, reverse: bool = False
+    ) -> tuple[list[Value], list[Value]]:
+        """`state, rows = step(position, state)` so often. Gives the state and stacked rows."""
+        return control_flow.scan(self, length, initial, step, reverse)
+
+    def bind(self, value: Value, typical: int, name: str = "n") -> Expr:
+        """A size that is the one element of an integer tensor. It may be 0."""
+        if checked(value).dtype.is_float or value.spec.numel != 1:
+            raise Error(f"{value.spec} is no size", hint="give one integer, as sum() does")
+        name = self._declarations.free_symbol(name)
+        size, scalar = self.symbol(name, typical), value.cast(DType.int64).reshape([])
+        self.insert(ge.BindOp.of([scalar.ssa], symbol=StringAttr(name)))
+        return size
+
     def finish(self, *outputs: Value, **named: Value) -> ModuleOp:
         """Makes these values the results, and gives the module."""
         self.point.insert(func.ReturnOp(*(checked(x).ssa for x in (*outputs, *named.values()))))
@@ -111,11 +145,12 @@ class GraphBuilder(Builder):
 
     def drop_dead_code(self) -> None:
         """Removes the computations and reads that nothing uses."""
-        block = self.function.body.block
-        for op in reversed(list(block.ops)):
-            is_pure = isinstance(op, ge.PureOp | ge.AttentionOp | ge.ReadOp | ge.RefOp)
+        for op in reversed(list(self.function.body.walk())):
+            is_pure = isinstance(
+                op, ge.PureOp | ge.AttentionOp | ge.ArgsortOp | ge.ReadOp | ge.RefOp
+            )
             if is_pure and not any(result.uses for result in op.results):
-                block.erase_op(op)
+                Rewriter.erase_op(op)
 
 
 def name_attributes(names: Sequence[str | None]) -> ArrayAttr[DictionaryAttr]:

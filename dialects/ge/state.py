@@ -5,8 +5,10 @@ from contextlib import suppress
 from typing import ClassVar
 
 from xdsl.dialects.builtin import IntegerAttr, ModuleOp, StringAttr, TensorType
+from xdsl.ir import Operation
 from xdsl.irdl import (
     irdl_op_definition,
+    operand_def,
     opt_prop_def,
     prop_def,
     traits_def,
@@ -18,6 +20,7 @@ from xdsl.traits import MemoryWriteEffect
 from transroad.dialects.attributes import SizesAttr, spec_of
 from transroad.dialects.syntax import CompactOp, TypedOp, require
 from transroad.dialects.traits import FixedLayouts
+from transroad.support.dtypes import DType
 from transroad.support.errors import Error
 from transroad.support.library_call import LibraryCall, Reference
 
@@ -44,6 +47,24 @@ class SymbolOp(CompactOp):
         (least, most), typical = self.limits, self.typical.value.data
         is_ordered = 0 <= least <= typical and (most is None or typical <= most)
         require(is_ordered, "expected 0 <= least <= typical <= most")
+
+
+@irdl_op_definition
+class BindOp(CompactOp):
+    """Gives a symbol the value of an int64 scalar: a size that data decides.
+
+    Only later ops of its block may mention the symbol. A value outside its range is an error.
+    """
+
+    name = "ge.bind"
+    SUBJECT: ClassVar[str | None] = "symbol"
+    symbol = prop_def(StringAttr)
+    value = operand_def(TensorType)
+    traits = traits_def(MemoryWriteEffect())
+
+    def verify_(self) -> None:
+        spec = spec_of(self.value)
+        require((spec.dtype, spec.shape) == (DType.int64, ()), f"expected int64[], not {spec}")
 
 
 @irdl_op_definition
@@ -102,6 +123,17 @@ class HostOp(TypedOp):
 
 def symbols(module: ModuleOp) -> dict[str, SymbolOp]:
     return {op.symbol.data: op for op in module.ops if isinstance(op, SymbolOp)}
+
+
+def bound_symbols(op: Operation) -> set[str]:
+    """Those that data decides."""
+    return {x.symbol.data for x in op.walk() if isinstance(x, BindOp)}
+
+
+def input_hints(module: ModuleOp) -> dict[str, int]:
+    """The size hints of the symbols that a call gives."""
+    bound = bound_symbols(module)
+    return {name: hint for name, hint in size_hints(module).items() if name not in bound}
 
 
 def size_hints(module: ModuleOp) -> dict[str, int]:

@@ -2,8 +2,8 @@
 
 import re
 from collections import ChainMap
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -24,6 +24,7 @@ from transroad.dialects.ge.graph import GraphBuilder
 from transroad.frontends.ir import standalone_trace
 from transroad.frontends.named import array_of, tensor_of
 from transroad.frontends.onnx import operators
+from transroad.frontends.onnx.data_sizes import BindingFolder, DataShapeEnv
 from transroad.frontends.onnx.lowerings import LOWERINGS
 from transroad.frontends.onnx.lowerings.codes import Unpacked, unpack
 from transroad.frontends.onnx.lowerings.node import Node
@@ -32,6 +33,7 @@ from transroad.frontends.onnx.model import Input, Model
 from transroad.frontends.onnx.operators import Opsets
 from transroad.frontends.onnx.tensors import FourBits, read_tensor
 from transroad.frontends.onnx.unrounded import Unrounded
+from transroad.frontends.randomness import Draws
 from transroad.frontends.source import CallingConvention, Guard, Trace
 from transroad.support.dtypes import as_dtype
 from transroad.support.errors import Error
@@ -91,8 +93,10 @@ class Tracer:
         """What depends on sizes and constants alone."""
         self._unrounded = Unrounded()
         self.builder = GraphBuilder()
-        self.sizes = ShapeEnv()
-        self.folder = ElementFolder(self.sizes, self._contents)
+        self.sizes = DataShapeEnv(self.builder)
+        is_constant = self._constants.__contains__
+        self.folder = BindingFolder(self.builder, self.sizes, self._contents, is_constant)
+        self.draws = Draws(self.builder)
         self._inputs = list(map(self._input, model.inputs, shapes))
 
     @collector_paused()
@@ -119,6 +123,21 @@ class Tracer:
         if refusals:
             raise operators.refusal(model.label, refusals, model.opsets)
         return self._finish([_look_up(scope, name) for name in model.outputs], place)
+
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        """If it fails, what it has built and assumed is undone."""
+        block = self.builder.point.insertion_point.block
+        before, fixed = {*block.ops}, {**self._fixed}
+        try:
+            with self.sizes.undone_on_failure(), self.folder.scope():
+                yield
+        except Error:
+            self._fixed = fixed
+            for op in reversed([*block.ops]):
+                if op not in before and not self.draws.is_seed(op):
+                    block.erase_op(op, safe_erase=False)
+            raise
 
     def constant(self, array: NDArray[Any]) -> Value:
         """A `ge.constant` if all its elements are equal, or else an input: the IR holds no data."""
@@ -255,6 +274,8 @@ class Tracer:
             self.builder.insert(ge.RequireOp.of(guards=SizesAttr(guards)))
         module = self.builder.finish(*outputs)
         self.builder.drop_dead_code()
+        for name in {*self.sizes.from_data} - ge.bound_symbols(module):
+            module.body.block.erase_op(ge.symbols(module)[name])
         for argument in [x for x in self._constants if not x.uses]:
             function.body.block.erase_arg(argument)  # type: ignore[arg-type]
             del self._constants[argument]

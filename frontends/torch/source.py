@@ -344,7 +344,7 @@ class TracedSource(Source):
         found = [general]
         symbols = [name for name, op in ge.symbols(general.module).items() if op.limits[0] == 2]
         for ones in small_subsets(symbols):
-            sizes = ge.size_hints(general.module) | dict.fromkeys(ones, 1)
+            sizes = ge.input_hints(general.module) | dict.fromkeys(ones, 1)
             shapes = [[evaluate(n, sizes) for n in spec.shape] for spec in general.input_specs]
             with suppress(Error), internals.failing_quietly():  # the model may refuse it
                 call = _resized(recording.call, iter(shapes), self._place)

@@ -10,12 +10,14 @@ from torch import Tensor
 
 from transroad.runtime.devices.streams import CommandBuffer
 from transroad.runtime.execution.buffers import Buffers
+from transroad.runtime.execution.control import ControlTask
 from transroad.runtime.execution.program import Program, Segment
 from transroad.runtime.execution.tasks import EventTask, KernelTask, Task
 from transroad.runtime.execution.workspace import Workspace
-from transroad.runtime.profiling import ACTIVE, Row
+from transroad.runtime.profiling import ACTIVE, Profile, Row
 from transroad.runtime.tensors.memory import has_memory
 from transroad.support.target import ALIGNMENT
+from transroad.support.utils.interrupts import signal_poll
 from transroad.support.utils.overlap import first_overlap
 
 
@@ -76,7 +78,8 @@ class Binding(Buffers):
             task.distribute(commands)
         return self.device.capture(commands, self.scratch(self.device.scratch_bytes(commands)))
 
-    def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+    def run(self, inputs: Sequence[Tensor], flag: int | None = None) -> list[Tensor]:
+        """With a `flag`, again and again until the input at that position holds false."""
         try:  # A tensor that is lazily negated must not fit, so it gives True for its strides.
             fits = self._expected == [
                 (x.dtype, x.shape, x.device, x.is_neg() or x.stride()) for x in inputs
@@ -85,8 +88,8 @@ class Binding(Buffers):
             fits = False
         mutated = self.program.signature.mutated
         if fits and not (mutated and first_overlap(inputs, mutated)):
-            return self._run(inputs)
-        return self._run_on_copies(inputs)
+            return self._run(inputs, flag)
+        return self._run_on_copies(inputs, flag)
 
     def fitted(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         """What `run` takes with no copy and no other variant of a kernel."""
@@ -99,7 +102,7 @@ class Binding(Buffers):
             fitted.append(tensor.as_strided(form.shape, form.strides))
         return fitted
 
-    def _run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+    def _run(self, inputs: Sequence[Tensor], flag: int | None) -> list[Tensor]:
         table, transient = self.table, self._transient
         try:
             for slot, tensor in enumerate(inputs):
@@ -109,27 +112,41 @@ class Binding(Buffers):
             for slot, allocate in self._fresh:
                 transient[slot] = tensor = allocate()
                 table[slot] = tensor.data_ptr()
-            if (profile := ACTIVE.get()) is None:
-                for step in self._steps:
-                    step()
-            else:
-                profile.measure = self.device.limits
-                for position, task in enumerate(self._tasks):
-                    if not isinstance(task, EventTask):
-                        profile.rows.append(self._timed(position))
-                        self.raise_faults()
+            profile = ACTIVE.get()
+            steps = self._steps if profile is None else [partial(self._profile, profile)]
+            for step in steps:
+                step()
+            if flag is not None:
+                self._go_on(steps, inputs[flag])
             return [transient[slot] for slot in self.program.results]
         finally:
             transient.clear()
             self.raise_faults()
 
-    def _run_on_copies(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+    def _go_on(self, steps: Sequence[Callable[[], None]], flag: Tensor) -> None:
+        poll = signal_poll()
+        while flag:
+            self.raise_faults()
+            poll()
+            for step in steps:
+                step()
+
+    def _profile(self, profile: Profile) -> None:
+        profile.measure = self.device.limits
+        for position, task in enumerate(self._tasks):
+            if isinstance(task, ControlTask):  # its callee adds rows of its own
+                task.distribute(self.device.current_stream())
+            elif not isinstance(task, EventTask):
+                profile.rows.append(self._timed(position))
+                self.raise_faults()
+
+    def _run_on_copies(self, inputs: Sequence[Tensor], flag: int | None) -> list[Tensor]:
         signature = self.program.signature
         signature.check(inputs, self.sizes, self.device.place)
         copies = [
             self.form(slot).of(tensor) for slot, tensor in enumerate(signature.separated(inputs))
         ]
-        results = self._run(copies)
+        results = self._run(copies, flag)
         for parameter, tensor, written in zip(signature.parameters, inputs, copies, strict=True):
             if parameter.is_mutated and written is not tensor:
                 tensor.detach().copy_(written)

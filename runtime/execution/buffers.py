@@ -27,6 +27,8 @@ class Buffers:
         self._forms: dict[int, Form] = {}
         self._transient: dict[int, Tensor] = {}
         """The tensors of the call that is running."""
+        self.bound: dict[str, int] = {}
+        """The sizes that its data has decided."""
         self._status = torch.zeros(len(slots.checks), dtype=torch.int32, device=self.device.place)
         self.events = [self.device.event() for _ in range(slots.event_count)]
         self.table = array("q", [0] * len(slots.specs))

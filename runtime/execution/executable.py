@@ -31,6 +31,10 @@ class Executable:
         """`sizes` may give symbols their values. The inputs' shapes decide the others."""
         return self._in_a_frame(Binding.run, inputs, sizes)
 
+    def repeat(self, inputs: Sequence[Tensor], sizes: Mapping[str, int], flag: int) -> object:
+        """Calls it until it leaves false in the input at position `flag`."""
+        return self._in_a_frame(partial(Binding.run, flag=flag), inputs, sizes)
+
     def prepare(
         self, inputs: Sequence[Tensor], sizes: Mapping[str, int] = NO_SIZES
     ) -> Callable[[], object]:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from copy import copy
 from dataclasses import dataclass, field, replace
+from types import MappingProxyType
 
 import torch
 from torch import Tensor
@@ -14,7 +15,7 @@ from transroad.dialects import ge, kernel, task
 from transroad.dialects.ordering import stream_of
 from transroad.dialects.syntax import source_ops, where
 from transroad.runtime.devices.base import Kernel
-from transroad.runtime.execution import tasks
+from transroad.runtime.execution import control, tasks
 from transroad.runtime.execution.library import library_function
 from transroad.runtime.execution.signature import Signature
 from transroad.runtime.execution.slots import Slots
@@ -44,9 +45,11 @@ class Program:
         variables: Mapping[str, Tensor],
         host: Mapping[str, HostFunction],
         place: torch.device,
+        callees: Mapping[str, control.Callee] = MappingProxyType({}),
     ):
         self._kernels, self._definitions = kernels, kernel.kernels(module)
-        self._host, self._place = host, place
+        self._host, self._place, self._callees = host, place, callees
+        self._symbols = ge.symbols(module)
         self.signature = Signature(function, module)
         self.slots = Slots(function, self._definitions, variables)
         self.tasks: list[Task] = []
@@ -116,8 +119,26 @@ class Program:
         )
 
     def _python_task(self, op: task.TaskOp) -> Task:
-        made = tasks.CopyTask(name="copy") if isinstance(op, task.CopyOp) else self._call(op)
+        made: Task
+        if isinstance(op, task.CopyOp):
+            made = tasks.CopyTask(name="copy")
+        elif isinstance(op, task.BindOp):
+            made = control.BindTask(
+                name=op.symbol.data, limits=self._symbols[op.symbol.data].limits
+            )
+        else:
+            made = self._control(op) if isinstance(op, task.ControlOp) else self._call(op)
         return replace(made, reads=self.slots.of(*op.reads), writes=self.slots.of(*op.writes))
+
+    def _control(self, op: task.ControlOp) -> Task:
+        name = op.callee.root_reference.data
+        if isinstance(op, task.IfOp):
+            otherwise = self._callees[op.otherwise.root_reference.data]
+            return control.IfTask(name=name, callees=[self._callees[name], otherwise])
+        if isinstance(op, task.WhileOp):
+            return control.WhileTask(name=name, body=self._callees[name])
+        results = self.slots.of(*op.results)
+        return control.StageTask(name=name, callee=self._callees[name], results=results)
 
     def _call(self, op: task.TaskOp) -> tasks.CallTask:
         if isinstance(op, task.HostCallOp):

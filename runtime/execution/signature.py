@@ -8,7 +8,7 @@ from torch import Tensor
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
 
-from transroad.dialects import ge
+from transroad.dialects import ge, task
 from transroad.dialects.attributes import RefType, spec_of
 from transroad.dialects.syntax import where
 from transroad.dialects.verify import sizes_of
@@ -51,13 +51,16 @@ class Signature:
             for x in block.args
         ]
         self.mutated = {position for position, x in enumerate(self.parameters) if x.is_mutated}
-        used = variables(*(size for op in function.walk() for size in sizes_of(op)))
+        ops = [*function.walk()]
+        bound = {op.symbol.data for op in ops if isinstance(op, ge.BindOp | task.BindOp)}
+        used = variables(*(size for op in ops for size in sizes_of(op))) - bound
         self.limits = {name: op.limits for name, op in ge.symbols(module).items() if name in used}
         self.guards = [
             (guard, where(op))
             for op in block.ops
             if isinstance(op, ge.RequireOp)
             for guard in op.guards.data
+            if bound.isdisjoint(variables(guard))
         ]
         self._equations = self._find_equations()
 

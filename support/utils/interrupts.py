@@ -58,5 +58,26 @@ class Deferral:
                 _signal.signal(number, handler)
 
 
+def signal_poll() -> Callable[[], None]:
+    """For work that may never end: a function that lets through the signals that are held back."""
+    deferrals: list[Deferral] = []
+    is_main = threading.current_thread() is threading.main_thread()
+    handlers = [*map(_signal.getsignal, _NUMBERS)] if is_main else []
+    while holder := _holder_among(handlers):
+        deferrals.append(holder)
+        handlers = [*holder._handlers.values()]
+
+    def poll() -> None:
+        for deferral in deferrals:
+            deferral.deliver()
+
+    return poll
+
+
+def _holder_among(handlers: list[Any]) -> Deferral | None:
+    owners = (getattr(handler, "__self__", None) for handler in filter(callable, handlers))
+    return next((owner for owner in owners if isinstance(owner, Deferral)), None)
+
+
 def uninterrupted(work: Callable[..., T], *arguments: Any) -> T:
     return Deferral().run(work, *arguments)

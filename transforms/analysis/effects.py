@@ -8,7 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.traits import MemoryWriteEffect
 
-from transroad.dialects import ge
+from transroad.dialects import ge, task
 
 
 @dataclass
@@ -28,19 +28,24 @@ def effects_of(op: Operation) -> Effects:
             effects.reads.add(ge.storage_of(inner.ref))
         elif isinstance(inner, ge.AssignOp):
             effects.writes.add(ge.storage_of(inner.ref))
+        elif isinstance(inner, task.ControlOp):
+            effects.writes.update(map(ge.storage_of, inner.writes))
         effects.is_ordered |= inner.has_trait(MemoryWriteEffect) or isinstance(inner, func.ReturnOp)
         effects.may_fail |= may_fail(inner)
     return effects
 
 
 def may_fail(op: Operation) -> bool:
-    """By itself: an index may be out of range, a divisor zero, and Python may raise."""
+    """By itself: an index may be out of range, a divisor zero, and Python may raise.
+
+    A region checks its sizes only when it runs, and Ctrl-C stops a loop.
+    """
     if isinstance(op, ge.DivOp | ge.RemOp):
         is_nonzero = isinstance(op.rhs.owner, ge.ConstantOp) and op.rhs.owner.number != 0
         return not op.dtype.is_float and not is_nonzero
     if isinstance(op, ge.IndexedMoveOp):
         return bool(op.indices)
-    return isinstance(op, ge.LibraryOp | ge.HostOp | ge.CallOp)
+    return isinstance(op, ge.LibraryOp | ge.HostOp | ge.CallOp | ge.BindOp | ge.ControlOp)
 
 
 def is_computed(op: Operation | Block) -> bool:

@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 
 from xdsl.context import Context
+from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp, UnitAttr
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 
-from transroad.dialects import ge, kernel
+from transroad.dialects import ge, kernel, task
 from transroad.dialects.attributes import SizesAttr, spec_of
 from transroad.dialects.syntax import where
 from transroad.support.errors import Error
@@ -21,6 +22,8 @@ from transroad.transforms.fusion.roots import find_roots
 _LEFT: dict[type[Operation], tuple[str, str]] = {
     ge.RowsOp: ("rows of a ref are", "run expand-rows"),
     ge.ConvolutionOp: ("a convolution is", "run expand-convolutions"),
+    ge.IfOp: ("a branch is", "run outline-regions"),
+    ge.WhileOp: ("a loop is", "run outline-regions"),
     ge.GradientOp: ("a gradient is", "run expand-updates"),
     ge.ReplicatedOp: ("a mean over ranks is", "run partition-data"),
 }
@@ -43,12 +46,15 @@ class Fuse(ModulePass):
 
 def _refuse_leftovers(block: Block) -> None:
     for op in block.ops:
-        if isinstance(op, ge.ControlOp):
-            hint = 'use engine="reference", or compute both sides and use ge.select'
-            raise Error(f"{op.name} cannot be compiled", where=where(op), hint=hint)
+        if isinstance(op, ge.BindOp) and not _ends_a_stage(op):
+            raise Error("ops follow a ge.bind", where=where(op), hint="run outline-regions first")
         if type(op) in _LEFT:
             what, remedy = _LEFT[type(op)]
             raise Error(f"{what} left", where=where(op), hint=f"{remedy} first")
+
+
+def _ends_a_stage(bind: ge.BindOp) -> bool:
+    return isinstance(bind.next_op, ge.BindOp | task.CallOp | func.ReturnOp)
 
 
 def _keep_requirements(block: Block) -> None:

@@ -37,8 +37,7 @@ class AliasAnalysis:
         last_assign = max([copy, *assigns], key=self.times.__getitem__)
         for op in sorted(tasks, key=self.times.__getitem__):
             reads, writes = pair.intersection(op.reads), pair.intersection(op.writes)
-            keeps_old_elements = isinstance(op, task.LaunchOp) and op.partial
-            needed = reads | writes if keeps_old_elements else reads
+            needed = reads | pair.intersection(_updated(op))
             if not needed <= current or len(writes) > 1:
                 return False
             if writes and reads and isinstance(op, task.CopyOp):
@@ -67,6 +66,8 @@ class AliasAnalysis:
         if isinstance(op, task.PythonCallOp):  # it brings memory of its own
             is_first = all(self.times[op] <= self.times[other] for other in users(kept))
             return isinstance(kept.owner, task.AllocOp) and not reads and is_first
+        if isinstance(op, task.ControlOp):
+            return not reads
         if not isinstance(op, task.LaunchOp) or not reads:
             return True
         callee = self.kernels[op.callee.root_reference.data]
@@ -76,6 +77,13 @@ class AliasAnalysis:
         stores = [x for x in accesses if isinstance(x, kernel.StoreOp)]
         loads = [x for x in accesses if isinstance(x, kernel.LoadOp)]
         return all(_are_independent(callee, load, store) for load in loads for store in stores)
+
+
+def _updated(op: task.TaskOp) -> Sequence[SSAValue]:
+    """The buffers that it writes, and whose old contents matter."""
+    if isinstance(op, task.ControlOp):
+        return op.updated
+    return op.writes if isinstance(op, task.LaunchOp) and op.partial else ()
 
 
 def _are_independent(function: kernel.FuncOp, load: kernel.LoadOp, store: kernel.StoreOp) -> bool:

@@ -4,12 +4,13 @@ The result is plainly right and wasteful: each value gets storage of its own, an
 assign is a copy. `resolve-aliases` and `plan-memory` remove the waste.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects import func
-from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.dialects.builtin import ModuleOp, StringAttr
+from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
@@ -17,6 +18,7 @@ from transroad.dialects import ge, kernel, task
 from transroad.dialects.attributes import RefType, spec_of, tensor_type
 from transroad.dialects.syntax import where
 from transroad.support.errors import Error
+from transroad.support.library_call import LibraryCall, Reference
 from transroad.transforms.analysis.effects import functions, is_computed
 from transroad.transforms.driver import (
     apply_patterns_once,
@@ -26,8 +28,10 @@ from transroad.transforms.tasks.blocks import flat_blocks
 _TASKS: dict[type[Operation], type[task.TaskOp]] = {
     kernel.CallOp: task.LaunchOp,
     ge.LibraryOp: task.LibraryCallOp,
+    ge.ArgsortOp: task.LibraryCallOp,
     ge.HostOp: task.HostCallOp,
     ge.AllReduceOp: task.CollectiveOp,
+    ge.BindOp: task.BindOp,
     ge.FenceOp: task.FenceTaskOp,
     ge.OptimizationBarrierOp: task.CopyOp,
     ge.ReadOp: task.CopyOp,
@@ -53,6 +57,8 @@ def _check(op: Operation) -> None:
     if is_computed(op):
         hint = "run the fuse pass first"
         raise Error(f"{op.name} is not in a kernel", where=where(op), hint=hint)
+    if isinstance(op, ge.ArgsortOp) and spec_of(op.source).shape != spec_of(op.result).shape:
+        raise Error("a partial sort is left", where=where(op), hint="run expand-sorts first")
     if isinstance(op, ge.CallOp):
         raise Error("a call is left", where=where(op), hint="run inline-calls first")
     if not isinstance(op, func.ReturnOp) and op.dialect_name() not in ("ge", "kernel", "task"):
@@ -72,9 +78,17 @@ class LowerCall(RewritePattern):
             reads, writes = [op.value], [op.ref]
         elif isinstance(op, kernel.CallOp) and op.partial:  # its output starts as its last operand
             rewriter.insert(task.CopyOp.between([reads.pop()], writes))
-        lowered = _TASKS[type(op)].between(reads, writes, **op.properties)
+        lowered = _TASKS[type(op)].between(reads, writes, **_properties(op))
         lowered.attributes = dict(op.attributes)
         rewriter.replace(op, lowered, storage)
+
+
+def _properties(op: Operation) -> Mapping[str, Attribute]:
+    if not isinstance(op, ge.ArgsortOp):
+        return op.properties
+    options = {"stable": True, "dim": -1, "descending": op.descending is not None}
+    call = LibraryCall([Reference("tensor", 0)], options)
+    return {"operator": StringAttr("aten.argsort.stable"), "arguments": StringAttr(call.to_json())}
 
 
 class CopyResults(RewritePattern):
@@ -83,7 +97,8 @@ class CopyResults(RewritePattern):
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: func.ReturnOp, rewriter: PatternRewriter, /) -> None:
         for position, value in enumerate(list(op.operands)):
-            if not isinstance(value.owner, task.AllocOp) or value in op.operands[:position]:
+            is_new = isinstance(value.owner, task.AllocOp | task.CallOp)
+            if not is_new or value in op.operands[:position]:
                 op.operands[position] = copy = _allocate(value, rewriter)
                 rewriter.insert(task.CopyOp.between([value], [copy]))
 

@@ -20,7 +20,12 @@ from transroad.dialects.attributes import spec_of
 from transroad.dialects.ge.builder import Value
 from transroad.support.dtypes import DType
 from transroad.support.index import Shape
-from transroad.transforms.analysis.effects import functions, may_fail, with_dependencies
+from transroad.transforms.analysis.effects import (
+    functions,
+    is_computed,
+    may_fail,
+    with_dependencies,
+)
 from transroad.transforms.calls import inline
 from transroad.transforms.driver import builder_before
 from transroad.transforms.variables.expand_rows import ExpandRows
@@ -68,7 +73,7 @@ def _fence(block: Block) -> None:
     joined = [reduce(or_, (build.wrap(x.ssa) for x in probes)).ssa for probes in alike.values()]
     fence = build.insert(ge.FenceOp.of(joined))
     # A call, a branch or a loop has no probe, so it runs before the fence as a whole.
-    whole = [op for op in block.ops if op.regions or isinstance(op, ge.LibraryOp | ge.HostOp)]
+    whole = [op for op in fallible if not is_computed(op)]
     early = with_dependencies([fence, *whole])
     late = [op for op in block.ops if op not in early and op is not end]
     block.insert_ops_before([*map(block.detach_op, late), *assigns], end)

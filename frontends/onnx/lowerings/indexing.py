@@ -89,6 +89,6 @@ def reverse(node: Node, x: Value, lengths: Value) -> Value:
 @lowers("TopK")
 def top(node: Node, x: Value, count: Value) -> list[Value]:
     axis = node["axis"]
-    order = compositions.argsort(x, axis, node["largest"] != 0)
-    order = order.narrow(axis, 0, extents(node, [node.number(count)])[0])
+    (wanted,) = extents(node, [node.number(count)])
+    order = compositions.argsort(x, axis, node["largest"] != 0, wanted)
     return [x.gather(order.shape, compositions.along(x, axis, order)), order]

@@ -1,6 +1,7 @@
 """What a lowering knows of its node."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from itertools import zip_longest
 from typing import Any, Protocol
 
@@ -8,18 +9,21 @@ import onnx
 from numpy.typing import NDArray
 
 from transroad.dialects.ge.builder import Builder, Value
-from transroad.dialects.ge.folding import ElementFolder
+from transroad.frontends.onnx.data_sizes import BindingFolder, DataShapeEnv
+from transroad.frontends.randomness import Draws
 from transroad.support.errors import Error
 from transroad.support.index import Size, variables
-from transroad.support.shape_env import ShapeEnv
 
 
 class LoweringContext(Protocol):
-    sizes: ShapeEnv
-    folder: ElementFolder
+    sizes: DataShapeEnv
+    folder: BindingFolder
+    draws: Draws
 
     @property
     def builder(self) -> Builder: ...
+
+    def attempt(self) -> AbstractContextManager[None]: ...
 
     def constant(self, array: NDArray[Any]) -> Value: ...
 
@@ -66,7 +70,7 @@ class Node:
         return any(self.proto.output[position : position + 1])
 
     def elements(self, x: Value | None) -> list[Any]:
-        """Numbers and sizes. An input that they depend on is specialised on its value."""
+        """Numbers and sizes. An input that they depend on is specialised on, and data is bound."""
         return [] if x is None else self.tracer.folder.elements(x.ssa)
 
     def number(self, x: Value) -> Any:
@@ -97,11 +101,14 @@ class Node:
             raise misfit()
         for axis in range(-x.rank, 0):
             ours, theirs = x.shape[axis], shape[axis]
-            is_repeated = ours == 1 or (hint(ours) == 1 and hint(theirs) != 1)
+            is_one = hint(ours) == 1 and not self.sizes.depends_on_data(ours)
+            is_repeated = ours == 1 or (is_one and hint(theirs) != 1)
             if may_repeat and is_repeated:
                 theirs = 1
             if ours != theirs:
-                if not self.sizes.equal(ours, theirs):
+                if self.sizes.depends_on_data(ours - theirs):
+                    self.sizes.require(ours - theirs, theirs - ours)
+                elif not self.sizes.equal(ours, theirs):
                     raise misfit()
                 x = x.narrow(axis, 0, theirs)
         return x
@@ -109,8 +116,10 @@ class Node:
     def common_shape(self, *shapes: Sequence[Size]) -> list[Size]:
         """What they broadcast to."""
 
-        def preference(size: Size) -> tuple[bool, bool, int]:
-            return size == 1, self.sizes.hint(size) == 1, len(variables(size))
+        def preference(size: Size) -> tuple[bool, bool, bool, int]:
+            is_data = self.sizes.depends_on_data(size)
+            is_one = self.sizes.hint(size) == 1 and not is_data
+            return size == 1, is_one, is_data, len(variables(size))
 
         columns = zip_longest(*map(reversed, shapes), fillvalue=1)
         return [min(sizes, key=preference) for sizes in columns][::-1]

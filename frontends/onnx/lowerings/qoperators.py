@@ -131,7 +131,7 @@ def dynamic_lstm(node: Node, x: Value, w: Value, r: Value, *others: Value) -> li
     def projections(way: int) -> tuple[recurrent.Projection, recurrent.Projection]:
         return projection(w, w_scale, w_zero, way), projection(r, r_scale, r_zero, way)
 
-    return recurrent.unrolled(node, "LSTM", x, r.shape[:0:-1], projections, *optional)
+    return recurrent.recur(node, "LSTM", x, r.shape[:0:-1], projections, *optional)
 
 
 @lowers("QLinearMatMul")

@@ -1,15 +1,18 @@
-"""Recurrent layers, unrolled over their steps."""
+"""Recurrent layers, as loops over their steps."""
 
 from collections.abc import Callable
+from functools import partial
 
 from transroad.dialects import ge
-from transroad.dialects.ge import compositions
+from transroad.dialects.ge import compositions, control_flow
 from transroad.dialects.ge.builder import Value
 from transroad.dialects.ge.compositions import widened
+from transroad.dialects.ge.control_flow import Values
 from transroad.frontends.lowering import lowers
 from transroad.frontends.onnx.lowerings.contractions import multiplied
-from transroad.frontends.onnx.lowerings.control import slices, stacked
 from transroad.frontends.onnx.lowerings.node import Node
+from transroad.frontends.onnx.lowerings.sequences import slices, stacked
+from transroad.support.dtypes import DType
 from transroad.support.errors import Error
 from transroad.support.index import Shape, Size
 
@@ -107,10 +110,10 @@ def layer(node: Node, x: Value, w: Value, r: Value, *optional: Value | None) -> 
         return projection(w, way), projection(r, way)
 
     w = node.fitted(w, [*r.shape[:2], w.shape[-1]])
-    return unrolled(node, node.proto.op_type, x, r.shape[1:], projections, *optional)
+    return recur(node, node.proto.op_type, x, r.shape[1:], projections, *optional)
 
 
-def unrolled(
+def recur(
     node: Node,
     kind: str,
     x: Value,
@@ -151,18 +154,37 @@ def unrolled(
             else node.builder.full(shape, 0, x.dtype)
             for first in ([h, c] if kind == "LSTM" else [h])
         ]
-        order = -1 if way or direction == "reverse" else 1
-        outputs = []
-        for time, step in [*enumerate(slices(node, projected, 0))][::order]:
-            new = _STEPS[kind](cell, step, *state)
-            if lengths is not None:
-                is_live = node.fitted(lengths, shape[:1]).reshape([shape[0], 1]) > time
-                new = [is_live.select(*pair) for pair in zip(new, state, strict=True)]
-            outputs.append(is_live.select(new[0], 0) if lengths is not None else new[0])
-            state = new
-        ways.append([stacked(node, outputs[::order], 0), *state])
+        is_reversed = bool(way) or direction == "reverse"
+        ways.append(
+            _along_time(node, partial(_STEPS[kind], cell), projected, state, lengths, is_reversed)
+        )
     history, *finals = zip(*ways, strict=True)
     y = stacked(node, history, 1)
     results = [y.transpose([2, 0, 1, 3]) if is_batch_first else y]
     results += [stacked(node, final, is_batch_first or 0) for final in finals]
     return [result.cast(dtype) for result in results]
+
+
+def _along_time(
+    node: Node,
+    advance: Callable[..., list[Value]],
+    projected: Value,
+    first: Values,
+    lengths: Value | None,
+    is_reversed: bool,
+) -> list[Value]:
+    """The hidden state of each step, and then the last state."""
+    steps, batch, _ = projected.shape
+    if lengths is not None:
+        lengths = node.fitted(lengths, [batch]).cast(DType.int64).reshape([batch, 1])
+
+    def step(time: Value, state: Values) -> tuple[Values, Values]:
+        new = advance(compositions.take(projected, 0, time), *state)
+        if lengths is None:
+            return new, new[:1]
+        is_live = lengths > time
+        kept = [is_live.select(*pair) for pair in zip(new, state, strict=True)]
+        return kept, [is_live.select(new[0], 0)]
+
+    last, history = control_flow.scan(node.builder, steps, first, step, is_reversed)
+    return [*history, *last]

@@ -1,4 +1,4 @@
-"""Sorting short rows, and searching sorted ones."""
+"""Sorting rows, and searching sorted ones."""
 
 from transroad.dialects.ge import compositions
 from transroad.dialects.ge.builder import Operand, Value
@@ -9,16 +9,11 @@ from transroad.frontends.torch.nodes import Unsupported
 from transroad.support.dtypes import DType
 from transroad.support.index import Size, axes
 
-LONGEST_ROW = 256
-"""Ranking compares each pair in a row. This is enough for the routers of mixtures of experts."""
-
 
 def _sorted(call: Call, x: Value, axis: int, descending: bool) -> list[Value]:
     """As many of the first elements as the results hold, and their positions."""
     x = x.reshape(x.shape or [1])
-    if not isinstance(length := x.shape[axis], int) or length > LONGEST_ROW:
-        raise Unsupported(f"its rows may be longer than {LONGEST_ROW}")
-    order = compositions.argsort(x, axis, descending).narrow(axis, 0, (call.shape or [1])[axis])
+    order = compositions.argsort(x, axis, descending, (call.shape or [1])[axis])
     return call.fitted(x.gather(order.shape, compositions.along(x, axis, order)), order)
 
 
