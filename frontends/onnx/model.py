@@ -32,9 +32,14 @@ _DECIDING = {
     "If": (0,),
     "Loop": (0, 1),
     "Dropout": (2,),
+    "MelWeightMatrix": (3, 4),
 }
 """The operands that decide a shape or a branch, and that may be computed from floats."""
 _READS_NO_ELEMENT = {"Shape": 0, "Size": 0, "CastLike": 1, "EyeLike": 0}
+_LAYERS = frozenset({"MatMul", "Gemm", "Conv", "ConvTranspose", "LSTM", "GRU", "RNN"})
+"""With the norms, the operators whose operands are weights, even if a size is predicted by them."""
+MOST_DECIDING = 64
+"""A larger initializer is data, whatever depends on it."""
 
 
 @dataclass(frozen=True)
@@ -99,7 +104,7 @@ class Model:
             if name in zero_points and not is_weight:
                 # Products are faster where signed codes are known to have no offset.
                 is_weight = bool(array.any()) or not (form.dtype if form else dtype).is_signed
-            if name in deciding or not is_weight:
+            if not is_weight or (name in deciding and array.size <= MOST_DECIDING):
                 self.constants[name] = array
             else:
                 tensor = tensor_of(array, name)
@@ -175,10 +180,11 @@ def _input(value: onnx.ValueInfoProto) -> Input:
 
 
 def _deciding(graph: GraphProto) -> set[str]:
-    """The tensors whose elements a shape or a branch depends on."""
+    """The tensors whose elements a shape or a branch depends on, by way of no layer."""
     names: set[str] = set()
     for node in reversed([*nodes_in(graph)]):
-        is_deciding = not names.isdisjoint(node.output)
+        is_layer = node.op_type in _LAYERS or node.op_type.endswith("Normalization")
+        is_deciding = not is_layer and not names.isdisjoint(node.output)
         for position, name in enumerate(node.input):
             is_read = is_deciding and _READS_NO_ELEMENT.get(node.op_type) != position
             if name and (is_read or position in _DECIDING.get(node.op_type, ())):

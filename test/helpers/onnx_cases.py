@@ -13,6 +13,9 @@ from onnx.backend.test.loader import load_model_tests
 
 import transroad
 
+NOISY = dict.fromkeys(("test_dft_inverse", "test_dft_inverse_opset19"), 3e-7)
+"""Absolute tolerances for cases that expect a float32 FFT's error, 1.9e-7, where 0 is exact."""
+
 
 @cache
 def cases():
@@ -42,7 +45,7 @@ def check(case, device="cpu", **options):
                 rtol = case.rtol
                 if ours.dtype.name == "bfloat16":  # as ONNX's own runner has it
                     ours, theirs, rtol = np.float32(ours), np.float32(theirs), max(rtol, 2**-6)
-                np.testing.assert_allclose(ours, theirs, rtol, case.atol)
+                np.testing.assert_allclose(ours, theirs, rtol, NOISY.get(case.name, case.atol))
 
 
 def outcome(case, **options):
