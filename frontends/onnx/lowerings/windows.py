@@ -27,7 +27,9 @@ class Geometry:
         self.strides: list[int] = node["strides"] or [1] * count
         self.dilations: list[int] = node["dilations"] or [1] * count
         self.reaches = [(t - 1) * d + 1 for t, d in zip(taps, self.dilations, strict=True)]
-        self.mode = node.choice("auto_pad", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
+        self.mode = (
+            node.choice("auto_pad", None, "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER") or "NOTSET"
+        )
         pads = node["pads"] if node["pads"] and self.mode == "NOTSET" else [0] * 2 * count
         self.before: list[Size] = [*pads[:count]]
         self.after: list[Size] = [*pads[count:]]
