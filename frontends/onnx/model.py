@@ -9,13 +9,14 @@ import onnx
 import onnx.inliner
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
-from onnx import GraphProto, ModelProto, NodeProto
+from onnx import GraphProto, ModelProto
 
 from transroad.frontends.named import label_of, tensor_of
 from transroad.frontends.onnx import operators
-from transroad.frontends.onnx.ordering import sort_nodes
+from transroad.frontends.onnx.ordering import nodes_in, sort_nodes
 from transroad.frontends.onnx.quantized_weights import quantized_inputs
 from transroad.frontends.onnx.tensors import FourBits, element_type, read_tensor
+from transroad.frontends.onnx.upgrading import needs_upgrade, upgrade
 from transroad.frontends.source import Declaration
 from transroad.support import limits
 from transroad.support.dtypes import DType
@@ -77,6 +78,9 @@ class Model:
         self.graph = _without_weights(proto)
         sort_nodes(self.graph)
         operators.check(self.label, [*nodes_in(self.graph)], self.opsets)
+        if needs_upgrade(self.opsets):
+            upgrade(self.label, self.graph, proto.graph.initializer, self.opsets)
+            self.opsets[""] = operators.OLDEST_OPSET
         if proto.graph.sparse_initializer:
             raise Error(f"{self.label} has sparse initializers", hint="store them as dense ones")
         stored = {x.name for x in proto.graph.initializer}
@@ -119,14 +123,6 @@ def read_proto(path: Path) -> ModelProto:
     except DecodeError:
         hint = "check that it was copied or downloaded whole"
         raise Error(f"{path} is not an ONNX model", hint=hint) from None
-
-
-def nodes_in(graph: GraphProto) -> Iterator[NodeProto]:
-    """Those of a subgraph come before the node that holds it."""
-    for node in graph.node:
-        for attribute in node.attribute:
-            yield from nodes_in(attribute.g)
-        yield node
 
 
 def _public_names(proto: ModelProto) -> Iterator[str | bytes]:

@@ -13,6 +13,10 @@ from transroad.frontends.onnx.tensors import CODES
 from transroad.support.errors import Error
 
 OLDEST_OPSET = 11
+OLDEST_CONVERTED = 7
+"""A model from this opset on is converted to `OLDEST_OPSET`."""
+_SUCCESSORS = {"Upsample": "Resize", "Scatter": "ScatterElements"}
+"""What the converter makes of the operators that are deprecated by then."""
 NODES_SHOWN = 3
 """How many nodes an error names for each of its reasons."""
 
@@ -54,9 +58,13 @@ def schema_of(node: NodeProto, opsets: Opsets) -> Schema:
         schema: Schema = onnx.defs.get_schema(node.op_type, opset, domain)
     except (onnx.defs.SchemaError, TypeError):
         raise Error("ONNX does not define it") from None
-    is_old = not domain and opset < OLDEST_OPSET
+    is_old = not domain and opset < OLDEST_CONVERTED
     if is_old and onnx.defs.get_schema(node.op_type, OLDEST_OPSET).since_version > opset:
         raise Error(f"it changed before opset {OLDEST_OPSET}; use onnx.version_converter")
+    if node.op_type == "Scan" and schema.since_version == 8:
+        raise Error("it has a batch axis, which the version converter would drop")
+    if not domain and node.op_type in _SUCCESSORS and not schema.deprecated:
+        return schema
     is_function = schema.has_function or schema.has_context_dependent_function
     if not is_function and operator_of(node) not in LOWERINGS:
         raise Error("it has no lowering")

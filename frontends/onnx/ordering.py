@@ -33,6 +33,14 @@ def sort_nodes(graph: GraphProto) -> None:
                 sort_nodes(attribute.g)
 
 
+def nodes_in(graph: GraphProto) -> Iterator[NodeProto]:
+    """Those of a subgraph come before the node that holds it."""
+    for node in graph.node:
+        for attribute in node.attribute:
+            yield from nodes_in(attribute.g)
+        yield node
+
+
 def _reordered(graph: GraphProto, order: list[int]) -> GraphProto:
     copy = GraphProto()
     copy.CopyFrom(graph)
