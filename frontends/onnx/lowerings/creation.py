@@ -51,15 +51,26 @@ def size_of(node: Node, x: Value) -> Value:
 
 @lowers("Range")
 def arange(node: Node, start: Value, end: Value, step: Value) -> Value:
-    first, last, delta = (node.number(widened(x)) for x in (start, end, step))
     if start.dtype.is_float:
-        count = node.number(((widened(end) - first) / delta).map(ge.CeilOp).cast(DType.int64))
-        steps = node.builder.index([max(count, 0)], axes(1)[0]).cast(start.dtype.arithmetic)
-        return (steps * float(delta) + float(first)).cast(start.dtype)
+        count = node.sizes.maximum(_float_count(node, *map(widened, (start, end, step))), 0)
+        steps = node.builder.index([count], axes(1)[0]).cast(start.dtype.arithmetic)
+        return (steps * widened(step).reshape([]) + widened(start).reshape([])).cast(start.dtype)
+    first, last, delta = map(node.number, (start, end, step))
     if not (delta := node.sizes.constant(delta)):
         raise Error("its step is 0")
     count = node.sizes.maximum(ceil_div((last - first) * (1 if delta > 0 else -1), abs(delta)), 0)
     return node.builder.index([count], first + axes(1)[0] * delta).cast(start.dtype)
+
+
+def _float_count(node: Node, start: Value, end: Value, step: Value) -> Size:
+    """To count up to a size that was cast to float leaves it a symbol."""
+    is_cast = isinstance(cast := end.ssa.owner, ge.CastOp) and not cast.dtype.is_float
+    counted = ((end - start) / step).map(ge.CeilOp).cast(DType.int64)
+    if is_cast and [node.tracer.folder.decided(x.ssa) for x in (start, step)] == [0, 1]:
+        assert isinstance(cast, ge.CastOp)
+        counted = node.builder.wrap(cast.source)
+    count: Size = node.number(counted)
+    return count
 
 
 @lowers("EyeLike")

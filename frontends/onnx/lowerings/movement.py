@@ -25,9 +25,13 @@ def reshaped(node: Node, x: Value, shape: Sequence[Size]) -> Value:
 
 @lowers("Reshape")
 def reshape(node: Node, x: Value, target: Value) -> Value:
-    shape = [
-        n if node.sizes.holds(n - 1) else node.sizes.constant(n) for n in node.elements(target)
-    ]
+    shape = node.elements(target)
+    for axis, n in enumerate(shape):
+        if not node.sizes.depends_on_data(n):
+            shape[axis] = n if node.sizes.holds(n - 1) else node.sizes.constant(n)
+        elif not node["allowzero"] and x.shape[axis : axis + 1] != (n,):
+            # A 0 stands for the old size, so that must be 0 too.
+            node.sizes.require((n - 1) * (x.shape[axis] if axis < x.rank else 1))
     if not node["allowzero"]:
         shape = [x.shape[axis] if n == 0 else n for axis, n in enumerate(shape)]
     if -1 in shape:

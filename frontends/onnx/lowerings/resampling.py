@@ -92,7 +92,8 @@ def _scaled(node: Node, size: Size, scale: float) -> Size:
     top, bottom = scale.as_integer_ratio()
     if bottom <= FINEST_SCALE:
         return size * top // bottom
-    return int(np.float32(node.sizes.constant(size) * scale))
+    scaled: Size = node.number((node.builder.full([], size, DType.float32) * scale).cast(DType.int64))
+    return scaled
 
 
 def _coordinates(
