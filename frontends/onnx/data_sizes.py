@@ -21,7 +21,7 @@ from transroad.support.shape_env import ShapeEnv, SymbolInfo
 TYPICAL = 256
 """The size hint, where nothing suggests another."""
 MOST_SETTINGS = 16
-"""A reduction of an input with more elements computes on data, and is not specialised on."""
+"""A tensor with more elements is data, and no shape or list of settings."""
 
 _EXACT = ge.AddOp | ge.SubOp | ge.MulOp | ge.EqOp | ge.NeOp | ge.CastOp
 _NEVER_FOLDED = ge.MatrixOp | ge.ConvolutionOp | ge.ScatterOp | ge.RandomOp | ge.DecodeOp
@@ -177,6 +177,8 @@ class BindingFolder(ElementFolder):
 
     def _keeps_sizes(self, op: object) -> bool:
         """Whether its elements are told from its operands', which may be sizes from data."""
+        if isinstance(op, Operation) and not all(map(_is_small, op.operands)):
+            return False
         if isinstance(op, ge.GatherOp):
             return all(self._origin(x) is not Origin.computed for x in op.indices)
         if isinstance(op, _EXACT):
@@ -194,7 +196,8 @@ class BindingFolder(ElementFolder):
                 todo += waiting
             elif is_followed:
                 origin = max(map(self._origins.__getitem__, operands), default=Origin.sizes)
-                is_data = origin is Origin.inputs and _reduces_many(op)
+                is_many = isinstance(op, ge.ReduceOp) and not _is_small(op.source)
+                is_data = origin is Origin.inputs and is_many
                 self._origins[todo.pop()] = Origin.computed if is_data else origin
             elif isinstance(op, Operation) or not isinstance(op.parent_op(), func.FuncOp):
                 self._origins[todo.pop()] = Origin.computed
@@ -208,6 +211,5 @@ def _is_integer(value: SSAValue) -> bool:
     return (dtype := spec_of(value).dtype) is not DType.bool and not dtype.is_float
 
 
-def _reduces_many(op: object) -> bool:
-    count = spec_of(op.source).numel if isinstance(op, ge.ReduceOp) else 0
-    return not isinstance(count, int) or count > MOST_SETTINGS
+def _is_small(value: SSAValue) -> bool:
+    return isinstance(count := spec_of(value).numel, int) and count <= MOST_SETTINGS

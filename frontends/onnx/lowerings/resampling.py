@@ -92,7 +92,9 @@ def _scaled(node: Node, size: Size, scale: float) -> Size:
     top, bottom = scale.as_integer_ratio()
     if bottom <= FINEST_SCALE:
         return size * top // bottom
-    scaled: Size = node.number((node.builder.full([], size, DType.float32) * scale).cast(DType.int64))
+    scaled: Size = node.number(
+        (node.builder.full([], size, DType.float32) * scale).cast(DType.int64)
+    )
     return scaled
 
 
