@@ -223,6 +223,13 @@ class _Evaluator:
                 return self.tabulate(op.expression, shape)
             case ge.ElementwiseOp():
                 return _elementwise(op, operands)
+            case ge.GatherMatmulOp():
+                self.require(op, op.guards())
+                lhs, rhs, picks = operands
+                result = lhs.new_empty(shape, dtype=torch.float32)
+                for pick in (picks := picks.clamp(0, len(rhs) - 1)).unique():
+                    result[picks == pick] = lhs[picks == pick].float() @ rhs[pick].float()
+                return result
             case ge.TransdataOp():
                 return operands[0]
             case ge.ReshapeOp():
@@ -296,7 +303,11 @@ class _Evaluator:
             places = (self.tabulate(entry, list(updates.shape), indices) for entry in op.at.data)
             flat = sum((x * step for x, step in zip(places, result.stride(), strict=True)), 0)
             offsets = torch.as_tensor(flat, device=self.device).expand(updates.shape)
-            result.view(-1).index_put_((offsets,), updates, accumulate=op.accumulate is not None)
+            if op.combiner:
+                how = {"product": "prod", "max": "amax", "min": "amin"}[op.combiner.data]
+                result.view(-1).scatter_reduce_(0, offsets.flatten(), updates.flatten(), how)
+            else:
+                result.view(-1).index_put_((offsets,), updates, op.accumulate is not None)
         return result
 
     def tabulate(self, size: Size, shape: list[int], indices: Sequence[Tensor] = ()) -> Tensor:

@@ -7,6 +7,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from transroad.support.target import TARGETS, CpuTarget, Target, named_target
+from transroad.transforms.algorithms.block_experts import BlockExperts
 from transroad.transforms.algorithms.expand_convolutions import ExpandConvolutions
 from transroad.transforms.algorithms.expand_sorts import ExpandSorts
 from transroad.transforms.algorithms.narrow_precision import NarrowPrecision
@@ -59,6 +60,7 @@ def graph_passes(
     return [
         ExpandRows(),
         ExpandSorts(),
+        BlockExperts(),
         *([Winograd(target.lanes, derives)] if winograd else []),
         ExpandConvolutions(),
         Canonicalize(),
@@ -128,6 +130,7 @@ PASSES = (
     PartitionData,
     ExpandRows,
     ExpandSorts,
+    BlockExperts,
     Winograd,
     ExpandConvolutions,
     Canonicalize,

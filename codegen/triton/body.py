@@ -6,7 +6,7 @@ from xdsl.dialects import arith
 from xdsl.dialects.builtin import i1, i64
 from xdsl.ir import Operation, SSAValue
 
-from transroad.codegen.triton import scalars
+from transroad.codegen.triton import prelude, scalars
 from transroad.codegen.triton.indexer import Indexer, Named, Tile, shape
 from transroad.codegen.triton.writer import conjunction, grouped
 from transroad.dialects import kernel
@@ -114,6 +114,11 @@ class Body:
     def _store(self, op: kernel.StoreOp, tile: Tile, names: Mapping[SSAValue, str]) -> str:
         address = self._address(op, tile, names)
         arguments = f"{address}, {names[op.value]}{_masked(self._conditions(op, tile, names))}"
+        if op.combiner:  # its schedule is serial, and the barrier keeps a warp's threads in step
+            mask = _masked(self._conditions(op, tile, names))
+            old, new = f"tl.load({address}{mask})", names[op.value]
+            combined = f"{prelude.COMBINERS[op.combiner.data]}({old}, {new})"
+            return f"tl.store({address}, {combined}{mask}); tl.debug_barrier()"
         if op.accumulate:
             return f'tl.atomic_add({arguments}, sem="relaxed")'
         return f"tl.store({arguments})"

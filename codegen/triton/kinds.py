@@ -8,6 +8,7 @@ from xdsl.ir import Attribute, SSAValue
 from transroad.codegen.triton import scalars
 from transroad.codegen.triton.body import Body
 from transroad.codegen.triton.indexer import Tile, shape
+from transroad.codegen.triton.prelude import COMBINERS
 from transroad.codegen.triton.writer import conjunction
 from transroad.dialects import kernel
 from transroad.dialects.attributes import dtype_of
@@ -218,19 +219,17 @@ def _reduce(body: Body, tile: Tile, ops: list[kernel.RowReduceOp]) -> None:
             elif op.combiner.data == "sum":
                 code.write(f"{partial[op]} += {source}")
             else:
-                code.write(f"{partial[op]} = {_combiner(op)}({partial[op]}, {source})")
+                code.write(
+                    f"{partial[op]} = {COMBINERS[op.combiner.data]}({partial[op]}, {source})"
+                )
     for op in ops:
         if op.combiner.data == "sum":
             text = f"tl.sum({partial[op]}, 1, keep_dims=True)"
             if dtype_of(op.result.type).bits < 32:  # tl.sum widens them
                 text += f".to({scalars.triton_type(op.result.type)})"
         else:  # tl.max and tl.min would drop NaN
-            text = f"tl.reduce({partial[op]}, 1, {_combiner(op)}, keep_dims=True)"
+            text = f"tl.reduce({partial[op]}, 1, {COMBINERS[op.combiner.data]}, keep_dims=True)"
         body.anchors[op.result] = code.let(op.result.name_hint or f"row_{op.combiner.data}", text)
-
-
-def _combiner(op: kernel.RowReduceOp) -> str:
-    return {"product": "times", "max": "maximum", "min": "minimum"}[op.combiner.data]
 
 
 def _identity(op: kernel.RowReduceOp) -> float:

@@ -96,6 +96,7 @@ def grouped_tile(tile, rows, columns, GROUP_M: tl.constexpr):
     }
 )
 
+COMBINERS = MappingProxyType({"product": "times", "max": "maximum", "min": "minimum"})
 GLOBALS = ("triton", "tl", "libdevice", *FUNCTIONS)
 
 

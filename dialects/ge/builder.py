@@ -255,9 +255,12 @@ class Value:
         return self.builder.emit(ge.GatherOp, [self, *tensors], spec, at=entries)
 
     def scatter(
-        self, updates: Value, at: Sequence[Size | Value], accumulate: bool = False
+        self, updates: Value, at: Sequence[Size | Value], accumulate: bool | str = False
     ) -> Value:
-        """This tensor, except that `result[at] = updates[d0, d1, ...]`, or `+=`."""
+        """This tensor, except that `result[at] = updates[d0, d1, ...]`, or `+=`.
+
+        `accumulate` may also be "product", "max" or "min".
+        """
         tensors, entries = _indexing(checked(updates).shape, at)
         spec = self.spec.laid_out(None) if isinstance(self.spec.layout, Strides) else self.spec
         return self.builder.emit(
@@ -266,6 +269,7 @@ class Value:
             spec,
             at=entries,
             accumulate=UnitAttr() if accumulate else None,
+            combiner=StringAttr(accumulate) if isinstance(accumulate, str) else None,
         )
 
     def window(self, shape: Sequence[Size], at: Sequence[Size], fill: float = 0) -> Value:

@@ -160,7 +160,9 @@ def along(x: Value, axis: int, index: Value) -> list[Size | Value]:
     return [index if a == x.axis(axis) else i for a, i in enumerate(axes(x.rank))]
 
 
-def scattered(x: Value, updates: Value, at: Sequence[Size | Value], accumulate: bool) -> Value:
+def scattered(
+    x: Value, updates: Value, at: Sequence[Size | Value], accumulate: bool | str
+) -> Value:
     """Narrow types are added up in a wider one."""
     wide = x.dtype
     if accumulate and x.dtype.bits < 32:

@@ -22,7 +22,7 @@ from transroad.dialects.ge.elementwise import PureOp
 from transroad.dialects.ge.movement import integers
 from transroad.dialects.syntax import Number, TypedOp, require
 from transroad.support.dtypes import DType
-from transroad.support.index import Shape
+from transroad.support.index import Shape, Size
 
 MATRIX_DTYPES = (DType.float32, DType.bfloat16, DType.float16)
 """What matmul and attention take. They accumulate in float32."""
@@ -130,6 +130,33 @@ class MatmulOp(PureOp):
 
 
 @irdl_op_definition
+class GatherMatmulOp(PureOp):
+    """`result[b] = lhs[b] @ rhs[picks[b]]`, of floats and with the rules of `ge.matmul`.
+
+    A pick outside `rhs` counts as the nearest one inside.
+    """
+
+    name = "ge.gather_matmul"
+    lhs = operand_def()
+    rhs = operand_def()
+    picks = operand_def()
+    tf32 = opt_prop_def(UnitAttr)
+
+    def guards(self) -> list[Size]:
+        return [spec_of(self.rhs).shape[0] - 1]
+
+    def verify_(self) -> None:
+        a, b = spec_of(self.lhs), spec_of(self.rhs)
+        fits = a.rank == b.rank == 3 and a.shape[2] == b.shape[1] and b.shape[0] != 0
+        require(fits and a.dtype is b.dtype in MATRIX_DTYPES, f"cannot multiply {a} by {b}")
+        _verify_role("picks", self.picks, [DType.int64], a.shape[:1])
+        _verify_role("result", self.result, [a.dtype, DType.float32], (*a.shape[:2], b.shape[2]))
+
+
+ContractionOp = MatmulOp | GatherMatmulOp
+
+
+@irdl_op_definition
 class AttentionOp(TypedOp):
     """`softmax(scale * query @ key.T + bias) @ value`, over the last two axes.
 
@@ -189,7 +216,7 @@ class AttentionGradientOp(PureOp):
         _verify_role("result", self.result, [q.dtype, DType.float32], like.shape)
 
 
-MatrixOp = MatmulOp | AttentionOp | AttentionGradientOp
+MatrixOp = ContractionOp | AttentionOp | AttentionGradientOp
 """The ops that multiply matrices, and so read each element of those many times."""
 
 

@@ -24,9 +24,10 @@ def cond(
     condition: Value, if_true: Callable[[], Values], if_false: Callable[[], Values]
 ) -> list[Value]:
     build, blocks = checked(condition).builder, [Block(), Block()]
-    for block, branch in zip(blocks, (if_true, if_false), strict=True):
-        with inside(build, block):
-            results = end_with(build, branch())
+    with _dropped_on_failure(blocks):
+        for block, branch in zip(blocks, (if_true, if_false), strict=True):
+            with inside(build, block):
+                results = end_with(build, branch())
     return add_region_op(build, ge.IfOp, [condition], results, blocks)
 
 
@@ -34,9 +35,9 @@ def while_loop(
     build: Builder, test: Callable[..., Value], body: Callable[..., Values], initial: Values
 ) -> list[Value]:
     blocks = [_block_for(initial), _block_for(initial)]
-    with inside(build, blocks[0]) as carried:
+    with _dropped_on_failure(blocks), inside(build, blocks[0]) as carried:
         end_with(build, [test(*carried)])
-    with inside(build, blocks[1]) as carried:
+    with _dropped_on_failure(blocks), inside(build, blocks[1]) as carried:
         end_with(build, body(*carried))
     return add_region_op(build, ge.WhileOp, initial, initial, blocks)
 
@@ -50,7 +51,7 @@ def scan(
         state, rows = step(zero, initial)
         return [*state], [row.reshape([1, *row.shape]) for row in rows]
     body = _block_for([zero, *initial])
-    with inside(build, body) as (count, *carried):
+    with _dropped_on_failure([body]), inside(build, body) as (count, *carried):
         at = (length - 1) - count if reverse else count
         state, rows = step(at, carried)
         stacks = [_with_row(_new_stack(body, row, length), at, row) for row in rows]
@@ -83,6 +84,17 @@ def inside(build: Builder, block: Block) -> Iterator[list[Value]]:
         yield [*map(build.wrap, block.args)]
     finally:
         build.point = outer
+
+
+@contextmanager
+def _dropped_on_failure(blocks: Sequence[Block]) -> Iterator[None]:
+    """Or their ops would still count as users of the values outside."""
+    try:
+        yield
+    except Exception:
+        for block in blocks:
+            block.drop_all_references()
+        raise
 
 
 def end_with(build: Builder, values: Values) -> Values:

@@ -1,6 +1,6 @@
 """Ops that move elements. Each is a map from the result's index to its source's index."""
 
-from xdsl.dialects.builtin import IntegerAttr, UnitAttr
+from xdsl.dialects.builtin import IntegerAttr, StringAttr, UnitAttr
 from xdsl.ir import SSAValue
 from xdsl.irdl import irdl_op_definition, operand_def, opt_prop_def, prop_def, var_operand_def
 
@@ -20,6 +20,11 @@ from transroad.support.index import (
     unflatten,
     variables,
 )
+
+
+def check_combiner(combiner: StringAttr | None, accumulate: UnitAttr | None) -> None:
+    is_known = combiner is None or (accumulate and combiner.data in ("product", "max", "min"))
+    require(is_known, 'a combiner follows `accumulate`, and is "product", "max" or "min"')
 
 
 def integers(sizes: SizesAttr) -> tuple[int, ...]:
@@ -284,7 +289,8 @@ class GatherOp(IndexedMoveOp):
 class ScatterOp(IndexedMoveOp):
     """`base`, except that `result[at] = updates[d0, d1, ...]`.
 
-    With `accumulate`, updates are added, in any order. Otherwise any of those to one place wins.
+    With `accumulate`, updates are added in any order, or else combined by their `combiner`: the
+    `"product"`, `"max"` or `"min"`. Otherwise any of those to one place wins.
     """
 
     name = "ge.scatter"
@@ -292,6 +298,7 @@ class ScatterOp(IndexedMoveOp):
     updates = operand_def()
     at = prop_def(SizesAttr)  # repeated, since inherited properties are written last
     accumulate = opt_prop_def(UnitAttr)
+    combiner = opt_prop_def(StringAttr)
 
     @property
     def picked(self) -> SSAValue:
@@ -303,6 +310,7 @@ class ScatterOp(IndexedMoveOp):
         require((old.dtype, old.shape) == (new.dtype, new.shape), f"cannot turn {old} into {new}")
         can_add = new.dtype.bits >= 32
         require(can_add or not self.accumulate, f"{new.dtype} cannot accumulate; cast first")
+        check_combiner(self.combiner, self.accumulate)
         placed = variables(*self.at.data)
         shape = by_axis(spec_of(self.updates).shape)
         is_placed = self.indices or all(n == 1 or axis in placed for axis, n in shape.items())

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from xdsl.dialects import arith
-from xdsl.dialects.builtin import f32, i8
+from xdsl.dialects.builtin import IntegerAttr, f32, i8
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from transroad.dialects.kernel.body import (
@@ -111,7 +111,7 @@ class Accesses:
 
     def rhs_panels(self, rhs: SSAValue) -> Panels | None:
         """How a right operand is packed: as its buffer says, or if it is row-major as one panel."""
-        if not (load := _plain_load(rhs)):
+        if not (load := self._plain_load(rhs)):
             return None
         assert isinstance(load.buffer.type, BufferType)
         if panels := load.buffer.type.panels:
@@ -125,7 +125,7 @@ class Accesses:
 
         Those of a quantized one are of its codes. `depth` terms may be read, if more than all.
         """
-        if not (load := _plain_load(stored_operand(rhs))):
+        if not (load := self._plain_load(stored_operand(rhs))):
             return False
         width, interleave = panels
         per_byte = codes.format.per_byte if (codes := codes_of(rhs)) else 1
@@ -138,6 +138,7 @@ class Accesses:
         if _divisions(start) or any(factor < 0 for factor in terms(start).values()):
             return False
         ends = {axis: extent - 1 for axis, extent in self.domain.items() if axis[0] == "d"}
+        ends |= {name: _greatest(index) or 0 for name, index in load.indices.items()}
         last = substitute(start, ends | {"n": ceil_div(self.domain["n"], width) - 1})
         assert isinstance(load.buffer.type, BufferType)
         rows = ceil_div(self.domain["k"] if depth is None else depth, per_byte)
@@ -152,13 +153,13 @@ class Accesses:
 
     def is_column_major(self, rhs: SSAValue) -> bool:
         """Whether a right operand is stored as `[N][K]`, as a linear layer's weight is."""
-        if not (load := _plain_load(rhs)):
+        if not (load := self._plain_load(rhs)):
             return False
         return load.offset - substitute(load.offset, {"n": 0}) == var("n") * self.domain["k"]
 
     def is_k_contiguous(self, operand: SSAValue) -> bool:
         """Whether it is plain float32 in memory, at consecutive addresses along all of `k`."""
-        load = _plain_load(operand)
+        load = self._plain_load(operand)
         return bool(load and operand.type == f32 and _stride_along(load.offset, "k") == 1)
 
     def oihw_block(self, rhs: SSAValue, lanes: int) -> tuple[int, int] | None:
@@ -166,7 +167,7 @@ class Accesses:
 
         In the sum, the channel changes fastest. In memory, the tap does.
         """
-        if not (load := _plain_load(rhs)) or rhs.type != f32:
+        if not (load := self._plain_load(rhs)) or rhs.type != f32:
             return None
         start = substitute(load.offset, {"k": 0})
         taps = substitute(load.offset, {"k": 1}) - start
@@ -179,6 +180,14 @@ class Accesses:
         offset = substitute(load.offset, place, {"tap": taps, "channel": channels})
         is_oihw = offset == start + block + channel * taps + tap
         return (channels, taps) if is_oihw and depth % (channels * taps) == 0 else None
+
+    def _plain_load(self, value: SSAValue) -> LoadOp | None:
+        """One with no mask. Any loaded index is clamped, and picks a whole matrix."""
+        if not isinstance(load := value.owner, LoadOp) or load.mask is not None:
+            return None
+        picks = load.indices.values()
+        is_whole = all(axis[0] == "d" for index in picks for axis in self.along[index])
+        return load if is_whole and None not in map(_greatest, picks) else None
 
     def lhs_run(self, lhs: SSAValue, type: Attribute = f32) -> Run | None:
         """The longest run in which a left operand of `type` is either all padding or all there.
@@ -223,9 +232,17 @@ def dependence(
     return along
 
 
-def _plain_load(value: SSAValue) -> LoadOp | None:
-    """One with no mask and no loaded index."""
-    return value.owner if isinstance(value.owner, LoadOp) and not value.owner.inputs else None
+def _greatest(index: SSAValue) -> int | None:
+    """Of an index that is clamped between 0 and a constant."""
+    match index.owner:
+        case arith.MinSIOp(lhs=SSAValue(owner=arith.MaxSIOp(rhs=least)), rhs=most):
+            return _integer(most) if _integer(least) == 0 else None
+    return None
+
+
+def _integer(value: SSAValue) -> int | None:
+    number = value.owner.value if isinstance(value.owner, arith.ConstantOp) else None
+    return number.value.data if isinstance(number, IntegerAttr) else None
 
 
 def _stride_along(offset: Size, axis: str) -> int:

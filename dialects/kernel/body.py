@@ -47,6 +47,7 @@ from transroad.dialects.attributes import (
     parse_size,
 )
 from transroad.dialects.ge.contractions import ATTENTION_OPERANDS
+from transroad.dialects.ge.movement import check_combiner
 from transroad.dialects.ge.quantization import code_format
 from transroad.dialects.syntax import CompactOp, Number, TypedOp, require
 from transroad.support.dtypes import DType
@@ -213,7 +214,10 @@ class LoadOp(AccessOp):
 
 @irdl_op_definition
 class StoreOp(AccessOp):
-    """With `accumulate` it adds to what is there, and several points may add to one place."""
+    """With `accumulate` it adds to what is there, and several points may add to one place.
+
+    A `combiner` takes the place of the sum, as in `ge.scatter`.
+    """
 
     name = "kernel.store"
     FIXED_OPERANDS: ClassVar[int] = 2
@@ -221,7 +225,12 @@ class StoreOp(AccessOp):
     value = operand_def()
     inputs = var_operand_def()
     accumulate = opt_prop_def(UnitAttr)
+    combiner = opt_prop_def(StringAttr)
     traits = traits_def(MemoryWriteEffect())
+
+    def verify_(self) -> None:
+        super().verify_()
+        check_combiner(self.combiner, self.accumulate)
 
 
 @irdl_op_definition

@@ -14,6 +14,7 @@ from transroad.dialects.kernel.access import Accesses, loads_of
 from transroad.dialects.kernel.body import ContractOp, Panels
 from transroad.dialects.kernel.schedule import KernelKind, Schedule
 from transroad.dialects.syntax import require
+from transroad.support.index import variables
 
 MOST_TILE_ROWS, MOST_TILE_VECTORS = 8, 4
 LARGEST_FIELD = (1 << 31) - 1
@@ -61,6 +62,8 @@ class VectorReduction(CpuSchedule):
     """One pass over a row for each round of dependent reductions, with vectors along `axis`.
 
     If that is a kept axis, `unroll` vectors go side by side. `wide_sums` adds float32 in float64.
+    On each kept axis in `jam`, `jam_rows` points go side by side too, and share their loads. That
+    is the register tile of a product of float64 or of integers.
     """
 
     NAME = "vector_reduction"
@@ -68,6 +71,8 @@ class VectorReduction(CpuSchedule):
     axis: str
     unroll: int
     wide_sums: bool = False
+    jam: tuple[str, ...] = ()
+    jam_rows: int | None = None
 
     def verify(self, accesses: Accesses) -> None:
         super().verify(accesses)
@@ -75,6 +80,18 @@ class VectorReduction(CpuSchedule):
         is_even = accesses.domain[self.axis] % (self.unroll * self.lanes) == 0
         can_unroll = self.axis[0] == "d" and is_even and self.unroll <= MOST_TILE_VECTORS
         require(self.unroll == 1 or can_unroll, f"{self.axis} cannot be unrolled so far")
+        if self.jam:
+            others = {axis for axis in accesses.domain if axis[0] == "d"} - {self.axis}
+            is_tile = len({*self.jam} & others) == len(self.jam) <= 2
+            require(is_tile and 1 < (self.jam_rows or 0) <= 8, "it jams 2 to 8 rows of kept axes")
+            require(self.can_jam(accesses), "it jams only what stores one result for each row")
+
+    @staticmethod
+    def can_jam(accesses: Accesses) -> bool:
+        """A tile at an edge repeats its last row."""
+        offsets = variables(*(op.offset for op in accesses.stores))
+        is_per_row = not any(name[0] == "r" for name in offsets)
+        return is_per_row and not any(op.accumulate for op in accesses.stores)
 
 
 class LhsPacking(StrEnum):

@@ -63,7 +63,7 @@ from transroad.dialects.kernel.body import (
 )
 from transroad.dialects.kernel.code_schedules import CODE_SCHEDULES, IntegerGemm
 from transroad.dialects.kernel.cpu_schedules import CPU_SCHEDULES, CpuSchedule
-from transroad.dialects.kernel.gpu_schedules import GPU_SCHEDULES, GpuSchedule
+from transroad.dialects.kernel.gpu_schedules import GPU_SCHEDULES, GpuSchedule, SerialScatter
 from transroad.dialects.kernel.schedule import KernelKind, Schedule
 from transroad.dialects.records import parse_record, show_record
 from transroad.dialects.syntax import TypedOp, number, require
@@ -328,6 +328,7 @@ class FuncOp(IRDLOperation):
             return
         is_uniform = any(map(self.is_scheduled_for, (CpuSchedule, GpuSchedule)))
         require(is_uniform, "its schedules must be all for a CPU or all for a GPU")
+        combines = any(op.combiner for op in self.find(StoreOp))
         is_integer = any(op.is_integer for op in self.find(ContractOp))
         for schedule in self.schedules:
             try:
@@ -336,6 +337,8 @@ class FuncOp(IRDLOperation):
                     schedule, IntegerGemm
                 )
                 require(not (is_integer and is_for_floats), "it multiplies only floats")
+                takes_turns = isinstance(schedule, CpuSchedule | SerialScatter)
+                require(takes_turns or not combines, "a store with a combiner needs serial_scatter")
                 schedule.verify(accesses)
             except VerifyException as error:
                 raise VerifyException(f"{schedule.NAME}: {error}") from None

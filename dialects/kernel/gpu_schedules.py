@@ -69,13 +69,17 @@ class TiledTranspose(GpuSchedule):
 class SerialScatter(GpuSchedule):
     """Only the axes `parallel` are spread over threads, so points that collide take turns.
 
-    A launch uses it just under `torch.use_deterministic_algorithms(True)`.
+    Unless it has `always`, a launch uses it just under `torch.use_deterministic_algorithms(True)`.
     """
 
     NAME = "serial_scatter"
     KIND = KernelKind.pointwise
-    IS_GENERAL = False
     parallel: tuple[str, ...]
+    always: bool = False
+
+    @property
+    def is_general(self) -> bool:
+        return self.always
 
     def verify(self, accesses: Accesses) -> None:
         require(self.warps == 1, "it has one warp")

@@ -381,6 +381,12 @@ def mark_stepped(optimizer: torch.optim.Optimizer) -> None:
     optimizer._opt_called = True  # type: ignore[attr-defined]
 
 
+def item_of(tensor: torch.Tensor) -> Any:
+    """Of a real tensor, while a graph is traced."""
+    with unset_fake_temporarily():
+        return tensor.item()
+
+
 def guards_of(environment: Any) -> list[Any]:
     """SymPy's truth values that tracing has relied on, beside the ranges of the symbols."""
     deferred = (x for group in environment.deferred_runtime_asserts.values() for x in group)

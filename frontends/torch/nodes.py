@@ -45,6 +45,10 @@ def is_size_query(node: Node) -> bool:
     return isinstance(node.target, OpOverload) and node.target.overloadpacket in _SIZE_QUERIES
 
 
+def is_item(node: Node) -> bool:
+    return node.target is aten._local_scalar_dense.default
+
+
 def is_arithmetic(node: Node) -> bool:
     """Whether `node` computes a number from sizes and other numbers."""
     is_plain = all(isinstance(example(x), NUMBERS) for x in (node, *node.all_input_nodes))

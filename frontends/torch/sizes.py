@@ -1,19 +1,27 @@
 """Translates PyTorch's symbolic numbers, which are SymPy expressions, into index expressions."""
 
+import math
 from collections.abc import Iterator, Mapping
 from functools import reduce
+from itertools import filterfalse
 from typing import Any, TypeAlias
 
 import sympy
 import torch
 from torch import SymInt, Tensor
 from torch.fx import Graph
+from xdsl.dialects.builtin import StringAttr
 
+from transroad.dialects import ge
+from transroad.dialects.attributes import SizesAttr
+from transroad.dialects.ge.builder import Value
+from transroad.dialects.ge.graph import GraphBuilder
 from transroad.frontends.torch import internals
 from transroad.frontends.torch.internals import expression_of, hint_of
 from transroad.frontends.torch.internals import sympy_functions as functions
 from transroad.frontends.torch.nodes import Unsupported, example
 from transroad.support import index
+from transroad.support.dtypes import DType
 from transroad.support.index import Size
 from transroad.support.shape_env import ShapeEnv, SymbolInfo
 
@@ -71,6 +79,71 @@ class SympyShapeEnv(ShapeEnv):
         self._available: set[Symbolic] = set()
         self._hints: dict[Symbolic, Symbolic] = {}
         self._torch_env: Any = None
+        self._builder: GraphBuilder | None = None
+        self.bound: list[Symbolic] = []
+        """What the function that is being built reads from its data, so that no glue knows it."""
+
+    def start_function(self, builder: GraphBuilder) -> None:
+        self._builder, self.bound = builder, []
+
+    def bind(self, count: Value, traced: int | SymInt | None = None) -> Size:
+        """The size that `count` holds. PyTorch has a symbol for it, or knows it already."""
+        expression = None if traced is None else sympy.sympify(self._expression_or_int(traced))
+        if expression is not None and self._is_available(expression):
+            size, known = self.bind(count), self._extent(expression)
+            self.check(size - known, known - size)
+            return known
+        if expression is None:
+            expression = sympy.Symbol(f"count{len(self._names)}", integer=True, nonnegative=True)
+        elif not expression.is_Symbol:
+            raise Unsupported("a size depends on data in a way that PyTorch has rewritten")
+        else:
+            self._torch_env = internals.shape_env_of(traced)
+        return self._bind_as(expression, count)
+
+    def _bind_as(self, expression: Symbolic, count: Value) -> Size:
+        assert self._builder is not None
+        if self._builder.point.insertion_point.block is not self._builder.function.body.block:
+            raise Unsupported("a size depends on data inside a branch or a loop")
+        if self._limits(expression)[0] < 0:
+            raise Unsupported("a number from data may be negative")
+        self._available.add(expression)
+        self.bound.append(expression)
+        size, scalar = self._named(expression), count.cast(DType.int64).reshape([])
+        self._builder.insert(ge.BindOp.of([scalar.ssa], symbol=StringAttr(str(size))))
+        return size
+
+    def is_bound(self, size: Size) -> bool:
+        """Whether it depends on one of `bound`."""
+        return any(self.meanings[name] in self.bound for name in index.variables(size))
+
+    def reads_bound(self, value: object) -> bool:
+        """Whether it is a symbolic number that depends on one of `bound`."""
+        is_number = isinstance(value, SymInt | torch.SymFloat | torch.SymBool)
+        return is_number and not self.expression(value).free_symbols.isdisjoint(self.bound)
+
+    def of_expression(self, expression: Symbolic) -> Size:
+        return self._symbol(expression)
+
+    def check(self, *guards: Size) -> None:
+        """Makes it an error, from here on, if one is negative."""
+        assert self._builder is not None
+        if unproved := (*(x for x in guards if not index.is_nonnegative(x)),):
+            self._builder.insert(ge.RequireOp.of(guards=SizesAttr(unproved)))
+
+    def check_condition(self, condition: Symbolic) -> None:
+        """One that PyTorch has assumed of sizes from data."""
+        match condition := sympy.to_nnf(condition, simplify=False):
+            case sympy.And():
+                for part in condition.args:
+                    self.check_condition(part)
+            case sympy.Rel():
+                self.check(*_guards(condition.rel_op, *map(self._translate, condition.args)))
+            case _ if condition is not sympy.true:
+                raise Unsupported(f"it asserts {condition}")
+
+    def _expression_or_int(self, value: int | SymInt) -> Symbolic:
+        return value if isinstance(value, int) else self.expression(value)
 
     def learn(self, value: object) -> None:
         """Notes that from here on a call has `value` in hand, and so the sizes in it."""
@@ -95,17 +168,20 @@ class SympyShapeEnv(ShapeEnv):
     def require(self, *guards: Size) -> None:
         if not self.is_standalone and not all(map(self.is_nonnegative, guards)):
             raise Unsupported("it needs a guard on its sizes")
-        super().require(*guards)
+        self.check(*filter(self.is_bound, guards))
+        super().require(*filterfalse(self.is_bound, guards))
 
     def constant(self, size: Size) -> int:
         """With glue, the import is tried again with the size's symbols as constants."""
+        if self.is_bound(size):
+            raise Unsupported("it needs a constant where it has a size from data")
         if self.is_standalone or isinstance(size, int):
             return super().constant(size)
         self.wanted.append(self._meaning(size).free_symbols)
         raise Unsupported(f"it needs a constant where it has {size}")
 
     def maximum(self, a: Size, b: Size) -> Size:
-        if self.is_standalone:
+        if self.is_standalone and not self.is_bound(a - b):
             if self.is_nonnegative(b - a) or self.hint(a - b) < 0:
                 a, b = b, a
             self.require(a - b)
@@ -114,8 +190,12 @@ class SympyShapeEnv(ShapeEnv):
             return a
         if self.is_nonnegative(b - a):
             return b
-        excess = self._symbol(functions.Max(self._meaning(a - b), 0))
-        return b + excess
+        excess = functions.Max(self._meaning(a - b), 0)
+        if self.is_bound(a - b) and excess not in self._names:
+            assert self._builder is not None
+            difference = self._builder.full([], a - b, DType.int64)
+            return b + self._bind_as(excess, difference.map(ge.MaximumOp, 0))
+        return b + self._symbol(excess)
 
     def minimum(self, a: Size, b: Size) -> Size:
         return a + b - self.maximum(a, b)
@@ -187,8 +267,12 @@ class SympyShapeEnv(ShapeEnv):
         for condition in internals.guards_of(self._torch_env):
             if condition.free_symbols <= self._hints.keys():
                 self.guard_on(condition)
+            elif not condition.free_symbols.isdisjoint(self.bound):
+                self.check_condition(condition)
 
     def _limits(self, expression: Symbolic) -> tuple[float, float]:
+        if any(str(x).startswith("count") for x in expression.free_symbols):  # not PyTorch's
+            return 0 if expression.is_nonnegative else -math.inf, math.inf
         bounds = self._torch_env.bound_sympy(expression)
         return float(bounds.lower), float(bounds.upper)
 
@@ -237,16 +321,18 @@ class SympyShapeEnv(ShapeEnv):
         return None
 
     def _symbol(self, expression: Symbolic) -> Size:
+        if expression in self._names:
+            return index.var(self._names[expression])
         if self.is_standalone and not expression.is_Symbol:
             return int(self.specialise(expression))
-        if not self._is_available(expression):
+        if not self._is_available(expression) or not expression.free_symbols.isdisjoint(self.bound):
             raise Unsupported("a size depends on data")
-        if expression not in self._names:
-            name = str(expression) if expression.is_Symbol else f"n{len(self._names)}"
-            self.declare(name, self._info(expression))
-            self._names[expression] = name
-            self.meanings[name] = expression
-        return index.var(self._names[expression])
+        return self._named(expression)
+
+    def _named(self, expression: Symbolic) -> Size:
+        name = str(expression) if expression.is_Symbol else f"n{len(self._names)}"
+        self._names[expression], self.meanings[name] = name, expression
+        return self.declare(name, self._info(expression))
 
     def _info(self, expression: Symbolic) -> SymbolInfo:
         lower, upper = self._limits(expression)

@@ -10,6 +10,7 @@ from xdsl.passes import ModulePass
 from transroad.dialects import ge
 from transroad.dialects.attributes import spec_of
 from transroad.dialects.ge.builder import Builder, Value
+from transroad.dialects.ge.experts import gather_matmul
 from transroad.support.dtypes import DType
 from transroad.support.layout import Strides
 from transroad.transforms.analysis.weights import is_decoded, source_of
@@ -24,13 +25,16 @@ from transroad.transforms.layouts.assign_layouts import paired
 NARROW = DType.bfloat16
 
 
-def narrow_product(op: ge.MatmulOp, build: Builder) -> Value | None:
+def narrow_product(op: ge.ContractionOp, build: Builder) -> Value | None:
     lhs = spec_of(op.lhs)
-    if lhs.dtype is not DType.float32 or lhs.shape[-1] == 1 or op.keeps_precision is not None:
+    if lhs.dtype is not DType.float32 or lhs.shape[-1] == 1 or "keeps_precision" in op.properties:
         return None
     if any(map(is_decoded, op.operands)):
         return None
-    return _narrowed(build, op.lhs).matmul(_narrowed(build, op.rhs), DType.float32)
+    x, y = _narrowed(build, op.lhs), _narrowed(build, op.rhs)
+    if isinstance(op, ge.GatherMatmulOp):
+        return gather_matmul(x, y, build.wrap(op.picks), DType.float32, tf32=False)
+    return x.matmul(y, DType.float32)
 
 
 def interleave_weight(op: ge.CastOp, build: Builder) -> Value | None:
@@ -74,7 +78,7 @@ class NarrowPrecision(ModulePass):
         if self.only_marked and not marked:
             return
 
-        def narrow_marked(op: ge.MatmulOp, build: Builder) -> Value | None:
+        def narrow_marked(op: ge.ContractionOp, build: Builder) -> Value | None:
             reads = (source_of(operand).owner for operand in op.operands)
             names = {ge.variable_of(x.ref) for x in reads if isinstance(x, ge.ReadOp)}
             return narrow_product(op, build) if names & marked else None

@@ -113,7 +113,7 @@ class KernelBody:
         self.ops[op] = None
         if isinstance(op, ge.ReduceOp):
             results = [self._reduce(op)]
-        elif isinstance(op, ge.MatmulOp):
+        elif isinstance(op, ge.ContractionOp):
             results = [self._contract(op, index)]
         elif isinstance(op, ge.AttentionOp):
             results = self._attend(op, index)
@@ -264,10 +264,8 @@ class KernelBody:
         self.code.location, index = op.location, axes(len(self.extents))
         update, (place, mask) = self.element(op.updates, index), self._locate(op, index, None)
         operands, offset = [self._buffer(op.result), update], spec_of(op.result).offset(place)
-        store = self._indexed(
-            kernel.StoreOp, operands, [], [offset], mask, accumulate=op.accumulate
-        )
-        self.code.insert(store)
+        how = {"accumulate": op.accumulate, "combiner": op.combiner}
+        self.code.insert(self._indexed(kernel.StoreOp, operands, [], [offset], mask, **how))
 
     def _gather(self, op: ge.GatherOp, index: Index, mask: Mask) -> SSAValue:
         place, mask = self._locate(op, index, mask)
@@ -324,14 +322,26 @@ class KernelBody:
             total = self.code.value(arith.MaxSIOp(total, self.code.constant(0, dtype.arithmetic)))
         return self.code.cast(total, dtype.arithmetic, dtype)
 
-    def _contract(self, op: ge.MatmulOp, index: Index) -> SSAValue:
+    def _contract(self, op: ge.ContractionOp, index: Index) -> SSAValue:
         *batch, m, n = index
+        matrix = [self._pick(op, *batch)] if isinstance(op, ge.GatherMatmulOp) else batch
         k = self._new_axis(spec_of(op.lhs).shape[-1])
-        operands = self.element(op.lhs, (*batch, m, k)), self.element(op.rhs, (*batch, k, n))
+        operands = self.element(op.lhs, (*batch, m, k)), self.element(op.rhs, (*matrix, k, n))
         self.code.location = op.location
         dtype = spec_of(op.result).dtype
         contract = kernel.ContractOp.of(operands, [scalar_type(dtype.arithmetic)], tf32=op.tf32)
         return self.code.cast(self.code.value(contract), dtype.arithmetic, dtype)
+
+    def _pick(self, op: ge.GatherMatmulOp, position: Size) -> Size:
+        """It is clamped, so that loads need no mask."""
+        code, last = self.code, spec_of(op.rhs).shape[0] - 1
+        if isinstance(last, int):
+            most = code.constant(last, DType.int64)
+        else:
+            most = code.value(self._indexed(kernel.ApplyOp, [], [i64], [last], None))
+        found = self.element(op.picks, (position,))
+        positive = code.value(arith.MaxSIOp(found, code.constant(0, DType.int64)))
+        return self._as_index(code.value(arith.MinSIOp(positive, most)))
 
     def _attend(self, op: ge.AttentionOp, index: Index) -> list[SSAValue]:
         *batch, m, n = index

@@ -166,7 +166,7 @@ class _Domain:
 
 def _kind(first: Operation, has_reduction: bool) -> tuple[kernel.KernelKind, str]:
     """A kernel's kind, and the names of its last axes."""
-    if isinstance(first, ge.MatmulOp):
+    if isinstance(first, ge.ContractionOp):
         return kernel.KernelKind.contraction, "mnk"
     if isinstance(first, ge.AttentionOp):
         return kernel.KernelKind.attention, "mnkj"

@@ -60,7 +60,7 @@ def _ends_a_stage(bind: ge.BindOp) -> bool:
 def _keep_requirements(block: Block) -> None:
     """A slice that fits only for some sizes leaves its condition behind."""
     for op in list(block.ops):
-        if isinstance(op, ge.SliceOp | ge.IndexedMoveOp):
+        if isinstance(op, ge.SliceOp | ge.IndexedMoveOp | ge.GatherMatmulOp):
             guards = tuple(dict.fromkeys(x for x in op.guards() if not is_nonnegative(x)))
             if guards:
                 requirement = ge.RequireOp.of(guards=SizesAttr(guards))

@@ -102,7 +102,7 @@ def _demanded(op: Operation) -> Iterator[SSAValue]:
         # Each element is read many times, and tensor cores are fed best by plain loads.
         count = 4 if isinstance(op, ge.AttentionGradientOp) else 3
         for stored in map(_stored_form, op.operands[:count]):
-            if not isinstance(op, ge.MatmulOp) or not isinstance(stored.owner, ge.DecodeOp):
+            if not isinstance(op, ge.ContractionOp) or not isinstance(stored.owner, ge.DecodeOp):
                 yield stored
     elif isinstance(op, ge.DecodeOp):
         stored_forms = map(_stored_form, op.operands)

@@ -75,10 +75,10 @@ class AssignLayouts(ModulePass):
             orders: Orders = {}
             for inner in list(function.walk()):
                 _propagate(inner, orders)
-                if isinstance(inner, ge.MatmulOp) and is_decoded(inner.rhs):
+                if isinstance(inner, ge.ContractionOp) and is_decoded(inner.rhs):
                     _pack_codes(inner, weights, self.lanes, self.panel_width)
                 # Packing pays if it is done just once, or by a kernel that runs anyway.
-                elif isinstance(inner, ge.MatmulOp) and (
+                elif isinstance(inner, ge.ContractionOp) and (
                     inner.rhs.owner in weights or _is_mix(inner.rhs)
                 ):
                     if self.panel_width:
@@ -155,7 +155,7 @@ def _is_mix(value: SSAValue) -> bool:
     return isinstance(op, ge.MixOp)
 
 
-def _pack(op: ge.MatmulOp, lanes: int, widest: int, pairs: bool) -> None:
+def _pack(op: ge.ContractionOp, lanes: int, widest: int, pairs: bool) -> None:
     """Asks for the right operand as panels. `fuse-variables` makes that the weight's road."""
     weight = operand = builder_before(op).wrap(op.rhs)
     if isinstance(view := op.rhs.owner, ge.BroadcastOp):  # one matrix serves a whole batch
@@ -169,7 +169,7 @@ def _pack(op: ge.MatmulOp, lanes: int, widest: int, pairs: bool) -> None:
 
 
 def _pack_codes(
-    op: ge.MatmulOp, weights: Container[object], lanes: int, widest: int | None
+    op: ge.ContractionOp, weights: Container[object], lanes: int, widest: int | None
 ) -> None:
     """Asks for a quantized right operand as panels of codes, of scales and of zero points.
 
@@ -196,7 +196,7 @@ def _pack_codes(
             decode.operands[position] = operand.transdata(layout).ssa
 
 
-def _straighten(op: ge.MatmulOp) -> None:
+def _straighten(op: ge.ContractionOp) -> None:
     """Asks for an OIHW filter as OHWI, which a GPU can load as a matrix.
 
     An int8 weight is asked for with `k` innermost, the only order in which tensor cores take bytes.

@@ -64,6 +64,8 @@ def _operands(op: Operation) -> list[tuple[int, list[Size]]]:
         case ge.MatmulOp(keeps_precision=None):
             *_, rows, columns = axes(spec_of(op.result).rank)
             return [(1, [rows]), (0, [columns])]
+        case ge.GatherMatmulOp():
+            return [(1, [axes(3)[1]])]
         case ge.ConvolutionOp(keeps_precision=None):
             _, channels, *taps = axes(spec_of(op.filter).rank)
             return [(1, [*taps, channels])]

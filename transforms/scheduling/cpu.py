@@ -1,14 +1,15 @@
 """Chooses the schedules of native kernels."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from math import prod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from math import isqrt, prod
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp, bf16, f32
 from xdsl.passes import ModulePass
 
 from transroad.dialects import kernel
+from transroad.dialects.attributes import dtype_of
 from transroad.dialects.kernel.access import Accesses, Codes, codes_of
 from transroad.dialects.kernel.cpu_schedules import (
     DecodeAttention,
@@ -139,7 +140,33 @@ class SelectCpuSchedules(ModulePass):
         sharing_lanes = 1 if axis in kept else self.lanes
         is_short = isinstance(terms, int) and terms <= SHORT_SUM * sharing_lanes
         unroll = self._unrolling(function, axis) if axis in kept else 1
-        return VectorReduction(self.lanes, axis, unroll, wide_sums=not is_short)
+        plain = VectorReduction(self.lanes, axis, unroll, wide_sums=not is_short)
+        return self._jammed(function, accesses, plain, moving) or plain
+
+    def _jammed(
+        self,
+        function: kernel.FuncOp,
+        accesses: Accesses,
+        plain: VectorReduction,
+        moving: Sequence[kernel.AccessOp],
+    ) -> VectorReduction | None:
+        """For the products that no GEMM takes: each load serves a whole axis of the result."""
+        reduction, *more = function.find(kernel.RowReduceOp)
+        is_product = not more and len(moving) == 2 and reduction.result.type != f32
+        if (
+            not is_product
+            or len(function.body.block.ops) > SHORT_BODY
+            or not plain.can_jam(accesses)
+        ):
+            return None
+        used = [variables(op.offset) for op in moving]
+        shared = [x for x in function.axes_named("d") if (x in used[0]) != (x in used[1])]
+        jam = tuple(x for x in shared if x != plain.axis and function.hint(x) >= 4)
+        jam = jam[-1:] if plain.axis[0] == "d" else jam[-2:]
+        vectors = self.registers * 3 // 4 * 32 // max(dtype_of(reduction.result.type).bits, 32)
+        unroll = 2 if plain.unroll % 2 == 0 and vectors >= 12 else 1
+        rows = min(isqrt(vectors) if len(jam) == 2 else vectors // unroll, 6)
+        return replace(plain, unroll=unroll, jam=jam, jam_rows=rows) if jam else None
 
     def _unrolling(self, function: kernel.FuncOp, axis: str) -> int:
         if len(function.body.block.ops) > SHORT_BODY:

@@ -5,7 +5,7 @@ They follow from an H100's limits and the registers that the compiled code uses,
 """
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from math import inf
 from typing import NamedTuple
@@ -134,6 +134,10 @@ class SelectGpuSchedules(ModulePass):
 
     def select(self, func: kernel.FuncOp) -> kernel.Schedules:
         match func.kind:
+            case kernel.KernelKind.pointwise if any(x.combiner for x in func.colliding_stores()):
+                return (
+                    replace(_serial_scatter(func), always=True),
+                )  # no atomic multiplies, or keeps a NaN
             case kernel.KernelKind.pointwise if func.colliding_stores():
                 return _serial_scatter(func), _pointwise(func, self.processors)
             case kernel.KernelKind.pointwise:

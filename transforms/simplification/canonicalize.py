@@ -117,6 +117,8 @@ def compare_for_one_hot(op: ge.ScatterOp, build: Builder) -> Value | None:
     whole, updates = spec_of(op.result), build.wrap(op.updates)
     if len(op.indices) != 1 or not whole.dtype.is_float or str(folding.constant(op.base)) != "0.0":
         return None
+    if op.combiner:
+        return None
     (axis,), own = op.indexed_axes, axes(whole.rank)
     rows = tuple(1 if at == axis else size for at, size in enumerate(whole.shape))
     if updates.shape != rows or any(x != own[at] for at, x in enumerate(op.at.data) if at != axis):

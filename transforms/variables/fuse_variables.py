@@ -113,7 +113,7 @@ def _work_on(value: SSAValue, size_hints: Mapping[str, int]) -> int:
     def work(op: Operation) -> int:
         if isinstance(op, ge.CastOp | ge.ViewOp | ge.DecodeOp):
             return _work_on(op.result, size_hints)
-        if isinstance(op, ge.MatmulOp):
+        if isinstance(op, ge.ContractionOp):
             return evaluate(spec_of(op.result).numel * spec_of(op.lhs).shape[-1], size_hints)
         return evaluate(spec_of(value).numel, size_hints)
 

@@ -18,6 +18,7 @@ from transroad.codegen.native.algorithms.point import Point
 from transroad.codegen.native.llvm.builder import Code, Matrix
 from transroad.codegen.native.llvm.values import F32, I64, PTR
 from transroad.dialects import kernel
+from transroad.dialects.kernel.access import loads_of
 from transroad.support.index import (
     Size,
     axes,
@@ -105,6 +106,13 @@ class Algorithm(ABC, Generic[S]):
         """The positions on these axes of the point with this row-major number."""
         index = unflatten(number, tuple(self.domain[name] for name in names))
         return dict(zip(names, map(code.opaque, index), strict=True))
+
+    def matrices(self, origin: Point, number: Size) -> Point:
+        """The point of a contraction's batch with this number, which knows the matrix it picks."""
+        point = origin.at(**self.unravel(origin.code, origin.code.opaque(number), self.batch))
+        (op,) = self.function.find(kernel.ContractOp)
+        point.hoist((index for x in loads_of(op.rhs) for index in x.indices.values()), self.along)
+        return point
 
     def is_vectorizable(self, value: SSAValue, axis: str) -> bool:
         return self.accesses.is_vectorizable(value, axis, self.lanes)

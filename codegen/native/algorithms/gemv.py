@@ -39,7 +39,7 @@ class GemvLoops(Algorithm[Gemv]):
         code, sums, step = origin.code, scratch["sums"], var("vectors") * self.lanes
         m, n, k = (self.domain[axis] for axis in "mnk")
         wide = code.opaque(ceil_div(n, step))
-        point = origin.at(**self.unravel(code, code.opaque(item // wide), self.batch))
+        point = self.matrices(origin, item // wide)
         columns = Span.block(code, "n", n, code.opaque(item % wide), step)
         for row in code.loop(m):
             for vector in code.loop(var("vectors")):

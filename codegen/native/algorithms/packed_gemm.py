@@ -105,7 +105,7 @@ class PackedGemmLoops(Algorithm[PackedGemm]):
         high = code.opaque(ceil_div(all_tiles, var("tiles")))
         wide = code.opaque(ceil_div(all_groups, var("groups")))
         row_block = code.opaque(item // wide)
-        point = origin.at(**self.unravel(code, code.opaque(row_block // high), self.batch))
+        point = self.matrices(origin, row_block // high)
         tiles = Span.block(code, "m", all_tiles, code.opaque(row_block % high), var("tiles"))
         groups = Span.block(code, "n", all_groups, code.opaque(item % wide), var("groups"))
         for vector in code.loop(ceil_div(self.schedule.lhs_run or 0, self.lanes)):

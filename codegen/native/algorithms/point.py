@@ -10,6 +10,8 @@ from xdsl.ir import Operation, SSAValue
 from transroad.codegen.native.llvm.builder import Code
 from transroad.codegen.native.llvm.bytes import ByteLanes
 from transroad.codegen.native.llvm.scalar_ops import (
+    COMBINERS,
+    Combiner,
     from_memory,
     memory_type,
     scalar_op,
@@ -88,7 +90,8 @@ class Point:
                 continue
             address, lanes, mask = self._access(op)
             if op.accumulate:
-                self._add(address, value.spread(lanes), mask)
+                combine = COMBINERS[op.combiner.data if op.combiner else "sum"]
+                self._combine(combine, address, value.spread(lanes), mask)
                 continue
             if value.lanes and not lanes:  # an offset leaves out an axis of size 1
                 value = value.lane(0)
@@ -98,14 +101,16 @@ class Point:
             else:
                 address.store(value.spread(lanes), mask)
 
-    def _add(self, address: Register, value: Register, mask: Register | None) -> None:
+    def _combine(
+        self, combine: Combiner, address: Register, value: Register, mask: Register | None
+    ) -> None:
         """Lanes that may share a place take turns. Threads do, since there is only one item."""
         if not address.lanes:
-            address.store(address.load(value.type, mask) + value, mask)
+            address.store(combine(address.load(value.type, mask), value), mask)
             return
         for lane in range(address.lanes):
             own = mask and mask.spread(address.lanes).lane(lane)
-            self._add(address.lane(lane), value.lane(lane), own)
+            self._combine(combine, address.lane(lane), value.lane(lane), own)
 
     def address(self, load: SSAValue) -> tuple[Register, Register | None]:
         """Where `load` reads at this point, and whether it does."""
@@ -117,7 +122,7 @@ class Point:
 
     def prefetch(self, value: SSAValue) -> None:
         for op in producers([value]):
-            if isinstance(op, kernel.LoadOp) and not op.inputs:
+            if isinstance(op, kernel.LoadOp) and not op.mask and self.values.keys() >= {*op.inputs}:
                 address, _, _ = self._access(op)
                 if not address.lanes:
                     address.prefetch()

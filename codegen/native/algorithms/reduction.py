@@ -1,28 +1,18 @@
 """Reduction kernels: one pass over a row for each round of reductions, and one for the stores."""
 
-import operator
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from math import inf, prod
 
 from transroad.codegen.native.algorithms.base import Algorithm, Work, share
 from transroad.codegen.native.algorithms.point import Point
 from transroad.codegen.native.llvm.builder import Matrix
-from transroad.codegen.native.llvm.scalar_ops import maximum, minimum, register_type
+from transroad.codegen.native.llvm.scalar_ops import COMBINERS, Combiner, register_type
 from transroad.codegen.native.llvm.values import F32, F64, Register
 from transroad.dialects import kernel
 from transroad.dialects.kernel.access import LANE, producers
 from transroad.dialects.kernel.cpu_schedules import VectorReduction
-from transroad.support.index import Size, ceil_div, product, var, variables
+from transroad.support.index import Shape, Size, ceil_div, product, unflatten, var, variables
 from transroad.support.target import CpuTarget
-
-Combiner = Callable[[Register, Register], Register]
-
-_COMBINERS: dict[str, Combiner] = {
-    "sum": operator.add,
-    "product": operator.mul,
-    "max": maximum,
-    "min": minimum,
-}
 
 
 def across_lanes(vector: Register, combine: Combiner) -> Register:
@@ -47,8 +37,26 @@ class ReductionLoops(Algorithm[VectorReduction]):
     def _strips(self, extents: Mapping[str, Size]) -> Size:
         return ceil_div(extents[self.axis], self.unroll * self.lanes) if self.is_across else 1
 
+    def _tiles(self, extents: Mapping[str, Size]) -> Shape:
+        """How many there are on each of the outer axes."""
+        return tuple(ceil_div(extents[axis], self._height(axis)) for axis in self.outer)
+
+    def _height(self, axis: str) -> int:
+        return self.schedule.jam_rows or 1 if axis in self.schedule.jam else 1
+
+    def _tile(self, origin: Point, number: Size) -> list[Point]:
+        code, points = origin.code, [origin.at()]
+        for axis, tile in zip(self.outer, unflatten(number, self._tiles(self.domain)), strict=True):
+            height, extent = self._height(axis), self.domain[axis]
+            start = code.opaque(tile) * height
+            places = [start + row for row in range(height)]
+            if extent % height != 0:
+                places = [code.least(place, extent - 1) for place in places]
+            points = [point.at(**{axis: place}) for point in points for place in places]
+        return points
+
     def partition(self, extents: Mapping[str, int], threads: int) -> Work:
-        total = prod(extents[axis] for axis in self.outer) * self._strips(extents)
+        total = product(self._tiles(extents)) * self._strips(extents)
         assert isinstance(total, int)
         vectors = -(-prod(extents.values()) // (max(total, 1) * self.lanes))
         rows = share(total, (vectors + 4) * len(self.function.body.block.ops), threads)
@@ -57,11 +65,17 @@ class ReductionLoops(Algorithm[VectorReduction]):
     def write_item(self, item: Size, origin: Point, scratch: Mapping[str, Matrix]) -> None:
         code, first = origin.code, item * var("rows")
         strips = code.opaque(self._strips(self.domain))
-        total = product(self.domain[axis] for axis in self.outer) * strips
+        total = product(self._tiles(self.domain)) * strips
         for step in code.loop(code.least(var("rows"), total - first)):
             number = code.opaque(first + step)
-            row = origin.at(**self.unravel(code, code.opaque(number // strips), self.outer))
-            rows = self._strip(row, code.opaque(number % strips)) if self.is_across else [row]
+            tile, strip = number // strips, number % strips
+            if self.schedule.jam:  # a strip's columns stay in the cache while the rows pass
+                count = code.opaque(product(self._tiles(self.domain)))
+                tile, strip = number % count, number // count
+            rows = self._tile(origin, code.opaque(tile))
+            if self.is_across:
+                strip = code.opaque(strip)
+                rows = [point for row in rows for point in self._strip(row, strip)]
             for reductions in self._rounds():
                 self._reduce(rows, reductions)
             self._store(rows)
@@ -104,12 +118,12 @@ class ReductionLoops(Algorithm[VectorReduction]):
             for (vector, op), total in totals.items():
                 old, term, mask = total.get(), points[vector].get(op.source), points[vector].mask
                 term = term if term.element == old.element else term.cast("fpext", F64)
-                new = _COMBINERS[op.combiner.data](old, term)
+                new = COMBINERS[op.combiner.data](old, term)
                 total.set(mask.select(new, old) if mask else new)
         for (vector, op), total in totals.items():
             result, element = total.get(), register_type(op.result.type)
             if not self.is_across:
-                result = across_lanes(result, _COMBINERS[op.combiner.data])
+                result = across_lanes(result, COMBINERS[op.combiner.data])
             result = result if result.element == element else result.cast("fptrunc", F32)
             rows[vector].given(op.result, result)
 

@@ -49,7 +49,7 @@ class SwappedGemmLoops(Algorithm[SwappedGemm]):
     def write_item(self, item: Size, origin: Point, scratch: Mapping[str, Matrix]) -> None:
         code, (m, n, k) = origin.code, (self.domain[axis] for axis in "mnk")
         wide = code.opaque(ceil_div(n, var("blocks") * COLUMNS))
-        point = origin.at(**self.unravel(code, code.opaque(item // wide), self.batch))
+        point = self.matrices(origin, item // wide)
         blocks = Span.block(
             code, "n", ceil_div(n, COLUMNS), code.opaque(item % wide), var("blocks")
         )

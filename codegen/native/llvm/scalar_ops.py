@@ -4,8 +4,9 @@ In a register a bfloat16 is a float32 whose low half is zero, and a bool is one 
 """
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from types import MappingProxyType
 
 from llvmlite import ir
 from xdsl.dialects import arith, math
@@ -71,6 +72,12 @@ def minimum(a: Register, b: Register) -> Register:
     if _is_plain_bound(b):
         return (a > b).select(b, a)
     return ((a < b) | a.compare("!=", a)).select(a, b)
+
+
+Combiner = Callable[[Register, Register], Register]
+COMBINERS: Mapping[str, Combiner] = MappingProxyType(
+    {"sum": operator.add, "product": operator.mul, "max": maximum, "min": minimum}
+)
 
 
 def _intrinsic(name: str) -> Callable[[Register], Register]:

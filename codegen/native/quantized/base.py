@@ -124,7 +124,7 @@ class CodeGemmLoops(Algorithm[S]):
         high = code.opaque(ceil_div(all_tiles, var("tiles")))
         wide = code.opaque(ceil_div(all_panels, var("panels")))
         row_block = code.opaque(item // wide)
-        point = origin.at(**self.unravel(code, code.opaque(row_block // high), self.batch))
+        point = self.matrices(origin, row_block // high)
         tiles = Span.block(code, "m", all_tiles, code.opaque(row_block % high), var("tiles"))
         panels = Span.block(code, "n", all_panels, code.opaque(item % wide), var("panels"))
         if not self.schedule.pack_rhs:  # these arrive while the rows are packed

@@ -11,6 +11,9 @@ from transroad.frontends.onnx.lowerings.creation import extents
 from transroad.frontends.onnx.lowerings.node import Node, along_axis, axis_of
 from transroad.support.index import Size, axes
 
+_REDUCTIONS: dict[str | None, bool | str] = {None: False, "none": False, "add": True}
+_REDUCTIONS |= {"mul": "product", "max": "max", "min": "min"}
+
 
 @lowers("Gather")
 def gather(node: Node, x: Value, index: Value) -> Value:
@@ -53,8 +56,8 @@ def gather_tuples(node: Node, x: Value, index: Value) -> Value:
 
 
 def _combined(node: Node, x: Value, updates: Value, at: Sequence[Size | Value]) -> Value:
-    reduction = node.choice("reduction", None, "none", "add")
-    return x if 0 in updates.shape else scattered(x, updates, at, reduction == "add")
+    accumulate = _REDUCTIONS[node.choice("reduction", *_REDUCTIONS)]
+    return x if 0 in updates.shape else scattered(x, updates, at, accumulate)
 
 
 @lowers("ScatterElements")

@@ -6,8 +6,6 @@ import operator
 from collections.abc import Sequence
 from functools import reduce
 
-import numpy as np
-
 from transroad.dialects import ge
 from transroad.dialects.ge import compositions
 from transroad.dialects.ge.builder import Value

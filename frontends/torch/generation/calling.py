@@ -13,7 +13,6 @@ from transroad.dialects.attributes import RefType
 from transroad.dialects.syntax import SymbolNames
 from transroad.frontends.source import Trace, only_function
 from transroad.frontends.torch.generation.repeats import PLACEHOLDER, NotRepeated
-from transroad.transforms.calls import inline_unlike_calls
 
 
 @dataclass(frozen=True)
@@ -59,7 +58,8 @@ def call_layers(model: Trace, instances: Sequence[Instance]) -> None:
         Rewriter.replace_op(stand_in, call)
         _declare(module, function, instance.trace.module, call)
     function.update_function_type()
-    inline_unlike_calls(module)
+    if any(ge.unlike_calls(module)):
+        raise NotRepeated
 
 
 def _add_callee(module: ModuleOp, caller: func.FuncOp, layer: Trace) -> func.FuncOp:

@@ -57,12 +57,15 @@ class Glue:
 
     def _call(self, subgraph: Subgraph) -> None:
         tensors = [self._tensor(node) for node in subgraph.inputs]
-        sizes = {name: self._number(self._specs.sizes.meanings[name]) for name in subgraph.symbols}
+        meanings = {name: self._specs.sizes.meanings[name] for name in subgraph.symbols}
+        sizes = {name: self._number(x) for name, x in meanings.items() if x not in subgraph.bound}
         function = self._item(self._functions, len(self._names))
         self._names.append(subgraph.function.sym_name.data)
         results = self._graph.call_function(operator.call, (function, tensors, sizes))
         for position, node in enumerate(subgraph.outputs):
             self._values[node] = self._item(results, position)
+        for position, symbol in enumerate(subgraph.bound, len(subgraph.outputs)):
+            self._sources[symbol] = results, (position, "size", 0)
 
     def _tensor(self, node: Node) -> Node:
         if self._specs.is_host_scalar(nodes.example(node)):
@@ -81,7 +84,9 @@ class Glue:
                 value = self._constant(operator.attrgetter(str(node.target))(self._gm))
             elif node.target is nodes.aten.copy_.default:
                 value = self._value(nodes.first_operand(node))
-            elif nodes.is_size_query(node) and node.args[0] not in self._values:
+            elif nodes.is_item(node) or (
+                nodes.is_size_query(node) and node.args[0] not in self._values
+            ):
                 size = nodes.example(node)
                 if isinstance(size, int):
                     value = self._constant(size)

@@ -21,6 +21,7 @@ from transroad.dialects import ge
 from transroad.dialects.syntax import SymbolNames, number, show_location
 from transroad.frontends.source import Fallback, Function
 from transroad.frontends.torch import nodes
+from transroad.frontends.torch.importing.control import HIGHER_ORDER
 from transroad.frontends.torch.importing.glue import Glue
 from transroad.frontends.torch.importing.subgraph import Subgraph
 from transroad.frontends.torch.internals import hint_of, pytree
@@ -165,14 +166,26 @@ class Partition:
     def _place(self, node: Node) -> None:
         if nodes.is_assertion(node) and self._place_assertion(node):
             return
+        if not self._place_in_subgraph(node):
+            self._leave_to_glue(node)
+
+    def _place_in_subgraph(self, node: Node) -> bool:
+        before = len(self.fallbacks)
         try:
             self._lower(node)
         except Unsupported as refusal:
+            del self.fallbacks[before:]  # those of its nested graphs
             if nodes.gives_tensors(node):
                 where = show_location(location_of(node))
                 self.fallbacks.append(Fallback(operator_of(node), str(refusal), where))
-            if not self._call_library(node):
-                self._leave_to_glue(node)
+            return self._call_library(node)
+        return True
+
+    def _place_nested(self, node: Node) -> None:
+        if nodes.is_assertion(node):
+            self.subgraph.check(node)
+        elif nodes.reads_storage(node) or not self._place_in_subgraph(node):
+            raise Unsupported(f"its {operator_of(node)} needs Python around it")
 
     def _place_assertion(self, node: Node) -> bool:
         """False if it is to be placed like any other node."""
@@ -202,10 +215,24 @@ class Partition:
         if node.target is nodes.barrier:
             self.subgraph.add_barrier(node)
             return
+        if nodes.is_item(node):
+            self.subgraph.lower_item(node)
+            return
+        if node.target is aten._assert_scalar.default and self._reads_bound(node):
+            self.subgraph.check_sizes(node)
+            return
+        if node.target is aten.sym_constrain_range_for_size.default and self._reads_bound(node):
+            return  # a symbol's range is checked where it is bound
         self._check_storage(node)
+        if operator_of(node) in HIGHER_ORDER:
+            self.subgraph.lower_higher_order(node, self._place_nested)
+            return
         self.subgraph.lower(node)
         if nodes.is_view(node):
             self.views.add(node)
+
+    def _reads_bound(self, node: Node) -> bool:
+        return any(self.specs.sizes.reads_bound(example(x)) for x in node.all_input_nodes)
 
     def _call_library(self, node: Node) -> bool:
         with suppress(Unsupported):
@@ -225,6 +252,7 @@ class Partition:
         # A node with no tensors is a check on numbers. It can run ahead of the open subgraph, and
         # a standalone graph has it among its guards.
         has_tensors = any(map(nodes.gives_tensors, (node, *node.all_input_nodes)))
+        has_tensors |= self._reads_bound(node)
         if self.is_standalone:
             if has_tensors:
                 raise self._needs_glue(node)

@@ -1,29 +1,30 @@
 """A run of nodes that becomes one ge function."""
 
-from collections.abc import Container, Iterator, Sequence
+import operator
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import takewhile
-from operator import is_not
 from typing import Any
 
 import torch
 from torch import SymBool, SymFloat, SymInt, Tensor
-from torch.fx import Node
+from torch.fx import GraphModule, Node
 from xdsl.dialects import func
 from xdsl.dialects.builtin import StringAttr, UnitAttr
-from xdsl.ir import BlockArgument, Operation, SSAValue
-from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 
 from transroad.dialects import ge
 from transroad.dialects.attributes import SizesAttr, tensor_type
 from transroad.dialects.ge.builder import Ref, Value
 from transroad.dialects.ge.graph import GraphBuilder
 from transroad.dialects.verify import sizes_of
-from transroad.frontends.torch import nodes
+from transroad.frontends.randomness import Draws
+from transroad.frontends.torch import internals, nodes
 from transroad.frontends.torch.capture.autocast import has_autocast_off
+from transroad.frontends.torch.importing.control import HIGHER_ORDER, nested_graph
 from transroad.frontends.torch.importing.numbers import compute_number
-from transroad.frontends.torch.internals import OpOverload, schema
+from transroad.frontends.torch.internals import OpOverload, pytree, schema
 from transroad.frontends.torch.lowerings import LOWERINGS
 from transroad.frontends.torch.lowerings.call import Call
 from transroad.frontends.torch.nodes import Unsupported, example
@@ -36,7 +37,6 @@ from transroad.support.layout import TensorSpec
 from transroad.support.library_call import (
     ASSERT_OPERATOR,
     OWN_DEVICE,
-    SEED_OPERATOR,
     Argument,
     LibraryCall,
     Reference,
@@ -62,12 +62,19 @@ class Subgraph:
         self._arguments: dict[Node, SSAValue] = {}
         self.results: dict[Node, Value] = {}
         self.outputs: list[Node] = []
-        self._seed: SSAValue | None = None
-        self._draws = 0
+        self._draws = Draws(self._builder)
+        specs.sizes.start_function(self._builder)
+        self.bound = specs.sizes.bound
+        """The sizes that it reads from data. Each is the length of one of its last results."""
+        self._depth = 0
 
     @property
     def function(self) -> func.FuncOp:
         return self._builder.function
+
+    @property
+    def _block(self) -> Block:
+        return self._builder.point.insertion_point.block
 
     @property
     def inputs(self) -> list[Node]:
@@ -79,7 +86,8 @@ class Subgraph:
 
     @property
     def symbols(self) -> list[str]:
-        return sorted(variables(*(size for op in self.function.walk() for size in sizes_of(op))))
+        used = variables(*(size for op in self.function.walk() for size in sizes_of(op)))
+        return sorted(used | ge.bound_symbols(self.function))
 
     @property
     def is_empty(self) -> bool:
@@ -87,6 +95,10 @@ class Subgraph:
 
     def declare(self, node: Node) -> None:
         """Makes it an input."""
+        if self._depth:
+            raise Unsupported("a branch or a loop has a constant or a number of its own")
+        if self._specs.sizes.reads_bound(example(node)):
+            raise Unsupported("it needs a number that Python computes from data")
         if node not in self._arguments:
             spec = self._input_spec(node)
             declare = self._builder.mutable_input if node in self._mutated else self._builder.input
@@ -96,16 +108,60 @@ class Subgraph:
         """Express `node` in ge ops."""
         if (lowering := LOWERINGS.get(operator_of(node))) is None:
             raise Unsupported("it has no lowering")
-        expected = self._expected_results(node)
+        self._check_functional(node)
         arguments = [self._argument(*pair) for pair in nodes.schema_arguments(node)]
-        last = self.function.body.block.last_op
+        last = self._block.last_op
         with self._building(node):
-            made = lowering(Call(node, self._builder, self._specs, self._draw), *arguments)
+            made = lowering(Call(node, self._builder, self._specs, self._draws), *arguments)
         if has_autocast_off(node):
             self._keep_precision_after(last)
-        values = [made] if isinstance(made, Value) else made
+        self._define_checked(node, [made] if isinstance(made, Value) else made)
+
+    def lower_item(self, node: Node) -> None:
+        """Express the `item()` of an integer that is known not to be negative."""
+        value = self._value(nodes.first_operand(node))
+        if not isinstance(example(node), SymInt) or not isinstance(value, Value):
+            raise Unsupported("it is no size")
+        with self._building(node):
+            self._specs.sizes.bind(value, example(node))
+
+    def check_sizes(self, node: Node) -> None:
+        """Express an `_assert_scalar`."""
+        with self._building(node):
+            condition = self._specs.sizes.expression(example(nodes.first_operand(node)))
+            self._specs.sizes.check_condition(condition)
+
+    def lower_higher_order(self, node: Node, place: Callable[[Node], None]) -> None:
+        """Express a branch or a loop. `place` takes each node of a nested graph."""
+
+        def body(gm: GraphModule, *operands: Any) -> list[Value]:
+            inputs = gm.graph.find_nodes(op="placeholder")
+            self.results.update(zip(inputs, operands, strict=True))
+            for inner in filter(nodes.is_work, gm.graph.nodes):
+                place(inner)
+            outputs = pytree.tree_leaves(gm.graph.output_node().args)
+            return [self._tensor(x) for x in outputs]
+
+        def argument(x: Any) -> Any:
+            return partial(body, gm) if (gm := nested_graph(x)) else self._argument("Tensor", x)
+
+        arguments = [*map(argument, node.args)]
+        self._depth += 1
+        try:
+            with self._building(node):
+                made = HIGHER_ORDER[operator_of(node)](self._builder, *arguments)
+        finally:
+            self._depth -= 1
+        self._define_checked(node, made)
+
+    def _tensor(self, node: object) -> Value:
+        if not isinstance(node, Node) or not isinstance(value := self._value(node), Value):
+            raise Unsupported("a branch or a loop gives something that is no tensor")
+        return value
+
+    def _define_checked(self, node: Node, values: Sequence[Value | None]) -> None:
         results = {}
-        for user, (position, spec) in expected.items():
+        for user, (position, spec) in self._expected_results(node).items():
             if position >= len(values) or (value := values[position]) is None:
                 raise Unsupported(f"its result {position} has no lowering")
             results[user] = value
@@ -117,6 +173,9 @@ class Subgraph:
         """Have PyTorch run `node` from inside the function."""
         if nodes.is_view(node) or nodes.reads_storage(node):
             raise Unsupported("it depends on how its operand is stored")
+        self._check_functional(node)
+        if node.meta.get("unbacked_bindings"):
+            raise Unsupported("a size depends on data")
         expected = self._expected_results(node)
         tensors: list[SSAValue] = []
         sizes: list[Size] = []
@@ -183,7 +242,11 @@ class Subgraph:
     def finish(self, needed: Container[Node]) -> None:
         """Return the results that are `needed`, and drop the ops and inputs that nothing uses."""
         self.outputs = [node for node in self.results if node in needed]
-        self._builder.finish(*map(self._as_traced, self.outputs))
+        results = [*map(self._as_traced, self.outputs)]
+        lengths = map(self._specs.sizes.of_expression, self.bound)
+        self._builder.finish(
+            *results, *(self._builder.full([n, 0], 0, DType.bool) for n in lengths)
+        )
         block = self.function.body.block
         self._builder.drop_dead_code()
         for node, argument in list(self._arguments.items()):
@@ -209,29 +272,23 @@ class Subgraph:
         build.drop_dead_code()
 
     def _keep_precision_after(self, last: Operation | None) -> None:
-        for op in takewhile(partial(is_not, last), reversed(self.function.body.block.ops)):
-            if isinstance(op, ge.MatmulOp | ge.ConvolutionOp):
-                op.keeps_precision = UnitAttr()
+        for op in takewhile(partial(operator.is_not, last), reversed(self._block.ops)):
+            for inner in op.walk():
+                if isinstance(inner, ge.MatmulOp | ge.ConvolutionOp):
+                    inner.keeps_precision = UnitAttr()
 
-    def _draw(self) -> Value:
-        """One seed serves the function. It is drawn at the start, so that it splits no fusion."""
-        if self._seed is None:
-            call = LibraryCall([1 << 62, []], {"device": OWN_DEVICE})
-            op = library_op(SEED_OPERATOR, call, results=[TensorSpec(DType.int64, ())])
-            Rewriter.insert_op(op, InsertPoint.at_start(self.function.body.block))
-            self._seed = self._builder.wrap(op.results[0]).named("seed").ssa
-        self._draws += 1
-        return self._builder.wrap(self._seed) + (self._draws << 40)
-
-    def _expected_results(self, node: Node) -> dict[Node, tuple[int, TensorSpec]]:
+    def _check_functional(self, node: Node) -> None:
         if not isinstance(node.target, OpOverload) or schema(node.target).is_mutable:
             raise Unsupported("it is not a functional operator")
-        if node.meta.get("unbacked_bindings"):
-            raise Unsupported("a size depends on data")
         if node.kwargs.get("pin_memory"):
             raise Unsupported("it pins memory")
-        if not (used := nodes.used_results(node)):
+        if not nodes.used_results(node):
             raise Unsupported("it is run only for its effects")
+        if not node.meta.get("unbacked_bindings"):
+            self._expected_results(node)  # a lowering takes it for granted that it can have them
+
+    def _expected_results(self, node: Node) -> dict[Node, tuple[int, TensorSpec]]:
+        used = nodes.used_results(node)
         return {user: (at, self._specs.logical(example(user))) for user, at in used.items()}
 
     def _define(self, node: Node, results: dict[Node, Value]) -> None:
@@ -274,6 +331,10 @@ class Subgraph:
 
     def _value(self, node: Node) -> Value | Size | float:
         traced = example(node)
+        if self._depth and node.op == "get_attr" and (known := _one_number(node)) is not None:
+            return self._builder.full(
+                known.shape, internals.item_of(known), element_type(known.dtype)
+            )
         if self._specs.sizes.is_standalone and isinstance(traced, SymBool | SymFloat | SymInt):
             return compute_number(self._builder, self._specs.sizes, traced)
         if node.target is nodes.aten.copy_.default:
@@ -313,7 +374,7 @@ class Subgraph:
 
 
 def library_op(
-    operator: str,
+    name: str,
     call: LibraryCall,
     tensors: Sequence[SSAValue] = (),
     results: Sequence[TensorSpec] = (),
@@ -323,10 +384,15 @@ def library_op(
     return ge.LibraryOp.of(
         tensors,
         [*map(tensor_type, results)],
-        operator=StringAttr(operator),
+        operator=StringAttr(name),
         arguments=StringAttr(call.to_json()),
         sizes=SizesAttr(tuple(sizes)) if sizes else None,
     )
+
+
+def _one_number(node: Node) -> Tensor | None:
+    found = operator.attrgetter(str(node.target))(node.graph.owning_module)
+    return found if type(found) is Tensor and found.numel() == 1 else None
 
 
 def _constant(value: object) -> Argument:

@@ -14,21 +14,24 @@ from transroad.frontends.torch.lowerings import (
     contractions,
     convolution,
     creation,
-    dropout,
+    experts,
     indexing,
     movement,
     pointwise,
     pooling,
     quantized,
+    recurrent,
     reductions,
+    sampling,
     scans,
     scattering,
+    selection,
     sorting,
 )
 
 
 def _full_name(name: str) -> str:
-    name = name if name.startswith("prims.") else f"aten.{name}"
+    name = name if name.startswith(("prims.", "transformers.", "transroad.")) else f"aten.{name}"
     return name if name.count(".") == 2 else f"{name}.default"
 
 
@@ -36,15 +39,18 @@ _DECLARED = lowerings_of(
     contractions,
     convolution,
     creation,
-    dropout,
+    experts,
     pooling,
     indexing,
     movement,
     pointwise,
     quantized,
+    recurrent,
     reductions,
+    sampling,
     scans,
     scattering,
+    selection,
     sorting,
 )
 LOWERINGS = MappingProxyType({_full_name(name): x for name, x in _DECLARED.items()})

@@ -1,16 +1,17 @@
 """What a lowering knows of its node."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from torch.fx import Node
 
 from transroad.dialects.ge.builder import Builder, Operand, Value
+from transroad.frontends.randomness import Draws
 from transroad.frontends.torch.nodes import example
 from transroad.frontends.torch.sizes import SympyShapeEnv
 from transroad.frontends.torch.specs import Specs
 from transroad.support.dtypes import DType
-from transroad.support.index import Shape, Size, axes, flatten
+from transroad.support.index import Shape, Size
 from transroad.support.layout import TensorSpec
 from transroad.support.utils.lazy import cached_property
 
@@ -22,8 +23,7 @@ class Call:
     node: Node
     builder: Builder
     specs: Specs
-    draw: Callable[[], Value]
-    """Gives an int64 that is new on each call, and far from the others that it has given."""
+    draws: Draws
 
     @property
     def sizes(self) -> SympyShapeEnv:
@@ -58,10 +58,11 @@ class Call:
                 x = x.narrow(axis, 0, theirs)
         return x
 
-    def uniform(self) -> Value:
-        """A random float32 from 0 up to 1 for each element of the first result."""
-        position = self.builder.index(self.shape, flatten(axes(len(self.shape)), self.shape))
-        return (position + self.draw()).random()
+    def bind(self, count: Value, axis: int = 0) -> Size:
+        """Makes this number the size of the first result's `axis`, before anybody asks for that."""
+        traced = example(self.node)
+        first = traced[0] if isinstance(traced, list | tuple) else traced
+        return self.sizes.bind(count, first.shape[axis])
 
     def fitted(self, *values: Value) -> list[Value]:
         """The leading results, each rounded to its dtype and without the axes it does not keep."""

@@ -5,15 +5,18 @@ import math
 import torch
 
 from transroad.dialects import ge
+from transroad.dialects.attributes import spec_of
 from transroad.dialects.ge import compositions
 from transroad.dialects.ge.builder import Operand, Value, is_number
+from transroad.dialects.ge.experts import gather_matmul
 from transroad.frontends.lowering import lowers
 from transroad.frontends.torch.lowerings.call import Call
 from transroad.frontends.torch.nodes import Unsupported
 from transroad.support.dtypes import DType
+from transroad.support.index import axes, var
 
 
-def _multiplied(x: Value, y: Value, dtype: DType) -> Value:
+def multiplied(x: Value, y: Value, dtype: DType) -> Value:
     if x.dtype not in ge.MATRIX_DTYPES:
         return compositions.sum_of_products(x, y).cast(dtype)
     return x.matmul(y, dtype, allows_tf32(x.dtype))
@@ -26,7 +29,29 @@ def _product(call: Call, x: Value, y: Value, dtype: DType) -> Value:
     depth = x.shape[-1]
     x = call.aligned(x, (*batch, rows, depth))
     y = call.aligned(y, (*batch, depth, columns))
-    return _multiplied(x, y, dtype)
+    if dtype is x.dtype in ge.MATRIX_DTYPES and x.rank == 3:
+        if rows == 1 and (picked := _picked_matrices(y)):
+            return gather_matmul(x, *picked, dtype, allows_tf32(dtype))
+        if columns == 1 and (picked := _picked_matrices(x.T)):
+            return gather_matmul(y.T, *picked, dtype, allows_tf32(dtype)).T
+    return multiplied(x, y, dtype)
+
+
+def _picked_matrices(x: Value) -> tuple[Value, Value] | None:
+    """If `x` is `matrices[picks]`, those two. An expert's weights are then not copied."""
+    op, is_transposed = x.ssa.owner, False
+    while isinstance(op, ge.TransposeOp) and op.order == (0, 2, 1):
+        op, is_transposed = op.source.owner, not is_transposed
+    if not isinstance(op, ge.GatherOp) or op.at.data != (var("i0"), *axes(3)[1:]):
+        return None
+    matrices, spread = x.builder.wrap(op.source), op.indices[0].owner
+    if matrices.shape[1:] != spec_of(op.result).shape[1:] or not isinstance(spread, ge.BroadcastOp):
+        return None
+    if spec_of(spread.source).shape != (x.shape[0], 1, 1):
+        return None
+    picks = x.builder.wrap(spread.source).reshape(x.shape[:1])
+    checked = x.builder.index(matrices.shape[:1], var("d0")).gather(picks.shape, [picks])
+    return matrices.T if is_transposed else matrices, checked
 
 
 def allows_tf32(dtype: DType) -> bool:

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from transroad.dialects.ge import compositions
 from transroad.dialects.ge.builder import Value, broadcast_shape
 from transroad.dialects.ge.compositions import scattered
+from transroad.dialects.ge.selecting import coordinates, nonzero
 from transroad.frontends.lowering import lowers
 from transroad.frontends.torch.lowerings.call import Call
+from transroad.frontends.torch.lowerings.selection import unmasked
 from transroad.frontends.torch.nodes import Unsupported
 from transroad.support.dtypes import DType
 from transroad.support.index import Shape, Size, axes
@@ -38,6 +40,7 @@ def gather(call: Call, x: Value, axis: int, indices: Value, *_: object) -> Value
 
 @lowers("index.Tensor")
 def index(call: Call, x: Value, indices: Sequence[Value | None]) -> Value:
+    indices = unmasked(call, x, indices)
     return x.gather(call.shape, _advanced(x, indices)[1])
 
 
@@ -73,10 +76,24 @@ def index_put(
         after = x.rank - axis - mask.rank
         mask = call.aligned(mask.reshape([*mask.shape, *[1] * after]), x.shape)
         return mask.select(values.reshape([]).cast(x.dtype), x)
+    if mask.dtype is DType.bool and mask.rank and not others:
+        mask = call.aligned(mask, x.shape[: axis + mask.rank])
+        indices = [*[None] * axis, *coordinates(nonzero(mask, call.sizes.bind), mask.shape)]
+        values = _for_each_true(call, values, _advanced(x, indices)[0], axis)
     shape, at = _advanced(x, indices)
     values = values.reshape(values.shape[max(values.rank - len(shape), 0) :])
     updates = call.aligned(values, shape).cast(x.dtype).broadcast(shape)
     return scattered(x, updates, at, accumulate)
+
+
+def _for_each_true(call: Call, values: Value, shape: Shape, axis: int) -> Value:
+    """Unless they repeat, there must be as many as the mask has true elements."""
+    own = axis - len(shape)
+    if values.rank < -own or values.shape[own] == 1:
+        return values
+    count, given = shape[axis], values.shape[own]
+    call.sizes.check(count - given, given - count)
+    return values.narrow(own, 0, count)
 
 
 def _at_least_1d(x: Value) -> Value:

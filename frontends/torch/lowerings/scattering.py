@@ -12,6 +12,10 @@ from transroad.frontends.torch.nodes import Unsupported
 from transroad.support.dtypes import DType
 from transroad.support.index import Size
 
+_REDUCTIONS: dict[str, bool | str] = {"add": True, "sum": True, "mean": True}
+_REDUCTIONS |= {"multiply": "product", "prod": "product", "amax": "max", "max": "max"}
+_REDUCTIONS |= {"amin": "min", "min": "min"}
+
 
 def _updates(x: Value, indices: Value, source: Operand) -> Value:
     """An element of `source` for each index."""
@@ -22,9 +26,13 @@ def _updates(x: Value, indices: Value, source: Operand) -> Value:
     return source.cast(x.dtype).broadcast(indices.shape)
 
 
-def _scatter(call: Call, x: Value, axis: int, indices: Value, source: Operand, add: bool) -> Value:
+def _scatter(
+    call: Call, x: Value, axis: int, indices: Value, source: Operand, add: bool | str
+) -> Value:
     if 0 in indices.shape:
         return x
+    if isinstance(add, str) and call.specs.device.type == "cuda":
+        raise Unsupported("PyTorch's atomics are faster than taking turns")
     x, indices = (v.reshape(v.shape or [1]) for v in (x, indices))
     at = compositions.along(x, axis, indices)
     return scattered(x, _updates(x, indices, source), at, add).reshape(call.shape)
@@ -34,9 +42,7 @@ def _scatter(call: Call, x: Value, axis: int, indices: Value, source: Operand, a
 def scatter(
     call: Call, x: Value, axis: int, indices: Value, source: Operand, reduce: str | None = None
 ) -> Value:
-    if reduce not in (None, "add"):
-        raise Unsupported(f"it combines by {reduce!r}, and only sums are lowered")
-    return _scatter(call, x, axis, indices, source, reduce is not None)
+    return _scatter(call, x, axis, indices, source, _REDUCTIONS[reduce] if reduce else False)
 
 
 @lowers("scatter_add")
@@ -48,11 +54,11 @@ def scatter_add(call: Call, x: Value, axis: int, indices: Value, source: Value) 
 def scatter_reduce(
     call: Call, x: Value, axis: int, indices: Value, source: Value, reduce: str, with_x: bool
 ) -> Value:
-    if reduce not in ("sum", "mean"):
-        raise Unsupported(f"it combines by {reduce!r}, and only sums and means are lowered")
-    start = x if with_x else _scatter(call, x, axis, indices, 0, False)
-    total = _scatter(call, start, axis, indices, source, True)
-    if reduce == "sum":
+    accumulate, (least, most) = _REDUCTIONS[reduce], x.dtype.limits
+    neutral = {"product": 1, "max": least, "min": most}.get(str(accumulate), 0)
+    start = x if with_x else _scatter(call, x, axis, indices, neutral, False)
+    total = _scatter(call, start, axis, indices, source, accumulate)
+    if reduce != "mean":
         return total
     count = _scatter(call, call.tensor(int(with_x), DType.int64), axis, indices, 1, True)
     count = count.map(ge.MaximumOp, 1)

@@ -10,7 +10,7 @@ from torch.overrides import TorchFunctionMode
 
 from transroad.frontends.torch.internals import has_storage, pytree, version_of
 from transroad.frontends.torch.python.observer import SEED_OUTSIDE, Observer
-from transroad.frontends.torch.tracing.cells import CELLS
+from transroad.frontends.torch.tracing.recurrent import RECURRENT
 from transroad.support.errors import CaptureFault
 
 _DATA: Any = Tensor.data
@@ -59,7 +59,7 @@ class OperatorWatcher(TorchFunctionMode):
         operands = _dense(args, kwargs)
         exposed = [x for x in operands if x.untyped_storage() in self._maybe_shared]
         versions = [*map(version_of, exposed)]
-        result = CELLS.get(function, function)(*args, **kwargs)
+        result = RECURRENT.get(function, function)(*args, **kwargs)
         name = getattr(function, "__name__", "").partition(".")[0]
         if versions != [*map(version_of, exposed)] or name.startswith("as_strided"):
             self.depends_on_strides = True
