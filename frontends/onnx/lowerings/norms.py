@@ -22,7 +22,8 @@ def layer_norm(node: Node, x: Value, weight: Value, bias: Value | None = None) -
     bias = None if bias is None else fit(bias)
     y = compositions.affine(normal, fit(weight), bias).named("layer_norm")
     stash = element_type(node["stash_type"])
-    return [y.cast(x.dtype), center.cast(stash), scale.cast(stash)]
+    # ONNX Runtime's, from before opset 17, may have a weight of another dtype than `x`.
+    return [y.cast(weight.dtype), center.cast(stash), scale.cast(stash)]
 
 
 @lowers("InstanceNormalization")
@@ -35,16 +36,20 @@ def instance_norm(node: Node, x: Value, weight: Value, bias: Value) -> Value:
 # ONNX's functions for these two may subtract the squared mean from the mean square, which cancels.
 
 
-@lowers("GroupNormalization")
-def group_norm(node: Node, x: Value, weight: Value, bias: Value) -> Value:
+def normalize_groups(node: Node, x: Value, groups: int, weight: Value, bias: Value) -> Value:
+    """Unrounded."""
     batch, channels, *sizes = x.shape
-    groups = node["num_groups"]
     if groups < 1 or node.sizes.constant(channels) % groups:
         raise Error(f"{channels} channels do not make {groups} groups")
     grouped = reshaped(widened(x), [batch, groups, channels // groups, product(sizes)])
     normal = reshaped(compositions.normalize(grouped, [2, 3], node["epsilon"])[0], x.shape)
     scale, shift = (along_axis(node, each, normal, 1) for each in (weight, bias))
-    return (normal * scale + shift).named("group_norm").cast(x.dtype)
+    return (normal * scale + shift).named("group_norm")
+
+
+@lowers("GroupNormalization")
+def group_norm(node: Node, x: Value, weight: Value, bias: Value) -> Value:
+    return normalize_groups(node, x, node["num_groups"], weight, bias).cast(x.dtype)
 
 
 @lowers("MeanVarianceNormalization")

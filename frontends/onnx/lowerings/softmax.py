@@ -66,6 +66,21 @@ def _uncast(value: SSAValue) -> Any:
     return op if isinstance(op, Operation) else value
 
 
+@lowers("com.microsoft.BiasSoftmax")
+def biased_softmax(node: Node, x: Value, bias: Value) -> Value:
+    """The bias repeats along the last or else the first of the axes before `axis`."""
+    axis = axis_of(node["axis"], x.rank)
+    bias = bias.reshape([*[1] * (x.rank - bias.rank), *bias.shape])
+    shape = list(x.shape)
+    for outer in range(axis)[:: -1 if node["is_inner_broadcast"] else 1]:
+        if not node.sizes.equal(bias.shape[outer], 1):
+            break
+        shape[outer] = 1
+    scores = widened(x) + widened(node.fitted(bias, shape))
+    rows = scores.reshape([*x.shape[:axis], product(x.shape[axis:])])
+    return compositions.softmax(rows, axis).cast(x.dtype).reshape(x.shape)
+
+
 def _hardmax(x: Value, axis: int) -> Value:
     first = compositions.arg_extreme(x, x.max(axis), [axis])
     return x.builder.index(x.shape, axes(x.rank)[axis]).eq(first)

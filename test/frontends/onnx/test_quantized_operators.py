@@ -272,7 +272,7 @@ def test_gather_block_quantized(dtype, bits, has_zero):
 @pytest.mark.parametrize(
     ("node", "message"),
     [
-        ("ms.QAttention(x)", "it has no lowering"),
+        ("ms.QOrderedAttention(x)", "it has no lowering"),
         ("ms.QLinearSigmoid(x, s, z)", "lacks its input 'y_scale'"),
         ("ms.QLinearSigmoid<beta=1>(x, s, z, s)", "unknown attribute 'beta'"),
         ("ms.MatMulNBits<K=4, N=4, block_size=16, bits=3>(x, w, s)", "bits=3"),
