@@ -27,7 +27,7 @@ Refusal = tuple[NodeProto, str]
 
 
 def opsets_of(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
-    return {_domain(x.domain): x.version for x in imports}
+    return {**microsoft.IMPLIED_OPSETS, **{_domain(x.domain): x.version for x in imports}}
 
 
 def _domain(name: str) -> str:
@@ -50,10 +50,8 @@ def schema_of(node: NodeProto, opsets: Opsets) -> Schema:
         raise Error("the model imports no opset of its domain")
     if not domain and opset > (newest := onnx.defs.onnx_opset_version()):
         raise Error(f"the installed onnx package knows opsets up to {newest}")
-    if domain == microsoft.DOMAIN:
-        if node.op_type not in microsoft.SCHEMAS:
-            raise Error("it has no lowering")
-        return microsoft.SCHEMAS[node.op_type]
+    if (declared := microsoft.schema_of(domain, node.op_type, opset)) is not None:
+        return declared
     try:
         schema: Schema = onnx.defs.get_schema(node.op_type, opset, domain)
     except (onnx.defs.SchemaError, TypeError):
@@ -80,7 +78,7 @@ def check(model: str, nodes: Sequence[NodeProto], opsets: Opsets) -> None:
         try:
             schema = schema_of(node, opsets)
             context.opset_imports = {node.domain: opsets[schema.domain]}
-            if schema.domain == microsoft.DOMAIN:
+            if microsoft.declares(schema):
                 microsoft.check_node(node, schema)
             # The checker knows neither a subgraph's outer names nor the folder of external data.
             elif not any(x.HasField("g") or x.HasField("t") for x in node.attribute):
