@@ -10,8 +10,9 @@ import torch
 from onnx.backend.base import Backend, BackendRep, namedtupledict
 
 from transroad.frontends.named import array_of, tensor_of
+from transroad.frontends.onnx.boundary import TypedOutputs
 from transroad.frontends.onnx.model import Model
-from transroad.frontends.onnx.tensors import CODES
+from transroad.frontends.onnx.tensors import code_of
 from transroad.runtime.tensors.forms import dtype_of
 from transroad.session import Session
 from transroad.support.errors import Error, InputError
@@ -34,12 +35,19 @@ class Prepared(BackendRep):
             results = self.graph(**inputs)
         else:
             results = self.graph(*(inputs if isinstance(inputs, list | tuple) else [inputs]))
-        types = (onnx.helper.tensor_dtype_to_np_dtype(CODES[dtype_of(x)]) for x in results)
+        own = results.types if isinstance(results, TypedOutputs) else map(dtype_of, results)
+        types = (onnx.helper.tensor_dtype_to_np_dtype(code_of(x)) for x in own)
         arrays = (
             array_of(x).astype(type, copy=False) for x, type in zip(results, types, strict=True)
         )
         named: tuple[Any, ...] = namedtupledict("Outputs", self.graph.outputs)(*arrays)
         return named
+
+
+def _code(name: str, array: Any) -> int:
+    tensor_of(array, f"input {name!r}")  # refuses what is not numbers
+    code: int = onnx.helper.np_dtype_to_tensor_dtype(np.asarray(array).dtype.newbyteorder("="))
+    return code
 
 
 class TransroadBackend(Backend):
@@ -74,9 +82,7 @@ class TransroadBackend(Backend):
                 raise InputError(f"expected {len(names)} inputs, not {len(inputs)}")
             inputs = dict(zip(names, inputs, strict=True))
         declared = [
-            onnx.helper.make_tensor_value_info(
-                name, CODES[dtype_of(tensor_of(x, name))], np.shape(x)
-            )
+            onnx.helper.make_tensor_value_info(name, _code(name, x), np.shape(x))
             for name, x in inputs.items()
         ]
         results = [onnx.ValueInfoProto(name=name) for name in node.output if name]

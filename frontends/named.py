@@ -13,6 +13,13 @@ from torch import Tensor
 from transroad.support.errors import InputError, unknown
 from transroad.support.utils.arrays import plain_array
 
+_WIDER = {
+    **dict.fromkeys(("int4", "int2"), "int8"),
+    **dict.fromkeys(("uint4", "uint2"), "uint8"),
+    "float4_e2m1fn": "float32",
+}
+"""For the types of `ml_dtypes` that have under 8 bits, the dtypes of tensors with their values."""
+
 
 class Outputs(tuple[Tensor, ...]):
     """A tuple that can also be indexed by name."""
@@ -37,15 +44,21 @@ class Outputs(tuple[Tensor, ...]):
 
 
 def tensor_of(array: Any, what: str) -> Tensor:
-    """It shares the array's memory if it can. NumPy has bfloat16 only through `ml_dtypes`."""
-    if (array := np.asarray(array)).dtype.name == "bfloat16":
-        return torch.from_numpy(plain_array(array.view(np.int16), what)).view(torch.bfloat16)
+    """It shares the array's memory if it can. NumPy has narrow floats only through `ml_dtypes`."""
+    name = (array := np.asarray(array)).dtype.name
+    if name.startswith(("bfloat16", "float8")) and hasattr(torch, name):
+        bits = plain_array(array.view(f"i{array.itemsize}"), what)
+        return torch.from_numpy(bits).view(getattr(torch, name))
+    array = array.astype(_WIDER[name]) if name in _WIDER else array
     return torch.from_numpy(plain_array(array, what))
 
 
 def array_of(tensor: Tensor) -> NDArray[Any]:
-    """With bfloat16 as float32."""
-    return (tensor.float() if tensor.dtype is torch.bfloat16 else tensor).numpy(force=True)
+    """With bfloat16 and float8 as float32."""
+    is_foreign = tensor.dtype is torch.bfloat16 or (
+        tensor.is_floating_point() and tensor.itemsize == 1
+    )
+    return (tensor.float() if is_foreign else tensor).numpy(force=True)
 
 
 def label_of(path: str | os.PathLike[str]) -> str:

@@ -13,13 +13,14 @@ from onnx import GraphProto, ModelProto
 
 from transroad.frontends.named import label_of, tensor_of
 from transroad.frontends.onnx import operators
+from transroad.frontends.onnx.formats import Format
 from transroad.frontends.onnx.ordering import nodes_in, sort_nodes
 from transroad.frontends.onnx.quantized_weights import quantized_inputs
-from transroad.frontends.onnx.tensors import FourBits, element_type, read_tensor
+from transroad.frontends.onnx.tensors import Packing, any_type, read_tensor
 from transroad.frontends.onnx.upgrading import needs_upgrade, upgrade
 from transroad.frontends.source import Declaration
 from transroad.support import limits
-from transroad.support.dtypes import DType
+from transroad.support.dtypes import DType, as_dtype
 from transroad.support.errors import Error
 from transroad.support.utils.files import read_bytes
 
@@ -49,6 +50,8 @@ class Input:
     dtype: DType
     shape: tuple[int | str | None, ...] | None
     """A dimension may be named or unknown, and so may the rank."""
+    format: Format | None = None
+    """If it has one, `dtype` is what that is passed as."""
 
     def allows(self, shape: Sequence[int]) -> bool:
         if self.shape is None:
@@ -59,7 +62,7 @@ class Input:
 
     def __str__(self) -> str:
         sizes = ["..."] if self.shape is None else ["?" if x is None else x for x in self.shape]
-        return f"{self.name}: {self.dtype}[{', '.join(map(str, sizes))}]"
+        return f"{self.name}: {self.format or self.dtype}[{', '.join(map(str, sizes))}]"
 
 
 class Model:
@@ -88,8 +91,8 @@ class Model:
         self.outputs = [_dense(x).name for x in self.graph.output]
         self.constants: dict[str, NDArray[Any]] = {}
         self.variables: dict[str, tuple[DType, tuple[int, ...]]] = {}
-        self.four_bits: dict[str, FourBits] = {}
-        """The constants and variables that are the bytes of such tensors."""
+        self.packings: dict[str, Packing] = {}
+        """For the constants and variables that are the bits of a tensor in a `Format`."""
 
     def take_weights(self, proto: ModelProto) -> list[Declaration]:
         """Every initializer of floats or of codes that decides no shape is a variable."""
@@ -98,16 +101,15 @@ class Model:
         declarations = []
         for initializer in proto.graph.initializer:
             name = initializer.name
-            if form := FourBits.of(initializer):
-                self.four_bits[name] = form
-                array, dtype = form.read(initializer, self.path), DType.uint8
-            else:
-                array = read_tensor(initializer, self.path)
-                dtype = element_type(initializer.data_type)
+            if packing := Packing.of(initializer):
+                self.packings[name] = packing
+            array = (packing.read if packing else read_tensor)(initializer, self.path)
+            dtype = as_dtype(array.dtype.name)
             is_weight = dtype.is_float or (name in codes and dtype is not DType.bool)
             if name in zero_points and not is_weight:
                 # Products are faster where signed codes are known to have no offset.
-                is_weight = bool(array.any()) or not (form.dtype if form else dtype).is_signed
+                is_signed = packing.format.is_signed if packing else dtype.is_signed
+                is_weight = bool(array.any()) or not is_signed
             if not is_weight or (name in deciding and array.size <= MOST_DECIDING):
                 self.constants[name] = array
             else:
@@ -169,10 +171,11 @@ def _input(value: onnx.ValueInfoProto) -> Input:
         for x in type.shape.dim
     )
     try:
-        dtype = element_type(type.elem_type)
+        element = any_type(type.elem_type)
     except Error as error:
         raise Error(error.message, where=f"input {value.name!r}", hint=error.hint) from None
-    return Input(value.name, dtype, shape if type.HasField("shape") else None)
+    dtype, format = (element.passed_as, element) if isinstance(element, Format) else (element, None)
+    return Input(value.name, dtype, shape if type.HasField("shape") else None, format)
 
 
 def _deciding(graph: GraphProto) -> set[str]:

@@ -6,10 +6,10 @@ from typing import Any
 import onnx
 from onnx import FunctionProto, NodeProto, OperatorSetIdProto
 
-from transroad.dialects.ge.builder import Value
 from transroad.frontends.onnx import microsoft
 from transroad.frontends.onnx.lowerings import LOWERINGS
-from transroad.frontends.onnx.tensors import CODES
+from transroad.frontends.onnx.lowerings.carried import Typed, carrier_of, type_of
+from transroad.frontends.onnx.tensors import code_of
 from transroad.support.errors import Error
 
 OLDEST_OPSET = 11
@@ -106,7 +106,7 @@ def refusal(model: str, refusals: Sequence[Refusal], opsets: Opsets) -> Error:
 
 
 def body_of(
-    node: NodeProto, schema: Schema, opset: int, inputs: Sequence[Value | None]
+    node: NodeProto, schema: Schema, opset: int, inputs: Sequence[Typed | None]
 ) -> FunctionProto:
     """With the node's attributes put in."""
     is_plain = schema.has_function
@@ -129,11 +129,11 @@ def body_of(
     return function
 
 
-def _type_of(x: Value | None) -> onnx.TypeProto:
+def _type_of(x: Typed | None) -> onnx.TypeProto:
     if x is None:
         return onnx.TypeProto()
-    shape = [n if isinstance(n, int) else str(n) for n in x.shape]
-    return onnx.helper.make_tensor_type_proto(CODES[x.dtype], shape)
+    shape = [n if isinstance(n, int) else str(n) for n in carrier_of(x).shape]
+    return onnx.helper.make_tensor_type_proto(code_of(type_of(x)), shape)
 
 
 def _bind(nodes: Iterable[NodeProto], values: Mapping[str, onnx.AttributeProto]) -> None:

@@ -14,6 +14,7 @@ from transroad.dialects import ge
 from transroad.dialects.attributes import spec_of
 from transroad.frontends.dispatcher import Dispatcher
 from transroad.frontends.named import NamedInputs
+from transroad.frontends.onnx.boundary import CarryingTrace, as_argument
 from transroad.frontends.onnx.model import Input, Model, read_proto
 from transroad.frontends.onnx.tracer import NeedsInputs, Tracer
 from transroad.frontends.source import Declaration, Expected, Source, Trace, small_subsets
@@ -47,6 +48,7 @@ class OnnxSource(Source):
         self.inputs = tuple(x.name for x in model.inputs)
         self.outputs = tuple(model.outputs)
         self._named = NamedInputs(self.inputs, place, ", ".join(map(str, model.inputs)))
+        self._has_formats = any(x.format for x in model.inputs)
         self._dispatcher = Dispatcher()
         shapes: list[Any] = [x.shape for x in model.inputs]
         if all(x is not None and all(isinstance(n, int) for n in x) for x in shapes):
@@ -55,18 +57,27 @@ class OnnxSource(Source):
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Trace, Sequence[Tensor]]:
         tensors = self._named.bind(args, kwargs)
+        if self._has_formats:
+            tensors = [*map(self._argument, self._model.inputs, tensors)]
         key = tuple([(x.dtype, x.shape) if isinstance(x, Tensor) else None for x in tensors])
         return self._dispatcher.cached(key) or self._dispatch(key, tensors), tensors
 
+    def _argument(self, declared: Input, given: Tensor) -> Tensor:
+        if declared.format is None:
+            return given
+        self._checked_shape(declared, given, declared.format.torch_name)
+        return as_argument(declared.name, given, declared.format)
+
     def _dispatch(self, key: Hashable, tensors: Sequence[Tensor]) -> Trace:
-        shapes = list(map(self._checked_shape, self._model.inputs, tensors))
+        pairs = zip(self._model.inputs, tensors, strict=True)
+        shapes = [self._checked_shape(x, given, x.dtype.name) for x, given in pairs]
         return self._dispatcher.dispatch(key, None, tensors, lambda: self._trace(shapes, tensors))
 
-    def _checked_shape(self, declared: Input, given: object) -> Sequence[int]:
+    def _checked_shape(self, declared: Input, given: object, wanted: str) -> Sequence[int]:
         found = type(given).__name__
         if isinstance(given, Tensor) and given.layout == torch.strided and not given.is_nested:
             dtype = str(given.dtype).removeprefix("torch.")
-            if dtype == declared.dtype.name and declared.allows(given.shape):
+            if dtype == wanted and declared.allows(given.shape):
                 return list(given.shape)
             found = f"{dtype}{list(given.shape)}"
         hint = f"the inputs are {self._named.description}"
@@ -108,6 +119,10 @@ class OnnxSource(Source):
                     self._trace_unless_served(specs, size_hints | dict.fromkeys(ones, 1))
                 for length in _cache_lengths(general):
                     self._trace_unless_served(specs, size_hints | {length: 0})
+            if self._has_formats or any(isinstance(x, CarryingTrace) for x in traces):
+                message = "a file has no dtype for some of its inputs or outputs"
+                hint = "cast wide unsigned integers, float8 and types under 8 bits in the model"
+                raise Error(message, hint=hint)
             return list(traces)
 
     def _trace_unless_served(self, specs: Sequence[TensorSpec], sizes: Mapping[str, int]) -> None:

@@ -5,70 +5,87 @@ from dataclasses import dataclass
 from math import prod
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import onnx
 from numpy.typing import NDArray
 from onnx import TensorProto, numpy_helper
 
+from transroad.frontends.onnx.formats import FORMATS, Format
 from transroad.support.dtypes import DType
 from transroad.support.errors import Error
+
+ElementType: TypeAlias = DType | Format
 
 _SPELLINGS = {DType.float32: "FLOAT", DType.float64: "DOUBLE"}
 CODES: Mapping[DType, int] = MappingProxyType(
     {dtype: getattr(TensorProto, _SPELLINGS.get(dtype, dtype.name.upper())) for dtype in DType}
 )
-_DTYPES = {code: dtype for dtype, code in CODES.items()}
-FOUR_BIT_TYPES: Mapping[int, DType] = MappingProxyType(
-    {TensorProto.INT4: DType.int8, TensorProto.UINT4: DType.uint8}
-)
-"""With the dtypes that hold one element of them."""
+_TYPES: Mapping[int, ElementType] = {**{code: dtype for dtype, code in CODES.items()}, **FORMATS}
 
 
 @dataclass(frozen=True)
-class FourBits:
-    """A tensor that is stored with two elements in a byte, the first in the low half."""
+class Packing:
+    """How a tensor in a `Format` is kept: as its carrier, or else packed from a byte's low bits."""
 
-    dtype: DType
+    format: Format
     shape: tuple[int, ...]
 
     @staticmethod
-    def of(tensor: TensorProto) -> "FourBits | None":
-        dtype = FOUR_BIT_TYPES.get(tensor.data_type)
-        return FourBits(dtype, tuple(tensor.dims)) if dtype else None
+    def of(tensor: TensorProto) -> "Packing | None":
+        format = FORMATS.get(tensor.data_type)
+        return Packing(format, tuple(tensor.dims)) if format else None
 
     @property
     def has_rows(self) -> bool:
         """Whether each row starts a byte. If not, the bytes are a vector."""
-        return bool(self.shape) and self.shape[-1] % 2 == 0
+        return bool(self.shape) and self.shape[-1] * self.format.bits % 8 == 0
 
     def read(self, tensor: TensorProto, model: Path | None) -> NDArray[Any]:
-        """Its bytes."""
-        rows = self.shape if self.has_rows or min(self.shape, default=0) < 0 else [prod(self.shape)]
+        bits = self.format.bits
+        if bits > 8:
+            return read_tensor(tensor, model).view(self.format.carrier.name)
         packed = TensorProto()
         packed.CopyFrom(tensor)
         packed.data_type = TensorProto.UINT8
-        packed.dims[:] = [*rows[:-1], (rows[-1] + 1) // 2 if rows[-1] > 0 else rows[-1]]
+        if bits < 8 and min(self.shape, default=0) >= 0:
+            *outer, length = self.shape if self.has_rows else [prod(self.shape)]
+            packed.dims[:] = [*outer, (length * bits + 7) // 8]
         return read_tensor(packed, model)
 
-    def unpacked(self, packed: NDArray[Any]) -> NDArray[Any]:
-        high_halves = np.stack([packed << 4, packed], -1).view(self.dtype.name)
-        return np.resize(high_halves >> 4, self.shape)
+    def unpacked(self, stored: NDArray[Any]) -> NDArray[Any]:
+        """The carrier, from what `read` gives."""
+        if (spare := 8 - self.format.bits) <= 0:
+            return stored
+        shifts = range(spare, -1, -self.format.bits)
+        at_the_top = np.stack([stored << x for x in shifts], -1).view(self.format.carrier.name)
+        return np.resize(at_the_top >> spare, self.shape)
 
 
-def element_type(code: int) -> DType:
-    if code not in _DTYPES:
+def any_type(code: int) -> ElementType:
+    if code not in _TYPES:
         is_named = code in TensorProto.DataType.values()
         name = TensorProto.DataType.Name(code).lower() if is_named else f"type {code}"
         hint = f"convert them to one of {', '.join(map(str, DType))}"
         raise Error(f"{name} tensors are not supported", hint=hint)
-    return _DTYPES[code]
+    return _TYPES[code]
+
+
+def element_type(code: int) -> DType:
+    """For an operator that can make only what the IR has a dtype for."""
+    if isinstance(type := any_type(code), Format):
+        raise Error(f"it cannot give {type} tensors", hint="make another type, and cast that")
+    return type
+
+
+def code_of(type: ElementType) -> int:
+    return next(code for code, x in _TYPES.items() if x == type)
 
 
 def read_tensor(tensor: TensorProto, model: Path | None) -> NDArray[Any]:
     """`model` is the file that it came from, beside which external data lies."""
-    element_type(tensor.data_type)
+    any_type(tensor.data_type)
     try:
         if tensor.data_location == TensorProto.EXTERNAL:
             return _external(tensor, model)

@@ -24,20 +24,31 @@ from transroad.dialects.ge.graph import GraphBuilder
 from transroad.frontends.ir import standalone_trace
 from transroad.frontends.named import array_of, tensor_of
 from transroad.frontends.onnx import operators
+from transroad.frontends.onnx.boundary import with_result_types
 from transroad.frontends.onnx.data_sizes import BindingFolder, DataShapeEnv
 from transroad.frontends.onnx.lowerings import LOWERINGS
-from transroad.frontends.onnx.lowerings.codes import Unpacked, unpack
+from transroad.frontends.onnx.lowerings.carried import (
+    Carried,
+    Typed,
+    as_result,
+    from_argument,
+    from_stored,
+    type_of,
+    typed,
+)
+from transroad.frontends.onnx.lowerings.codes import Unpacked
 from transroad.frontends.onnx.lowerings.node import Node
+from transroad.frontends.onnx.lowerings.on_carriers import lower_on_carriers, not_taken
 from transroad.frontends.onnx.lowerings.qdq import lower_on_codes
 from transroad.frontends.onnx.model import Input, Model
 from transroad.frontends.onnx.operators import Opsets
-from transroad.frontends.onnx.tensors import FourBits, read_tensor
+from transroad.frontends.onnx.tensors import Packing, read_tensor
 from transroad.frontends.onnx.unrounded import Unrounded
 from transroad.frontends.randomness import Draws
 from transroad.frontends.source import CallingConvention, Guard, Trace
 from transroad.support.dtypes import as_dtype
 from transroad.support.errors import Error
-from transroad.support.index import Expr, Shape, Size, evaluate, product
+from transroad.support.index import Expr, Shape, Size, evaluate
 from transroad.support.shape_env import ShapeEnv, SymbolInfo
 from transroad.support.utils.collector import collector_paused
 
@@ -102,13 +113,14 @@ class Tracer:
     @collector_paused()
     def trace(self, place: torch.device) -> Trace:
         model, builder = self._model, self.builder
-        scope = Scope({x.name: value for x, value in zip(model.inputs, self._inputs, strict=True)})
+        pairs = zip(model.inputs, self._inputs, strict=True)
+        scope = Scope({x.name: from_argument(value, x.format) for x, value in pairs})
         for name, array in model.constants.items():
-            scope[name] = self._stored(array, model.four_bits.get(name))
+            scope[name] = self._stored(array, model.packings.get(name))
         for name, (dtype, shape) in model.variables.items():
             scope[name] = builder.variable(name, dtype, shape).read()
-            if form := model.four_bits.get(name):
-                scope[name] = _unpacked(scope[name], form)
+            if packing := model.packings.get(name):
+                scope[name] = from_stored(scope[name], packing)
         refusals = []
         for node in model.graph.node:
             where = StringAttr(f"{model.label}, node {operators.name_of(node)!r}")
@@ -153,9 +165,10 @@ class Tracer:
         self._static.add(value.ssa)
         return value
 
-    def stored(self, tensor: TensorProto) -> Value:
-        form = FourBits.of(tensor)
-        return self._stored((form.read if form else read_tensor)(tensor, self._model.path), form)
+    def stored(self, tensor: TensorProto) -> Typed:
+        packing = Packing.of(tensor)
+        array = (packing.read if packing else read_tensor)(tensor, self._model.path)
+        return self._stored(array, packing)
 
     def known(self, x: Value) -> NDArray[Any] | None:
         """Its elements, however many, if it is a constant."""
@@ -163,10 +176,10 @@ class Tracer:
             return np.full([*map(self.sizes.constant, x.shape)], number)
         return self._constants.get(x.ssa)
 
-    def _stored(self, array: NDArray[Any], form: FourBits | None) -> Value:
-        if form is None:
+    def _stored(self, array: NDArray[Any], packing: Packing | None) -> Typed:
+        if packing is None:
             return self.constant(array)
-        return Unpacked(self.builder, self.constant(form.unpacked(array)).ssa, 4)
+        return typed(self.constant(packing.unpacked(array)), packing.format)
 
     def _input(self, declared: Input, shape: Sequence[int]) -> Value:
         sizes: list[Size] = []
@@ -206,7 +219,9 @@ class Tracer:
             if (operator := operators.operator_of(node)) in LOWERINGS:
                 context = Node(node, schema, self, partial(self._run_graph, scope, opsets))
                 lowering = partial(LOWERINGS[operator], context)
-                if (made := lower_on_codes(context, lowering, inputs)) is None:
+                made = lower_on_carriers(context, schema, lowering, inputs)
+                made = lower_on_codes(context, lowering, inputs) if made is None else made
+                if made is None:
                     made = self._unrounded.lower(operator, lowering, inputs)
                 results = [*made] if isinstance(made, list) else [made]
             else:
@@ -215,6 +230,8 @@ class Tracer:
                 self._run(body.node, inner, {**opsets, **operators.opsets_of(body.opset_import)})
                 results = [inner.get(name) for name in body.output]
         except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+            if isinstance(error, AttributeError) and isinstance(error.obj, Carried):
+                raise not_taken(error.obj.format) from error  # a subgraph gave it
             found = ", ".join(str(x.spec) for x in inputs if isinstance(x, Value))
             raise Error(f"its attributes do not go with its inputs {found} ({error})") from error
         is_static = node.op_type in ("Shape", "Size") or all(
@@ -265,9 +282,7 @@ class Tracer:
         return [_look_up(scope, x.name) for x in graph.output]
 
     def _finish(self, outputs: Sequence[Any], place: torch.device) -> Trace:
-        for name, x in zip(self._model.outputs, outputs, strict=True):
-            if isinstance(x, Unpacked):
-                raise Error(f"the output {name!r} has {x.bits} bits", hint="cast it to 8 bits")
+        types, outputs = [*map(type_of, outputs)], [*map(as_result, outputs)]
         function = self.builder.function
         guards = self.sizes.guards
         if guards:
@@ -289,14 +304,7 @@ class Tracer:
             fixed={names[position]: x for position, x in self._fixed.items()},
         )
         guard = OnnxGuard([x.shape for x in self._inputs], guards, self._fixed)
-        return standalone_trace(module, convention, place, guard)
-
-
-def _unpacked(packed: Value, form: FourBits) -> Unpacked:
-    if form.has_rows:
-        return unpack(packed, 4, form.shape[-1], form.dtype)
-    codes = unpack(packed, 4, product(form.shape), form.dtype).reshape(form.shape)
-    return Unpacked(codes.builder, codes.ssa, 4)
+        return with_result_types(standalone_trace(module, convention, place, guard), types)
 
 
 def _look_up(scope: Scope, name: str) -> Any:

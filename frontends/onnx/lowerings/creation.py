@@ -8,6 +8,7 @@ from transroad.dialects import ge
 from transroad.dialects.ge.builder import Value
 from transroad.dialects.ge.compositions import widened, wrap_negative
 from transroad.frontends.lowering import lowers
+from transroad.frontends.onnx.lowerings.carried import Typed, carrier_of, type_of, typed
 from transroad.frontends.onnx.lowerings.node import Node, axis_of
 from transroad.frontends.onnx.tensors import element_type
 from transroad.support.dtypes import DType
@@ -16,7 +17,7 @@ from transroad.support.index import Size, axes, ceil_div
 
 
 @lowers("Constant")
-def constant(node: Node) -> Value:
+def constant(node: Node) -> Typed:
     (name,) = (x.name for x in node.proto.attribute)
     if name == "value":
         return node.tracer.stored(node[name])
@@ -26,16 +27,22 @@ def constant(node: Node) -> Value:
 
 
 @lowers("ConstantOfShape")
-def filled(node: Node, shape: Value) -> Value:
+def filled(node: Node, shape: Value) -> Typed:
     given = node["value"]
     fill = node.tracer.stored(given) if given else node.builder.full([], 0, DType.float32)
-    return fill.reshape([]).broadcast(extents(node, node.elements(shape)))
+    sizes = extents(node, node.elements(shape))
+    return typed(carrier_of(fill).reshape([]).broadcast(sizes), type_of(fill))
 
 
 def extents(node: Node, sizes: Sequence[Size]) -> Sequence[Size]:
     if not all(map(node.sizes.holds, sizes)):
         raise Error(f"{[*map(node.sizes.hint, sizes)]} is not a shape")
     return sizes
+
+
+def scalar_for(x: Value, setting: Value) -> Value:
+    """The version converter makes a float32 of what was an attribute, whatever floats `x` has."""
+    return (setting.cast(x.dtype) if x.dtype.is_float else setting).reshape([])
 
 
 @lowers("Shape")
@@ -47,6 +54,12 @@ def shape_of(node: Node, x: Value) -> Value:
 @lowers("Size")
 def size_of(node: Node, x: Value) -> Value:
     return node.builder.full([], x.spec.numel, DType.int64)
+
+
+@lowers("OptionalHasElement")
+def is_given(node: Node, x: Value | None = None) -> Value:
+    """No graph takes or makes an optional, so this is a tensor, a sequence or left out."""
+    return node.builder.full([], x is not None, DType.bool)
 
 
 @lowers("Range")

@@ -7,7 +7,7 @@ from transroad.dialects import ge
 from transroad.dialects.ge import compositions
 from transroad.dialects.ge.builder import Value
 from transroad.frontends.lowering import lowers
-from transroad.frontends.onnx.lowerings.creation import extents
+from transroad.frontends.onnx.lowerings.creation import extents, scalar_for
 from transroad.frontends.onnx.lowerings.node import Node
 from transroad.support.errors import Error
 from transroad.support.index import Size, axes, ceil_div, product
@@ -153,7 +153,7 @@ def pad(
         (length,) = extents(node, [before + x.shape[axis] + after])
         front, back = (-node.sizes.minimum(n, 0) for n in (before, after))
         if mode == "constant":
-            value = fill.reshape([]) if fill is not None and fill.spec.numel else 0
+            value = scalar_for(x, fill) if fill is not None and fill.spec.numel else 0
             padded = compositions.pad(x, axis, before + front, after + back, value)
             x = padded.narrow(axis, front, length)
         elif before != 0 or after != 0:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from transroad.dialects.ge.builder import Builder, Value
 from transroad.frontends.onnx.data_sizes import BindingFolder, DataShapeEnv
+from transroad.frontends.onnx.lowerings.carried import Typed
 from transroad.frontends.randomness import Draws
 from transroad.support.errors import Error
 from transroad.support.index import Size, variables
@@ -27,7 +28,7 @@ class LoweringContext(Protocol):
 
     def constant(self, array: NDArray[Any]) -> Value: ...
 
-    def stored(self, tensor: onnx.TensorProto) -> Value: ...
+    def stored(self, tensor: onnx.TensorProto) -> Typed: ...
 
     def known(self, x: Value) -> NDArray[Any] | None: ...
 

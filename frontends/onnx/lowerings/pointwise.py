@@ -10,8 +10,11 @@ from transroad.dialects.ge.builder import Value
 from transroad.dialects.ge.compositions import widened
 from transroad.dialects.ge.formulas import Formula, primitive
 from transroad.frontends.lowering import Lowering, lowers
+from transroad.frontends.onnx.formats import Format
+from transroad.frontends.onnx.lowerings.carried import Typed, carrier_of, converted, type_of, typed
+from transroad.frontends.onnx.lowerings.creation import scalar_for
 from transroad.frontends.onnx.lowerings.node import Node
-from transroad.frontends.onnx.tensors import element_type
+from transroad.frontends.onnx.tensors import ElementType, any_type
 from transroad.support.dtypes import DType
 from transroad.support.errors import Error
 
@@ -99,24 +102,40 @@ FORMULAS = [
 ]
 
 
-@lowers("Identity")
+@lowers("Identity", "OptionalGetElement")
 def identity(node: Node, x: Value) -> Value:
     return x
 
 
+def _cast(node: Node, x: Typed, type: ElementType) -> Typed:
+    rounding = node.choice("round_mode", None, "up", "down", "nearest") or "up"
+    return converted(x, type, node["saturate"] != 0, rounding)
+
+
 @lowers("Cast")
-def cast(node: Node, x: Value) -> Value:
-    return x.cast(element_type(node["to"]))
+def cast(node: Node, x: Typed) -> Typed:
+    return _cast(node, x, any_type(node["to"]))
 
 
 @lowers("CastLike")
-def cast_like(node: Node, x: Value, like: Value) -> Value:
-    return x.cast(like.dtype)
+def cast_like(node: Node, x: Typed, like: Typed) -> Typed:
+    return _cast(node, x, type_of(like))
+
+
+@lowers("BitCast")
+def bit_cast(node: Node, x: Typed) -> Typed:
+    old, new = type_of(x), any_type(node["to"])
+    bits, carrier = carrier_of(x), new.carrier if isinstance(new, Format) else new
+    is_same_size = old.bits == new.bits >= 8 or (old is DType.bool and new.bits == 8)
+    if old != new and (bits.dtype.is_float or carrier.is_float or not is_same_size):
+        raise Error(f"it cannot take the bits of {old} as {new}")
+    return typed(bits.cast(carrier), new)
 
 
 @lowers("Clip")
 def clip(node: Node, x: Value, least: Value | None = None, most: Value | None = None) -> Value:
-    return formulas.clamp(x, *(None if end is None else end.reshape([]) for end in (least, most)))
+    ends = (None if end is None else scalar_for(x, end) for end in (least, most))
+    return formulas.clamp(x, *ends)
 
 
 @lowers("IsInf")

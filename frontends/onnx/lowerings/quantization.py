@@ -2,8 +2,19 @@
 
 from transroad.dialects import ge
 from transroad.dialects.ge.builder import Value
+from transroad.dialects.ge.compositions import widened
 from transroad.frontends.lowering import lowers
-from transroad.frontends.onnx.lowerings.codes import bits_of
+from transroad.frontends.onnx.formats import Format
+from transroad.frontends.onnx.lowerings import unsigned
+from transroad.frontends.onnx.lowerings.carried import (
+    Carried,
+    Typed,
+    carrier_of,
+    converted,
+    numbers,
+    type_of,
+    typed,
+)
 from transroad.frontends.onnx.lowerings.node import Node
 from transroad.frontends.onnx.lowerings.quantized import (
     QuantizedTensor,
@@ -11,7 +22,7 @@ from transroad.frontends.onnx.lowerings.quantized import (
     dequantize,
     quantize,
 )
-from transroad.frontends.onnx.tensors import FOUR_BIT_TYPES, element_type
+from transroad.frontends.onnx.tensors import any_type, element_type
 from transroad.support.dtypes import DType
 from transroad.support.errors import Error
 
@@ -26,23 +37,49 @@ def _scaling(node: Node, x: Value, scale: Value, zero: Value | None, dtype: DTyp
     return Scaling.of(node, x, flat(scale), zero, node["axis"] or 0, block, dtype)
 
 
+def _spread(node: Node, x: Value, setting: Value) -> Value:
+    """A float scale or zero point, ready to be broadcast to `x`."""
+    return _scaling(node, x, setting, None, DType.int8).spread(x)[0]
+
+
 @lowers("QuantizeLinear", "com.microsoft.QuantizeLinear")
-def quantize_linear(node: Node, x: Value, scale: Value, zero: Value | None = None) -> Value:
-    if zero is not None:
-        dtype, bits = zero.dtype, bits_of(zero)
-    elif (code := node["output_dtype"]) in FOUR_BIT_TYPES:
-        dtype, bits = FOUR_BIT_TYPES[code], 4
-    else:
-        dtype, bits = element_type(code) if code else DType.uint8, None
-    scaling = _scaling(node, x, scale, zero, dtype)
+def quantize_linear(node: Node, x: Typed, scale: Typed, zero: Typed | None = None) -> Typed:
+    if isinstance(x, Carried):
+        raise Error(f"it does not quantize {x.format} tensors")
+    type = any_type(node["output_dtype"]) if node["output_dtype"] else DType.uint8
+    type, scale = type if zero is None else type_of(zero), numbers(scale)
     x = x.cast(element_type(node["precision"]) if node["precision"] else scale.dtype)
-    return quantize(x, scaling, bits)
+    if isinstance(type, Format) and type.minifloat:
+        steps = widened(x / _spread(node, x, scale).cast(x.dtype))
+        if zero is not None:  # to add 0 would lose the sign of -0
+            offset = _spread(node, x, numbers(zero)).cast(steps.dtype)
+            steps = offset.eq(0).select(steps, steps + offset)
+        return converted(steps, type, node["saturate"] != 0)
+    dtype = type.carrier if isinstance(type, Format) else type
+    origin = node.builder.full([], 0, dtype) if zero is None else carrier_of(zero)
+    if isinstance(type, DType) or type.is_narrow_integer:
+        return quantize(x, _scaling(node, x, scale, origin, dtype), type.bits)
+    if type.bits != 16:
+        raise Error(f"its codes cannot be {type}")
+    signed = quantize(x, _scaling(node, x, scale, unsigned.reordered(origin), dtype))
+    return typed(unsigned.reordered(signed), type)
 
 
 @lowers("DequantizeLinear", "com.microsoft.DequantizeLinear")
-def dequantize_linear(node: Node, x: Value, scale: Value, zero: Value | None = None) -> Value:
-    dtype = element_type(node["output_dtype"]) if node["output_dtype"] else scale.dtype
-    return dequantize(QuantizedTensor(x, _scaling(node, x, scale, zero, x.dtype)), dtype)
+def dequantize_linear(node: Node, x: Typed, scale: Typed, zero: Typed | None = None) -> Value:
+    dtype = any_type(node["output_dtype"]) if node["output_dtype"] else type_of(scale)
+    if isinstance(dtype, Format):
+        raise Error(f"it cannot give {dtype} tensors; set its output_dtype")
+    if zero is not None and type_of(zero) != type_of(x):
+        raise Error(f"its zero point is {type_of(zero)}, but its codes are {type_of(x)}")
+    scale, origin = numbers(scale), None if zero is None else numbers(zero)
+    if isinstance(x, Carried):
+        if x.format.bits > 16:
+            raise Error(f"its codes cannot be {x.format}")
+        if (x := numbers(x)).dtype.is_float:
+            steps = x if origin is None else x - _spread(node, x, origin)
+            return (steps * _spread(node, x, scale).cast(x.dtype)).cast(dtype)
+    return dequantize(QuantizedTensor(x, _scaling(node, x, scale, origin, x.dtype)), dtype)
 
 
 def quantize_dynamically(x: Value) -> QuantizedTensor:

@@ -86,7 +86,7 @@ def roi_align(node: Node, x: Value, boxes: Value, images: Value) -> Value:
     terms = _corners(x, [images.reshape(column), axes(2)[1]], at)
     is_inside = tests[0] & tests[1]
     if node.choice("mode", "avg", "max") == "avg":
-        y = is_inside.select(reduce(operator.add, terms), 0).sum([4, 5]) / samples**2
+        y: Value = is_inside.select(reduce(operator.add, terms), 0).sum([4, 5]) / samples**2
     else:  # of the weighted corners, as in ONNX's reference and ONNX Runtime
         y = is_inside.select(reduce(lambda a, b: a.map(ge.MaximumOp, b), terms), 0).max([4, 5])
     return y.reshape(shape[:4]).cast(x.dtype)

@@ -28,6 +28,7 @@ def model_of(body, opset):
         (9, "y = Upsample(x, s)"),
         (9, "h = Slice<starts=[1], ends=[9], axes=[3]>(x) y, i = TopK<k=2>(h)"),
         (9, "i = ArgMax<axis=1>(x) u = ReduceSum<axes=[1]>(x) y = Scatter<axis=1>(x, i, u)"),
+        (9, "h = Cast<to=11>(x) y = Pad<pads=[0, 0, 0, 1, 0, 0, 0, 0], value=2.0>(h)"),
         (9, BRANCHES),
         (10, 'y = Resize<mode="linear">(x, s)'),
     ],
@@ -55,6 +56,7 @@ def test_external_data_is_still_found(tmp_path):
         (7, "y = BatchNormalization<spatial=0>(x, c, c, c, c)", "from opset 7 to 11: .*spatial"),
         (9, "y = Upsample(x)", r"Upsample \(opset 9\) at node 'y'"),
         (9, "y = Add(x, missing)", "missing"),
+        (9, "h, y = Dropout(x)", "its mask is read"),
         (6, "y = Add(x, x)", "changed before opset 11"),
     ],
 )

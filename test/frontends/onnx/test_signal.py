@@ -44,7 +44,8 @@ def test_a_signal_is_cut_or_padded_and_transformed(attributes, parts, function, 
     assert_near(y, function(as_complex(x), n, 1))
 
 
-@pytest.mark.parametrize("engine", ["reference", pytest.param("native", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("engine", ["reference", "native"])
 @pytest.mark.parametrize(("attributes", "parts", "function"), TRANSFORMS)
 def test_a_length_may_be_symbolic(attributes, parts, function, engine):
     text = f"g (float[2, n, {parts}] x) => (y) {{ y = DFT<{attributes}>(x) }}"
