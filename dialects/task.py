@@ -202,7 +202,7 @@ class FenceTaskOp(TaskOp):
 
 
 @irdl_op_definition
-class BindOp(TaskOp):
+class BindTaskOp(TaskOp):
     """Reads a size back for the calls after it, as `ge.bind` describes it."""
 
     name = "task.bind"
@@ -210,7 +210,7 @@ class BindOp(TaskOp):
     symbol = prop_def(StringAttr)
 
 
-class ControlOp(TaskOp):
+class ControlTaskOp(TaskOp):
     """Runs a later function of the module on its buffers, and with the symbols in `sizes`."""
 
     SUBJECT: ClassVar[str | None] = "callee"
@@ -234,7 +234,7 @@ class ControlOp(TaskOp):
 
 
 @irdl_op_definition
-class IfOp(ControlOp):
+class IfTaskOp(ControlTaskOp):
     """Runs `callee` on its other buffers if the first holds true, and `otherwise` if not.
 
     The first `outputs` that it writes are overwritten whole.
@@ -258,7 +258,7 @@ class IfOp(ControlOp):
 
 
 @irdl_op_definition
-class WhileOp(ControlOp):
+class WhileTaskOp(ControlTaskOp):
     """Runs `callee` for as long as the first buffer that it writes holds true."""
 
     name = "task.while"
@@ -269,7 +269,7 @@ class WhileOp(ControlOp):
 
 
 @irdl_op_definition
-class CallOp(ControlOp):
+class CallTaskOp(ControlTaskOp):
     """Runs `callee`, whose memory is planned for the sizes of that moment. Its results are new."""
 
     name = "task.call"

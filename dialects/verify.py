@@ -19,7 +19,7 @@ from transroad.support.layout import Strides
 
 _GRAPHS = func.FuncOp | ge.ControlOp | ge.DerivedOp | task.SegmentOp
 """The ops in whose regions sizes are the module's symbols."""
-_NOT_IN_CALLEES = ge.CallOp | ge.FenceOp | ge.GradientOp | ge.ReplicatedOp | ge.AllReduceOp
+_NOT_IN_CALLEES = ge.LayerCallOp | ge.FenceOp | ge.GradientOp | ge.ReplicatedOp | ge.AllReduceOp
 
 
 def verify(module: ModuleOp) -> None:
@@ -139,11 +139,11 @@ class _Scope:
             stored = self.stored[op.variable_name]
             if spec_of(op.result) != stored:
                 raise VerifyException(f"the variable is {tensor_type(stored)}")
-        elif isinstance(op, ge.CallOp):
+        elif isinstance(op, ge.LayerCallOp):
             self._check_callee(op)
-        elif isinstance(op, task.ControlOp):
+        elif isinstance(op, task.ControlTaskOp):
             self._check_control(op)
-        elif isinstance(op, ge.BindOp | task.BindOp) and op.symbol.data not in self.symbols:
+        elif isinstance(op, ge.BindOp | task.BindTaskOp) and op.symbol.data not in self.symbols:
             raise unknown("symbol", op.symbol.data, self.symbols)
         elif isinstance(op, ge.GradientOp):
             self._check_gradient(op)
@@ -170,7 +170,7 @@ class _Scope:
                 message = f"a function assigns only one of @{name} and its sources"
                 raise Error(message, hint="assign both, or neither")
 
-    def _check_callee(self, op: ge.CallOp) -> None:
+    def _check_callee(self, op: ge.LayerCallOp) -> None:
         if (callee := self.functions.get(op.callee_name)) is None:
             raise unknown("function", op.callee_name, self.functions)
         is_private = callee.sym_visibility == StringAttr("private") and callee.body.blocks
@@ -187,7 +187,7 @@ class _Scope:
             ):
                 raise VerifyException(f"{inner.variable} does not start with {op.replacing}")
 
-    def _check_control(self, op: task.ControlOp) -> None:
+    def _check_control(self, op: task.ControlTaskOp) -> None:
         order = [*self.functions.values()]
         for name in op.callees:
             if (callee := self.functions.get(name)) is None:

@@ -190,7 +190,7 @@ class _Evaluator:
                     raise unknown("host function", name.data, self.host)
                 tensors = [*map(self.laid_out, op.operands, operands)]
                 return self.host[name.data](tensors, self.sizes)
-            case ge.CallOp():
+            case ge.LayerCallOp():
                 callee = self.functions[op.callee_name]
                 own = {x: self.variables[op.renamed(x)] for x in ge.variables_used(callee, {})}
                 return replace(self, variables=own).run_block(callee.body.block, operands, {})

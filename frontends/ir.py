@@ -134,7 +134,7 @@ def entry_module(module: ModuleOp) -> ModuleOp:
     entries = [op for op in functions if len(functions) == 1 or op.sym_name.data == "main"]
     if not entries:
         raise Error(f"the module has {len(functions)} functions", hint="name one of them @main")
-    called = {op.callee_name for op in entries[0].body.ops if isinstance(op, ge.CallOp)}
+    called = {op.callee_name for op in entries[0].body.ops if isinstance(op, ge.LayerCallOp)}
     for op in list(module.ops):
         if isinstance(op, func.FuncOp) and op is not entries[0] and op.sym_name.data not in called:
             module.body.block.erase_op(op)

@@ -22,7 +22,7 @@ class InlineCalls(ModulePass):
         inline(op, ge.calls_in(op))
 
 
-def inline(module: ModuleOp, calls: Iterable[ge.CallOp]) -> None:
+def inline(module: ModuleOp, calls: Iterable[ge.LayerCallOp]) -> None:
     """A callee goes with its last call."""
     callees = ge.callees(module)
     for call in calls:

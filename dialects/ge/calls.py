@@ -17,7 +17,7 @@ from transroad.dialects.traits import FixedLayouts
 
 
 @irdl_op_definition
-class CallOp(TypedOp):
+class LayerCallOp(TypedOp):
     """Runs a private function, with `by` for the prefix `replacing` of its variables' names.
 
     What passes decide for the callee's variables holds for those that replace them. So both are
@@ -47,9 +47,9 @@ class CallOp(TypedOp):
         require(all(isinstance(x, BlockArgument) for x in refs), "a ref must be an argument")
 
 
-def calls_in(module: ModuleOp) -> list[CallOp]:
+def calls_in(module: ModuleOp) -> list[LayerCallOp]:
     functions = (op for op in module.ops if isinstance(op, func.FuncOp) and op.body.blocks)
-    return [op for x in functions for op in x.body.block.ops if isinstance(op, CallOp)]
+    return [op for x in functions for op in x.body.block.ops if isinstance(op, LayerCallOp)]
 
 
 def callees(module: ModuleOp) -> dict[str, func.FuncOp]:
@@ -65,7 +65,7 @@ def variables_used(op: Operation, derived: Mapping[str, DerivedOp]) -> list[str]
     return [*dict.fromkeys(sources + names)]
 
 
-def unlike_calls(module: ModuleOp) -> Iterator[tuple[CallOp, str]]:
+def unlike_calls(module: ModuleOp) -> Iterator[tuple[LayerCallOp, str]]:
     """Each call that cannot share what is decided for its callee, and why."""
     if not (calls := calls_in(module)):
         return
@@ -87,9 +87,9 @@ def unlike_calls(module: ModuleOp) -> Iterator[tuple[CallOp, str]]:
             for each in (name, call.renamed(name)):
                 roles[each].add((call.callee_name, name))
 
-    def obstacles(call: CallOp) -> Iterator[str]:
+    def obstacles(call: LayerCallOp) -> Iterator[str]:
         for ref in (x for x in call.inputs if isinstance(x.type, RefType)):
-            if not all(isinstance(use.operation, CallOp) for use in ref.uses):
+            if not all(isinstance(use.operation, LayerCallOp) for use in ref.uses):
                 yield "only calls may use a ref that it takes"
         for name in own[call.callee_name]:
             new = call.renamed(name)
@@ -103,7 +103,7 @@ def unlike_calls(module: ModuleOp) -> Iterator[tuple[CallOp, str]]:
             yield call, reason
 
 
-def _is_alike(a: StorageOp, b: StorageOp, call: CallOp) -> bool:
+def _is_alike(a: StorageOp, b: StorageOp, call: LayerCallOp) -> bool:
     if isinstance(a, DerivedOp) and isinstance(b, DerivedOp):
         has_own_sources = [*map(call.renamed, a.source_names)] == b.source_names
         return (

@@ -31,7 +31,7 @@ def experts_of_rows(ends: Value, rows: Size) -> Value:
     return (ends.cast(DType.int64) <= places).cast(DType.int64).sum(1).reshape([rows])
 
 
-class Blocks(NamedTuple):
+class RowBlocks(NamedTuple):
     """Rows in blocks of one height, each of which belongs to one expert."""
 
     slots: Value
@@ -52,7 +52,7 @@ class Blocks(NamedTuple):
         return take(blocks.reshape([count * height, width]), 0, self.slots)
 
 
-def into_blocks(experts: Value, total: Size, height: Size, count: Size) -> Blocks:
+def into_blocks(experts: Value, total: Size, height: Size, count: Size) -> RowBlocks:
     """A counting sort. Each of `experts` is below `total`, and `count` blocks must be enough."""
     build, (rows,), (first,) = experts.builder, experts.shape, axes(1)
     is_own = build.index([total, rows], first).eq(experts).cast(DType.int32)
@@ -60,7 +60,7 @@ def into_blocks(experts: Value, total: Size, height: Size, count: Size) -> Block
     needed = (is_own.sum(1).reshape([total]).cast(DType.int64) + (height - 1)) / height
     ends = scan(needed, ge.SumOp, 0)
     owners = experts_of_rows(ends, count).map(ge.MinimumOp, total - 1)
-    return Blocks(take(ends - needed, 0, experts) * height + ranks, owners, height)
+    return RowBlocks(take(ends - needed, 0, experts) * height + ranks, owners, height)
 
 
 def outer_sums(x: Value, y: Value, experts: Value, total: Size, tf32: bool) -> Value:

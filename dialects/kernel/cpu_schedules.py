@@ -71,7 +71,7 @@ class VectorReduction(CpuSchedule):
     axis: str
     unroll: int
     wide_sums: bool = False
-    jam: tuple[str, ...] = ()
+    jam: tuple[str, ...] | None = None
     jam_rows: int | None = None
 
     def verify(self, accesses: Accesses) -> None:

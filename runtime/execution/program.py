@@ -122,20 +122,20 @@ class Program:
         made: Task
         if isinstance(op, task.CopyOp):
             made = tasks.CopyTask(name="copy")
-        elif isinstance(op, task.BindOp):
+        elif isinstance(op, task.BindTaskOp):
             made = control.BindTask(
                 name=op.symbol.data, limits=self._symbols[op.symbol.data].limits
             )
         else:
-            made = self._control(op) if isinstance(op, task.ControlOp) else self._call(op)
+            made = self._control(op) if isinstance(op, task.ControlTaskOp) else self._call(op)
         return replace(made, reads=self.slots.of(*op.reads), writes=self.slots.of(*op.writes))
 
-    def _control(self, op: task.ControlOp) -> Task:
+    def _control(self, op: task.ControlTaskOp) -> Task:
         name = op.callee.root_reference.data
-        if isinstance(op, task.IfOp):
+        if isinstance(op, task.IfTaskOp):
             otherwise = self._callees[op.otherwise.root_reference.data]
             return control.IfTask(name=name, callees=[self._callees[name], otherwise])
-        if isinstance(op, task.WhileOp):
+        if isinstance(op, task.WhileTaskOp):
             return control.WhileTask(name=name, body=self._callees[name])
         results = self.slots.of(*op.results)
         return control.StageTask(name=name, callee=self._callees[name], results=results)

@@ -52,7 +52,7 @@ class Signature:
         ]
         self.mutated = {position for position, x in enumerate(self.parameters) if x.is_mutated}
         ops = [*function.walk()]
-        bound = {op.symbol.data for op in ops if isinstance(op, ge.BindOp | task.BindOp)}
+        bound = {op.symbol.data for op in ops if isinstance(op, ge.BindOp | task.BindTaskOp)}
         used = variables(*(size for op in ops for size in sizes_of(op))) - bound
         self.limits = {name: op.limits for name, op in ge.symbols(module).items() if name in used}
         self.guards = [

@@ -28,6 +28,7 @@ COUNTS = {
     "actions": 2_000,
     "interrupts": 200,
     "numerics": 2_000,
+    "regions": 5_000,
     "encodings": 1_000,
 }
 BATCH, LONGEST_SECONDS = 250, 300

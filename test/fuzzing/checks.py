@@ -6,7 +6,17 @@ from functools import partial
 import hypothesis
 from hypothesis import strategies
 
-from fuzzing import actions, encodings, files, graphs, interrupts, modules, numerics, programs
+from fuzzing import (
+    actions,
+    encodings,
+    files,
+    graphs,
+    interrupts,
+    modules,
+    numerics,
+    programs,
+    regions,
+)
 
 CHECKS = {
     "passes": graphs.check_passes,
@@ -23,6 +33,7 @@ BY_SEED = {
     "actions": actions.check,
     "interrupts": interrupts.check,
     "numerics": numerics.check,
+    "regions": regions.check,
     "encodings": encodings.check,
 }
 """These take a seed alone, and may count what they met. Their cases are small without shrinking."""

@@ -17,6 +17,7 @@ COUNTS = {
     "actions": 6,
     "interrupts": 1,
     "numerics": 2,
+    "regions": 5,
     "encodings": 2,
 }
 

@@ -12,6 +12,7 @@ _PLAIN = {"hidden_size": 60, "num_hidden_layers": 2, "num_attention_heads": 6}
 _LLAMA = _PLAIN | {"intermediate_size": 70, "num_key_value_heads": 2}
 _SLIDING = {"sliding_window": 5, "layer_types": ["sliding_attention", "full_attention"] * 2}
 _SLIDING |= {"num_hidden_layers": 4, "head_dim": 14}
+_EXPERTS = {"num_experts": 5, "num_experts_per_tok": 2, "moe_intermediate_size": 36}
 _BART = {"d_model": 36, "encoder_layers": 1, "decoder_layers": 2}
 _BART |= {"encoder_attention_heads": 3, "decoder_attention_heads": 3}
 _BART |= {"encoder_ffn_dim": 50, "decoder_ffn_dim": 50, "decoder_start_token_id": 1}
@@ -38,6 +39,8 @@ DECODERS = {
     "starcoder2": _LLAMA | {"sliding_window": 6},
     "cohere": _LLAMA,
     "mixtral": _LLAMA | {"num_local_experts": 3, "intermediate_size": 72},
+    "qwen2_moe": _LLAMA | _EXPERTS | {"shared_expert_intermediate_size": 50},
+    "qwen3_moe": _LLAMA | _EXPERTS,
 }
 ENCODER_DECODERS = {
     "t5": {"d_model": 36, "d_kv": 10, "d_ff": 50, "num_layers": 2, "num_heads": 3}

@@ -13,8 +13,10 @@ from onnx.backend.test.loader import load_model_tests
 
 import transroad
 
-NOISY = dict.fromkeys(("test_dft_inverse", "test_dft_inverse_opset19"), 3e-7)
-"""Absolute tolerances for cases that expect a float32 FFT's error, 1.9e-7, where 0 is exact."""
+DRAWN = "test_bernoulli"
+"""These expect NumPy's own random numbers, so only their results' forms can be judged."""
+NOISY = "test_dft_inverse", "test_dft_inverse_opset19"
+"""These expect a float32 FFT's error where 0 is exact, so they are judged by one in float64."""
 
 
 @cache
@@ -42,10 +44,15 @@ def check(case, device="cpu", **options):
             results = prepared.run([*map(_array, inputs)])
             for ours, theirs in zip(results, map(_array, expected), strict=True):
                 assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
+                if case.name.startswith(DRAWN):
+                    continue
+                if case.name in NOISY:
+                    exact = np.fft.ifft(np.float64(inputs[0]) @ [1, 1j], axis=1)
+                    theirs = np.stack([exact.real, exact.imag], -1)
                 rtol = case.rtol
                 if ours.dtype.name == "bfloat16":  # as ONNX's own runner has it
                     ours, theirs, rtol = np.float32(ours), np.float32(theirs), max(rtol, 2**-6)
-                np.testing.assert_allclose(ours, theirs, rtol, NOISY.get(case.name, case.atol))
+                np.testing.assert_allclose(ours, theirs, rtol, case.atol)
 
 
 def outcome(case, **options):

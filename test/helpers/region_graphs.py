@@ -1,15 +1,14 @@
-"""Random graphs with nested branches and loops, which read and assign inside them."""
+"""Random graphs with nested branches and loops, which read and assign inside them.
+
+Integers decide every branch and size, since rounding could tip a comparison of floats.
+"""
 
 import random
-from contextlib import contextmanager
-
-from xdsl.builder import Builder as Inserter
-from xdsl.ir import Block, Region
-from xdsl.rewriter import InsertPoint
+from functools import partial
 
 from helpers.graphs import Graph
 from transroad.dialects import ge
-from transroad.dialects.ge import compositions, convolving
+from transroad.dialects.ge import compositions, convolving, selecting
 from transroad.support.dtypes import DType
 
 SIDE = 8
@@ -18,14 +17,18 @@ SHAPE = (SIDE, SIDE)
 
 def region_graph(seed):
     writer = _Writer(random.Random(seed))
-    values = writer.statements([writer.graph.tensor(*SHAPE) for _ in range(2)], 6, depth=2)
-    return writer.graph.finish(*values[-2:])
+    values = writer.statements([writer.graph.tensor(*SHAPE) for _ in range(2)], 5, depth=2)
+    return writer.graph.finish(*values[-2:], *writer.ragged[-1:])
 
 
 class _Writer:
     def __init__(self, chance):
         self.chance, self.graph = chance, Graph()
         self.argument = self.graph.mutable_input("r", DType.float32, SHAPE)
+        self.counters = []
+        """Those of the loops around."""
+        self.ragged = []
+        """The values in scope whose number of rows data has decided."""
 
     def ref(self, names):
         """A variable's is made where it is used, so that some exist only inside a region."""
@@ -35,13 +38,30 @@ class _Writer:
     def statements(self, values, count, depth):
         values = list(values)
         plain = [self.product, self.derived, self.exchange, self.rows, self.look_up, self.convolve]
+        plain += [self.exchange, self.select, self.prefix, self.reuse]
         for _ in range(count):
             x, y = self.chance.choice(values), self.chance.choice(values)
             if depth and self.chance.random() < 0.4:
-                values += self.chance.choice([self.branch, self.loop])(values, x, y, depth - 1)
+                kind = self.chance.choice([self.branch, self.loop, self.scan])
+                values += kind(values, x, y, depth - 1)
             else:
                 values.append(self.chance.choice(plain)(x, y).map(ge.TanhOp))
         return values
+
+    def region(self, values, depth, counter=None):
+        """Gives the last of some statements. Their sizes from data end with them."""
+        outer = self.ragged, self.counters
+        self.ragged, self.counters = (
+            [*self.ragged],
+            [*self.counters, *[counter] * (counter is not None)],
+        )
+        last = self.statements(values, 2, depth)[-1]
+        self.ragged, self.counters = outer
+        return last
+
+    def integers(self, *shape):
+        """From -3 to 3, but for the rounds of the loops around."""
+        return sum(self.counters, self.graph.tensor(*shape, dtype=DType.int64))
 
     def product(self, x, _):
         return x @ self.ref("uvw").read().T
@@ -69,36 +89,42 @@ class _Writer:
             SHAPE
         )
 
-    @contextmanager
-    def inside(self, regions, like=()):
-        block, outer = Block(arg_types=[x.ssa.type for x in like]), self.graph.point
-        regions.append(Region(block))
-        self.graph.point = Inserter(InsertPoint.at_end(block))
-        yield [*map(self.graph.wrap, block.args)]
-        self.graph.point = outer
+    def select(self, x, y):
+        mask = self.integers(SIDE) > self.chance.choice([0, 2])
+        places = selecting.nonzero(mask, partial(self.graph.bind, typical=4))
+        self.ragged.append(compositions.take(x, 0, places))
+        return y + self.ragged[-1].sum(0) / SIDE
 
-    def give(self, *values):
-        self.graph.insert(ge.YieldOp.of([x.ssa for x in values]))
+    def prefix(self, x, _):
+        count = self.graph.bind(self.integers().map(ge.MaximumOp, 0).map(ge.MinimumOp, SIDE), 4)
+        self.ragged.append(x.narrow(0, 0, count))
+        (ref := self.ref("wr"))[:count].assign(self.ragged[-1])
+        return ref.read()
 
-    def add(self, kind, operands, like, regions):
-        types = [x.ssa.type for x in like]
-        op = kind.create(operands=[x.ssa for x in operands], result_types=types, regions=regions)
-        return [*map(self.graph.wrap, self.graph.insert(op).results)]
+    def reuse(self, x, y):
+        rows = self.chance.choice([x, *self.ragged])
+        return rows.T @ self.product(rows, y) / SIDE
 
     def branch(self, values, x, y, depth):
-        """An integer decides, since rounding could tip a comparison of floats."""
         known = self.graph.full([], self.chance.random() < 0.5, DType.bool)
-        unknown = self.graph.tensor(dtype=DType.int64) > 0
-        regions = []
-        for _ in range(2):
-            with self.inside(regions):
-                self.give(self.statements(values, 2, depth)[-1])
-        return self.add(ge.IfOp, [self.chance.choice([known, unknown, unknown])], [x], regions)
+        condition = known if self.chance.random() < 0.2 else self.integers() > 0
+        sides = [lambda: [self.region(values, depth), x], lambda: [y, self.region(values, depth)]]
+        return self.graph.cond(condition, *sides)
 
     def loop(self, values, x, y, depth):
-        carried, regions = [self.graph.full([], self.chance.randrange(3), DType.int64), x, y], []
-        with self.inside(regions, carried) as (left, _, _):
-            self.give(left > 0)
-        with self.inside(regions, carried) as (left, a, b):
-            self.give(left - 1, self.statements([*values, a, b], 2, depth)[-1], a)
-        return self.add(ge.WhileOp, carried, carried, regions)[1:]
+        def body(left, a, b):
+            return [left - 1, self.region([*values, a, b], depth, left), a]
+
+        rounds = self.integers().map(ge.MinimumOp, 3)
+        return self.graph.while_loop(lambda left, *_: left > 0, body, [rounds, x, y])[1:]
+
+    def scan(self, values, x, y, depth):
+        rows = self.chance.choice([y.narrow(0, 0, 2), *self.ragged])
+
+        def step(at, state):
+            new = self.region([*values, state[0] + compositions.take(rows, 0, at)], depth, at)
+            return [new], [new.sum(0).reshape([SIDE]) / SIDE]
+
+        state, stacks = self.graph.scan(rows.shape[0], [x], step, self.chance.random() < 0.5)
+        self.ragged += stacks
+        return [state[0].map(ge.TanhOp)]

@@ -1,5 +1,8 @@
 """Every pass on `ge` keeps the meaning of graphs with branches and loops."""
 
+import signal
+import threading
+
 import pytest
 import torch
 
@@ -55,17 +58,43 @@ def test_random_graphs_keep_their_meaning(seed):
             comparison.check(small_integers, tolerance=1e-3)
 
 
-def test_a_loop_assigns_on_each_round_and_a_failed_call_assigns_nothing():
-    session = transroad.Session(engine="reference")
+@pytest.mark.parametrize("engine", ["reference", "native", "triton"])
+def test_a_loop_assigns_on_each_round_and_a_failed_call_assigns_nothing(engine):
+    session = transroad.Session(engine=engine)
     graph, total = session.add_graph(parse(COUNT)), session.variables["total"]
     for n, divisor, expected in ((4, 1, 10), (0, 0, 10), (2, 1, 13)):
         graph(torch.tensor(n), torch.tensor(divisor))
         assert total.read() == expected
-    with pytest.raises(transroad.Error, match="division by zero"):
+    with pytest.raises(transroad.Error, match="division by zero|divided by zero"):
         graph(torch.tensor(3), torch.tensor(0))
     assert total.read() == 13
 
 
-def test_an_engine_that_generates_kernels_refuses_them():
-    with pytest.raises(transroad.Error, match=r"ge\.while cannot be compiled"):
-        transroad.Session().add_graph(parse(COUNT))
+@pytest.mark.parametrize("engine", ["reference", "native"])
+def test_ctrl_c_stops_a_loop_that_never_ends_and_nothing_is_written(engine):
+    session = transroad.Session(engine=engine)
+    graph = session.add_graph(parse(COUNT))
+    graph(torch.tensor(2), torch.tensor(1))
+    threading.Timer(0.1, signal.raise_signal, [signal.SIGINT]).start()
+    with pytest.raises(KeyboardInterrupt):
+        graph(torch.tensor(2), torch.tensor(2))  # its step is 1 / 2, which is 0
+    assert session.variables["total"].read() == 3
+    graph(torch.tensor(1), torch.tensor(1))
+    assert session.variables["total"].read() == 4
+
+
+def test_a_variable_in_a_loop_keeps_its_road():
+    builder = transroad.GraphBuilder()
+    x, weight = builder.input("x", "float32", [4, 64]), builder.variable("w", "float32", [64, 64])
+
+    def step(_, state):
+        weight.assign(weight.read() / 2)
+        return [state[0] @ weight.read().T], []
+
+    session = transroad.Session()
+    graph = session.add_graph(builder.finish(*builder.scan(2, [x], step)[0]))
+    session.variables["w"].write(first := torch.randn(64, 64))
+    (y,) = graph(x := torch.randn(4, 64))
+    torch.testing.assert_close(y, x @ first.T @ first.T / 8, atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(session.variables["w"].read(), first / 4)
+    assert graph.explain().storage[0].road

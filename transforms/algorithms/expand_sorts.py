@@ -33,11 +33,11 @@ class ExpandSorts(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if any(isinstance(inner, ge.ArgsortOp) for inner in op.walk()):
-            apply_patterns(op, [_Expander(ge.size_hints(op)).expand])
+            apply_patterns(op, [_SortExpander(ge.size_hints(op)).expand])
 
 
 @dataclass(frozen=True)
-class _Expander:
+class _SortExpander:
     size_hints: Mapping[str, int]
 
     def expand(self, op: ge.ArgsortOp, build: Builder) -> Value | None:

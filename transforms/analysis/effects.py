@@ -28,7 +28,7 @@ def effects_of(op: Operation) -> Effects:
             effects.reads.add(ge.storage_of(inner.ref))
         elif isinstance(inner, ge.AssignOp):
             effects.writes.add(ge.storage_of(inner.ref))
-        elif isinstance(inner, task.ControlOp):
+        elif isinstance(inner, task.ControlTaskOp):
             effects.writes.update(map(ge.storage_of, inner.writes))
         effects.is_ordered |= inner.has_trait(MemoryWriteEffect) or isinstance(inner, func.ReturnOp)
         effects.may_fail |= may_fail(inner)
@@ -45,7 +45,7 @@ def may_fail(op: Operation) -> bool:
         return not op.dtype.is_float and not is_nonzero
     if isinstance(op, ge.IndexedMoveOp):
         return bool(op.indices)
-    return isinstance(op, ge.LibraryOp | ge.HostOp | ge.CallOp | ge.BindOp | ge.ControlOp)
+    return isinstance(op, ge.LibraryOp | ge.HostOp | ge.LayerCallOp | ge.BindOp | ge.ControlOp)
 
 
 def is_computed(op: Operation | Block) -> bool:

@@ -54,7 +54,7 @@ def _refuse_leftovers(block: Block) -> None:
 
 
 def _ends_a_stage(bind: ge.BindOp) -> bool:
-    return isinstance(bind.next_op, ge.BindOp | task.CallOp | func.ReturnOp)
+    return isinstance(bind.next_op, ge.BindOp | task.CallTaskOp | func.ReturnOp)
 
 
 def _keep_requirements(block: Block) -> None:

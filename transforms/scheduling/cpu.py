@@ -131,9 +131,10 @@ class SelectCpuSchedules(ModulePass):
         kept, reduced = function.axes_named("d"), function.axes_named("r")
         moving = [x for x in function.find(kernel.AccessOp) if variables(x.offset) & {*reduced}]
 
-        def gain(axis: str) -> int:
+        def gain(axis: str) -> tuple[int, int]:
             contiguous = sum(accesses.is_contiguous(op, axis, self.lanes) for op in moving)
-            return contiguous * min(function.hint(axis), 4)
+            uniform = sum(axis not in variables(op.offset) for op in moving)
+            return contiguous * min(function.hint(axis), 4), uniform if contiguous else 0
 
         axis = max([*reversed(reduced), *reversed(kept)], key=gain)
         terms = product(function.domain[name] for name in reduced)

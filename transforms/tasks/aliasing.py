@@ -66,7 +66,7 @@ class AliasAnalysis:
         if isinstance(op, task.PythonCallOp):  # it brings memory of its own
             is_first = all(self.times[op] <= self.times[other] for other in users(kept))
             return isinstance(kept.owner, task.AllocOp) and not reads and is_first
-        if isinstance(op, task.ControlOp):
+        if isinstance(op, task.ControlTaskOp):
             return not reads
         if not isinstance(op, task.LaunchOp) or not reads:
             return True
@@ -81,7 +81,7 @@ class AliasAnalysis:
 
 def _updated(op: task.TaskOp) -> Sequence[SSAValue]:
     """The buffers that it writes, and whose old contents matter."""
-    if isinstance(op, task.ControlOp):
+    if isinstance(op, task.ControlTaskOp):
         return op.updated
     return op.writes if isinstance(op, task.LaunchOp) and op.partial else ()
 

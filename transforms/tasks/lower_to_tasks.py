@@ -31,7 +31,7 @@ _TASKS: dict[type[Operation], type[task.TaskOp]] = {
     ge.ArgsortOp: task.LibraryCallOp,
     ge.HostOp: task.HostCallOp,
     ge.AllReduceOp: task.CollectiveOp,
-    ge.BindOp: task.BindOp,
+    ge.BindOp: task.BindTaskOp,
     ge.FenceOp: task.FenceTaskOp,
     ge.OptimizationBarrierOp: task.CopyOp,
     ge.ReadOp: task.CopyOp,
@@ -59,7 +59,7 @@ def _check(op: Operation) -> None:
         raise Error(f"{op.name} is not in a kernel", where=where(op), hint=hint)
     if isinstance(op, ge.ArgsortOp) and spec_of(op.source).shape != spec_of(op.result).shape:
         raise Error("a partial sort is left", where=where(op), hint="run expand-sorts first")
-    if isinstance(op, ge.CallOp):
+    if isinstance(op, ge.LayerCallOp):
         raise Error("a call is left", where=where(op), hint="run inline-calls first")
     if not isinstance(op, func.ReturnOp) and op.dialect_name() not in ("ge", "kernel", "task"):
         hint = "write it with the ops of the ge dialect, which docs/reference.md lists"
@@ -97,7 +97,7 @@ class CopyResults(RewritePattern):
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: func.ReturnOp, rewriter: PatternRewriter, /) -> None:
         for position, value in enumerate(list(op.operands)):
-            is_new = isinstance(value.owner, task.AllocOp | task.CallOp)
+            is_new = isinstance(value.owner, task.AllocOp | task.CallTaskOp)
             if not is_new or value in op.operands[:position]:
                 op.operands[position] = copy = _allocate(value, rewriter)
                 rewriter.insert(task.CopyOp.between([value], [copy]))

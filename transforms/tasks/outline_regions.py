@@ -57,7 +57,7 @@ class _Outliner:
     def outline(self, function: func.FuncOp) -> None:
         block = self._caller = function.body.block
         self._stem = function.sym_name.data
-        if any(isinstance(op, task.CallOp) for op in block.ops):
+        if any(isinstance(op, task.CallTaskOp) for op in block.ops):
             return  # it has been here before
         for op in [*takewhile(lambda op: not isinstance(op, ge.BindOp), block.ops)]:
             if isinstance(op, ge.IfOp):
@@ -75,7 +75,7 @@ class _Outliner:
             _assign_yielded(block, outputs)
         reads, writes, properties = self._functions(blocks, ("then", "else"), outputs)
         properties["outputs"] = number(len(outputs))
-        build.insert(task.IfOp.between([op.condition, *reads], writes, **properties))
+        build.insert(task.IfTaskOp.between([op.condition, *reads], writes, **properties))
         _replace_by_reads(op, outputs)
 
     def _loop(self, op: ge.WhileOp) -> None:
@@ -95,7 +95,7 @@ class _Outliner:
             _substitute(argument, Ref(start, buffer).read().ssa, start)
             body.erase_arg(argument)
         reads, writes, properties = self._functions([body], ("body",), buffers)
-        build.insert(task.WhileOp.between(reads, writes, **properties))
+        build.insert(task.WhileTaskOp.between(reads, writes, **properties))
         _replace_by_reads(op, buffers[1:])
 
     def _stage_after(self, bind: ge.BindOp) -> None:
@@ -115,7 +115,7 @@ class _Outliner:
         build = builder_before(end)
         reads, writes, properties = self._functions([block], (bind.symbol.data,), [])
         operands, types = [*reads, *writes], [x.type for x in results]
-        call = task.CallOp.of(operands, types, read_count=number(len(reads)), **properties)
+        call = task.CallTaskOp.of(operands, types, read_count=number(len(reads)), **properties)
         build.insert(call)
         if isinstance(end, func.ReturnOp):
             end.operands = call.results

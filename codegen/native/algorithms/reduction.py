@@ -42,7 +42,8 @@ class ReductionLoops(Algorithm[VectorReduction]):
         return tuple(ceil_div(extents[axis], self._height(axis)) for axis in self.outer)
 
     def _height(self, axis: str) -> int:
-        return self.schedule.jam_rows or 1 if axis in self.schedule.jam else 1
+        is_jammed = axis in (self.schedule.jam or ())
+        return (self.schedule.jam_rows or 1) if is_jammed else 1
 
     def _tile(self, origin: Point, number: Size) -> list[Point]:
         code, points = origin.code, [origin.at()]

@@ -85,7 +85,7 @@ def _tensors(values: Sequence[Any]) -> list[Value]:
     return [*values]
 
 
-class _Body:
+class _LoopBody:
     """A loop's body, to be traced once for all rounds."""
 
     def __init__(self, node: Node, may_bind: bool):
@@ -111,13 +111,15 @@ class _Body:
         return self._node.fitted(new, old.shape)
 
 
-def _as_a_loop(node: Node, compiled: Callable[[_Body], Any], unrolled: Callable[[], Any]) -> Any:
+def _as_a_loop(
+    node: Node, compiled: Callable[[_LoopBody], Any], unrolled: Callable[[], Any]
+) -> Any:
     """Sizes that the round decides are better known while tracing, if that is possible."""
     with suppress(Error), node.tracer.attempt():
-        return compiled(_Body(node, may_bind=False))
+        return compiled(_LoopBody(node, may_bind=False))
     with suppress(Error), node.tracer.attempt():
         return unrolled()
-    return compiled(_Body(node, may_bind=True))
+    return compiled(_LoopBody(node, may_bind=True))
 
 
 @lowers("Loop")
@@ -132,7 +134,7 @@ def loop(node: Node, most: Value | None, condition: Value | None = None, *state:
 
 
 def _compiled_loop(
-    node: Node, body: _Body, most: Value | None, condition: Value | None, state: Values
+    node: Node, body: _LoopBody, most: Value | None, condition: Value | None, state: Values
 ) -> Values:
     build, first_draw = node.builder, node.tracer.draws.count
     state = [build.full([], True, DType.bool) if condition is None else condition, *state]
@@ -201,7 +203,7 @@ def scan(node: Node, *inputs: Value) -> list[Value]:
     scanned = [node.fitted(x, (length, *x.shape[1:])) for x in scanned]
     scanned = [in_order(x, "input", i) for i, x in enumerate(scanned)]
 
-    def compiled(body: _Body) -> tuple[Values, Values]:
+    def compiled(body: _LoopBody) -> tuple[Values, Values]:
         def step(at: Value, state: Values) -> tuple[Values, Values]:
             return body(at, [*state, *(compositions.take(x, 0, at) for x in scanned)], state)
 

@@ -21,6 +21,8 @@ from transroad.support.index import Size, axes
 
 LONGEST_PRODUCT = 512
 """A longer transform is made of shorter ones, since a product with the basis is quadratic."""
+LONGEST_WIDE = 32
+"""So short a frame is cheap in float64. Vocoders divide by bins that float32 may round to 0."""
 FORWARD, INVERSE = -1, 1
 """The sign of the exponent."""
 
@@ -56,8 +58,10 @@ def stft(
     row, frame, sample, part = axes(4)
     shape = extents(node, [batch, (samples - n) // hop + 1, n, parts])
     frames = signal.window(shape, [row, frame * hop + sample, part])
+    if isinstance(n, int) and n <= LONGEST_WIDE:
+        frames = frames.cast(DType.float64)
     if window is not None:
-        frames = frames * widened(node.fitted(window, [n])).reshape([n, 1])
+        frames = frames * node.fitted(window, [n]).cast(frames.dtype).reshape([n, 1])
     return _forward(node, frames, n).cast(x.dtype)
 
 
@@ -108,9 +112,8 @@ def _by_product(node: Node, x: Value, n: Size, bins: Size, sign: int, parts: int
     if given == 2:
         basis = node.builder.concat([basis, _times_i(basis)], 1)
     basis = basis.narrow(-1, 0, parts).reshape([length * given, bins * parts])
-    return multiplied(node, x.reshape([*outer, length * given]), basis).reshape(
-        [*outer, bins, parts]
-    )
+    product = multiplied(node, x.reshape([*outer, length * given]), basis)
+    return product.reshape([*outer, bins, parts])
 
 
 def _cooley_tukey(node: Node, x: Value, height: int, width: int, sign: int) -> Value:

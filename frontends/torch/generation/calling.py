@@ -44,7 +44,7 @@ def call_layers(model: Trace, instances: Sequence[Instance]) -> None:
         callee, operands = callees[instance.trace], [*stand_in.operands]
         shared = [*zip(instance.trace.convention.inputs, callee.args, strict=True)][len(operands) :]
         operands += [_input_like(inner, inputs, instance.inputs[name]) for name, inner in shared]
-        call = ge.CallOp.of(
+        call = ge.LayerCallOp.of(
             operands,
             stand_in.result_types,
             callee=SymbolRefAttr(callee.sym_name),
@@ -86,7 +86,7 @@ def _input_like(inner: SSAValue, inputs: dict[str, SSAValue], name: str) -> SSAV
     return inputs[name]
 
 
-def _declare(module: ModuleOp, caller: func.FuncOp, layer: ModuleOp, call: ge.CallOp) -> None:
+def _declare(module: ModuleOp, caller: func.FuncOp, layer: ModuleOp, call: ge.LayerCallOp) -> None:
     declared = ge.declared_variables(module)
     for name, variable in ge.declared_variables(layer).items():
         if not name.startswith(call.replacing.data):  # it is tied to one outside the layer

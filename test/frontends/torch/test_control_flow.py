@@ -1,4 +1,4 @@
-"""PyTorch runs its higher-order operators, between the functions that are compiled."""
+"""PyTorch's higher-order operators are compiled as branches and loops."""
 
 import pytest
 import torch
@@ -63,9 +63,9 @@ def fresh():
 def test_results(function, route):
     model = Model(function)
     if route == "compile":
-        run = torch.compile(model, backend="transroad", fullgraph=True)
+        run = torch.compile(model, backend="transroad", fullgraph=True, options={"strict": True})
     else:
-        run = transroad.Session().add_graph(model)
+        run = transroad.Session(strict=True).add_graph(model)
     for x in inputs():
         torch.testing.assert_close(run(x), model(x))
 
@@ -102,10 +102,31 @@ def test_a_training_step():
     torch.testing.assert_close(dict(session.state_dict()), dict(twin.state_dict()))
 
 
-def test_strict_and_saving_refuse_it(tmp_path):
-    x, session = inputs()[0], transroad.Session()
-    with pytest.raises(transroad.Error, match="cannot compile cond"):
-        transroad.Session(strict=True).add_graph(Model(branch))(x)
-    session.add_graph(Model(branch))(x)
-    with pytest.raises(transroad.Error, match="cond needs Python around it"):
-        session.save(tmp_path / "saved")
+@pytest.mark.parametrize("function", [nested, loop])
+@torch.no_grad()
+def test_saving(function, tmp_path):
+    session, model = transroad.Session(), Model(function)
+    session.add_graph(model, name="model")(inputs()[0])
+    session.save(tmp_path / "saved")
+    loaded = transroad.load(tmp_path / "saved").graphs["model"]
+    for x in inputs()[:2]:
+        torch.testing.assert_close(loaded(x)[0], model(x))
+
+
+def with_a_library_call(layer, x):
+    return torch.cond(x.sum() > 0, lambda y: layer(y).lgamma(), lambda y: y * 2, (x,))
+
+
+def with_two_sizes(layer, x):
+    return torch.cond(x.sum() > 0, lambda y: layer(y)[:2].clone(), lambda y: y * 2, (x,))
+
+
+@pytest.mark.parametrize(
+    ("function", "left"), [(with_a_library_call, "aten.lgamma.default"), (with_two_sizes, "cond")]
+)
+@torch.no_grad()
+def test_what_pytorch_runs_is_reported(function, left):
+    graph = transroad.Session().add_graph(model := Model(function))
+    for x in inputs()[:2]:
+        torch.testing.assert_close(graph(x), model(x))
+    assert [x.operator for x in graph.explain().library_calls] == [left]
