@@ -54,6 +54,7 @@ from transroad.dialects.kernel.body import (
     AttendGradientOp,
     AttendOp,
     BufferType,
+    CheckOp,
     ContractOp,
     IndexedOp,
     LoadOp,
@@ -68,7 +69,16 @@ from transroad.dialects.kernel.schedule import KernelKind, Schedule
 from transroad.dialects.records import parse_record, show_record
 from transroad.dialects.syntax import TypedOp, number, require
 from transroad.dialects.traits import FixedLayouts
-from transroad.support.index import Size, by_axis, evaluate, product, variables
+from transroad.support.index import (
+    Size,
+    by_axis,
+    divide,
+    evaluate,
+    product,
+    substitute,
+    var,
+    variables,
+)
 
 OpT = TypeVar("OpT", bound=Operation)
 
@@ -195,6 +205,22 @@ class FuncOp(IRDLOperation):
 
     def find(self, kind: type[OpT]) -> list[OpT]:
         return [op for op in self.body.block.ops if isinstance(op, kind)]
+
+    def separates(self, axis: str, store: StoreOp) -> bool:
+        """Whether the place that a point stores to tells its position along `axis`."""
+        extents, offset = dict(self.domain), store.offset
+        for check in self.find(CheckOp):  # a store is masked unless its indices pass
+            index, end = check.expressions
+            for name, value in store.indices.items():
+                if any(value is x and index == var(own) for own, x in check.indices.items()):
+                    extents[name] = end
+        if not variables(offset) <= {*extents, *self.size_hints}:
+            return False
+        stride = substitute(offset, {axis: var(axis) + 1}) - offset
+        if stride == 0 or not variables(stride) <= self.size_hints.keys() or 0 in extents.values():
+            return False
+        position, _ = divide(offset, stride, extents)
+        return divide(position, extents[axis], extents)[1] == var(axis)
 
     def colliding_stores(self) -> list[StoreOp]:
         """Those by which several points may write one place, in an order that then matters."""

@@ -24,6 +24,8 @@ class Specs:
 
     sizes: SympyShapeEnv
     device: torch.device
+    may_fall_back: bool = False
+    """Whether an operator may be left to PyTorch just because that is faster."""
 
     def logical(self, tensor: object) -> TensorSpec:
         """The dtype and shape."""

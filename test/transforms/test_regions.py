@@ -65,7 +65,7 @@ def test_a_loop_assigns_on_each_round_and_a_failed_call_assigns_nothing(engine):
     for n, divisor, expected in ((4, 1, 10), (0, 0, 10), (2, 1, 13)):
         graph(torch.tensor(n), torch.tensor(divisor))
         assert total.read() == expected
-    with pytest.raises(transroad.Error, match="division by zero|divided by zero"):
+    with pytest.raises(transroad.Error, match=r"division by zero|divided by zero"):
         graph(torch.tensor(3), torch.tensor(0))
     assert total.read() == 13
 

@@ -30,6 +30,9 @@ BLOCK_COLUMNS = 1024
 SHORT_SUM = 128
 """A lane that may add up more float32 terms than this does so in float64."""
 
+FEW_TERMS = 32
+"""To combine the lanes of so short a row would cost more than its terms."""
+
 MOST_UNROLLED, FEWEST_ITEMS, SHORT_BODY = 4, 16, 40
 """Vectors across rows go side by side, so that their sums overlap and share addresses."""
 
@@ -138,6 +141,10 @@ class SelectCpuSchedules(ModulePass):
 
         axis = max([*reversed(reduced), *reversed(kept)], key=gain)
         terms = product(function.domain[name] for name in reduced)
+        is_few = isinstance(terms, int) and terms <= FEW_TERMS
+        if is_few and kept and function.hint(kept[-1]) >= self.lanes and gain(kept[-1])[0] == 0:
+            is_shared = all(kept[-1] not in variables(op.offset) for op in moving)
+            axis = kept[-1] if is_shared else axis  # as in a scan, whose rows share their terms
         sharing_lanes = 1 if axis in kept else self.lanes
         is_short = isinstance(terms, int) and terms <= SHORT_SUM * sharing_lanes
         unroll = self._unrolling(function, axis) if axis in kept else 1

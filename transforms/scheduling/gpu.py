@@ -35,7 +35,7 @@ from transroad.dialects.kernel.gpu_schedules import (
 )
 from transroad.support.encoding import CodeFormat
 from transroad.support.errors import Error
-from transroad.support.index import divide, substitute, var, variables
+from transroad.support.index import variables
 from transroad.support.target import GpuTarget
 
 WARP_ELEMENTS = 256
@@ -166,25 +166,8 @@ class SelectGpuSchedules(ModulePass):
 
 def _serial_scatter(func: kernel.FuncOp) -> SerialScatter:
     stores = func.colliding_stores()
-    apart = [axis for axis in func.domain if all(_separates(func, axis, op) for op in stores)]
+    apart = [axis for axis in func.domain if all(func.separates(axis, op) for op in stores)]
     return SerialScatter(warps=1, parallel=tuple(apart))
-
-
-def _separates(func: kernel.FuncOp, axis: str, store: kernel.StoreOp) -> bool:
-    """Whether the place that a point stores to tells its position along `axis`."""
-    extents, offset = dict(func.domain), store.offset
-    for check in func.find(kernel.CheckOp):  # a store is masked unless its indices pass
-        index, end = check.expressions
-        for name, value in store.indices.items():
-            if any(value is x and index == var(own) for own, x in check.indices.items()):
-                extents[name] = end
-    if not variables(offset) <= {*extents, *func.size_hints}:
-        return False
-    stride = substitute(offset, {axis: var(axis) + 1}) - offset
-    if stride == 0 or not variables(stride) <= func.size_hints.keys() or 0 in extents.values():
-        return False
-    position, _ = divide(offset, stride, extents)
-    return divide(position, extents[axis], extents)[1] == var(axis)
 
 
 def _pointwise(func: kernel.FuncOp, processors: int) -> TiledLoop | TiledTranspose:

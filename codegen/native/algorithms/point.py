@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import nullcontext
 
 from xdsl.dialects.builtin import i8
 from xdsl.ir import Operation, SSAValue
@@ -104,9 +105,11 @@ class Point:
     def _combine(
         self, combine: Combiner, address: Register, value: Register, mask: Register | None
     ) -> None:
-        """Lanes that may share a place take turns. Threads do, since there is only one item."""
+        """Lanes that may share a place take turns. No two items share one."""
         if not address.lanes:
-            address.store(combine(address.load(value.type, mask), value), mask)
+            with self.code.when(mask) if mask and not mask.lanes else nullcontext():
+                mask = mask if mask and mask.lanes else None
+                address.store(combine(address.load(value.type, mask), value), mask)
             return
         for lane in range(address.lanes):
             own = mask and mask.spread(address.lanes).lane(lane)
@@ -160,15 +163,24 @@ class Point:
             return None
         return ByteLanes.of(self.code, self.values[op.buffer], offset)
 
+    def _load(self, op: kernel.LoadOp) -> Register:
+        code, element = self.code, memory_type(op.result.type)
+        (offset,) = self._expressions(op)
+        if code.is_uniform(first := offset + LANE - (code.lanes - 1)):  # it runs backwards
+            backwards, mask = range(code.lanes)[::-1], _both(self._own_mask(op), self.mask)
+            mask = mask and mask.spread(code.lanes).shuffle(backwards)
+            address = self.values[op.buffer].offset(code.index(first), element)
+            return address.load(shaped(element, code.lanes), mask).shuffle(backwards)
+        address, lanes, mask = self._access(op)
+        return address.load(shaped(element, lanes), mask)
+
     def _evaluate(self, op: Operation) -> Register:
         if isinstance(op, kernel.LoadOp):
             assert isinstance(op.buffer.type, kernel.BufferType)
             span, apart = op.buffer.type.span.data[0], self._bytes_apart(op)
             if apart and (loaded := apart.load(span, self._own_mask(op))):
                 return loaded
-            address, lanes, mask = self._access(op)
-            loaded = address.load(shaped(memory_type(op.result.type), lanes), mask)
-            return from_memory(loaded, op.result.type)
+            return from_memory(self._load(op), op.result.type)
         if not isinstance(op, kernel.IndexedOp):
             return scalar_op(self.code, op, [self.values[operand] for operand in op.operands])
         value, *end = map(self.code.index, self._expressions(op))

@@ -1,6 +1,7 @@
 """Pointwise kernels: vectors along the last axis."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from math import prod
 
 from xdsl.dialects.builtin import bf16, f32
@@ -37,6 +38,13 @@ class PointwiseLoops(Algorithm[VectorLoop]):
             return False
         return self.accesses.is_contiguous(load, self.down, self.lanes)
 
+    @cached_property
+    def _adds_apart(self) -> bool:
+        """Whether points that differ on the outermost axis never add to one place."""
+        return bool(self.outer) and all(
+            self.function.separates(self.outer[0], x) for x in self.stores
+        )
+
     def _grid(self, extents: Mapping[str, Size]) -> tuple[Size, Size]:
         rows, columns = extents.get(self.down, 1), extents.get(self.last, 1)
         return ceil_div(rows, self.block[0]), ceil_div(columns, self.block[1])
@@ -47,7 +55,9 @@ class PointwiseLoops(Algorithm[VectorLoop]):
         vectors = -(-prod(extents.values()) // (max(total, 1) * self.lanes))
         blocks = share(total, vectors * len(self.function.body.block.ops), threads)
         if threads == 1 or any(store.accumulate for store in self.stores):
-            blocks = max(total, 1)
+            slices = extents[self.outer[0]] if threads > 1 and self._adds_apart else 1
+            each = max(total // max(slices, 1), 1)
+            blocks = -(-blocks // each) * each
         return Work(-(-total // blocks), {"blocks": blocks})
 
     def scratch(self) -> Mapping[str, tuple[Size, Size]]:

@@ -14,6 +14,8 @@ from transroad.dialects.kernel.cpu_schedules import VectorReduction
 from transroad.support.index import Shape, Size, ceil_div, product, unflatten, var, variables
 from transroad.support.target import CpuTarget
 
+_IGNORING_NAN: Mapping[str, Combiner] = {"max": Register.at_least, "min": Register.at_most}
+
 
 def across_lanes(vector: Register, combine: Combiner) -> Register:
     while vector.lanes and (half := vector.lanes // 2):
@@ -115,14 +117,25 @@ class ReductionLoops(Algorithm[VectorReduction]):
             for vector, row in enumerate(rows)
             for op in reductions
         }
+        # An extreme takes one instruction if it ignores NaN, so those are collected beside it.
+        nans = {
+            (vector, op): rows[0].code.local(total.get())
+            for (vector, op), total in totals.items()
+            if op.combiner.data in _IGNORING_NAN and total.get().is_float
+        }
         for points in self._points(rows, self.inner):
             for (vector, op), total in totals.items():
                 old, term, mask = total.get(), points[vector].get(op.source), points[vector].mask
                 term = term if term.element == old.element else term.cast("fpext", F64)
-                new = COMBINERS[op.combiner.data](old, term)
+                if nan := nans.get((vector, op)):
+                    is_nan = term.compare("!=", term)
+                    nan.set((is_nan & mask if mask else is_nan).select(term, nan.get()))
+                new = (_IGNORING_NAN if nan else COMBINERS)[op.combiner.data](old, term)
                 total.set(mask.select(new, old) if mask else new)
         for (vector, op), total in totals.items():
             result, element = total.get(), register_type(op.result.type)
+            if nan := nans.get((vector, op)):
+                result = COMBINERS[op.combiner.data](result, nan.get())
             if not self.is_across:
                 result = across_lanes(result, COMBINERS[op.combiner.data])
             result = result if result.element == element else result.cast("fptrunc", F32)

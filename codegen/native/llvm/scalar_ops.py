@@ -13,10 +13,11 @@ from xdsl.dialects import arith, math
 from xdsl.dialects.builtin import FloatAttr, IntegerType, bf16, f16, f32, f64, i1
 from xdsl.ir import Attribute, Operation, SSAValue
 
-from transroad.codegen.native.llvm import vector_math
+from transroad.codegen.native.llvm import vector_math, wide_math
 from transroad.codegen.native.llvm.builder import Code
 from transroad.codegen.native.llvm.values import F16, F32, F64, I1, I8, I16, I32, Register
-from transroad.codegen.native.llvm.vector_math import elementary, from_library
+from transroad.codegen.native.llvm.vector_math import elementary
+from transroad.codegen.native.llvm.wide_math import in_float64
 from transroad.dialects import kernel
 from transroad.dialects.syntax import where
 from transroad.support.encoding import CodeFormat
@@ -111,14 +112,16 @@ _FUNCTIONS: dict[type[Operation], Callable[..., Register]] = {
     math.RoundEvenOp: _intrinsic("rint"),
     math.ExpOp: elementary(vector_math.exp),
     math.ExpM1Op: elementary(vector_math.expm1),
-    math.LogOp: elementary(vector_math.log),
+    math.LogOp: vector_math.log,
     math.Log1pOp: elementary(vector_math.log1p),
     math.TanhOp: elementary(vector_math.tanh),
     math.ErfOp: elementary(vector_math.erf),
-    math.SinOp: from_library("sin"),
-    math.CosOp: from_library("cos"),
-    math.Atan2Op: from_library("atan2"),
-    kernel.FmodOp: from_library("fmod"),
+}
+_WIDE_FUNCTIONS: dict[type[Operation], Callable[..., Register]] = {
+    math.SinOp: in_float64("sin", wide_math.sin),
+    math.CosOp: in_float64("cos", wide_math.cos),
+    math.Atan2Op: in_float64("atan2", wide_math.atan2),
+    kernel.FmodOp: in_float64("fmod", wide_math.fmod),
 }
 _CASTS: dict[type[Operation], str] = {
     arith.ExtFOp: "fpext",
@@ -135,10 +138,12 @@ _RELATIONS |= {"eq": "==", "ne": "!=", "slt": "<", "sle": "<="}
 
 def _power(code: Code, base: Register, exponent: Register) -> Register:
     """An ONNX model has even the exponent of a square as a variable, so that is looked at first."""
+    if base.element == F32 and getattr(base.raw, "constant", None) == 2.0:
+        return vector_math.exp2(exponent)
     is_square = exponent.compare("==", 2.0)
     result = code.local(is_square.select(base * base, base * base * base))
     with code.when((~is_square & exponent.compare("!=", 3.0)).any()):
-        result.set(from_library("pow")(base, exponent))
+        result.set(in_float64("pow", wide_math.power)(code, base, exponent))
     return result.get()
 
 
@@ -173,6 +178,8 @@ def scalar_op(code: Code, op: Operation, operands: Sequence[Register]) -> Regist
     result = op.result_types[0]
     if type(op) in _FUNCTIONS:
         return _FUNCTIONS[type(op)](*operands)
+    if type(op) in _WIDE_FUNCTIONS:
+        return _WIDE_FUNCTIONS[type(op)](code, *operands)
     if isinstance(op, kernel.DecodeCodeOp):
         return _decode(op, operands)
     if isinstance(op, math.PowFOp):

@@ -1,4 +1,4 @@
-"""Elementary functions on vectors, within a few ulp. Rare ones and float64 go to the C library.
+"""Elementary functions on vectors, within a few ulp. In float64, all but `log` are the C library's.
 
 Each is monotonic from one float32 to the next, and so keeps its range. A ratio of two rounded
 terms that both grow is not, which is why `tanh` and `erf` come in two pieces.
@@ -8,12 +8,28 @@ The coefficients are minimax fits of the result's relative error, by Lawson's it
 
 import math
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
-from transroad.codegen.native.llvm.values import F32, I32, Operand, Register, call
+from llvmlite import ir
+
+from transroad.codegen.native.llvm.values import F32, I32, I64, Operand, Register, call
 
 _LN2_HIGH = 0.693359375
 """ln 2 in so few bits that its multiples are exact."""
-_LN2_LOW = math.log(2) - _LN2_HIGH
+_LN2_LOW = -2.1219444005469057e-4
+
+
+class _FloatForm(NamedTuple):
+    integer: ir.Type
+    fraction_bits: int
+    least_normal: float
+    root_of_half: int
+    """Its bits."""
+    log_terms: int
+
+
+_SINGLE = _FloatForm(I32, 23, 2.0**-126, 0x3F3504F3, 4)
+_DOUBLE = _FloatForm(I64, 52, 2.0**-1022, 0x3FE6A09E667F3BCD, 10)
 
 _EXP = (0.499999982, 0.166665437, 0.0416671996, 0.00836651395, 0.00138825226)
 """(e^r - 1 - r) / r^2, for |r| <= ln(2) / 2."""
@@ -52,7 +68,7 @@ def from_library(name: str) -> Callable[..., Register]:
     return function
 
 
-def _polynomial(x: Register, coefficients: Sequence[float]) -> Register:
+def polynomial(x: Register, coefficients: Sequence[float]) -> Register:
     total = x.number(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         total = total.fma(x, coefficient)
@@ -65,7 +81,7 @@ def _split_exp(x: Register) -> tuple[Register, Register]:
     shifted = x.fma(1 / math.log(2), shifter)
     n = shifted - shifter
     r = n.fma(-_LN2_LOW, n.fma(-_LN2_HIGH, x))
-    return shifted.cast("bitcast", I32) - 0x4B400000, _polynomial(r, _EXP).fma(r * r, r)
+    return shifted.cast("bitcast", I32) - 0x4B400000, polynomial(r, _EXP).fma(r * r, r)
 
 
 def _power_of_two(n: Register) -> Register:
@@ -77,6 +93,15 @@ def exp(x: Register) -> Register:
     n, p = _split_exp(vanishes.select(0.0, x).at_most(89.0))
     half = n >> 1  # in two steps, to reach both infinity and the subnormals
     scale = _power_of_two(half)
+    return vanishes.select(0.0, p.fma(scale, scale) * _power_of_two(n - half))
+
+
+def exp2(x: Register) -> Register:
+    vanishes = x < -151.0
+    whole = (x := vanishes.select(0.0, x).at_most(129.0)).intrinsic("rint")
+    n, r = whole.truncated(I32, is_in_range=True), (x - whole) * math.log(2)
+    scale = _power_of_two(half := n >> 1)
+    p = polynomial(r, _EXP).fma(r * r, r)
     return vanishes.select(0.0, p.fma(scale, scale) * _power_of_two(n - half))
 
 
@@ -96,7 +121,7 @@ def expm1(x: Register) -> Register:
 def tanh(x: Register) -> Register:
     size = abs(x).at_most(10.0)
     square = size * size
-    near = (_polynomial(square, _TANH_NEAR) * square).fma(size, size)
+    near = (polynomial(square, _TANH_NEAR) * square).fma(size, size)
     n, p = _split_exp(size + size)
     scale = _power_of_two(n)
     far = 1.0 - 2.0 / p.fma(scale, scale + 1.0)
@@ -105,8 +130,8 @@ def tanh(x: Register) -> Register:
 
 def erf(x: Register) -> Register:
     size = abs(x).at_most(4.0)
-    near = _polynomial(size * size, _ERF_NEAR).fma(size, size)
-    power = _polynomial(size - _ERF_SPLIT, _ERF_FAR)
+    near = polynomial(size * size, _ERF_NEAR).fma(size, size)
+    power = polynomial(size - _ERF_SPLIT, _ERF_FAR)
     for _ in range(3):
         power = power * power
     return (size < _ERF_SPLIT).select(near, 1.0 - 1.0 / power).intrinsic("copysign", x)
@@ -125,13 +150,16 @@ def log1p(x: Register) -> Register:
 
 def _log_plus(x: Register, small: Operand) -> Register:
     """`log(x) + small`. With `x = 2^n * (1 + f)`, by the series of `2 * atanh(f / (2 + f))`."""
-    is_subnormal = x < 2.0**-126
-    bits = is_subnormal.select(x * 2.0**24, x).cast("bitcast", I32)
-    exponent = (bits - 0x3F3504F3) >> 23  # the bits of sqrt(1/2)
-    f = (bits - (exponent << 23)).cast("bitcast", F32) - 1.0
-    n = is_subnormal.select(exponent - 24, exponent).cast("sitofp", F32)
+    form = _SINGLE if x.element == F32 else _DOUBLE
+    is_subnormal, raised = x < form.least_normal, form.fraction_bits + 1
+    bits = is_subnormal.select(x * 2.0**raised, x).cast("bitcast", form.integer)
+    exponent = (bits - form.root_of_half) >> form.fraction_bits
+    f = (bits - (exponent << form.fraction_bits)).cast("bitcast", x.element) - 1.0
+    n = is_subnormal.select(exponent - raised, exponent)
+    n = (n if x.element == F32 else n.cast("trunc", I32)).cast("sitofp", x.element)
     s, half_square = f / (f + 2.0), f * f * 0.5
-    series = _polynomial(s * s, [2 / odd for odd in (3, 5, 7, 9)]).fma(s * s, half_square)
+    factors = [2 / (2 * term + 3) for term in range(form.log_terms)]
+    series = polynomial(s * s, factors).fma(s * s, half_square)
     # The exact `f` comes last, so that only the smaller terms are rounded on the way.
     result = n.fma(_LN2_HIGH, f - (half_square - s.fma(series, n.fma(_LN2_LOW, small))))
     edge = x.compare("==", 0.0).select(-math.inf, (x < 0.0).select(math.nan, x))

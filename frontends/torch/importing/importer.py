@@ -58,9 +58,10 @@ def import_graph(
     tracing. PyTorch then guards on them, unless `guard` is off and the caller sees to it.
     """
     if constants is None:
-        partition, constants = _specialised(gm.graph, guard)
+        partition, constants = _specialised(gm.graph, guard, strict)
     else:
-        partition = Partition(gm.graph, Specs(SympyShapeEnv(constants), device_of(gm.graph)))
+        sizes = SympyShapeEnv(constants)
+        partition = Partition(gm.graph, Specs(sizes, device_of(gm.graph), not strict))
     specs = partition.specs
     if strict and partition.fallbacks:
         raise _refusal(partition.fallbacks)
@@ -101,13 +102,13 @@ def _symbol_op(name: str, info: SymbolInfo) -> ge.SymbolOp:
     )
 
 
-def _specialised(graph: Graph, guard: bool) -> tuple["Partition", Constants]:
+def _specialised(graph: Graph, guard: bool, strict: bool) -> tuple["Partition", Constants]:
     """Imports again and again, until no lowering wants another symbol as a constant."""
     sources = input_symbols(graph)
     constants: dict[Symbolic, int] = {}
     while True:
         sizes = SympyShapeEnv(constants)
-        partition = Partition(graph, Specs(sizes, device_of(graph)))
+        partition = Partition(graph, Specs(sizes, device_of(graph), not strict))
         wanted = {x for symbols in sizes.wanted if symbols <= sources.keys() for x in symbols}
         if not wanted:
             return partition, constants

@@ -7,13 +7,15 @@ from torch.fx import Node
 
 from transroad.dialects.ge.builder import Builder, Operand, Value
 from transroad.frontends.randomness import Draws
-from transroad.frontends.torch.nodes import example
+from transroad.frontends.torch.nodes import Unsupported, example
 from transroad.frontends.torch.sizes import SympyShapeEnv
 from transroad.frontends.torch.specs import Specs
 from transroad.support.dtypes import DType
 from transroad.support.index import Shape, Size
 from transroad.support.layout import TensorSpec
 from transroad.support.utils.lazy import cached_property
+
+LARGE = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,11 @@ class Call:
             if ours not in (1, theirs) and self.sizes.hint(ours) == self.sizes.hint(theirs):
                 x = x.narrow(axis, 0, theirs)
         return x
+
+    def leave_if_large(self, x: Value) -> None:
+        """For an operator whose kernels lose to PyTorch's by more than a call of that costs."""
+        if self.specs.may_fall_back and self.sizes.hint(x.spec.numel) > LARGE:
+            raise Unsupported("PyTorch's own kernel is faster at this size")
 
     def bind(self, count: Value, axis: int = 0) -> Size:
         """Makes this number the size of the first result's `axis`, before anybody asks for that."""

@@ -149,6 +149,13 @@ def _routed(dy: Value, x: Value, found: Value, pool: Pool | AdaptivePool) -> Val
     return is_best.select(widened(dy.window(shape, at)), 0).sum(pool.over)
 
 
+def _adaptive_backward_pool(call: Call, dy: Value, x: Value) -> AdaptivePool:
+    count = _dimensions(call)
+    if any(size != 1 for size in dy.shape[-count:]):  # then each element divides to find a patch
+        call.leave_if_large(x)
+    return AdaptivePool(call, x, dy.shape, count)
+
+
 @lowers("max_pool2d_with_indices_backward", "max_pool3d_with_indices_backward")
 def max_pool_backward(call: Call, dy: Value, x: Value, *arguments: Any) -> list[Value]:
     pool = Pool(dy.shape, _dimensions(call), *arguments[:4])
@@ -157,12 +164,12 @@ def max_pool_backward(call: Call, dy: Value, x: Value, *arguments: Any) -> list[
 
 @lowers("adaptive_max_pool2d_backward", "adaptive_max_pool3d_backward")
 def adaptive_max_pool_backward(call: Call, dy: Value, x: Value, found: Value) -> list[Value]:
-    return call.fitted(_routed(dy, x, found, AdaptivePool(call, x, dy.shape, _dimensions(call))))
+    return call.fitted(_routed(dy, x, found, _adaptive_backward_pool(call, dy, x)))
 
 
 @lowers("_adaptive_avg_pool2d_backward", "_adaptive_avg_pool3d_backward")
 def adaptive_average_pool_backward(call: Call, dy: Value, x: Value) -> list[Value]:
-    pool = AdaptivePool(call, x, dy.shape, _dimensions(call))
+    pool = _adaptive_backward_pool(call, dy, x)
     return call.fitted(_spread(pool.averaged(widened(dy)), x, pool))
 
 

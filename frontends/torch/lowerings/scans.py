@@ -12,6 +12,7 @@ from transroad.support.index import axes
 @lowers("cumsum")
 def cumsum(call: Call, x: Value, axis: int, *_: object) -> list[Value]:
     """On a CPU, PyTorch sums float32 in float64."""
+    call.leave_if_large(x)
     is_widened = call.dtype is DType.float32 and call.specs.device.type == "cpu"
     x = x.cast(call.dtype).cast(DType.float64 if is_widened else call.dtype.arithmetic)
     return call.fitted(compositions.scan(x, ge.SumOp, axis))
@@ -20,6 +21,7 @@ def cumsum(call: Call, x: Value, axis: int, *_: object) -> list[Value]:
 @lowers("cumprod")
 def cumprod(call: Call, x: Value, axis: int, *_: object) -> list[Value]:
     """In float64, since the product of a block may overflow where no running product does."""
+    call.leave_if_large(x)
     x = x.cast(call.dtype).cast(DType.float64 if call.dtype.is_float else DType.int64)
     return call.fitted(compositions.scan(x, ge.ProductOp, axis))
 
@@ -27,6 +29,7 @@ def cumprod(call: Call, x: Value, axis: int, *_: object) -> list[Value]:
 def _running_extreme(name: str, kind: type[ge.ReduceOp]) -> Lowering:
     def lower(call: Call, x: Value, axis: int) -> list[Value]:
         """PyTorch reports the last of equal extremes."""
+        call.leave_if_large(x)
         x = x.reshape(x.shape or [1])
         best = compositions.scan(x, kind, axis)
         position = axes(x.rank)[axis]

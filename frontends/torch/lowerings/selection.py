@@ -22,6 +22,7 @@ def true_places(call: Call, mask: Value, axis: int = 0) -> list[Value]:
 
 @lowers("nonzero")
 def nonzero(call: Call, x: Value) -> Value:
+    call.leave_if_large(x)
     columns = [column.reshape([*column.shape, 1]) for column in true_places(call, x)]
     return call.builder.concat(columns, 1) if columns else call.tensor(0, DType.int64)
 
@@ -60,6 +61,7 @@ def unique_slices(call: Call, x: Value, axis: int, *_: object) -> list[Value]:
 
 @lowers("unique_consecutive")
 def runs(call: Call, x: Value, _inverse: bool, _counts: bool, axis: int | None) -> list[Value]:
+    call.leave_if_large(x)
     return _unique(call, x, axis, is_consecutive=True)
 
 
@@ -68,6 +70,7 @@ def repeats(call: Call, counts: Value, total: object) -> Value:
     """Each position counts the runs that have ended by then."""
     if total is not None:
         raise Unsupported("PyTorch checks its output_size")
+    call.leave_if_large(counts)
     counts = counts.cast(DType.int64)
     # A negative count gives a negative size, which is an error.
     length = call.bind((counts.min() < 0).select(-1, counts.sum()))

@@ -9,6 +9,9 @@ from transroad.frontends.torch.nodes import Unsupported
 from transroad.support.dtypes import DType
 from transroad.support.index import Size, axes
 
+LEAST_SELECTED = 65
+"""For so many, the elements that pruning leaves take longer to sort than PyTorch's selection."""
+
 
 def _sorted(call: Call, x: Value, axis: int, descending: bool) -> list[Value]:
     """As many of the first elements as the results hold, and their positions."""
@@ -28,9 +31,11 @@ def stable_sort(call: Call, x: Value, _stable: bool, axis: int, descending: bool
 
 
 @lowers("topk")
-def topk(call: Call, x: Value, _k: Size, axis: int, largest: bool, is_sorted: bool) -> list[Value]:
+def topk(call: Call, x: Value, k: Size, axis: int, largest: bool, is_sorted: bool) -> list[Value]:
     if not x.dtype.is_float:
         raise Unsupported("integers often tie, and PyTorch has its own way to break ties")
+    if x.rank and call.sizes.hint(k) >= LEAST_SELECTED:
+        call.leave_if_large(x)
     return _sorted(call, x, axis, largest)
 
 

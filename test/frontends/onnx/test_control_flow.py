@@ -36,7 +36,8 @@ MODELS = {
         body = b (float[3] h, float[3] row) => (float[3] next, float[3] out) {
             p = MatMul(h, w) q = Add(p, row) next = Tanh(q) out = Neg(next) }>""",
     "mask": """m = Greater(x, zero) at = NonZero(m) pairs = Transpose(at)
-        picked = GatherND(x, pairs) rest = Slice(picked, one, end) size = Shape(rest) shaped = Reshape(rest, size)
+        picked = GatherND(x, pairs) rest = Slice(picked, one, end)
+        size = Shape(rest) shaped = Reshape(rest, size)
         y = Exp(shaped)""",
     "length": """r = Relu(x) s = ReduceSum<keepdims=0>(r) n = Cast<to=7>(s)
         steps = Range(none, n, unit) f = Cast<to=1>(steps) y = Sin(f)""",
