@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 from transroad.dialects import ge
 from transroad.dialects.ge.builder import Value
+from transroad.dialects.ge.folding import constant
 from transroad.support.dtypes import DType
 
 Formula: TypeAlias = Callable[..., Value]
@@ -86,7 +87,10 @@ def atanh(x: Value) -> Value:
 
 def _shifted(x: Value, count: Value, move: Callable[[Value, Value], Value]) -> tuple[Value, Value]:
     """`x` moved once for each bit of `count`, and whether that count is less than its width."""
-    bits, x, count = x.dtype.bits, x.cast(DType.int64), count.cast(DType.int64)
+    bits, known = x.dtype.bits, constant(count.ssa)
+    x, count = x.cast(DType.int64), count.cast(DType.int64)
+    if known is not None and 0 <= known < bits - 1:
+        return move(x, x.builder.full(x.shape, 1 << int(known), x.dtype)), count >= 0
     for step in (1 << place for place in range(bits.bit_length() - 1)):
         x = (count & step).ne(0).select(move(x, x.builder.full(x.shape, 1 << step, x.dtype)), x)
     return x, (count >= 0) & (count < bits)

@@ -77,8 +77,7 @@ class VectorReduction(CpuSchedule):
     def verify(self, accesses: Accesses) -> None:
         super().verify(accesses)
         require(self.axis in accesses.domain, f"there is no axis {self.axis}")
-        is_even = accesses.domain[self.axis] % (self.unroll * self.lanes) == 0
-        can_unroll = self.axis[0] == "d" and is_even and self.unroll <= MOST_TILE_VECTORS
+        can_unroll = self.axis[0] == "d" and self.unroll <= MOST_TILE_VECTORS
         require(self.unroll == 1 or can_unroll, f"{self.axis} cannot be unrolled so far")
         if self.jam:
             others = {axis for axis in accesses.domain if axis[0] == "d"} - {self.axis}

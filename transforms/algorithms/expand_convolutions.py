@@ -4,7 +4,9 @@ Channels come last, so that each tap is a run of memory. The passes that follow 
 convolutions: they pack the filter as any weight, and give the matmul its epilogue.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -12,13 +14,13 @@ from xdsl.ir import BlockArgument
 from xdsl.passes import ModulePass
 
 from transroad.dialects import ge
-from transroad.dialects.attributes import spec_of
+from transroad.dialects.attributes import SizesAttr, spec_of
 from transroad.dialects.ge.builder import Builder, Value
 from transroad.dialects.ge.convolving import channels_last
 from transroad.dialects.ge.movement import integers
 from transroad.support.dtypes import DType
 from transroad.support.index import Index, Shape, Size, axes, product
-from transroad.support.layout import Tiling
+from transroad.support.layout import TensorSpec, Tiling
 from transroad.transforms.driver import apply_patterns, matmul_like
 from transroad.transforms.scheduling.gemm import BLOCKINGS
 
@@ -28,17 +30,57 @@ FEW_CHANNELS = 16
 FEW_FILTERS = 4
 """With at most so many in each of several groups, a matmul would leave its vectors empty."""
 
+LONG_ROW = 32
+
 MOST_KC = BLOCKINGS[0].most_kc
 """An OIHW filter that is read in place is summed in blocks: all the taps of some channels."""
+
+
+def split_phases(op: ge.ConvolutionOp, build: Builder) -> Value | None:
+    """The polyphase form of a transposed convolution, whose stride would have it multiply zeros.
+
+    Outputs that lie a stride apart use the same taps, so each phase is a filter of stride 1.
+    """
+    x, w, result = build.wrap(op.source), build.wrap(op.filter), spec_of(op.result)
+    strides, padding = integers(op.strides), integers(op.padding)
+    axis = next((axis for axis, stride in enumerate(strides) if stride > 1), None)
+    if not op.transposed or axis is None or op.groups != 1 or op.dilations.data[axis] != 1:
+        return None
+    stride, at = strides[axis], axis + 2
+    if not isinstance(taps := w.shape[at], int) or taps < stride:
+        return None
+    before, skipped = divmod(padding[axis], stride)
+    rounds = (result.shape[at] + skipped + stride - 1) // stride
+    steps = {"strides": _with(strides, axis, 1), "padding": _with(padding, axis, before)}
+    properties = op.properties | {name: SizesAttr(sizes) for name, sizes in steps.items()}
+    batch, filters, *sizes = _with(result.shape, at, rounds)
+    phase, *index = axes(w.rank + 1)
+    parts = []
+    for first, end in pairwise(sorted({0, taps % stride, stride})):  # the early have a tap more
+        shape = _with(w.shape, at, len(range(first, taps, stride)))
+        places = _with(index, at, index[at] * stride + first + phase)
+        count = (end - first) * filters
+        part = w.window([end - first, *shape], places).reshape([count, *shape[1:]])
+        spec = TensorSpec(result.dtype, (batch, count, *sizes))
+        parts.append(build.emit(ge.ConvolutionOp, [x, part], spec, **properties))
+    y = build.concat(parts, 1).reshape([batch, stride, filters, *sizes])
+    y = y.transpose([0, *range(2, at + 2), 1, *range(at + 2, y.rank)])
+    y = y.reshape(_with(result.shape, at, rounds * stride))
+    return y.narrow(at, skipped, result.shape[at]).named(op.result.name_hint)
+
+
+def _with(sizes: Sequence[Size], axis: int, size: Size) -> Shape:
+    return (*sizes[:axis], size, *sizes[axis + 1 :])
 
 
 def expand_convolution(op: ge.ConvolutionOp, build: Builder) -> Value:
     x, w, result = build.wrap(op.source), build.wrap(op.filter), spec_of(op.result)
     (batch, _, *sizes), (filters, channels, *taps), groups = result.shape, w.shape, op.groups
     last = (0, *range(2, x.rank), 1)
-    windows = _windows(op, channels_last(x), sizes, taps)
     rows, share = product([batch, *sizes]), filters // groups
     is_thin = groups > 1 and isinstance(share, int) and share <= FEW_FILTERS
+    stays = is_thin and _has_long_rows(op)
+    windows = _windows(op, x.transpose(last) if stays else channels_last(x), sizes, taps)
     is_matrix = x.dtype in ge.MATRIX_DTYPES or (x.dtype, result.dtype) == (DType.int8, DType.int32)
     if is_thin or not is_matrix:
         filters_last = Tiling.of_order([*last[1:], 0])
@@ -54,6 +96,14 @@ def expand_convolution(op: ge.ConvolutionOp, build: Builder) -> Value:
         y = matmul_like(op, patches, weights, result.dtype).transpose([1, 0, 2])
     y = y.named(op.result.name_hint).reshape([batch, *sizes, filters])
     return y.transpose([0, x.rank - 1, *range(1, x.rank - 1)])
+
+
+def _has_long_rows(op: ge.ConvolutionOp) -> bool:
+    """Whether vectors can run along the rows of an input, which then need not be transposed."""
+    x = spec_of(op.source)
+    is_input = isinstance(op.source, BlockArgument) and x.layout is None
+    is_long = isinstance(x.shape[-1], int) and x.shape[-1] >= LONG_ROW
+    return is_input and is_long and op.strides.data[-1] == 1
 
 
 def _as_rows(op: ge.ConvolutionOp, x: Value, outer: list[Size]) -> Value:
@@ -117,4 +167,5 @@ class ExpandConvolutions(ModulePass):
     name = "expand-convolutions"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
+        apply_patterns(op, [split_phases])
         apply_patterns(op, [expand_convolution])

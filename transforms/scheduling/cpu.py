@@ -184,6 +184,10 @@ class SelectCpuSchedules(ModulePass):
             width = unroll * self.lanes
             if function.domain[axis] % width == 0 and rows // width >= FEWEST_ITEMS:
                 return unroll
+        extent = function.domain[axis]  # a short row is one strip, whose last vector is masked
+        is_short = isinstance(extent, int) and 0 < extent <= 2 * MOST_UNROLLED * self.lanes
+        if is_short and extent % self.lanes and rows // function.hint(axis) >= FEWEST_ITEMS:
+            return -(-function.hint(axis) // self.lanes)
         return 1
 
     def _attention(self, function: kernel.FuncOp, accesses: Accesses) -> Iterator[kernel.Schedule]:

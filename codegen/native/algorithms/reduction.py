@@ -84,10 +84,11 @@ class ReductionLoops(Algorithm[VectorReduction]):
             self._store(rows)
 
     def _strip(self, row: Point, number: Size) -> list[Point]:
-        start, extent = number * self.unroll * self.lanes, self.domain[self.axis]
-        mask = None if extent % self.lanes == 0 else row.code.mask(extent - start)
-        places = (start + vector * self.lanes + LANE for vector in range(self.unroll))
-        return [row.at(mask, **{self.axis: place}) for place in places]
+        width, extent = self.unroll * self.lanes, self.domain[self.axis]
+        first = 0 if self._strips(self.domain) == 1 else number * width
+        starts = [first + vector * self.lanes for vector in range(self.unroll)]
+        masks = [None if extent % width == 0 else row.code.mask(extent - x) for x in starts]
+        return [row.at(mask, **{self.axis: x + LANE}) for mask, x in zip(masks, starts, strict=True)]
 
     def _rounds(self) -> list[list[kernel.RowReduceOp]]:
         """The reductions, each in the first round that comes after all those it needs."""
