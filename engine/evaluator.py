@@ -72,6 +72,8 @@ ELEMENTWISE: Mapping[type[Operation], Callable[..., Tensor]] = {
     ge.AndOp: operator.and_,
     ge.OrOp: operator.or_,
     ge.XorOp: operator.xor,
+    ge.ShlOp: lambda x, count: x << (count & 63),
+    ge.ShrOp: lambda x, count: x >> (count & 63),
     ge.EqOp: operator.eq,
     ge.NeOp: operator.ne,
     ge.LtOp: operator.lt,

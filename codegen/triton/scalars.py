@@ -25,6 +25,7 @@ _OPERATORS = MappingProxyType(
         "arith.addi": "+",
         "arith.subi": "-",
         "arith.muli": "*",
+        "arith.shli": "<<",
         "arith.shrsi": ">>",
         "arith.andi": "&",
         "arith.ori": "|",

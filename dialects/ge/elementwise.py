@@ -234,6 +234,22 @@ class XorOp(BitwiseOp):
     name = "ge.xor"
 
 
+class ShiftOp(BinaryOp):
+    """Shifts by `rhs` modulo 64. To the right, the sign fills the top."""
+
+    ACCEPTS: ClassVar[frozenset[DType]] = frozenset({DType.int64})
+
+
+@irdl_op_definition
+class ShlOp(ShiftOp):
+    name = "ge.shl"
+
+
+@irdl_op_definition
+class ShrOp(ShiftOp):
+    name = "ge.shr"
+
+
 @irdl_op_definition
 class EqOp(CompareOp):
     name = "ge.eq"

@@ -291,6 +291,8 @@ def _number_functions() -> Mapping[type[Operation], Callable[..., Any]]:
         ge.AndOp: operator.and_,
         ge.OrOp: operator.or_,
         ge.XorOp: operator.xor,
+        ge.ShlOp: lambda x, count: x << (count & 63),
+        ge.ShrOp: lambda x, count: x >> (count & 63),
         ge.EqOp: operator.eq,
         ge.NeOp: operator.ne,
         ge.LtOp: operator.lt,

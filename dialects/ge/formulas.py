@@ -1,13 +1,11 @@
 """Elementwise functions in terms of the primitives, written once for all front ends."""
 
 import math
-import operator
 from collections.abc import Callable
 from typing import TypeAlias
 
 from transroad.dialects import ge
 from transroad.dialects.ge.builder import Value
-from transroad.dialects.ge.folding import constant
 from transroad.support.dtypes import DType
 
 Formula: TypeAlias = Callable[..., Value]
@@ -85,22 +83,13 @@ def atanh(x: Value) -> Value:
     return 0.5 * (x.map(ge.Log1pOp) - (-x).map(ge.Log1pOp))
 
 
-def _shifted(x: Value, count: Value, move: Callable[[Value, Value], Value]) -> tuple[Value, Value]:
-    """`x` moved once for each bit of `count`, and whether that count is less than its width."""
-    bits, known = x.dtype.bits, constant(count.ssa)
-    x, count = x.cast(DType.int64), count.cast(DType.int64)
-    if known is not None and 0 <= known < bits - 1:
-        return move(x, x.builder.full(x.shape, 1 << int(known), x.dtype)), count >= 0
-    for step in (1 << place for place in range(bits.bit_length() - 1)):
-        x = (count & step).ne(0).select(move(x, x.builder.full(x.shape, 1 << step, x.dtype)), x)
-    return x, (count >= 0) & (count < bits)
-
-
 def shift_left(x: Value, count: Value) -> Value:
-    moved, is_inside = _shifted(x, count, operator.mul)
-    return is_inside.select(moved, 0).cast(x.dtype)
+    wide, count = x.cast(DType.int64), count.cast(DType.int64)
+    is_inside = (count >= 0) & (count < x.dtype.bits)
+    return is_inside.select(wide.map(ge.ShlOp, count), 0).cast(x.dtype)
 
 
 def shift_right(x: Value, count: Value) -> Value:
-    moved, is_inside = _shifted(x, count, lambda x, scale: (x & -scale) / scale)
-    return is_inside.select(moved, -(x < 0).cast(DType.int64)).cast(x.dtype)
+    wide, count = x.cast(DType.int64), count.cast(DType.int64)
+    is_inside = (count >= 0) & (count < x.dtype.bits)
+    return wide.map(ge.ShrOp, is_inside.select(count, 63)).cast(x.dtype)

@@ -245,3 +245,21 @@ def matmul_in_place(total, x, y):
 @case(floats((3, 700)))
 def shift_in_place(x):
     x[:, 2:] = x[:, :-2].clone()
+
+
+# Sorts and experts
+
+
+@case(floats((5, 40), (3000,)))
+def ranking_and_pruning(x, y):
+    return x.sort(1), y.topk(3)
+
+
+@case(lambda: (randn(9, 33), randint(9, (20, 33)), randn(20, 33)))
+def scatter_of_maxima(x, rows, y):
+    return x.scatter_reduce(0, rows, y, "amax"), rows << 3 >> rows
+
+
+@case(lambda: (*bfloats((96, 64), (3, 64, 48))(), torch.tensor([5, 5, 96], dtype=torch.int32)))
+def grouped_matmul(x, weights, ends):
+    return F.grouped_mm(x, weights, offs=ends)

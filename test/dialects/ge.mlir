@@ -3,6 +3,7 @@
 builtin.module {
   ge.symbol "n" typical 8
   ge.symbol "m" least 2 most 512 typical 16
+  ge.symbol "found" least 0 typical 4
   ge.variable @w : tensor<4xf32>
   ge.variable @"layers.0/w" : tensor<4x20xbf16, #ge.layout<d1 floordiv 16, d0, d1 mod 16>>
   ge.variable @also_w : tensor<4xf32> tied @w
@@ -146,6 +147,35 @@ builtin.module {
     %2 = ge.all_reduce "world" %1 : tensor<4xf32>
     %3 = ge.optimization_barrier %2 : tensor<4xf32>
     ge.gradient @w %2, %ids
+    func.return
+  }
+
+  func.func @shifts(%x: tensor<4xi64>) {
+    %0 = ge.shl %x, %x : tensor<4xi64>
+    %1 = ge.shr %x, %x : tensor<4xi64>
+    func.return
+  }
+
+  func.func @experts(%x: tensor<2x1x4xf32>, %matrices: tensor<3x4x4xf32>, %scores: tensor<3xf32>) {
+    %0 = ge.argsort %scores descending : tensor<3xf32> to tensor<2xi64>
+    %1 = ge.gather_matmul %x, %matrices, %0 : (tensor<2x1x4xf32>, tensor<3x4x4xf32>, tensor<2xi64>) -> tensor<2x1x4xf32>
+    func.return
+  }
+
+  func.func @a_size_from_data(%count: tensor<i64>) {
+    ge.bind "found" %count
+    %0 = ge.index [d0] : tensor<?xi64, #ge.sizes<found>>
+    func.return
+  }
+
+  func.func private @layer() -> tensor<4xf32> {
+    %0 = ge.ref @w : !ge.ref<tensor<4xf32>>
+    %1 = ge.read %0 : tensor<4xf32>
+    func.return %1 : tensor<4xf32>
+  }
+
+  func.func @layers() {
+    %0 = ge.call @layer replacing "w" by "w" : () -> tensor<4xf32>
     func.return
   }
 

@@ -2,6 +2,7 @@
 
 builtin.module {
   ge.symbol "n" typical 8
+  ge.symbol "found" least 0 typical 4
 
   kernel.func @fill() -> (%y: !kernel.buffer<i64, s0>) pointwise [d0 < s0] sizes [s0 = 8] {
     %0 = kernel.index at [d0] : i64
@@ -20,6 +21,18 @@ builtin.module {
       task.barrier
       task.launch @fill -> %out sizes [n]
     }
+    func.return
+  }
+
+  func.func @control(%c: tensor<i1>, %count: tensor<i64>, %goes_on: !ge.ref<tensor<i1>>) {
+    task.if @body %c -> %goes_on otherwise @body outputs 1
+    task.while @body -> %goes_on
+    task.bind "found" %count
+    task.call @body -> %goes_on
+    func.return
+  }
+
+  func.func private @body(%goes_on: !ge.ref<tensor<i1>>) {
     func.return
   }
 

@@ -17,6 +17,8 @@ LAYERS = {
     "grouped": (lambda: nn.Conv3d(6, 12, 2, groups=2, padding=(1, 0, 1)), (1, 6, 3, 4, 3)),
     "depthwise": (lambda: nn.Conv2d(18, 36, 3, padding=1, groups=18), (1, 18, 6, 5)),
     "transposed": (lambda: nn.ConvTranspose2d(4, 10, 3, 2, 1, 1, groups=2), (1, 4, 3, 4)),
+    "phases": (lambda: nn.ConvTranspose2d(4, 6, (5, 4), (3, 2), (4, 1), (2, 0)), (2, 4, 4, 5)),
+    "long rows": (lambda: nn.Conv2d(3, 3, 3, padding=1, groups=3), (2, 3, 5, 37)),
     "max pool": (lambda: nn.MaxPool2d(3, 2, 1, 1, True, True), (2, 3, 8, 7)),
     "average pool": (lambda: nn.AvgPool2d(3, 2, 1, True, False), (2, 3, 8, 7)),
 }
@@ -33,7 +35,9 @@ def test_a_layer(name, engine):
     assert_close(graph(x.to(place)), expected, atol=1e-4, rtol=1e-4, check_device=False)
 
 
-@pytest.mark.parametrize("name", ["first layer", "padded taps", "depthwise", "transposed"])
+@pytest.mark.parametrize(
+    "name", ["first layer", "padded taps", "depthwise", "transposed", "phases"]
+)
 def test_symbolic_sizes_and_weights_where_they_lie(name):
     torch.compiler.reset()
     (make, shape), backend = LAYERS[name], transroad.Backend(strict=True)

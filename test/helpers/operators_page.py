@@ -20,8 +20,14 @@ out. The dtypes are float16, bfloat16, float32, float64, int8 to int64, uint8 an
 ## Lowered
 
 These become generated kernels. PyTorch's own decompositions turn most other operators into them. A
-lowering may decline a case, such as a sort of more than 256 elements.
-PyTorch then runs it, and `transroad.explain` gives the reason.
+lowering may decline a case, such as a `topk` of integers. PyTorch then runs it, and
+`transroad.explain` gives the reason. Unless `strict` is set, so it does where its own kernel is
+much faster: for scans, `nonzero`, `repeat_interleave`, `unique_consecutive`, a `topk` of more than
+64, a `slice_scatter` with a step and the gradients of adaptive pooling, each on more than 65,536
+elements.
+
+A sort is kernels if its rows have at most 128 elements, or if few of the first are wanted. The
+order of longer rows comes from PyTorch's stable sort, which does not count as a fallback.
 
 {lowered}
 

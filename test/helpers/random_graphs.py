@@ -297,6 +297,7 @@ class RandomGraph:
 
     def binary(self, x):
         kinds = BINARY if x.dtype.is_float else (*BINARY, *BITWISE)
+        kinds = (*kinds, ge.ShlOp, ge.ShrOp) if x.dtype is DType.int64 else kinds
         operands = x, self.like(x.shape, x.dtype)
         return self.graph.apply(self.pick(kinds), *self.random.sample(operands, 2))
 

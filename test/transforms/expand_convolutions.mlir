@@ -37,3 +37,27 @@ func.func @a_long_filter_that_is_given_is_summed_in_stretches(%x: tensor<1x512x8
   %y = ge.convolution %x, %w strides [1] padding [0] dilations [1] : (tensor<1x512x8xf32>, tensor<5x512x3xf32>) -> tensor<1x5x6xf32>
   func.return %y : tensor<1x5x6xf32>
 }
+
+// The even outputs have two taps and the odd ones one.
+// CHECK-LABEL: @a_transposed_one_is_split_into_phases
+// CHECK: ge.matmul {{.*}} (tensor<9x32xf32>, tensor<32x5xf32>)
+// CHECK: ge.matmul {{.*}} (tensor<9x16xf32>, tensor<16x5xf32>)
+func.func @a_transposed_one_is_split_into_phases(%x: tensor<1x16x8xf32>, %w: tensor<5x16x3xf32>) -> tensor<1x5x17xf32> {
+  %y = ge.convolution %x, %w strides [2] padding [0] dilations [1] transposed : (tensor<1x16x8xf32>, tensor<5x16x3xf32>) -> tensor<1x5x17xf32>
+  func.return %y : tensor<1x5x17xf32>
+}
+
+// CHECK-LABEL: @a_dilated_one_is_not
+// CHECK: ge.matmul {{.*}} (tensor<19x48xf32>, tensor<48x5xf32>)
+func.func @a_dilated_one_is_not(%x: tensor<1x16x8xf32>, %w: tensor<5x16x3xf32>) -> tensor<1x5x19xf32> {
+  %y = ge.convolution %x, %w strides [2] padding [0] dilations [2] transposed : (tensor<1x16x8xf32>, tensor<5x16x3xf32>) -> tensor<1x5x19xf32>
+  func.return %y : tensor<1x5x19xf32>
+}
+
+// CHECK-LABEL: @a_depthwise_one_leaves_long_rows_of_an_input_as_they_lie
+// CHECK-NOT: ge.transdata %x
+// CHECK: ge.sum
+func.func @a_depthwise_one_leaves_long_rows_of_an_input_as_they_lie(%x: tensor<1x16x40xf32>, %w: tensor<16x1x3xf32>) -> tensor<1x16x38xf32> {
+  %y = ge.convolution %x, %w strides [1] padding [0] dilations [1] : (tensor<1x16x40xf32>, tensor<16x1x3xf32>) -> tensor<1x16x38xf32>
+  func.return %y : tensor<1x16x38xf32>
+}

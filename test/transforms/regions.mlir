@@ -3,7 +3,7 @@
 // RUN: transroad-opt %s -p derive-variables | filecheck %s --check-prefix=DERIVE
 // RUN: not transroad-opt %s -p fuse 2>&1 | filecheck %s --check-prefix=FUSE
 
-// FUSE: ge.if cannot be compiled
+// FUSE: a branch is left
 
 !t = tensor<4xi64>
 ge.variable @w : !t

@@ -60,6 +60,8 @@ _ON_INTEGERS: dict[type[Operation], _Maker] = {
     ge.AndOp: arith.AndIOp,
     ge.OrOp: arith.OrIOp,
     ge.XorOp: arith.XOrIOp,
+    ge.ShlOp: arith.ShLIOp,
+    ge.ShrOp: arith.ShRSIOp,
     ge.EqOp: _compare(arith.CmpiOp, "eq"),
     ge.NeOp: _compare(arith.CmpiOp, "ne"),
     ge.LtOp: _compare(arith.CmpiOp, "slt"),
@@ -169,6 +171,9 @@ class ScalarBuilder:
             return self._apply(ge.SubOp, [self.constant(0, dtype), *operands], dtype)
         if kind in (ge.DivOp, ge.RemOp):
             return self._divide(operands[0], operands[1], dtype, is_remainder=kind is ge.RemOp)
+        if kind in (ge.ShlOp, ge.ShrOp):  # a longer shift would be poison
+            count = self._apply(ge.AndOp, [operands[1], self.constant(63, dtype)], dtype)
+            operands = [operands[0], count]
         return self.value(_ON_INTEGERS[kind](*operands))
 
     def _divide(self, lhs: SSAValue, rhs: SSAValue, dtype: DType, is_remainder: bool) -> SSAValue:

@@ -86,9 +86,11 @@ class ReductionLoops(Algorithm[VectorReduction]):
     def _strip(self, row: Point, number: Size) -> list[Point]:
         width, extent = self.unroll * self.lanes, self.domain[self.axis]
         first = 0 if self._strips(self.domain) == 1 else number * width
-        starts = [first + vector * self.lanes for vector in range(self.unroll)]
-        masks = [None if extent % width == 0 else row.code.mask(extent - x) for x in starts]
-        return [row.at(mask, **{self.axis: x + LANE}) for mask, x in zip(masks, starts, strict=True)]
+        points = []
+        for start in (first + vector * self.lanes for vector in range(self.unroll)):
+            mask = None if extent % width == 0 else row.code.mask(extent - start)
+            points.append(row.at(mask, **{self.axis: start + LANE}))
+        return points
 
     def _rounds(self) -> list[list[kernel.RowReduceOp]]:
         """The reductions, each in the first round that comes after all those it needs."""

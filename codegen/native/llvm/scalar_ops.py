@@ -99,6 +99,7 @@ _FUNCTIONS: dict[type[Operation], Callable[..., Register]] = {
     **dict.fromkeys((math.AbsFOp, math.AbsIOp), abs),
     arith.NegfOp: operator.neg,
     arith.RemSIOp: _instruction("srem"),
+    arith.ShLIOp: operator.lshift,
     arith.ShRSIOp: operator.rshift,
     arith.AndIOp: operator.and_,
     arith.OrIOp: operator.or_,

@@ -162,6 +162,7 @@ def slice_scatter(
         return _joined(call, pieces, axis)
     if not call.sizes.is_nonnegative(length - 1):
         raise Unsupported("the slice may be empty")
+    call.leave_if_large(x)
     distance = call.builder.index([extent], var("d0") - first)
     position = distance / call.sizes.constant(step)
     is_hit = (distance >= 0) & (position < length) & (position * step).eq(distance)
