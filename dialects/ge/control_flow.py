@@ -28,7 +28,7 @@ def cond(
         for block, branch in zip(blocks, (if_true, if_false), strict=True):
             with inside(build, block):
                 results = end_with(build, branch())
-    return add_region_op(build, ge.IfOp, [condition], results, blocks)
+    return add_region_op(build, ge.IfOp, [_scalar(condition)], results, blocks)
 
 
 def while_loop(
@@ -36,7 +36,7 @@ def while_loop(
 ) -> list[Value]:
     blocks = [_block_for(initial), _block_for(initial)]
     with _dropped_on_failure(blocks), inside(build, blocks[0]) as carried:
-        end_with(build, [test(*carried)])
+        end_with(build, [_scalar(test(*carried))])
     with _dropped_on_failure(blocks), inside(build, blocks[1]) as carried:
         end_with(build, body(*carried))
     return add_region_op(build, ge.WhileOp, initial, initial, blocks)
@@ -61,6 +61,11 @@ def scan(
         end_with(build, [count < length])
     _, *results = add_region_op(build, ge.WhileOp, operands, operands, [test, body])
     return results[: len(initial)], results[len(initial) :]
+
+
+def _scalar(condition: Value) -> Value:
+    """A reduction keeps its axes."""
+    return condition.reshape([]) if checked(condition).spec.numel == 1 else condition
 
 
 def _new_stack(body: Block, row: Value, length: Size) -> Value:

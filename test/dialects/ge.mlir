@@ -5,6 +5,8 @@ builtin.module {
   ge.symbol "m" least 2 most 512 typical 16
   ge.symbol "found" least 0 typical 4
   ge.variable @w : tensor<4xf32>
+  ge.variable @a.w : tensor<4xf32>
+  ge.variable @b.w : tensor<4xf32>
   ge.variable @"layers.0/w" : tensor<4x20xbf16, #ge.layout<d1 floordiv 16, d0, d1 mod 16>>
   ge.variable @also_w : tensor<4xf32> tied @w
   ge.derived @exp_w : tensor<4xf32> sources [@w] {
@@ -169,13 +171,13 @@ builtin.module {
   }
 
   func.func private @layer() -> tensor<4xf32> {
-    %0 = ge.ref @w : !ge.ref<tensor<4xf32>>
+    %0 = ge.ref @a.w : !ge.ref<tensor<4xf32>>
     %1 = ge.read %0 : tensor<4xf32>
     func.return %1 : tensor<4xf32>
   }
 
   func.func @layers() {
-    %0 = ge.call @layer replacing "w" by "w" : () -> tensor<4xf32>
+    %0 = ge.call @layer replacing "a." by "b." : tensor<4xf32>
     func.return
   }
 

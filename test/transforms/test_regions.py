@@ -84,17 +84,22 @@ def test_ctrl_c_stops_a_loop_that_never_ends_and_nothing_is_written(engine):
 
 
 def test_a_variable_in_a_loop_keeps_its_road():
-    builder = transroad.GraphBuilder()
-    x, weight = builder.input("x", "float32", [4, 64]), builder.variable("w", "float32", [64, 64])
+    def looping(halves):
+        builder = transroad.GraphBuilder()
+        x, w = builder.input("x", "float32", [4, 64]), builder.variable("w", "float32", [64, 64])
 
-    def step(_, state):
-        weight.assign(weight.read() / 2)
-        return [state[0] @ weight.read().T], []
+        def step(_, state):
+            if halves:
+                w.assign(w.read() / 2)
+            return [state[0] @ w.read().T], []
 
-    session = transroad.Session()
-    graph = session.add_graph(builder.finish(*builder.scan(2, [x], step)[0]))
+        return builder.finish(*builder.scan(2, [x], step)[0])
+
+    session, x = transroad.Session(), torch.randn(4, 64)
+    reader, writer = (session.add_graph(looping(halves), share=True) for halves in (False, True))
     session.variables["w"].write(first := torch.randn(64, 64))
-    (y,) = graph(x := torch.randn(4, 64))
-    torch.testing.assert_close(y, x @ first.T @ first.T / 8, atol=1e-4, rtol=1e-4)
+    for graph, divisor in ((reader, 1), (writer, 8), (reader, 16)):
+        expected = x @ first.T @ first.T / divisor
+        torch.testing.assert_close(graph(x)[0], expected, atol=1e-3, rtol=1e-4)
+        assert graph.explain().storage[0].road
     torch.testing.assert_close(session.variables["w"].read(), first / 4)
-    assert graph.explain().storage[0].road

@@ -183,9 +183,13 @@ def test_an_input_that_decides_a_shape_keeps_its_values(session, reopen):
         loaded(torch.zeros(6), torch.tensor([3, 2]))
 
 
+def branch_of_two_sizes(x):
+    return torch.cond(x.sum() > 0, lambda y: y[:2] + 1, torch.neg, (x,))
+
+
 @pytest.mark.parametrize(
     ("function", "calls", "message"),
-    [(lambda x: x + 1, 0, "no call has shown"), (lambda x: x[x > 0].sum(), 1, "needs Python")],
+    [(lambda x: x + 1, 0, "no call has shown"), (branch_of_two_sizes, 1, "needs Python")],
 )
 def test_what_cannot_be_saved_leaves_the_old_file(session, tmp_path, function, calls, message):
     (path := tmp_path / "old").write_text("old")

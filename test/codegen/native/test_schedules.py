@@ -13,6 +13,7 @@ from transroad.dialects.kernel.cpu_schedules import LhsPacking
 
 NUMBERS = [1, 2, 3, 4, 5, 8, 16, 24, 32, 48, 64, 4096]
 OTHERS = {"lhs": [*LhsPacking], "axis": ["d0", "r0"], "transposed": [None, "d0"], "oihw": [None]}
+OTHERS["jam"] = [None, ("d0",), ("d0", "d1")]
 
 
 def edited(function, chance):

@@ -178,12 +178,10 @@ def test_only_inner_names_may_be_in_another_encoding(session, tmp_path, name):
 
 
 def test_unsupported_operators_are_refused_together(session):
-    model = parse_model(
-        "g (float[n] x) => (y) {[first] a = NonZero(x) [second] b = own.Odd(a) y = Det(b)}"
-    )
+    model = parse_model("g (float[n] x) => (y) {[first] a = Det(x) [second] y = own.Odd(a)}")
     with pytest.raises(transroad.Error) as refusal:
         session.add_graph(model)
-    for line in ("NonZero (opset 20) at node 'first'", "own.Odd (opset 1) at node 'second'", "Det"):
+    for line in ("Det (opset 20) at node 'first'", "own.Odd (opset 1) at node 'second'"):
         assert line in str(refusal.value)
     assert not transroad.onnx.is_compatible(model)
 

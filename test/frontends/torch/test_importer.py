@@ -110,16 +110,16 @@ def test_as_strided_sees_the_storage_around_a_slice():
 
 
 def test_an_operator_without_a_lowering_stays_in_the_function():
-    graph = imported(lambda x: (x + 1).topk(x.shape[0] - 1)[1] * 2, [randn(5)], dynamic=True)
+    graph = imported(lambda x: (x + 1).kthvalue(x.shape[0] - 1)[1] * 2, [randn(5)], dynamic=True)
     [library] = ops(graph, ge.LibraryOp)
     assert function_names(graph) == ["main"]
-    assert (library.operator.data, len(library.outputs)) == ("aten.topk.default", 1)
+    assert (library.operator.data, len(library.outputs)) == ("aten.kthvalue.default", 1)
     assert show(parse(show(graph.module))) == show(graph.module)
 
 
-def test_random_operators_draw_what_eager_draws():
+def test_random_operators_that_fall_back_draw_what_eager_draws():
     def function(x):
-        return x + torch.rand_like(x) * torch.randn(3)
+        return x + torch.poisson(x.abs() * 9) * torch.randperm(3)
 
     x = randn(3, 4).T
     results = []
@@ -138,16 +138,14 @@ def test_a_lowering_that_disagrees_with_pytorch_falls_back(monkeypatch):
 
 
 @torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True, capture_scalar_outputs=True)
-def test_a_size_that_depends_on_data_splits_the_graph():
+def test_a_number_that_depends_on_data_splits_the_graph():
     def function(x):
         picked = x[x > 0]
         return picked * 2 / picked.shape[0], x[1:] + x.long().sum().item()
 
     graph = imported(function, [torch.tensor([1.0, -1, 2])], [-torch.ones(3)], [torch.ones(3)])
-    assert function_names(graph) == ["part0", "part1", "part2"]
-    assert [(f.operator, f.reason) for f in graph.fallbacks] == [
-        ("aten.index.Tensor", "a size depends on data")
-    ]
+    assert function_names(graph) == ["part0", "part1"]
+    assert not graph.fallbacks
 
 
 def test_one_graph_serves_many_sizes():
