@@ -201,10 +201,10 @@ class _Evaluator:
                 self.sizes[name.data] = size_from_data(operands[0], limits, where(op))
                 return []
             case ge.ArgsortOp():
-                length, count = (spec_of(x).shape[-1] for x in (op.source, op.result))
-                self.require(op, [length - count])
+                length, wanted = (spec_of(x).shape[-1] for x in (op.source, op.result))
+                self.require(op, [length - wanted])
                 order = operands[0].argsort(stable=True, descending=op.descending is not None)
-                return [order[..., : self.numbers([count])[0]]]
+                return [order[..., : self.numbers([wanted])[0]]]
             case ge.FenceOp():
                 return []
             case ge.AttentionOp():

@@ -44,7 +44,7 @@ def _pieces(
     for rows in row_ranges(dtype, shape):
         sizes = shape if rows is None else (len(rows), *shape[1:])
         piece = torch.empty(sizes, dtype=dtype, device="cpu")
-        if os.preadv(file.fileno(), [bits_of(piece).numpy()], offset) != piece.nbytes:
+        if os.preadv(file.fileno(), [bits_of(piece).numpy().data], offset) != piece.nbytes:
             raise safetensors.SafetensorError("it has been cut short")
         offset += piece.nbytes
         yield piece

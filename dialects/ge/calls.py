@@ -7,7 +7,14 @@ from typing import ClassVar
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp, StringAttr, SymbolRefAttr, TensorType
 from xdsl.ir import BlockArgument, Operation
-from xdsl.irdl import irdl_op_definition, prop_def, traits_def, var_operand_def, var_result_def
+from xdsl.irdl import (
+    base,
+    irdl_op_definition,
+    prop_def,
+    traits_def,
+    var_operand_def,
+    var_result_def,
+)
 from xdsl.traits import HasParent, MemoryWriteEffect
 
 from transroad.dialects.attributes import RefType
@@ -30,7 +37,7 @@ class LayerCallOp(TypedOp):
     callee = prop_def(SymbolRefAttr)
     replacing = prop_def(StringAttr)
     by = prop_def(StringAttr)
-    inputs = var_operand_def(TensorType | RefType)
+    inputs = var_operand_def(base(TensorType) | base(RefType))
     outputs = var_result_def(TensorType)
     traits = traits_def(MemoryWriteEffect(), FixedLayouts(), HasParent(func.FuncOp))
 

@@ -3,7 +3,7 @@
 A branch, a loop's body, and what follows a `ge.bind` become functions that a task runs.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
@@ -194,7 +194,7 @@ def _captured(block: Block) -> list[SSAValue]:
     return [x for x in used if not block.is_ancestor(x.owner)]
 
 
-def _map_operands(block: Block, values: dict[SSAValue, SSAValue]) -> None:
+def _map_operands(block: Block, values: Mapping[SSAValue, SSAValue]) -> None:
     for op in block.walk():
         if not values.keys().isdisjoint(op.operands):
             op.operands = [values.get(x, x) for x in op.operands]

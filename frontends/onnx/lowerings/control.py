@@ -47,7 +47,7 @@ def branch(node: Node, condition: Value) -> list[Any]:
         return control_flow.add_region_op(build, ge.IfOp, [condition.reshape([])], like, blocks)
 
     blocks, results = traced()
-    if not (places := _varying_axes(*results, outer)):
+    if not (places := _varying_axes(results[0], results[1], outer)):
         return [*chosen(blocks, results, lambda values: values)]
     # A first pass finds the sizes, which a symbol must have before its region starts.
     hints = [max(node.sizes.hint(x[at].shape[axis]) for x in results) for at, axis in places]

@@ -35,7 +35,7 @@ def uniform(node: Node, like: Value | None = None) -> Value:
 def normal(node: Node, like: Value | None = None) -> Value:
     shape, dtype = _form(node, like)
     standard = node.tracer.draws.normal(shape, _seed(node)).cast(dtype.arithmetic)
-    return (standard * node["scale"] + node["mean"]).cast(dtype)
+    return (standard * float(node["scale"]) + float(node["mean"])).cast(dtype)
 
 
 @lowers("Bernoulli")

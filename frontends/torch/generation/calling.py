@@ -31,7 +31,7 @@ class Instance:
 def call_layers(model: Trace, instances: Sequence[Instance]) -> None:
     module, function = model.module, only_function(model.module)
     block = function.body.block
-    inputs = dict(zip(model.convention.inputs, block.args, strict=False))
+    inputs: dict[str, SSAValue] = dict(zip(model.convention.inputs, block.args, strict=False))
     stand_ins = [
         x for x in block.ops if isinstance(x, ge.LibraryOp) and x.operator.data == PLACEHOLDER
     ]

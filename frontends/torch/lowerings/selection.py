@@ -74,9 +74,8 @@ def repeats(call: Call, counts: Value, total: object) -> Value:
     counts = counts.cast(DType.int64)
     # A negative count gives a negative size, which is an error.
     length = call.bind((counts.min() < 0).select(-1, counts.sum()))
-    ones, zeros = (
-        call.builder.full(*x, DType.int64) for x in ((counts.shape, 1), ([length + 1], 0))
-    )
+    ones = call.builder.full(counts.shape, 1, DType.int64)
+    zeros = call.builder.full([length + 1], 0, DType.int64)
     marks = zeros.scatter(ones, [scan(counts, ge.SumOp, 0)], accumulate=True)
     return scan(marks.narrow(0, 0, length), ge.SumOp, 0).cast(call.dtype)
 

@@ -118,8 +118,13 @@ def _one_way(
     return states[:, 0], *states[-1]
 
 
-_LAYERS = {"lstm": torch.lstm, "gru": torch.gru, "tanh": torch.rnn_tanh, "relu": torch.rnn_relu}
+_LAYERS: Mapping[str, Callable[..., Any]] = {
+    "lstm": torch.lstm,
+    "gru": torch.gru,
+    "tanh": torch.rnn_tanh,
+    "relu": torch.rnn_relu,
+}
+_CELLS: dict[Any, Callable[..., Any]] = {torch.lstm_cell: _lstm_cell, torch.gru_cell: _gru_cell}
 RECURRENT: Mapping[Any, Callable[..., Any]] = MappingProxyType(
-    {torch.lstm_cell: _lstm_cell, torch.gru_cell: _gru_cell}
-    | {stock: partial(_layers, kind, stock) for kind, stock in _LAYERS.items()}
+    _CELLS | {stock: partial(_layers, kind, stock) for kind, stock in _LAYERS.items()}
 )
