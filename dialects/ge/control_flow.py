@@ -12,7 +12,7 @@ from transroad.dialects.attributes import tensor_type
 from transroad.dialects.ge.builder import Builder, Value, checked
 from transroad.support.dtypes import DType
 from transroad.support.errors import Error
-from transroad.support.index import Size, axes
+from transroad.support.index import Expr, Size, axes
 from transroad.support.layout import TensorSpec
 
 Values = Sequence[Value]
@@ -24,6 +24,8 @@ def cond(
     condition: Value, if_true: Callable[[], Values], if_false: Callable[[], Values]
 ) -> list[Value]:
     build, blocks = checked(condition).builder, [Block(), Block()]
+    if not (callable(if_true) and callable(if_false)):
+        raise Error("a branch is a function", hint="write lambda: [x]")
     with _dropped_on_failure(blocks):
         for block, branch in zip(blocks, (if_true, if_false), strict=True):
             with inside(build, block):
@@ -34,7 +36,7 @@ def cond(
 def while_loop(
     build: Builder, test: Callable[..., Value], body: Callable[..., Values], initial: Values
 ) -> list[Value]:
-    blocks = [_block_for(initial), _block_for(initial)]
+    blocks = [_block_for(_listed(initial)), _block_for(initial)]
     with _dropped_on_failure(blocks), inside(build, blocks[0]) as carried:
         end_with(build, [_scalar(test(*carried))])
     with _dropped_on_failure(blocks), inside(build, blocks[1]) as carried:
@@ -46,14 +48,17 @@ def scan(
     build: Builder, length: Size, initial: Values, step: Step, reverse: bool = False
 ) -> tuple[list[Value], list[Value]]:
     """The last state, and the rows stacked by their positions. There may be no round."""
-    zero = build.full([], 0, DType.int64)
+    if not isinstance(length, Expr) and not (isinstance(length, int) and length >= 0):
+        hint = "give a whole number or a symbol. bind() makes a symbol of a value"
+        raise Error("the length of a scan is no size", hint=hint)
+    zero, initial = build.full([], 0, DType.int64), _listed(initial)
     if length == 1:
-        state, rows = step(zero, initial)
+        state, rows = _state_and_rows(step(zero, initial))
         return [*state], [row.reshape([1, *row.shape]) for row in rows]
     body = _block_for([zero, *initial])
     with _dropped_on_failure([body]), inside(build, body) as (count, *carried):
         at = (length - 1) - count if reverse else count
-        state, rows = step(at, carried)
+        state, rows = _state_and_rows(step(at, carried))
         stacks = [_with_row(_new_stack(body, row, length), at, row) for row in rows]
         end_with(build, [count + 1, *state, *stacks])
     operands = [zero, *initial, *(build.full(x.shape, 0, x.dtype) for x in stacks)]
@@ -61,6 +66,19 @@ def scan(
         end_with(build, [count < length])
     _, *results = add_region_op(build, ge.WhileOp, operands, operands, [test, body])
     return results[: len(initial)], results[len(initial) :]
+
+
+def _listed(values: Values) -> Values:
+    if not isinstance(values, Sequence):
+        message = f"branches and loops pass lists of values, not a {type(values).__name__}"
+        raise Error(message, hint="write [x], or [] for none")
+    return values
+
+
+def _state_and_rows(results: Sequence[Values]) -> tuple[Values, Values]:
+    if not isinstance(results, Sequence) or len(results) != 2:
+        raise Error("a scan's step gives its state and its rows", hint="return [state], [row]")
+    return _listed(results[0]), _listed(results[1])
 
 
 def _scalar(condition: Value) -> Value:
@@ -103,10 +121,7 @@ def _dropped_on_failure(blocks: Sequence[Block]) -> Iterator[None]:
 
 
 def end_with(build: Builder, values: Values) -> Values:
-    if not isinstance(values, Sequence):
-        message = f"a branch or a loop's body gives a list of values, not a {type(values).__name__}"
-        raise Error(message, hint="return [x], or [] for none")
-    build.insert(ge.YieldOp.of([checked(x).ssa for x in values]))
+    build.insert(ge.YieldOp.of([checked(x).ssa for x in _listed(values)]))
     return values
 
 

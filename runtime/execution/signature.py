@@ -108,8 +108,12 @@ class Signature:
                 raise InputError(f"the size {name} is {sizes[name]}, but must be {span}", hint=hint)
         for guard, line in self.guards:
             if evaluate(guard, sizes) < 0:
-                message = f"with the sizes {dict(sizes)}, a slice reaches outside its tensor"
-                raise InputError(message, where=line, hint=f"{guard} must not be negative")
+                message = f"with the sizes {dict(sizes)}, an operator's operands do not fit"
+                hint = (
+                    f"{guard} must not be negative. A slice must lie inside its tensor. A size from"
+                    " data cannot be 0 for a maximum, or 1 where it is squeezed or broadcast"
+                )
+                raise InputError(message, where=line, hint=hint)
 
     def check(
         self, inputs: Sequence[Tensor], sizes: Mapping[str, int], place: torch.device

@@ -72,7 +72,7 @@ def test_a_slice_that_does_not_fit_names_its_line():
       func.return %0 : tensor<3xf32>
     }"""
     function = main(parse(source, "model.mlir"))
-    with pytest.raises(Error, match=r"model.mlir:3:7: .* a slice reaches outside"):
+    with pytest.raises(Error, match=r"model.mlir:3:7: .* operands do not fit"):
         function([torch.ones(3)])
     assert_close(function([torch.arange(4.0)]), [torch.arange(1.0, 4.0)])
 

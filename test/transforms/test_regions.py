@@ -103,3 +103,18 @@ def test_a_variable_in_a_loop_keeps_its_road():
         torch.testing.assert_close(graph(x)[0], expected, atol=1e-3, rtol=1e-4)
         assert graph.explain().storage[0].road
     torch.testing.assert_close(session.variables["w"].read(), first / 4)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda b, x: b.scan(2.5, [x], lambda _, state: (state, [])), "no size"),
+        (lambda b, x: b.scan(2, [x], lambda _, state: state), "its state and its rows"),
+        (lambda b, x: b.while_loop(lambda y: y > 0, lambda y: [y], x), "lists of values"),
+        (lambda b, x: b.cond(x > 0, [x], [x]), "is a function"),
+    ],
+)
+def test_a_mistake_in_the_builder_is_named(mistake, message):
+    builder = transroad.GraphBuilder()
+    with pytest.raises(transroad.Error, match=message):
+        mistake(builder, builder.input("x", "float32", []))

@@ -149,7 +149,7 @@ class Subgraph:
         self._depth += 1
         try:
             with self._building(node):
-                made = HIGHER_ORDER[operator_of(node)](self._builder, *arguments)
+                made = HIGHER_ORDER[operator_of(node)](self._builder, self._draws, *arguments)
         finally:
             self._depth -= 1
         self._define_checked(node, made)

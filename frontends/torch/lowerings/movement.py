@@ -5,19 +5,32 @@ from __future__ import annotations
 from collections.abc import Sequence
 from itertools import accumulate
 
+from torch import SymInt
+
 from transroad.dialects.ge import compositions
 from transroad.dialects.ge.builder import Operand, Value
 from transroad.dialects.ge.compositions import reshaped
 from transroad.frontends.lowering import lowers
 from transroad.frontends.torch import nodes
+from transroad.frontends.torch.internals import hint_of
 from transroad.frontends.torch.lowerings.call import Call
 from transroad.frontends.torch.nodes import Unsupported, example
 from transroad.support.index import Size, axes, var
 from transroad.support.layout import Strides
 
 
-@lowers("view", "alias", "unsqueeze", "squeeze.dim", "squeeze.dims", "view_copy")
+@lowers("view", "alias", "unsqueeze", "view_copy")
 def reshape(call: Call, x: Value, *_: object) -> Value:
+    return reshaped(x, call.shape)
+
+
+@lowers("squeeze.dim", "squeeze.dims")
+def squeeze(call: Call, x: Value, over: int | Sequence[int]) -> Value:
+    """PyTorch's trace keeps an axis whose size data decides, which is wrong if that is 1."""
+    traced = example(nodes.first_operand(call.node)).shape
+    for axis in ([over] if isinstance(over, int) else over) if x.rank else ():
+        if isinstance(size := traced[axis], SymInt) and hint_of(size) is None:
+            call.sizes.check(x.shape[axis] * (x.shape[axis] - 2))
     return reshaped(x, call.shape)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from itertools import filterfalse
 from typing import TypeAlias
 
 from transroad.dialects import ge
@@ -48,18 +49,23 @@ def any_(call: Call, x: Value, over: Axes = None, *_: object) -> list[Value]:
 
 
 def _extremes(name: str, kind: type[ge.ReduceOp]) -> list[Lowering]:
-    def value(call: Call, x: Value, over: Axes = None, *_: object) -> list[Value]:
-        return call.fitted(x.reduce(kind, _axes(x, over)))
+    def extreme(call: Call, x: Value, over: Axes) -> Value:
+        spares = [x.shape[axis] - 1 for axis in _axes(x, over)] if x.rank else []
+        call.sizes.check(*filterfalse(call.sizes.is_nonnegative, spares))  # data may leave none
+        return x.reduce(kind, _axes(x, over))
 
-    def value_and_position(x: Value, over: Axes) -> tuple[Value, Value]:
-        best = x.reduce(kind, _axes(x, over))
+    def value(call: Call, x: Value, over: Axes = None, *_: object) -> list[Value]:
+        return call.fitted(extreme(call, x, over))
+
+    def value_and_position(call: Call, x: Value, over: Axes) -> tuple[Value, Value]:
+        best = extreme(call, x, over)
         return best, compositions.arg_extreme(x, best, _axes(x, over))
 
     def both(call: Call, x: Value, over: Axes, *_: object) -> list[Value]:
-        return call.fitted(*value_and_position(x, over))
+        return call.fitted(*value_and_position(call, x, over))
 
     def position(call: Call, x: Value, over: Axes, *_: object) -> list[Value]:
-        return call.fitted(value_and_position(x, over)[1])
+        return call.fitted(value_and_position(call, x, over)[1])
 
     return [
         lowers(name, f"a{name}")(value),

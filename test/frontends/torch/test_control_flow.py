@@ -130,3 +130,28 @@ def test_what_pytorch_runs_is_reported(function, left):
     for x in inputs()[:2]:
         torch.testing.assert_close(graph(x), model(x))
     assert [x.operator for x in graph.explain().library_calls] == [left]
+
+
+def test_each_round_draws_its_own_numbers():
+    def walk(_, x):
+        def body(count, total):
+            return count + 1, total + torch.rand_like(total)
+
+        return torch.while_loop(lambda count, _: count < 400, body, (torch.tensor(0), x))[1]
+
+    totals = transroad.Session(strict=True).add_graph(Model(walk))(torch.zeros(8))
+    assert (totals - 200).abs().max() < 40  # seven standard deviations
+
+
+def test_dropout_in_a_scan_has_a_mask_for_each_round():
+    def dropped(weight):
+        def step(state, row):
+            return state + 1, torch.dropout(row * weight, 0.5, True)
+
+        return scan(step, torch.zeros(1), torch.ones(3, 64))[1]
+
+    torch.compiler.reset()
+    weight = torch.ones(64, requires_grad=True)
+    (rows := torch.compile(dropped, backend="transroad", fullgraph=True)(weight)).sum().backward()
+    assert len(rows.unique(dim=0)) == 3
+    assert torch.equal(weight.grad, rows.sum(0))

@@ -105,3 +105,18 @@ def test_a_step_trains_on_the_rows_that_a_mask_picks():
         step(x), second.zero_grad(), loss(theirs, x).backward(), second.step()
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
     assert step.explain().builds == 1
+
+
+@pytest.mark.parametrize(
+    ("function", "bad"),
+    [
+        (lambda x: (x > 0).nonzero().squeeze(), [1.0, -1, -1]),
+        (lambda x: x[x > 0].max(), [-1.0] * 3),
+    ],
+)
+def test_a_size_that_the_trace_cannot_take_is_an_error(function, bad):
+    torch.compiler.reset()
+    fast, good = torch.compile(function, backend="transroad", fullgraph=True), torch.ones(3)
+    assert torch.equal(fast(good), function(good))
+    with pytest.raises(transroad.Error, match="do not fit"):
+        fast(torch.tensor(bad))
