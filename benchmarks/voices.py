@@ -2,6 +2,7 @@
 
 import argparse
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -31,10 +32,12 @@ def piper_inputs(length: int) -> Inputs:
     return {"input": ids, "input_lengths": np.array([length]), "scales": without_noise}
 
 
-def kokoro_inputs(length: int) -> Inputs:
+def kokoro_inputs(length: int, voice: Path | None) -> Inputs:
     random = np.random.default_rng(length)
-    ids, style = random.integers(43, 130, (1, length)), random.normal(0, 0.02, (1, 256))
-    return {"input_ids": ids, "style": style.astype(np.float32), "speed": np.ones(1, np.float32)}
+    ids, style = np.pad(random.integers(43, 130, length), 1), random.normal(0, 0.02, 256)
+    if voice:  # it has a style for each length
+        style = np.fromfile(voice, np.float32).reshape(-1, 256)[length]
+    return {"input_ids": ids[None], "style": np.float32([style]), "speed": np.float32([1])}
 
 
 def peer_of(model: onnx.ModelProto) -> onnxruntime.InferenceSession:
@@ -47,7 +50,8 @@ def peer_of(model: onnx.ModelProto) -> onnxruntime.InferenceSession:
 def difference(ours: torch.Tensor, theirs: np.ndarray) -> str:
     assert ours.shape == theirs.shape, f"{ours.shape} against {theirs.shape}"
     error = np.abs(ours.numpy() - theirs).max()
-    return f"{theirs.size} values up to {np.abs(theirs).max():.2g}, error {error:.1e}"
+    correlation = np.corrcoef(ours.flatten(), theirs.ravel())[0, 1]
+    return f"peak {np.abs(theirs).max():.2g}, error {error:.1e}, correlation {correlation:.4f}"
 
 
 def compare(name: str, model: onnx.ModelProto, calls: dict[int, Inputs], rounds: int) -> None:
@@ -82,13 +86,15 @@ def compare_given_phases(model: onnx.ModelProto, calls: dict[int, Inputs]) -> No
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.voices", description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
-    rounds = parser.parse_args().rounds
+    parser.add_argument("--voice", type=Path, help="one of Kokoro's, such as af_heart.bin")
+    arguments = parser.parse_args()
+    rounds = arguments.rounds
     print(machine.describe("cpu"))
     scores = np.random.default_rng(0).normal(size=(1, 150_000)).astype(np.float32)
     compare("TopK", onnx.parser.parse_model(TOP_K), {150_000: {"x": scores}}, rounds)
     calls = {length: piper_inputs(length) for length in (40, 17, 90, 200)}
     compare("Piper", onnx.load(hf_hub_download(*PIPER)), calls, rounds)
-    calls = {length: kokoro_inputs(length) for length in (25, 12, 50)}
+    calls = {length: kokoro_inputs(length, arguments.voice) for length in (25, 12, 50)}
     compare("Kokoro", kokoro := onnx.load(hf_hub_download(*KOKORO)), calls, rounds)
     compare_given_phases(kokoro, calls)
 
