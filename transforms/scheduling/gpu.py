@@ -298,7 +298,8 @@ def _attention(func: kernel.FuncOp, processors: int) -> FlashAttention:
     # Rows of a bias that may be misaligned are loaded an element at a time, each to a register.
     has_rows = attend.bias is not None and func.accesses().along[attend.bias] >= {"m", "j"}
     is_misaligned = has_rows and func.domain["j"] % 8 != 0
-    keys = KEY_BLOCK if is_narrow and not is_misaligned else KEY_BLOCK // 2
+    keys = KEY_BLOCK if is_narrow else KEY_BLOCK // 2
+    keys //= 2 if is_misaligned and (is_narrow or k > widest) else 1
     return FlashAttention(
         warps=max(queries // 16, 4),
         stages=3 if is_narrow else 2,
