@@ -135,9 +135,8 @@ class SelectGpuSchedules(ModulePass):
     def select(self, func: kernel.FuncOp) -> kernel.Schedules:
         match func.kind:
             case kernel.KernelKind.pointwise if any(x.combiner for x in func.colliding_stores()):
-                return (
-                    replace(_serial_scatter(func), always=True),
-                )  # no atomic multiplies, or keeps a NaN
+                # No atomic instruction multiplies, or keeps a NaN.
+                return (replace(_serial_scatter(func), always=True),)
             case kernel.KernelKind.pointwise if func.colliding_stores():
                 return _serial_scatter(func), _pointwise(func, self.processors)
             case kernel.KernelKind.pointwise:

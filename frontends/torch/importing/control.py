@@ -32,7 +32,7 @@ def _branch(
     if not isinstance(condition, Value):
         return (if_true if condition else if_false)(*operands)
     return control_flow.cond(
-        condition.cast(DType.bool).reshape([]),
+        condition.cast(DType.bool),
         lambda: if_true(*operands),
         lambda: if_false(*operands),
     )

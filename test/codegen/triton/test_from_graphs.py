@@ -14,6 +14,14 @@ FUNCTIONS = {
     "scatter": lambda x, ids: x.index_put((ids[:1],), x[:1] * 2),
     "product": lambda x, ids: x.prod(1),
     "atan2": lambda x, ids: torch.atan2(x, x + 1),
+    "scatter_max": lambda x, ids: x.scatter_reduce(0, ids[:, None].expand(4, 9), x * 2, "amax"),
+    "shifts": lambda x, ids: (ids - 2) << 5 >> ids,
+    "sort": lambda x, ids: x.sort(1),
+    "gather_matmul": lambda x, ids: torch.nn.functional.grouped_mm(
+        x[:, :8].bfloat16().contiguous(),
+        torch.eye(8).bfloat16() * ids[:, None, None],
+        offs=torch.arange(1, 5, dtype=torch.int32),
+    ),
 }
 
 
