@@ -58,11 +58,28 @@ def stft(
     row, frame, sample, part = axes(4)
     shape = extents(node, [batch, (samples - n) // hop + 1, n, parts])
     frames = signal.window(shape, [row, frame * hop + sample, part])
-    if isinstance(n, int) and n <= LONGEST_WIDE:
-        frames = frames.cast(DType.float64)
     if window is not None:
         frames = frames * node.fitted(window, [n]).cast(frames.dtype).reshape([n, 1])
+    if isinstance(n, int) and 0 < n <= LONGEST_WIDE:
+        if n & (n - 1) and frames.dtype is DType.float32 and parts == 1:
+            return _by_chirps(node, frames, n).cast(x.dtype)
+        frames = frames.cast(DType.float64)
     return _forward(node, frames, n).cast(x.dtype)
+
+
+def _by_chirps(node: Node, frames: Value, n: int) -> Value:
+    """Bluestein's transform of short real frames as one product, with its chirp in float32.
+
+    Vocoders take the phases of bins that are zero in exact arithmetic. In ONNX Runtime, with which
+    such files are made and heard, it is mostly the rounding of that chirp which decides them.
+    """
+    bins, steps = n // 2 + 1 if node["onesided"] else n, np.arange(n, dtype=np.float32)
+    chirp = np.exp(-1j * (np.float32(math.pi) * steps * steps / np.float32(n)).astype(float))
+    sample, bin = np.ogrid[:n, :bins]
+    basis = chirp[sample] * chirp[bin] * chirp[abs(bin - sample)].conj()
+    rows = frames.cast(DType.float64).reshape(frames.shape[:-1])
+    product = multiplied(node, rows, node.tracer.constant(basis.view(float)))
+    return product.reshape([*rows.shape[:-1], bins, 2])
 
 
 def _signal(node: Node, x: Value) -> Value:

@@ -61,10 +61,19 @@ def test_one_trace_of_a_short_time_transform_serves_all_lengths(engine):
     graph, peer = graph_of(model, engine), runtime(model)
     for samples in (203, 64, 20):
         assert_agree(graph, peer, 1e-4, x=noise(1, samples))
-    assert not graph(noise(1, 64))[0][:, :, [0, 10], 1].any()
     assert graph.source.standalone_traces()[0].guard.accepts([torch.empty(1, 77)])
     with pytest.raises(transroad.Error, match="shorter than a frame"):
         graph(noise(1, 19))
+
+
+def test_the_phases_of_a_silent_frame_are_near_onnx_runtimes():
+    """All but two of its bins are zero in exact arithmetic, yet vocoders read their phases."""
+    text = "g (float[1, 40] x) => (y) { y = STFT(x, hop, window, n) }"
+    model = parse_model(text, hop=5, n=20, window=np.hanning(21)[:20].astype(np.float32))
+    x = np.full((1, 40), -0.03, np.float32)
+    ours, theirs = graph_of(model)(x)[0], runtime(model)(x=x)[0]
+    turns = np.angle(as_complex(ours) / as_complex(theirs))
+    assert np.median(abs(turns[..., 2:])) < 0.3
 
 
 def test_mel_filters_are_onnx_runtimes():
