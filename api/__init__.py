@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from transroad.formats import transdata
     from transroad.generation.generator import Generator
     from transroad.graph import Graph
+    from transroad.parsing import parse
     from transroad.report import Report
     from transroad.runtime.profiling import Profile, profile
     from transroad.saving.loading import load
@@ -37,6 +38,7 @@ __all__ = [
     "Variable",
     "explain",
     "load",
+    "parse",
     "profile",
     "transdata",
 ]
@@ -57,6 +59,7 @@ _HOMES = {
     "Variable": "variables",
     "explain": "backend",
     "load": "saving.loading",
+    "parse": "parsing",
     "profile": "runtime.profiling",
     "transdata": "formats",
 }

@@ -8,9 +8,11 @@ from typing import Any, TypeAlias
 from weakref import WeakKeyDictionary
 
 from torch import Tensor
+from xdsl.dialects.builtin import ModuleOp
 
 from transroad.engine.loaded import LoadedGraph, StaleBuild
 from transroad.engine.loader import Loader
+from transroad.exporting import exported
 from transroad.frontends.source import Source, Trace
 from transroad.frontends.torch.internals import may_have_tangents
 from transroad.gradients import cut_off, refuse_tangents, wants_gradients
@@ -46,6 +48,8 @@ class Graph:
         self._variables, self._loader = variables, loader
         self._loaded: WeakKeyDictionary[Trace, LoadedGraph] = WeakKeyDictionary()
         self._latest: Trace | None = None
+        self._prefix: str | None = None
+        """What the Session puts before its names for variables, unless it was loaded."""
         self._builds, self._slow_path = 0, SlowPath()
         self._dumper = loader.engine.options.dumper(name)
 
@@ -58,6 +62,27 @@ class Graph:
     def outputs(self) -> Sequence[str]:
         """The names of the results. A module has none before it is traced."""
         return list(self._open().outputs)
+
+    @property
+    def ir(self) -> ModuleOp:
+        """A copy of the latest trace, before any pass, under the Session's names for variables.
+
+        It has the names of inputs and results, constants, and buffers that are not persistent.
+        """
+        source = self._open()
+        try:
+            latest = self._latest_of_source()
+            trace = source.standalone(latest) if latest else source.general_trace()
+            if trace is None:
+                hint = "call it once, or give add_graph an example=(args, kwargs)"
+                raise Error("no call has shown what it takes", hint=hint)
+        except Error as error:
+            message = f"the graph {self.name!r} has no IR that stands alone: {error.message}"
+            raise Error(message, where=error.where, hint=error.hint) from None
+        return exported(trace, self._variables, self._prefix, self._loader.store)
+
+    def _latest_of_source(self) -> Trace | None:
+        return self._latest
 
     @property
     def source(self) -> Source:

@@ -11,7 +11,6 @@ from transroad.runtime.tensors.dense import DenseTensor
 from transroad.runtime.tensors.forms import tiled
 from transroad.runtime.tensors.selected_rows import logical_tensor
 from transroad.support.errors import InputError
-from transroad.support.index import evaluate
 from transroad.support.layout import TensorSpec
 from transroad.support.selected_rows import SelectedRows
 
@@ -78,8 +77,7 @@ def _as_tensor(
         logical, is_copy = logical_tensor(value.to_dense()), True
     elif value.meta.is_tiled and declared and declared.layout == value.meta.spec.layout:
         _check_padded_sizes(value.meta.spec.shape, declared)
-        physical = [evaluate(n, {}) for n in value.meta.spec.physical_shape]
-        return value.to_torch().view(physical), False
+        return value.to_torch(), False
     else:
         logical, is_copy = value.to_logical(), value.meta.is_tiled
     if declared and declared.is_tiled and declared.rank == logical.ndim:

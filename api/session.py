@@ -177,6 +177,7 @@ class Session:
     ) -> None:
         binder.commit()
         then()
+        graph._prefix = binder.prefix
         self._graphs[graph.name] = graph
 
     @contextmanager

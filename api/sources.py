@@ -52,7 +52,7 @@ def open_source(
     if isinstance(source, Path):
         source = ir.read_module(source)
     if isinstance(source, ModuleOp):
-        return ir.IrSource(source, place), ir.declarations_of(source)
+        return ir.open_module(source, place)
     hint = "give an nn.Module, an ExportedProgram, an ONNX model, a ModuleOp or a path"
     raise Error(f"cannot make a graph of a {type(source).__name__}", hint=hint)
 

@@ -36,12 +36,12 @@ def with_weights(
     path = path_of(weights)
     with ExitStack() as files:
         try:
-            yield _streamed(source, declarations, _open(path, files), path)
+            yield _streamed(source, declarations, open_shards(path, files), path)
         except safetensors.SafetensorError as error:
             raise _unreadable(path, error) from None
 
 
-def _open(path: Path, files: ExitStack) -> dict[str, LazyTensor]:
+def open_shards(path: Path, files: ExitStack) -> dict[str, LazyTensor]:
     tensors: dict[str, LazyTensor] = {}
     shard = path
     try:

@@ -17,7 +17,7 @@ from xdsl.utils.exceptions import VerifyException
 from transroad.dialects.xdsl_patches import cache_of
 from transroad.support import limits
 from transroad.support.dtypes import DType
-from transroad.support.formats import named_tiling
+from transroad.support.formats import name_of, named_tiling
 from transroad.support.index import Division, Shape, Size, axes, terms, var
 from transroad.support.layout import Layout, Piece, Strides, TensorSpec, Tiling
 from transroad.support.road import Road, RoadStep
@@ -113,7 +113,7 @@ class SizesAttr(Data[tuple[Size, ...]]):
 class LayoutAttr(Data[Tiling | Strides | str]):
     """`<d1 floordiv 16, d0, d1 mod 16>`, `<strides [1, 64]>`, or a name such as `<NHWC>`.
 
-    What a name means depends on the tensor's rank and dtype.
+    What a name means depends on the tensor's rank and dtype. A layout that has one prints by it.
     """
 
     name = "ge.layout"
@@ -191,7 +191,7 @@ def tensor_type(spec: TensorSpec) -> TensorType:
     if symbolic := tuple(size for size in spec.shape if not isinstance(size, int)):
         encoding.append(SizesAttr(symbolic))
     if spec.layout is not None:
-        encoding.append(LayoutAttr(spec.layout))
+        encoding.append(LayoutAttr(name_of(spec) or spec.layout))
     shape = (size if isinstance(size, int) else DYNAMIC_INDEX for size in spec.shape)
     element = ELEMENT_TYPES[spec.dtype]
     if len(encoding) > 1:

@@ -15,10 +15,10 @@ _FlatValues: TypeAlias = tuple[list[Attribute], list[str | None]]
 """Types and name hints."""
 _FlatOp: TypeAlias = tuple[Any, ...]
 """Class, operands by number, properties, attributes, location, regions and results."""
-_FlatBlock: TypeAlias = tuple[_FlatValues, list[_FlatOp]]
+FlatBlock: TypeAlias = tuple[_FlatValues, list[_FlatOp]]
 
 
-def _flatten_block(block: Block, numbers: dict[SSAValue, int]) -> _FlatBlock:
+def _flatten_block(block: Block, numbers: dict[SSAValue, int]) -> FlatBlock:
     """Values are numbered in the order of their definitions."""
     arguments = _flatten_values(block.args, numbers)
     return arguments, [_flatten_op(op, numbers) for op in block.ops]
@@ -28,7 +28,7 @@ def _flatten_op(op: Operation, numbers: dict[SSAValue, int]) -> _FlatOp:
     operands = [numbers[operand] for operand in op.operands]
     regions = [[_flatten_block(block, numbers) for block in x.blocks] for x in op.regions]
     results = _flatten_values(op.results, numbers)
-    return type(op), operands, op.properties, op.attributes, op.location, regions, results
+    return type(op), operands, {**op.properties}, {**op.attributes}, op.location, regions, results
 
 
 def _flatten_values(values: Sequence[SSAValue], numbers: dict[SSAValue, int]) -> _FlatValues:
@@ -37,7 +37,7 @@ def _flatten_values(values: Sequence[SSAValue], numbers: dict[SSAValue, int]) ->
     return [value.type for value in values], [value.name_hint for value in values]
 
 
-def _build_block(flat: _FlatBlock, values: list[SSAValue]) -> Block:
+def _build_block(flat: FlatBlock, values: list[SSAValue]) -> Block:
     (types, hints), ops = flat
     block = Block(arg_types=types)
     _define(block.args, hints, values)
@@ -51,8 +51,8 @@ def _build_op(flat: _FlatOp, values: list[SSAValue]) -> Operation:
     op: Operation = kind.create(
         operands=[values[number] for number in operands],
         result_types=types,
-        properties=properties,
-        attributes=attributes,
+        properties={**properties},
+        attributes={**attributes},
         regions=[Region([_build_block(block, values) for block in x]) for x in regions],
     )
     op.location = location
@@ -66,8 +66,17 @@ def _define(new: Sequence[SSAValue], hints: list[str | None], values: list[SSAVa
         values.append(value)
 
 
+def flattened(module: ModuleOp) -> FlatBlock:
+    """A copy that takes far less time and memory than a clone. Equal modules give equal ones."""
+    return _flatten_block(module.body.block, {})
+
+
+def rebuilt(flat: FlatBlock) -> ModuleOp:
+    return ModuleOp(Region(_build_block(flat, [])))
+
+
 def to_bytes(module: ModuleOp) -> bytes:
-    return pickle.dumps(_flatten_block(module.body.block, {}))
+    return pickle.dumps(flattened(module))
 
 
 def restore(module: ModuleOp, data: bytes) -> None:
@@ -101,5 +110,5 @@ def digest(module: ModuleOp) -> str:
         else:
             words.append(text_of(part) if isinstance(part, Attribute) else repr(part))
 
-    add(_flatten_block(module.body.block, {}))
+    add(flattened(module))
     return hashlib.sha256("\0".join(words).encode(errors="surrogatepass")).hexdigest()

@@ -20,6 +20,7 @@ from xdsl.dialects.builtin import (
     NoneAttr,
     StringAttr,
     SymbolRefAttr,
+    TensorType,
     UnitAttr,
     UnknownLoc,
     f64,
@@ -120,7 +121,7 @@ def number(value: float) -> Number:
     return FloatAttr(value, f64) if isinstance(value, float) else IntegerAttr(int(value), i64)
 
 
-def _parse_number(parser: Parser) -> Number:
+def parse_number(parser: Parser) -> Number:
     sign = -1 if parser.parse_optional_punctuation("-") else 1
     if word := parser.parse_optional_keyword_in(("inf", "nan")):
         return number(sign * float(word))
@@ -130,7 +131,7 @@ def _parse_number(parser: Parser) -> Number:
     return number(value)
 
 
-def _show_number(value: float) -> str:
+def show_number(value: float) -> str:
     text = repr(value)
     needs_point = isinstance(value, float) and math.isfinite(value) and "." not in text
     return text.replace("e", ".0e") if needs_point else text
@@ -140,7 +141,7 @@ def _print_property(printer: Printer, value: Attribute) -> None:
     if isinstance(value, SizesAttr):
         printer.print_string(bracketed(value.data))
     elif isinstance(value, Number):
-        printer.print_string(_show_number(value.value.data))
+        printer.print_string(show_number(value.value.data))
     else:
         printer.print_attribute(value)
 
@@ -152,12 +153,20 @@ def _parse_property(parser: Parser, definition: PropertyDef) -> Attribute:
     if SizesAttr in kinds:
         return SizesAttr(parse_bracketed(parser, lambda: parse_size(parser)))
     if kinds & {FloatAttr, IntegerAttr}:
-        return _parse_number(parser)
+        return parse_number(parser)
     if StringAttr in kinds:
         return StringAttr(parser.parse_str_literal())
     if SymbolRefAttr in kinds:
         return SymbolRefAttr(parser.parse_symbol_name())
     return parser.parse_attribute()
+
+
+def property_form(definition: PropertyDef) -> str:
+    """How a value of this property is written."""
+    kinds = definition.constr.get_bases() or set()
+    forms = {UnitAttr: "", SizesAttr: "[size, ...]", StringAttr: '"text"', SymbolRefAttr: "@name"}
+    forms |= {FloatAttr: "number", IntegerAttr: "integer", TensorType: "type"}
+    return next((form for kind, form in forms.items() if kind in kinds), "attribute")
 
 
 def _parse_operands(parser: Parser) -> list[SSAValue]:
@@ -218,9 +227,7 @@ class CompactOp(IRDLOperation):
     @classmethod
     def parse(cls, parser: Parser) -> Self:
         definition = cls.get_irdl_definition()
-        properties: dict[str, Attribute] = {}
-        if cls.SUBJECT:
-            properties[cls.SUBJECT] = _parse_property(parser, definition.properties[cls.SUBJECT])
+        properties = cls.parse_subject(parser)
         operands = _parse_operands(parser) if definition.operands else []
         if READS in definition.properties:
             properties[READS] = number(len(operands))
@@ -232,6 +239,13 @@ class CompactOp(IRDLOperation):
         return cls.create(
             operands=operands, result_types=results, properties=properties, attributes=attributes
         )
+
+    @classmethod
+    def parse_subject(cls, parser: Parser) -> dict[str, Attribute]:
+        if cls.SUBJECT is None:
+            return {}
+        definition = cls.get_irdl_definition().properties[cls.SUBJECT]
+        return {cls.SUBJECT: _parse_property(parser, definition)}
 
     @classmethod
     def parse_properties(cls, parser: Parser, properties: dict[str, Attribute]) -> None:
@@ -344,11 +358,3 @@ class SymbolNames:
     def claim(self, stem: str) -> str:
         self._taken.add(name := self.free(stem))
         return name
-
-
-def summary(kind: type[Operation]) -> str:
-    """What an op is, for a hint."""
-    is_ours = kind.__module__.startswith("transroad.")
-    texts = (x.__doc__ for x in kind.__mro__ if x.__module__.startswith("transroad.") and x.__doc__)
-    first = " ".join(next(texts, "").split("\n\n")[0].split())
-    return f"{kind.name}: {first}" if is_ours and first else f"see MLIR's manual for {kind.name}"

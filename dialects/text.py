@@ -2,11 +2,11 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from io import BytesIO, StringIO, TextIOWrapper
-from typing import Any
+from typing import IO, Any
 
 from xdsl.context import Context
 from xdsl.dialects import arith, func, math
@@ -19,7 +19,7 @@ from xdsl.dialects.builtin import (
     TensorType,
     UnknownLoc,
 )
-from xdsl.ir import Operation, SSAValue, TypeAttribute
+from xdsl.ir import Attribute, Operation, SSAValue, TypeAttribute
 from xdsl.irdl import IRDLOperation
 from xdsl.parser import Parser
 from xdsl.printer import Printer
@@ -27,19 +27,22 @@ from xdsl.utils.exceptions import DiagnosticException, ParseError
 from xdsl.utils.lexer import Span
 from xdsl.utils.mlir_lexer import MLIRLexer, MLIRToken, MLIRTokenKind
 
-from transroad.dialects.attributes import spec_of, tensor_type
+from transroad.dialects.attributes import RefType, spec_of, tensor_type
 from transroad.dialects.ge import GE
-from transroad.dialects.ge.graph import name_attributes
 from transroad.dialects.kernel import KERNEL
-from transroad.dialects.syntax import summary
+from transroad.dialects.names import keep_names
+from transroad.dialects.plugins import plugin_dialects
+from transroad.dialects.summaries import usage
+from transroad.dialects.syntax import where
 from transroad.dialects.task import TASK
 from transroad.dialects.verify import verify
-from transroad.dialects.xdsl_patches import REWORDED_ERRORS, read_escaped_utf8
+from transroad.dialects.xdsl_patches import REWORDED_ERRORS, cache_of, read_escaped_utf8
 from transroad.support import limits
 from transroad.support.errors import Error
 from transroad.support.utils.collector import collector_paused
 
 DIALECTS = (GE, KERNEL, TASK)
+KNOWN_DIALECTS = (Builtin, func.Func, arith.Arith, math.Math, *DIALECTS)
 LONGEST_QUOTED = 200
 _BRACKETS = re.compile(r'//.*|"(?:[^"\\\n]|\\.)*"?|(?P<opening>[(\[{])|(?P<closing>[)\]}])')
 """It also matches comments and strings, so that brackets inside those are skipped."""
@@ -54,10 +57,34 @@ _RESULT_TOKENS = (
 
 
 def context() -> Context:
-    ctx = Context()
-    for dialect in (Builtin, func.Func, arith.Arith, math.Math, *DIALECTS):
+    ctx = _OpenContext()
+    for dialect in KNOWN_DIALECTS:
         ctx.load_dialect(dialect)
     return ctx
+
+
+class _OpenContext(Context):
+    """Looks for plugins only when it meets another dialect, since they may be slow to import."""
+
+    def get_optional_op(
+        self, name: str, *, dialect_stack: Sequence[str] = ()
+    ) -> type[Operation] | None:
+        self._look_for(name)
+        return super().get_optional_op(name, dialect_stack=dialect_stack)
+
+    def get_optional_attr(self, name: str) -> type[Attribute] | None:
+        self._look_for(name)
+        return super().get_optional_attr(name)
+
+    def get_optional_type(self, name: str) -> type[TypeAttribute] | None:
+        self._look_for(name)
+        return super().get_optional_type(name)
+
+    def _look_for(self, name: str) -> None:
+        dialect, dot, _ = name.partition(".")
+        is_new = dot and dialect not in self.registered_dialect_names
+        if is_new and (plugin := plugin_dialects().get(dialect)):
+            self.register_dialect(dialect, plugin.load)
 
 
 @dataclass
@@ -68,15 +95,14 @@ class OpParseError(ParseError):
 
 
 class LocatingParser(Parser):
-    """Gives each op the place where it was written, and expands the names of layouts."""
+    """Gives each op the place where it was written, and each layout its one spelling."""
 
     def __init__(self, ctx: Context, source: str | bytes, name: str | None, first_line: int = 0):
         """Without a `name`, ops have only the locations that the text gives them."""
-        text = _decoded(source, name or "<text>", first_line)
+        text = decoded(source, name or "<text>", first_line)
         super().__init__(ctx, text, name or "<text>")
         read_escaped_utf8(self)
         self.spellings: dict[SSAValue, str] = {}
-        """The names of a function's values. Their name hints lose a suffix such as `_1`."""
         self._file = StringAttr(name) if name else None
         self._first_line = first_line
         self._line_starts = [0, *(match.end() for match in re.finditer("\n", text))]
@@ -142,15 +168,26 @@ class LocatingParser(Parser):
         if token is None or message in REWORDED_ERRORS:
             return OpParseError(span, message)
         name = token.text.strip('"')
-        kind = self.ctx.get_optional_op(name, dialect_stack=["builtin", "func"])
+        try:
+            kind = self.ctx.get_optional_op(name, dialect_stack=["builtin", "func"])
+        except Error:  # a plugin is broken, which the message says already
+            return OpParseError(token.span, message)
         if kind is None:
-            close = get_close_matches(name, [op.name for op in self.ctx.loaded_ops], n=1)
-            hint = f"did you mean {close[0]!r}?" if close else None
-            return OpParseError(token.span, message, hint)
+            return OpParseError(token.span, message, self._hint_for_unknown(name))
         has_regions = issubclass(kind, IRDLOperation) and kind.get_irdl_definition().regions
         if self._line_of(span.start) > self._line_of(start) and not has_regions:
             span = self._span_at(start)  # xDSL points at the next token, which is another op's
-        return OpParseError(span, message, summary(kind))
+        return OpParseError(span, message, usage(kind))
+
+    def _hint_for_unknown(self, name: str) -> str | None:
+        close = get_close_matches(name, [op.name for op in self.ctx.loaded_ops], n=1)
+        hints = [f"did you mean {x!r}?" for x in close]
+        dialect, dot, _ = name.partition(".")
+        if dot and dialect not in self.ctx.registered_dialect_names:
+            hints.insert(
+                0, f"no installed plugin has the dialect {dialect!r}: install its package."
+            )
+        return " ".join(hints) or None
 
     def _op_name_at(self, start: int) -> MLIRToken | None:
         """The token after the op's results, if that can be a name."""
@@ -166,7 +203,7 @@ class LocatingParser(Parser):
         return token if is_name else None
 
 
-def _decoded(source: str | bytes, name: str, first_line: int) -> str:
+def decoded(source: str | bytes, name: str, first_line: int) -> str:
     """Without a byte order mark, and with any kind of line end as a newline."""
     if isinstance(source, str):
         return StringIO(source.removeprefix("\N{BYTE ORDER MARK}"), newline=None).read()
@@ -176,7 +213,8 @@ def _decoded(source: str | bytes, name: str, first_line: int) -> str:
         # The `?` stands for the bad byte, so that the last line's length is its column.
         lines = (error.object[: error.start] + b"?").splitlines()
         where = f"{name}:{first_line + len(lines)}:{len(lines[-1].decode())}"
-        raise Error(f"not UTF-8 text: {error}", where=where, hint="save it as UTF-8") from None
+        hint = "save it as UTF-8; a model is read only from a file, by its name"
+        raise Error(f"not UTF-8 text: {error}", where=where, hint=hint) from None
 
 
 def explained(error: ParseError) -> Error:
@@ -208,22 +246,38 @@ def parse(source: str | bytes, name: str = "<string>", keeps_names: bool = False
         raise explained(error) from None
     verify(module)
     if keeps_names:
-        for function in module.ops:
-            if isinstance(function, func.FuncOp) and function.body.blocks:
-                _name_inputs_and_outputs(function, parser.spellings)
+        keep_names(module, parser.spellings)
     return module
 
 
-def _name_inputs_and_outputs(function: func.FuncOp, names: Mapping[SSAValue, str]) -> None:
-    block = function.body.block
-    assert block.last_op is not None
-    inputs = [names.get(value) for value in block.args]
-    outputs = [names.get(value) for value in block.last_op.operands]
-    function.arg_attrs = function.arg_attrs or name_attributes(inputs)
-    function.res_attrs = function.res_attrs or name_attributes(outputs)
+def packages_for(module: ModuleOp) -> dict[str, str]:
+    """Each dialect that a plugin must bring for the module's text to be read, with its package."""
+    needed = {op.name.partition(".")[0]: op for op in module.walk()}
+    for dialect in KNOWN_DIALECTS:
+        needed.pop(dialect.name, None)
+    plugins = plugin_dialects() if needed else {}
+    for op in (op for dialect, op in needed.items() if dialect not in plugins):
+        hint = "register its dialect through the entry point xdsl.universe, and install that"
+        raise Error(f"no installed plugin defines {op.name}", where=where(op), hint=hint)
+    return {dialect: plugins[dialect].package for dialect in needed}
+
+
+class CachingPrinter(Printer):
+    """Most of the time of printing would go to the same few types."""
+
+    def __init__(self, stream: IO[str], locations: bool = False):
+        super().__init__(stream, print_debuginfo=locations)
+
+    def print_attribute(self, attribute: Attribute) -> None:
+        if not isinstance(attribute, TensorType | RefType):
+            return super().print_attribute(attribute)
+        cache = cache_of(attribute)
+        if "text" not in cache:
+            cache["text"] = str(attribute)
+        return self.print_string(cache["text"])
 
 
 def show(op: Operation, locations: bool = False) -> str:
     stream = StringIO()
-    Printer(stream, print_debuginfo=locations).print_op(op)
+    CachingPrinter(stream, locations).print_op(op)
     return stream.getvalue()

@@ -12,10 +12,12 @@ from xdsl.utils.exceptions import DiagnosticException, VerifyException
 from transroad.dialects import ge, kernel, task
 from transroad.dialects.attributes import SizesAttr, bracketed, spec_of, tensor_type
 from transroad.dialects.ordering import check_barriers, check_order, uses_streams
-from transroad.dialects.syntax import require, summary, where
+from transroad.dialects.summaries import summary
+from transroad.dialects.syntax import require, where
+from transroad.support.encoding import part_names
 from transroad.support.errors import Error, unknown
 from transroad.support.index import Size, by_axis, evaluate, substitute, variables
-from transroad.support.layout import Strides
+from transroad.support.layout import Strides, TensorSpec
 
 _GRAPHS = func.FuncOp | ge.ControlOp | ge.DerivedOp | task.SegmentOp
 """The ops in whose regions sizes are the module's symbols."""
@@ -152,6 +154,13 @@ class _Scope:
         elif isinstance(op, ge.VariableOp) and op.tied:
             first = self._variable(op.tied.root_reference.data)
             require(first.type == op.type and not first.tied, f"it cannot be tied to {op.tied}")
+        elif isinstance(op, ge.InitializerOp):
+            self._check_declared(op.variable_name, spec_of(op.type))
+        elif isinstance(op, ge.EncodedOp):
+            name, spec = op.variable.root_reference.data, spec_of(op.declared)
+            parts = zip(part_names(name), op.encoding.data.parts(spec.shape), strict=True)
+            for each in (*parts, *([] if op.no_master else [(name, spec)])):
+                self._check_declared(*each)
         elif isinstance(op, ge.DerivedOp):
             given = [tensor_type(self._variable(name).stored) for name in op.source_names]
             require([*op.refresh.block.arg_types] == given, f"it takes {bracketed(given)}")
@@ -208,6 +217,10 @@ class _Scope:
             given.shape[first:],
         )
         require(fits and own.dtype.is_float, f"{given} is no gradient of {own}")
+
+    def _check_declared(self, name: str, spec: TensorSpec) -> None:
+        own = spec_of(self._variable(name).type)
+        require((own.dtype, own.shape) == (spec.dtype, spec.shape), f"@{name} is {own}, not {spec}")
 
     def _variable(self, name: str) -> ge.VariableOp:
         if name not in self.variables:

@@ -6,7 +6,7 @@ Each has a test in test/dialects/test_xdsl_patches.py that fails once xDSL makes
 from contextlib import suppress
 from typing import Any
 
-from xdsl.ir import Attribute, SSAValue
+from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.parser import Parser
 from xdsl.utils.lexer import Token
 from xdsl.utils.mlir_lexer import MLIRLexer, MLIRToken, MLIRTokenKind, StringLiteral
@@ -45,6 +45,11 @@ def cache_of(attribute: Attribute) -> dict[str, Any]:
     A dict keyed by the attribute would be slow, since xDSL hashes it afresh on each lookup.
     """
     return vars(attribute)
+
+
+def notes_on(op: Operation) -> dict[str, Any]:
+    """Where to keep what belongs to this very op, and neither prints nor goes into a clone."""
+    return vars(op)
 
 
 def restore_name_hint(value: SSAValue, hint: str | None) -> None:

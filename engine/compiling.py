@@ -7,6 +7,7 @@ from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor
+from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
@@ -23,8 +24,10 @@ from transroad.runtime.profiling import Row
 from transroad.runtime.tensors.forms import empty
 from transroad.support.target import Target
 from transroad.transforms.analysis.effects import functions
-from transroad.transforms.pipeline import graph_passes, lowering_passes
+from transroad.transforms.history import record
+from transroad.transforms.pipeline import graph_passes, remaining_passes
 from transroad.transforms.running import run_passes
+from transroad.transforms.simplification.decompose import Decompose
 
 
 class CompilingEngine(Engine, ABC):
@@ -53,12 +56,13 @@ class CompilingEngine(Engine, ABC):
 
     def optimize_graph(self, module: ModuleOp) -> None:
         derives, narrows = self.options.variable_fusion, self.options.precision == "bf16"
+        Decompose().apply(Context(), module)  # the cache would not see a plugin change
         self._run_passes(module, graph_passes(self.target, derives, narrows, self.options.winograd))
 
     def build_graph(
         self, module: ModuleOp, variables: Mapping[str, Tensor], host: Mapping[str, Function]
     ) -> Build:
-        self._run_passes(module, lowering_passes(self.target, self.options.streams))
+        self._run_passes(module, remaining_passes(module, self.target, self.options.streams))
         if self.options.tune and self.can_measure:
             tuning.choose_schedules(self, module)
         return Build(module, self._executables(module, variables, host), generator=self)
@@ -86,6 +90,7 @@ class CompilingEngine(Engine, ABC):
 
     def _run_passes(self, module: ModuleOp, passes: Sequence[ModulePass]) -> None:
         """Or takes what they gave before from the cache."""
+        record(module, passes)
         is_fresh = False
 
         def run() -> bytes:

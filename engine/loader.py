@@ -20,7 +20,7 @@ from transroad.frontends.source import Trace
 from transroad.runtime.tensors.dense import DenseTensor
 from transroad.runtime.variables.store import Store
 from transroad.runtime.variables.variable import Derived, Encoded, StoredVariable, describe
-from transroad.support.encoding import Encoding, part_names
+from transroad.support.encoding import part_names
 from transroad.support.errors import Error
 from transroad.support.road import Road
 from transroad.support.utils.collector import collector_paused
@@ -47,14 +47,16 @@ class Loader:
             check_types(traced.module, variables)
             self.precision.check_patterns()
             module = traced.module.clone()
-            constraints = self._constraints(ge.declared_variables(module), variables)
+            constraints = self._constraints([x.name for x in declarations_of(module)], variables)
             compilation = Compilation(self.engine, module, dumper, traced.host, constraints)
             plan = compilation.storage_plan()
 
             # The build works on new storage. Nothing else sees that until the build has succeeded.
-            encoded = self._new_encodings(compilation.encodings, plan, variables)
-            variables = _with_parts(variables, compilation.encodings, encoded)
+            encoded = self._new_encodings(compilation.encoded, plan, variables)
+            variables = _with_parts(variables, compilation.encoded, encoded)
             roads = {variables[name]: x.road for name, x in plan.variables.items()}
+            if compilation.decides_storage:
+                _check_can_follow(compilation.encoded, plan, variables)
             storage = {x: self.store.storage_for(x, road) for x, road in roads.items()}
             derived = {
                 name: self._derived(compilation.owner, x, variables, roads)
@@ -66,7 +68,10 @@ class Loader:
                 self.store,
                 build,
                 traced.link(build.functions, partial(_tensor_of, variables)),
-                uses={variables[name]: x.is_wanted for name, x in plan.variables.items()},
+                uses={
+                    variables[name]: x.is_wanted or compilation.decides_storage
+                    for name, x in plan.variables.items()
+                },
                 written=list(dict.fromkeys(variables[name] for name in traced.assigned)),
                 derived={derived[name]: x.is_assigned for name, x in plan.derived.items()},
             )
@@ -110,17 +115,17 @@ class Loader:
 
     def _new_encodings(
         self,
-        encodings: Mapping[str, Encoding],
+        records: Mapping[str, ge.EncodedOp],
         plan: StoragePlan,
         variables: Mapping[str, StoredVariable],
     ) -> dict[StoredVariable, Encoded]:
         """Empty parts on their planned roads, for each variable that is not quantized yet."""
-        keeps_master, found = self.engine.options.keep_master, {}
-        for name, encoding in encodings.items():
+        found = {}
+        for name, record in records.items():
             if (variable := variables[name]).encoded is None:
                 roads = [plan.variables[part].road for part in part_names(name)]
-                parts = self.store.new_parts(variable, encoding, roads)
-                found[variable] = Encoded(encoding, parts, keeps_master)
+                parts = self.store.new_parts(variable, record.encoding.data, roads)
+                found[variable] = Encoded(record.encoding.data, parts, record.no_master is None)
         return found
 
     def _derived(
@@ -183,6 +188,29 @@ def _with_parts(
         variable = variables[name]
         named.update(zip(part_names(name), variable.parts or new[variable].parts, strict=True))
     return named
+
+
+def _check_can_follow(
+    records: Mapping[str, ge.EncodedOp], plan: StoragePlan, variables: Mapping[str, StoredVariable]
+) -> None:
+    """Refuses compiled IR if the Session cannot store a variable as that says."""
+    named: dict[StoredVariable, str] = {}
+    for name in {**plan.variables, **records}:
+        variable, record = variables[name], records.get(name)
+        wanted = (record.encoding.data, record.no_master is None) if record else None
+        if named.setdefault(variable, name) != name:
+            problem = f"is another name for {named[variable]!r}"
+        elif variable.encoded and wanted != (variable.encoded.encoding, variable.has_master):
+            problem = "is quantized in another way"
+        elif variable.precision and not record:
+            problem = f"has the precision {variable.precision}"
+        elif variable.is_captured and name in plan.variables and not record:
+            problem = "is in a CUDA graph" if plan.variables[name].road != variable.road else ""
+        else:
+            problem = ""
+        if problem:
+            message = f"the IR says how to store {name!r}, which in this Session {problem}"
+            raise Error(message, hint="give it a prefix or a Session of its own, with no precision")
 
 
 def check_types(module: ModuleOp, variables: Mapping[str, StoredVariable]) -> None:

@@ -9,12 +9,17 @@ from transroad.engine.dump import Dump, Dumper
 from transroad.engine.precision import PrecisionOption
 from transroad.support.encoding import PRECISIONS
 from transroad.support.errors import Error, unknown
+from transroad.transforms.registry import parse_passes
 
 
 @dataclass(frozen=True)
 class Options:
     engine: str | type | None = None
     """A name, or a subclass of `Engine`. By default, `triton` on a GPU and `native` on a CPU."""
+    engine_options: Mapping[str, Any] | None = None
+    """Keywords for the engine's constructor."""
+    passes: str = ""
+    """A pipeline to run on each graph before ours, written as for `transroad-opt -p`."""
     strict: bool = False
     """Whether an operator that has no lowering is an error."""
     variable_fusion: bool = True
@@ -42,12 +47,21 @@ class Options:
         known = [field.name for field in fields(Options)]
         for name in given:
             if name not in known:
-                raise unknown("option", name, known)
+                error = unknown("option", name, known)
+                if given.get("engine") is None:
+                    raise error
+                raise Error(
+                    error.message, hint=f"{error.hint}; an engine's own go in engine_options"
+                )
         return Options(**given)
 
     def __post_init__(self) -> None:
         is_engine = isinstance(self.engine, str | type | None)
         self._expect("engine", is_engine, "an engine's name, or a subclass of Engine")
+        is_mapping = isinstance(self.engine_options, Mapping | None)
+        self._expect("engine_options", is_mapping, "a dict of keywords")
+        self._expect("passes", isinstance(self.passes, str), 'a pipeline such as "my-pass,cse"')
+        parse_passes(self.passes)
         for name in (field.name for field in fields(self) if field.type is bool):
             self._expect(name, isinstance(getattr(self, name), bool), "True or False")
         self._check_precision()

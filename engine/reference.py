@@ -1,22 +1,24 @@
-"""The oracle as an engine: no pass runs, and PyTorch evaluates each op."""
+"""The oracle as an engine: nothing is optimised, and PyTorch evaluates each op, at any stage."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 
 from torch import Tensor
+from xdsl.context import Context
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
 
 from transroad.dialects import ge
 from transroad.dialects.attributes import spec_of
 from transroad.engine.base import Build, Engine, Function
-from transroad.engine.evaluator import evaluate
+from transroad.engine.evaluators.tasks import evaluate
 from transroad.runtime.execution.executable import NO_SIZES
 from transroad.runtime.execution.signature import Signature
 from transroad.runtime.tensors.forms import tiled, untiled
 from transroad.support import index
 from transroad.support.layout import TensorSpec
 from transroad.transforms.analysis.effects import functions
+from transroad.transforms.simplification.decompose import Decompose
 
 
 class ReferenceEngine(Engine):
@@ -28,6 +30,7 @@ class ReferenceEngine(Engine):
     def build_graph(
         self, module: ModuleOp, variables: Mapping[str, Tensor], host: Mapping[str, Function]
     ) -> Build:
+        Decompose().apply(Context(), module)
         names = {op.sym_name.data: op for op in functions(module)}
         return Build(
             module, {x: self._function(op, module, variables, host) for x, op in names.items()}

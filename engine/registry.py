@@ -1,6 +1,9 @@
 """Finds engines by name."""
 
+from collections.abc import Mapping
 from importlib.metadata import EntryPoint, entry_points
+from inspect import Signature, signature
+from typing import Any
 
 import torch
 
@@ -39,14 +42,25 @@ def find_engine(name: str | type) -> type[Engine]:
     return kind
 
 
-def _is_built_in(engine: Engine) -> bool:
-    return f"{type(engine).__module__}:{type(engine).__name__}" in _BUILT_IN.values()
+def is_built_in(kind: type[Engine]) -> bool:
+    return f"{kind.__module__}:{kind.__name__}" in _BUILT_IN.values()
+
+
+def _instance(kind: type[Engine], keywords: Mapping[str, Any]) -> Engine:
+    """An engine's own options are its constructor's."""
+    own = Signature() if is_built_in(kind) else signature(kind)
+    try:
+        own.bind(**keywords)
+    except TypeError as error:
+        hint = f"its options are {', '.join(own.parameters) or 'none'}"
+        raise Error(f"the engine {kind.name!r} refuses its options: {error}", hint=hint) from None
+    return kind(**keywords)
 
 
 def open_engine(place: torch.device, options: Options) -> Engine:
     default = {"cpu": "native", "cuda": "triton"}.get(place.type, "reference")
-    engine = find_engine(options.engine or default)()
-    if not _is_built_in(last := engine.last_compiler):
+    engine = _instance(find_engine(options.engine or default), options.engine_options or {})
+    if not is_built_in(type(last := engine.last_compiler)):
         last.set_compiler(find_engine(default)())
     engine.initialize(place, options)
     if not hasattr(engine.last_compiler, "options"):

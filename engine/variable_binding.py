@@ -67,7 +67,7 @@ class VariableBinder:
     ):
         store.check_not_capturing("add a graph")
         self._store, self._origins, self._graph = store, origins, graph
-        self._declarations, self._prefix, self._share = declarations, prefix, share
+        self._declarations, self.prefix, self._share = declarations, prefix, share
         self._own_origins = Origins()
         store.collect(is_for_a_read=True)
         self._first_writes: list[Write] = []
@@ -84,7 +84,7 @@ class VariableBinder:
         names = defaultdict(list)
         for declaration in self._declarations:
             if _role_of(declaration) is Role.STATE:
-                names[self.variables[declaration.name]].append(self._prefix + declaration.name)
+                names[self.variables[declaration.name]].append(self.prefix + declaration.name)
         for variable, own in names.items():
             precision = policy.of(own, variable.is_buffer)
             if variable.name not in self._store.variables:
@@ -100,7 +100,7 @@ class VariableBinder:
             for variable, first in self._first_values.items():
                 variable.first_value = first
             for declaration in self._declarations:
-                name, variable = self._prefix + declaration.name, self.variables[declaration.name]
+                name, variable = self.prefix + declaration.name, self.variables[declaration.name]
                 self._store.variables[name] = variable
                 self._store.roles.setdefault(name, _role_of(declaration))
                 if (value := declaration.value) is not None and (
@@ -109,7 +109,7 @@ class VariableBinder:
                     self._origins.add(value, *own)
 
     def _admit(self, declaration: Declaration) -> StoredVariable:
-        name, value = self._prefix + declaration.name, declaration.value
+        name, value = self.prefix + declaration.name, declaration.value
         named, known = self._store.variables.get(name), None
         if value is not None:
             tied, checksum = self._own_origins.find(value) or (None, None)

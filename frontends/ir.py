@@ -1,21 +1,24 @@
-"""A `ge` module as a standalone trace, and as the source of a Session's graph."""
+"""A module of IR as a standalone trace, and as the source of a Session's graph."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 from xdsl.dialects import func
-from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp, StringAttr
-from xdsl.ir import Operation, SSAValue
+from xdsl.dialects.builtin import ModuleOp
 
-from transroad.dialects import ge
+from transroad.dialects import ge, task
 from transroad.dialects.attributes import RefType, spec_of
-from transroad.dialects.ge.graph import NAME
+from transroad.dialects.names import input_names, output_names
+from transroad.dialects.stages import assigned_variables, callee_names, entry_points, first_decision
 from transroad.dialects.syntax import where
 from transroad.dialects.text import parse
 from transroad.dialects.verify import verify
+from transroad.frontends.compiled import all_or_nothing, guard_memory
+from transroad.frontends.embedding import take_initializers, take_literals
 from transroad.frontends.named import NamedInputs, Outputs, label_of
 from transroad.frontends.source import (
     CallingConvention,
@@ -29,6 +32,7 @@ from transroad.frontends.source import (
     only_function,
 )
 from transroad.support import limits
+from transroad.support.encoding import part_names
 from transroad.support.errors import Error
 from transroad.support.index import evaluate
 from transroad.support.library_call import OWN_OPERATORS
@@ -39,8 +43,26 @@ def read_module(path: Path) -> ModuleOp:
     return parse(read_bytes(path, limits.TEXT_BYTES), label_of(path), keeps_names=True)
 
 
+def open_module(module: ModuleOp, place: torch.device) -> tuple["IrSource", list[Declaration]]:
+    """It may be from any point of the pipeline."""
+    module = entry_module(module)
+    firsts = take_initializers(module)
+    declarations = [
+        replace(x, value=firsts[x.name], is_transient=True, is_buffer=True)
+        if x.name in firsts
+        else x
+        for x in declarations_of(module)
+    ]
+    return IrSource(module, place), declarations
+
+
 def declarations_of(module: ModuleOp) -> list[Declaration]:
-    specs = {name: spec_of(op.type) for name, op in ge.declared_variables(module).items()}
+    """Codes and scales are no variables to a Session, but parts of one."""
+    encoded, parts = ge.encoded_variables(module), _owners_of_parts(module)
+    specs = {
+        x: spec_of(op.type) for x, op in ge.declared_variables(module).items() if x not in parts
+    }
+    specs |= {name: spec_of(op.declared) for name, op in encoded.items()}
     return [
         Declaration(
             name, getattr(torch, spec.dtype.name), tuple(evaluate(n, {}) for n in spec.shape)
@@ -49,16 +71,24 @@ def declarations_of(module: ModuleOp) -> list[Declaration]:
     ]
 
 
+def _owners_of_parts(module: ModuleOp) -> dict[str, str]:
+    return {part: name for name in ge.encoded_variables(module) for part in part_names(name)}
+
+
 class IrSource(Source):
     def __init__(self, module: ModuleOp, place: torch.device):
-        module = entry_module(module)
+        """It keeps `module`, which is an `entry_module`."""
         function = only_function(module)
-        block = function.body.block
-        assert block.last_op is not None
-        self.inputs = _names(block.args, function.arg_attrs, "input")
-        self.outputs = _names(block.last_op.operands, function.res_attrs, "output")
+        inputs = input_names(function)
+        constants = take_literals(module, inputs)
+        self.inputs = inputs[: len(inputs) - len(constants)]
+        self.outputs = output_names(function)
         convention = CallingConvention.by_name(self.inputs, self.outputs)
-        self.only_trace = self._trace = standalone_trace(module, convention, place)
+        trace = standalone_trace(module, replace(convention, constants=constants), place)
+        if first_decision(module):
+            guard_memory(module)
+            trace = all_or_nothing(trace)
+        self.only_trace = self._trace = trace
         self._named = named_inputs(self._trace, place)
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Trace, Sequence[Tensor]]:
@@ -97,13 +127,15 @@ def standalone_trace(
 
         return mutating_call if mutated else call
 
-    assigned = []
-    fallbacks = []
-    for op in module.walk():
-        if isinstance(op, ge.AssignOp) and (variable := ge.variable_of(op.ref)) is not None:
-            assigned.append(variable)
-        elif isinstance(op, ge.LibraryOp) and op.operator.data not in OWN_OPERATORS:
-            fallbacks.append(Fallback(op.operator.data, "it is a ge.library", where(op)))
+    owners = _owners_of_parts(module)
+    written = assigned_variables(module) - ge.derived_variables(module).keys()
+    assigned = sorted({owners.get(name, name) for name in written})
+    fallbacks = [
+        Fallback(op.operator.data, "it is a ge.library", where(op))
+        for op in module.walk()
+        if isinstance(op, ge.LibraryOp | task.LibraryCallOp)
+        and op.operator.data not in OWN_OPERATORS
+    ]
     return Trace(
         module, link, assigned, convention, guard or Guard(), fallbacks, written_inputs=mutated
     )
@@ -121,51 +153,35 @@ def _mutated_inputs(function: func.FuncOp) -> list[int]:
 
 
 def entry_module(module: ModuleOp) -> ModuleOp:
-    """A copy with no function but `@main`, or the only one, and its callees.
-
-    It must be plain `ge`.
-    """
+    """A copy with no function but `@main`, or the only one, and its callees."""
     verify(module)
     module = module.clone()
-    for op in module.walk():
-        _check_plain(op)
-    functions = [op for op in module.ops if isinstance(op, func.FuncOp) and op.body.blocks]
-    functions = [op for op in functions if op not in ge.callees(module).values()]
-    entries = [op for op in functions if len(functions) == 1 or op.sym_name.data == "main"]
-    if not entries:
+    for name, op in ge.declared_variables(module).items():
+        if op.tied:  # only the store knows which names share memory
+            message = f"a Session ties variables itself, but @{name} is marked `tied`"
+            hint = f"write {op.tied} in its place, or run transroad-opt -p merge-tied-variables"
+            raise Error(message, where=where(op), hint=hint)
+    functions = entry_points(module)
+    needed = [op for op in functions if len(functions) == 1 or op.sym_name.data == "main"]
+    if not needed:
         raise Error(f"the module has {len(functions)} functions", hint="name one of them @main")
-    called = {op.callee_name for op in entries[0].body.ops if isinstance(op, ge.LayerCallOp)}
-    for op in list(module.ops):
-        if isinstance(op, func.FuncOp) and op is not entries[0] and op.sym_name.data not in called:
-            module.body.block.erase_op(op)
+    by_name = {op.sym_name.data: op for op in module.ops if isinstance(op, func.FuncOp)}
+    for function in needed:
+        needed += [by_name[name] for name in dict.fromkeys(callee_names(function))]
+    for unused in {*by_name.values()}.difference(needed):
+        module.body.block.erase_op(unused)
     return module
 
 
-def _check_plain(op: Operation) -> None:
-    if isinstance(op, ge.VariableOp) and op.tied:  # only the store knows which names share memory
-        message = f"a Session ties variables itself, but @{op.sym_name.data} is marked `tied`"
-        hint = f"write {op.tied} in its place, or run transroad-opt -p merge-tied-variables"
-        raise Error(message, where=where(op), hint=hint)
-    if isinstance(op, ge.VariableOp) and op.road:
-        found = f"@{op.sym_name.data} has a `road`"
-    elif isinstance(op, ge.VariableOp) and (op.precision or op.encoding):
-        message = f"a Session quantizes variables itself, but @{op.sym_name.data} says how"
-        raise Error(message, where=where(op), hint="use the Session's option precision")
-    elif isinstance(op, ge.DerivedOp) or op.name.startswith(("kernel.", "task.")):
-        found = f"here is {op.name}"
-    else:
-        return
-    message = f"a Session takes a graph before it is compiled, but {found}"
-    hint = "give it the input of transroad-opt; docs/compiler-guide.md shows how to edit a schedule"
-    raise Error(message, where=where(op), hint=hint)
+def plain_module(module: ModuleOp) -> ModuleOp:
+    """An `entry_module` that is as a front end gives it. Only such IR is saved, or loaded."""
+    check_plain(module := entry_module(module))
+    return module
 
 
-def _names(
-    values: Sequence[SSAValue], attributes: ArrayAttr[DictionaryAttr] | None, stem: str
-) -> tuple[str, ...]:
-    names: list[str] = []
-    for position, value in enumerate(values):
-        given = attributes.data[position].data.get(NAME) if attributes else None
-        name = given.data if isinstance(given, StringAttr) else value.name_hint
-        names.append(name if name and name not in names else f"{stem}{position}")
-    return tuple(names)
+def check_plain(module: ModuleOp) -> None:
+    if op := first_decision(module) or next(
+        (x for x in module.ops if isinstance(x, ge.DataOp)), None
+    ):
+        message = f"a file holds a graph before it is compiled, which this {op.name} is not"
+        raise Error(message, where=where(op), hint="save the graph that it was compiled from")

@@ -13,6 +13,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from transroad.dialects import ge
 from transroad.dialects.attributes import spec_of
+from transroad.dialects.stages import entry_points
 from transroad.support.layout import TensorSpec
 
 T = TypeVar("T")
@@ -155,8 +156,7 @@ class Trace:
 
 def only_function(module: ModuleOp) -> func.FuncOp:
     """Beside those that it calls."""
-    called = ge.callees(module).values()
-    (function,) = (op for op in module.ops if isinstance(op, func.FuncOp) and op not in called)
+    (function,) = entry_points(module)
     return function
 
 
@@ -190,6 +190,15 @@ class Source(ABC):
     @abstractmethod
     def standalone_traces(self) -> list[Trace]:
         """For the kinds of call that it has met, in order of preference. There may be none."""
+
+    def standalone(self, trace: Trace) -> Trace:
+        """One of its traces, with no Python around it."""
+        return trace
+
+    def general_trace(self) -> Trace | None:
+        """A standalone trace with as many symbols as any, if it can give one without a call."""
+        traces = self.standalone_traces()
+        return max(traces, key=lambda x: len(ge.symbols(x.module)), default=None)
 
     def expected(self) -> Expected | None:
         """None if only a call can tell."""

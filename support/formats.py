@@ -5,11 +5,11 @@ A named tensor's logical axes are N, C, H, W, or N, C, D, H, W, whatever order t
 
 from collections.abc import Sequence
 from contextlib import suppress
-from math import prod
+from functools import cache
 
 from transroad.support.dtypes import DType
 from transroad.support.errors import Error, unknown
-from transroad.support.index import axes, evaluate
+from transroad.support.index import Shape, axes, evaluate, product
 from transroad.support.layout import Piece, TensorSpec, Tiling
 
 # The pieces from outermost to innermost. `X1` numbers the tiles of axis X and `X0` is a place in
@@ -61,10 +61,34 @@ def named_spec(name: str, dtype: DType, shape: Sequence[int]) -> TensorSpec:
 
 def stored_shape(name: str, dtype: DType, shape: Sequence[int]) -> tuple[int, ...]:
     """The shape that a tensor of this logical shape has in the format `name`."""
-    sizes = [evaluate(n, {}) for n in named_spec(name, dtype, shape).physical_shape]
-    if merged := MERGED_AXES.get(name):
-        return (prod(sizes[:merged]), *sizes[merged:])
-    return tuple(sizes)
+    return tuple(evaluate(n, {}) for n in merged_shape(named_spec(name, dtype, shape)))
+
+
+def merged_shape(spec: TensorSpec) -> Shape:
+    """The physical shape, as custom writes it."""
+    sizes, merged = spec.physical_shape, MERGED_AXES.get(name_of(spec) or "")
+    return (product(sizes[:merged]), *sizes[merged:]) if merged else sizes
+
+
+def outer_shape(spec: TensorSpec) -> Shape:
+    """That of the torch tensor which holds it. Strides can express any layout without tiles."""
+    return merged_shape(spec) if spec.is_tiled else spec.shape
+
+
+def name_of(spec: TensorSpec) -> str | None:
+    """The format that has just its layout."""
+    if not isinstance(spec.layout, Tiling):
+        return None
+    return _names(spec.rank, spec.dtype).get(spec.layout)
+
+
+@cache
+def _names(rank: int, dtype: DType) -> dict[Tiling, str]:
+    names = {}
+    for name in FORMATS:
+        with suppress(Error):
+            names[named_tiling(name, rank, dtype)] = name
+    return names
 
 
 def named_tiling(name: str, rank: int, dtype: DType) -> Tiling:

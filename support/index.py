@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from math import gcd
 from numbers import Real
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from transroad.support.utils.lazy import cached_property
 
@@ -201,6 +201,22 @@ def evaluate(size: Size, values: Mapping[str, int]) -> int:
                 top, bottom = evaluate(atom.numerator, values), evaluate(atom.denominator, values)
                 term *= divmod(top, bottom)[atom.is_remainder] if bottom else 0
         total += term
+    return total
+
+
+def tabulate(size: Size, values: Mapping[str, Any]) -> Any:
+    """As `evaluate`, on NumPy's or PyTorch's arrays, which broadcast."""
+    total: Any = 0
+    for monomial, coefficient in terms(size).items():
+        term: Any = coefficient
+        for atom in monomial:
+            if isinstance(atom, str):
+                term = term * values[atom]
+            else:
+                top, bottom = tabulate(atom.numerator, values), tabulate(atom.denominator, values)
+                bottom = bottom + (bottom == 0)
+                term = term * (top % bottom if atom.is_remainder else top // bottom)
+        total = total + term
     return total
 
 

@@ -1,4 +1,4 @@
-"""`transroad-run --check`: all that a call gives or writes, against the reference engine."""
+"""Compares all that two calls give or write, for `--check` and `--bisect`."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -7,6 +7,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from transroad.support.errors import InputError
+from transroad.tools.opening import Opened
 from transroad.variables import Variable
 
 TOLERANCES = {torch.float64: 1e-9, torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 5e-2}
@@ -24,15 +26,39 @@ class Outcome:
     written_variables: set[str]
 
 
+def outcome_of(model: Opened, inputs: Mapping[str, Tensor]) -> Outcome:
+    """On copies, since a graph may write to its inputs."""
+    device, variables = model.session.device, model.session.variables
+    copies = {name: x.to(device, copy=True) for name, x in inputs.items()}
+    versions = {name: x.version for name, x in variables.items()}
+    torch.manual_seed(0)
+    try:
+        results = model.run(copies)
+    except InputError as error:
+        if str(model.expected) in (error.hint or ""):
+            raise
+        raise InputError(error.message, hint=f"the model expects {model.expected}") from None
+    changed = {name for name, x in copies.items() if not same_elements(x.cpu(), inputs[name]).all()}
+    assigned = {name for name, x in variables.items() if x.version != versions.get(name)}
+    return Outcome(results, copies, variables, changed, assigned)
+
+
 def agree(ours: Outcome, reference: Outcome) -> bool:
     """Prints a line for each tensor."""
-    agrees = True
-    is_quantized = any(variable.encoding for variable in ours.variables.values())
+    verdicts = [*compared(ours, reference)]
+    for _, line in verdicts:
+        print(f"check {line}")
+    return all(is_right for is_right, _ in verdicts)
+
+
+def compared(
+    ours: Outcome, reference: Outcome, is_narrow: bool = False
+) -> Iterator[tuple[bool, str]]:
+    """For each tensor, whether it agrees, and a line that says so."""
+    is_narrow |= any(variable.encoding for variable in ours.variables.values())
     for label, found, expected in _pairs(ours, reference):
-        is_right, verdict = _compare(found, expected, is_quantized)
-        print(f"check {label}: {verdict}")
-        agrees &= is_right
-    return agrees
+        is_right, verdict = _compare(found, expected, is_narrow)
+        yield is_right, f"{label}: {verdict}"
 
 
 def same_elements(first: Tensor, second: Tensor) -> Tensor:
@@ -50,7 +76,7 @@ def _pairs(ours: Outcome, reference: Outcome) -> Iterator[tuple[str, Tensor, Ten
             yield f"variable {name}", found, expected
 
 
-def _compare(found: Tensor, expected: Tensor, is_quantized: bool) -> tuple[bool, str]:
+def _compare(found: Tensor, expected: Tensor, is_narrow: bool) -> tuple[bool, str]:
     if found.shape != expected.shape:
         return False, f"DIFFERS, shape {list(found.shape)} for {list(expected.shape)}"
     is_same = same_elements(found, expected)
@@ -61,7 +87,7 @@ def _compare(found: Tensor, expected: Tensor, is_quantized: bool) -> tuple[bool,
     largest = theirs.nan_to_num(0, 0, 0).abs().max().item() if theirs.numel() else 0
     error = errors.max().item() if errors.numel() else 0.0
     # Kernels round activations to 8 bits, as many as bfloat16 has. The reference engine does not.
-    dtype = torch.bfloat16 if is_quantized and expected.is_floating_point() else expected.dtype
+    dtype = torch.bfloat16 if is_narrow and expected.is_floating_point() else expected.dtype
     limit = TOLERANCES.get(dtype, 0) * max(largest, 1)
     is_right = bool(is_same.all()) or 0 < error <= limit
     return is_right, f"{'ok' if is_right else 'DIFFERS'}, error {error:.2g}, limit {limit:.2g}"

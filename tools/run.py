@@ -4,36 +4,26 @@ import argparse
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from transroad.support.errors import Error, InternalError
+from transroad.tools.arguments import DIFFERS, add_model_arguments
 
-DIFFERS, FAILED = 1, 2
-"""Exit statuses."""
+FAILED = 2
+"""The exit status after an error."""
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="transroad-run",
-        description="Runs a .mlir, .onnx or .pt2 file, or a saved Session.",
+        description="Runs IR from after any pass, an .onnx or .pt2 file, or a saved Session.",
         epilog=f"It exits with {DIFFERS} if --check finds a difference, and {FAILED} on an error.",
     )
     add = parser.add_argument
-    add("model", type=Path, metavar="MODEL")
-    add("--graph", metavar="NAME", help="which of a saved Session's graphs")
-    add_input = parser.add_mutually_exclusive_group().add_argument
-    many: dict[str, Any] = {"action": "append", "default": []}
-    add_input(
-        "--input",
-        metavar="NAME=FILE",
-        help=".npy, .npz or safetensors; without NAME=, all that is in it",
-        **many,
-    )
-    add_input(
-        "--shape", metavar="NAME=2x128", help="of a seeded input, made if none is given", **many
-    )
+    add("model", type=Path, metavar="MODEL", help="- reads IR from standard input")
+    add_model_arguments(parser)
     add("--output", type=Path, metavar="FILE", help=".npz, .safetensors, or .npy for one result")
-    add("--engine", help="native, triton or reference")
+    add("--engine", help="native, triton, reference, or one's own, as in 'name{option=1}'")
+    add("--passes", default="", help="a pipeline to run first, as for transroad-opt -p")
     add("--device", default="cpu", help="such as cuda")
     add("--check", action="store_true", help="compare results and writes with the reference engine")
     add("--bench", action="store_true", help="time further calls")

@@ -2,21 +2,33 @@
 
 import os
 import statistics
+import sys
 import time
 from argparse import Namespace
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.utils.arg_spec import parse_spec
+from xdsl.utils.exceptions import ArgSpecParseError
 
+from transroad.dialects.text import parse
+from transroad.frontends.ir import read_module
 from transroad.runtime.profiling import profile
 from transroad.runtime.variables.variable import describe
-from transroad.support.errors import Error, InputError
-from transroad.tools import result_files, tensor_files
-from transroad.tools.checking import Outcome, agree, same_elements
+from transroad.support import limits
+from transroad.support.errors import Error, unknown
+from transroad.support.utils.files import read_stream
+from transroad.tools import result_files
+from transroad.tools.arguments import files_read
+from transroad.tools.checking import agree, outcome_of
 from transroad.tools.destinations import check_destinations
 from transroad.tools.opening import Opened, open_file
+from transroad.tools.tensor_files import inputs_for
+from transroad.tools.weight_files import fill_the_rest, give_weights, read_weights, tell
 
 BENCH_SECONDS = 1.0
 
@@ -24,27 +36,39 @@ BENCH_SECONDS = 1.0
 def run(options: Namespace) -> bool:
     """Whether the results are right, as far as that was checked. Only then are they written."""
     written = [path for path in (options.output, options.profile, options.report) if path]
-    check_destinations(written, _files_read(options))
+    is_piped = str(options.model) == "-"
+    path = Path("/dev/stdin") if is_piped else options.model
+    check_destinations(written, files_read(path, options))
     if options.output:
         result_files.format_of(options.output)
-    model = _open(options, options.engine)
-    if model.session.device.type == "meta":
-        raise Error("the device 'meta' holds no values", hint='try "cpu"')
-    if options.input:
-        inputs = tensor_files.read_inputs(options.input, model.expected)
-    else:
-        inputs = tensor_files.seeded_inputs(options.shape, model.expected)
-    outcome = _call(model, inputs)
+    source = _read_stdin() if is_piped else _read(path)
+    if isinstance(source, ModuleOp) and options.graph not in (None, path.stem):
+        raise unknown("graph", options.graph, [path.stem])
+    weights = read_weights(options.weights) if options.weights else None
+
+    def opened(**engine: Any) -> tuple[Opened, str | None]:
+        name = path.stem if isinstance(source, ModuleOp) else options.graph
+        model = open_file(source, name, options.device, **engine)
+        if model.session.device.type == "meta":
+            raise Error("the device 'meta' holds no values", hint='try "cpu"')
+        if weights is not None:
+            give_weights(model, weights, options.weights)
+        return model, fill_the_rest(model, seeds=options.check)  # zeros would agree too easily
+
+    model, note = opened(**_engine(options.engine), passes=options.passes)
+    tell(note)
+    inputs = inputs_for(options, model.expected)
+    outcome = outcome_of(model, inputs)
     if options.output:
         result_files.check_fit(options.output, outcome.results)
     for name, tensor in outcome.results.items():
         print(f"{name}: {describe(tensor.dtype, tensor.shape)}  {_preview(tensor)}")
-    agrees = not options.check or agree(outcome, _call(_open(options, "reference"), inputs))
+    agrees = not options.check or agree(outcome, outcome_of(opened(engine="reference")[0], inputs))
     if options.bench:
         _bench(model, inputs)
     if options.profile or options.report:
         with profile() as recording:
-            _call(model, inputs)
+            outcome_of(model, inputs)
         if options.profile:
             recording.save(options.profile)
         if options.report:
@@ -54,38 +78,27 @@ def run(options: Namespace) -> bool:
     return agrees
 
 
-def _files_read(options: Namespace) -> Iterator[tuple[Path, str]]:
-    yield options.model, "the model itself"
-    for option in options.input:
-        yield from ((path, "an input") for path in tensor_files.files_named(option))
-    if options.model.suffix.lower() == ".onnx" and os.path.isfile(options.model):
-        from transroad.tools.external_data import data_files  # other models need no onnx
-
-        yield from ((path, "the model's external data") for path in data_files(options.model))
+def _read_stdin() -> ModuleOp:
+    text = read_stream(sys.stdin.buffer, limits.TEXT_BYTES, "stdin")
+    return parse(text, "stdin", keeps_names=True)
 
 
-def _open(options: Namespace, engine: str | None) -> Opened:
-    model = open_file(options.model, options.graph, options.device, engine=engine)
-    if options.check and options.model.suffix.lower() == ".mlir":  # zeros would agree too easily
-        tensor_files.seed_variables(model.session.variables.values())
-    return model
+def _read(path: Path) -> Path | ModuleOp:
+    is_pipe = os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
+    return read_module(path) if path.suffix.lower() == ".mlir" or is_pipe else path
 
 
-def _call(model: Opened, inputs: Mapping[str, Tensor]) -> Outcome:
-    """On copies, since a graph may write to its inputs."""
-    device, variables = model.session.device, model.session.variables
-    copies = {name: x.to(device, copy=True) for name, x in inputs.items()}
-    versions = {name: x.version for name, x in variables.items()}
-    torch.manual_seed(0)
+def _engine(text: str | None) -> dict[str, Any]:
+    """From `name{option=1}`."""
+    if text is None or "{" not in text:
+        return {"engine": text}
     try:
-        results = model.run(copies)
-    except InputError as error:
-        if str(model.expected) in (error.hint or ""):
-            raise
-        raise InputError(error.message, hint=f"the model expects {model.expected}") from None
-    changed = {name for name, x in copies.items() if not same_elements(x.cpu(), inputs[name]).all()}
-    assigned = {name for name, x in variables.items() if x.version != versions.get(name)}
-    return Outcome(results, copies, variables, changed, assigned)
+        spec = parse_spec(text).normalize_parameter_names()
+    except ArgSpecParseError:
+        hint = "write it as in name{option=1 other=2}"
+        raise Error(f"cannot read --engine {text}", hint=hint) from None
+    own = {name: x[0] if len(x) == 1 else x for name, x in spec.parameters.items()}
+    return {"engine": spec.name, "engine_options": own}
 
 
 def _preview(tensor: Tensor) -> str:

@@ -1,50 +1,87 @@
 """What `transroad-opt -t` can print in place of IR."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import IO
+from typing import IO, TypeVar
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.utils.target import Target
 
-from transroad.dialects import kernel
+from transroad.dialects import ge, kernel
+from transroad.dialects.attributes import spec_of
+from transroad.dialects.ge.encoding import encode
+from transroad.dialects.ge.graph import GraphBuilder
+from transroad.dialects.stages import has_tasks, target_of
 from transroad.support.errors import Error
-from transroad.support.target import CPU_TARGETS, GPU_TARGETS, CpuTarget, GpuTarget, named_target
-from transroad.transforms.pipeline import scheduler_for
+from transroad.support.target import CPU_TARGETS, GPU_TARGETS, GpuTarget, named_target
+from transroad.transforms.pipeline import (
+    graph_passes,
+    remaining_passes,
+    scheduler_for,
+)
+from transroad.transforms.running import run_passes
+from transroad.transforms.variables.storage import StoragePlan
+
+T = TypeVar("T")
 
 
-def _kernels(module: ModuleOp, target: CpuTarget | GpuTarget) -> list[kernel.FuncOp]:
-    """Those that have no schedule for this kind of target get one."""
-    scheduler_for(target).apply(Context(), module)
-    if found := list(kernel.kernels(module).values()):
-        return found
-    raise Error("there is no kernel to print", hint="make some with -p compile, or -p fuse")
+def _chosen(given: str | None, module: ModuleOp, targets: Mapping[str, T], default: str) -> T:
+    attached = target_of(module)
+    return named_target(given or (attached if attached in targets else None) or default, targets)
+
+
+def _check_has_kernels(module: ModuleOp) -> None:
+    if not kernel.kernels(module) and not has_tasks(module) and target_of(module) is None:
+        raise Error("there is no kernel to print", hint="make some with -p compile, or -p fuse")
 
 
 @dataclass(frozen=True)
 class TritonSource(Target):
     name = "triton"
-    target: str = "sm_90"
+    target: str | None = None
 
     def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
-        from transroad.codegen.triton.emitter import triton_source
+        from transroad.codegen.triton.standalone.module import standalone_source
 
-        target = named_target(self.target, GPU_TARGETS)
-        output.write(triton_source(_kernels(module, target), target))
+        target = _chosen(self.target, module, GPU_TARGETS, "sm_90")
+        _check_has_kernels(module)
+        fillers = {name: x.refresh for name, x in StoragePlan.of(module).derived.items()}
+        fillers |= {name: _encoder(op, target) for name, op in ge.encoded_variables(module).items()}
+        for each in (module, *fillers.values()):
+            run_passes(each, remaining_passes(each, target, streams=1))
+        output.write(standalone_source(module, fillers, target))
+
+
+def _encoder(record: ge.EncodedOp, target: GpuTarget) -> ModuleOp:
+    graph, spec = GraphBuilder(), spec_of(record.declared)
+    value = graph.input("value", spec.dtype, spec.shape)
+    module = graph.finish(*encode(value, record.encoding.data))
+    run_passes(module, graph_passes(target))
+    return module
 
 
 @dataclass(frozen=True)
 class LlvmSource(Target):
     name = "llvm"
-    target: str = "avx512"
+    target: str | None = None
 
     def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
         from transroad.codegen.native import jit
         from transroad.codegen.native.emitter import llvm_source
 
-        target = named_target(self.target, CPU_TARGETS)
+        target = _chosen(self.target, module, CPU_TARGETS, _by_lanes(module))
+        _check_has_kernels(module)
+        scheduler_for(target).apply(ctx, module)
         finish = jit.assembly if isinstance(self, Assembly) else jit.optimized
-        output.write(finish(llvm_source(_kernels(module, target), target), target))
+        output.write(finish(llvm_source(kernel.kernels(module).values(), target), target))
+
+
+def _by_lanes(module: ModuleOp) -> str:
+    """The plainest target whose vectors are as wide as the schedules'."""
+    schedules = (x for op in kernel.kernels(module).values() for x in op.schedules)
+    lanes = max((x.lanes for x in schedules if isinstance(x, kernel.CpuSchedule)), default=16)
+    return next(name for name, target in CPU_TARGETS.items() if target.lanes == lanes)
 
 
 @dataclass(frozen=True)

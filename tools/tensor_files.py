@@ -3,7 +3,8 @@
 import os
 import zipfile
 import zlib
-from collections.abc import Iterable, Sequence
+from argparse import Namespace
+from collections.abc import Sequence
 from pathlib import Path
 from tokenize import TokenError
 
@@ -16,6 +17,7 @@ from transroad.frontends.named import tensor_of
 from transroad.frontends.source import Expected
 from transroad.runtime.tensors.forms import TORCH_DTYPES
 from transroad.support.errors import Error, InputError
+from transroad.support.formats import outer_shape
 from transroad.support.index import Size, evaluate, variables
 from transroad.variables import Variable
 
@@ -26,11 +28,10 @@ def _refusal(message: str, expected: Expected) -> InputError:
     return InputError(message, hint=f"the model expects {str(expected) or 'no input'}")
 
 
-def files_named(option: str) -> list[Path]:
-    """All that `NAME=FILE` may mean before the names are known, since either part may hold `=`."""
-    parts = option.split("=")
-    paths = (Path("=".join(parts[start:])) for start in range(len(parts)))
-    return [path for path in paths if os.path.exists(path)]
+def inputs_for(options: Namespace, expected: Expected) -> dict[str, Tensor]:
+    if options.input:
+        return read_inputs(options.input, expected)
+    return seeded_inputs(options.shape, expected)
 
 
 def read_inputs(options: Sequence[str], expected: Expected) -> dict[str, Tensor]:
@@ -40,13 +41,13 @@ def read_inputs(options: Sequence[str], expected: Expected) -> dict[str, Tensor]
         known = [name for name in expected.specs if option.startswith(f"{name}=")]
         name = max(known, key=len, default=option.partition("=")[0])
         if not known and ("=" not in option or os.path.exists(option)):
-            tensors = _read(Path(option))
+            tensors = read_tensors(Path(option))
             if "" in tensors:
                 if len(expected.specs) != 1:
                     raise _refusal(f"{option} needs a name, as in NAME={option}", expected)
                 tensors = {next(iter(expected.specs)): tensors[""]}
         else:
-            tensors = _read(Path(path := option[len(name) + 1 :]))
+            tensors = read_tensors(Path(path := option[len(name) + 1 :]))
             if name not in tensors and len(tensors) != 1:
                 raise Error(
                     f"{path} has no {name!r}", hint=f"it has {', '.join(tensors) or 'none'}"
@@ -62,7 +63,7 @@ def read_inputs(options: Sequence[str], expected: Expected) -> dict[str, Tensor]
     return found
 
 
-def _read(path: Path) -> dict[str, Tensor]:
+def read_tensors(path: Path) -> dict[str, Tensor]:
     """The one array of a `.npy` file has the empty name."""
     try:
         with path.open("rb") as file:
@@ -101,17 +102,15 @@ def seeded_inputs(options: Sequence[str], expected: Expected) -> dict[str, Tenso
     generator = torch.Generator().manual_seed(0)
     inputs = {}
     for name, spec in expected.specs.items():
-        stored = spec.physical_shape if spec.is_tiled else spec.shape
-        shape = shapes.get(name, [evaluate(n, sizes) for n in stored])
+        shape = shapes.get(name, [evaluate(n, sizes) for n in outer_shape(spec)])
         inputs[name] = _seeded(shape, TORCH_DTYPES[spec.dtype], generator, "mask" in name.lower())
     return inputs
 
 
-def seed_variables(declared: Iterable[Variable]) -> None:
-    generator = torch.Generator().manual_seed(1)
-    for variable in declared:
-        if variable.dtype.is_floating_point:
-            variable.write(_seeded(variable.shape, variable.dtype, generator, False))
+def seeded_value(variable: Variable) -> Tensor:
+    """It depends only on the variable's name, so that IR from any pass gets the same."""
+    generator = torch.Generator().manual_seed(zlib.crc32(variable.name.encode()))
+    return _seeded(variable.shape, variable.dtype, generator, False)
 
 
 def _solved(size: Size, given: int) -> dict[str, int]:

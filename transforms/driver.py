@@ -7,7 +7,11 @@ The annotation of `op` says which ops a function sees, and a pass's method has t
 A function need not think about locations, names or layouts: the driver keeps them.
 """
 
-from collections.abc import Callable, Sequence
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
 from functools import partial
 from inspect import isroutine
 from typing import Any, TypeAlias, get_type_hints
@@ -27,9 +31,11 @@ from xdsl.transforms.common_subexpression_elimination import cse
 from transroad.dialects import ge
 from transroad.dialects.attributes import RefType, spec_of, tensor_type
 from transroad.dialects.ge.builder import Builder, Value
+from transroad.dialects.ge.layers import LayerBuilder
+from transroad.dialects.syntax import where
 from transroad.dialects.traits import has_fixed_layouts
 from transroad.support.dtypes import DType
-from transroad.support.errors import InternalError
+from transroad.support.errors import Error, InternalError
 from transroad.support.layout import TensorSpec
 from transroad.transforms.analysis.effects import functions
 
@@ -38,6 +44,33 @@ REWRITES_PER_OP = 50
 
 Replacement: TypeAlias = Value | Sequence[Value] | None
 Pattern: TypeAlias = RewritePattern | Callable[[Any, Builder], Replacement]
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    """A pattern has fired on an op."""
+
+    pattern: str
+    op: str
+    value: str | None
+    where: str | None
+
+    def __str__(self) -> str:
+        value, place = f" %{self.value}" if self.value else "", self.where or "an unknown place"
+        return f"{self.pattern} on {self.op}{value} at {place}"
+
+
+_LISTENER: ContextVar[Callable[[Rewrite], None] | None] = ContextVar("rewrites", default=None)
+
+
+@contextmanager
+def tracing_patterns(listener: Callable[[Rewrite], None]) -> Iterator[None]:
+    """Tells `listener` of each pattern that fires meanwhile in this thread."""
+    token = _LISTENER.set(listener)
+    try:
+        yield
+    finally:
+        _LISTENER.reset(token)
 
 
 def apply_patterns(module: ModuleOp, patterns: Sequence[Pattern]) -> bool:
@@ -92,14 +125,37 @@ class _Driver(RewritePattern):
     def rewrite(self, op: Operation, rewriter: PatternRewriter) -> bool:
         """By the first pattern that fires."""
         for pattern in self.patterns_for(op):
-            if isinstance(pattern, RewritePattern):
-                if _run_class(pattern, op, rewriter):
-                    self.last = type(pattern).__name__
-                    return True
-            elif _run_function(pattern, op, rewriter):
-                self.last = pattern.__name__
+            if _run(pattern, op, rewriter):
+                self.last = _name_of(pattern)
+                if listener := _LISTENER.get():
+                    value = op.results[0].name_hint if op.results else None
+                    listener(Rewrite(self.last, op.name, value, where(op)))
                 return True
         return False
+
+
+def _name_of(pattern: Pattern) -> str:
+    return getattr(pattern, "__name__", type(pattern).__name__)
+
+
+def _run(pattern: Pattern, op: Operation, rewriter: PatternRewriter) -> bool:
+    try:
+        if isinstance(pattern, RewritePattern):
+            return _run_class(pattern, op, rewriter)
+        return _run_function(pattern, op, rewriter)
+    except (InternalError, MemoryError, RecursionError):
+        raise
+    except Exception as error:
+        if isinstance(error, Error) and pattern.__module__.startswith("transroad."):
+            raise  # ours refuse faulty input that way
+        frames = traceback.extract_tb(error.__traceback__)
+        own = next((x for x in frames if x.filename != __file__), frames[-1])
+        problem = f"raised {type(error).__name__} at {own.filename}:{own.lineno}"
+        raise _faulty(pattern, f"{problem}, {_on(op)}: {error}") from error
+
+
+def _on(op: Operation) -> str:
+    return f"on the {op.name} at {where(op)}" if where(op) else f"on a {op.name}"
 
 
 def _ops_seen_by(pattern: Pattern) -> Any:
@@ -113,7 +169,7 @@ def _ops_seen_by(pattern: Pattern) -> Any:
 
 
 def _faulty(pattern: Pattern, problem: str) -> InternalError:
-    return InternalError(f"the pattern {getattr(pattern, '__name__', pattern)} {problem}")
+    return InternalError(f"the pattern {_name_of(pattern)} {problem}")
 
 
 def _run_class(pattern: RewritePattern, op: Operation, rewriter: PatternRewriter) -> bool:
@@ -134,7 +190,7 @@ def _run_function(
     pattern: Callable[[Any, Builder], Replacement], op: Operation, rewriter: PatternRewriter
 ) -> bool:
     previous = op.prev_op
-    if (replacement := pattern(op, Builder.like(op, rewriter))) is None:
+    if (replacement := pattern(op, LayerBuilder.like(op, rewriter))) is None:
         if rewriter.has_done_action:
             _erase_unused_between(previous, op, rewriter)
             rewriter.has_done_action = op.prev_op is not previous
@@ -166,6 +222,10 @@ def _problem_with(values: Sequence[object], op: Operation) -> str | None:
             return f"returned a result of the {op.name} itself; return None to leave it"
     if len(values) > len(op.results) or any(x.uses for x in op.results[len(values) :]):
         return f"returned {len(values)} values, but its {op.name} has {len(op.results)}"
+    for old, new in zip(map(spec_of, op.results), values, strict=False):
+        assert isinstance(new, Value)
+        if (new.dtype, new.shape) != (old.dtype, old.shape):
+            return f"returned {new.spec} for {old}, {_on(op)}"
     return None
 
 

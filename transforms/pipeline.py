@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.passes import ModulePass
 
+from transroad.dialects import task
+from transroad.dialects.stages import TARGET, has_tasks
 from transroad.support.target import TARGETS, CpuTarget, Target, named_target
 from transroad.transforms.algorithms.block_experts import BlockExperts
 from transroad.transforms.algorithms.expand_convolutions import ExpandConvolutions
@@ -25,6 +27,7 @@ from transroad.transforms.running import run_passes
 from transroad.transforms.scheduling.cpu import SelectCpuSchedules
 from transroad.transforms.scheduling.gpu import SelectGpuSchedules
 from transroad.transforms.simplification.canonicalize import Canonicalize
+from transroad.transforms.simplification.decompose import Decompose
 from transroad.transforms.simplification.recover import Recover
 from transroad.transforms.tasks.assign_streams import AssignStreams
 from transroad.transforms.tasks.expand_copies import ExpandCopies
@@ -52,17 +55,24 @@ def session_passes() -> list[ModulePass]:
     return [ExpandEncodings(), FenceWrites()]
 
 
+def expansion_passes(winograd: Winograd | None = None) -> list[ModulePass]:
+    """Rewrite the ops that no kernel computes as they are."""
+    return [
+        ExpandRows(),
+        ExpandSorts(),
+        BlockExperts(),
+        *filter(None, [winograd]),
+        ExpandConvolutions(),
+    ]
+
+
 def graph_passes(
     target: Target, derives: bool = True, narrows: bool = False, winograd: bool = False
 ) -> list[ModulePass]:
     """From `ge` to better `ge`."""
     winograd = winograd and not narrows and not target.has_tensor_cores
     return [
-        ExpandRows(),
-        ExpandSorts(),
-        BlockExperts(),
-        *([Winograd(target.lanes, derives)] if winograd else []),
-        ExpandConvolutions(),
+        *expansion_passes(Winograd(target.lanes, derives) if winograd else None),
         Canonicalize(),
         Recover(),
         SplitAttention(target.pieces, target.shortest_part),
@@ -93,10 +103,34 @@ def lowering_passes(target: Target, streams: int | None = None) -> list[ModulePa
     ]
 
 
+def remaining_passes(
+    module: ModuleOp, target: Target, streams: int | None = None
+) -> list[ModulePass]:
+    """Those that take `module` to a plan of tasks. Tasks that it has already stay as they are."""
+    if not has_tasks(module):
+        return lowering_passes(target, streams)
+    if any(isinstance(op, task.SegmentOp) for op in module.walk()):
+        return [scheduler_for(target)]
+    return [ExpandCopies(), scheduler_for(target), FormSegments(target.overlap)]
+
+
 def scheduler_for(target: Target) -> SelectCpuSchedules | SelectGpuSchedules:
     if isinstance(target, CpuTarget):
         return SelectCpuSchedules.for_target(target)
     return SelectGpuSchedules.for_target(target)
+
+
+@dataclass(frozen=True)
+class AttachTarget(ModulePass):
+    """Notes in the module which target it is compiled for, so that `-t` prints code for that."""
+
+    name = "attach-target"
+    target: str = "sm_90"
+    """As `compile`'s."""
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        named_target(self.target, TARGETS)
+        op.attributes[TARGET] = StringAttr(self.target)
 
 
 @dataclass(frozen=True)
@@ -114,14 +148,25 @@ class Compile(ModulePass):
     winograd: bool = False
     """Whether to run the pass `winograd`, if the target is a CPU."""
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
+    def passes(self) -> list[ModulePass]:
         target = named_target(self.target, TARGETS)
-        on_graphs = graph_passes(target, winograd=self.winograd)
-        on_variables = [*encoding_passes(), ExpandEncodings(), PartitionData()]
-        run_passes(op, [*on_variables, *on_graphs, *lowering_passes(target)])
+        return [
+            AttachTarget(self.target),
+            Decompose(),
+            *encoding_passes(),
+            ExpandEncodings(),
+            PartitionData(),
+            *graph_passes(target, winograd=self.winograd),
+            *lowering_passes(target),
+        ]
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        run_passes(op, self.passes())
 
 
 PASSES = (
+    AttachTarget,
+    Decompose,
     ExpandUpdates,
     MergeTiedVariables,
     AssignEncodings,

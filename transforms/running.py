@@ -4,20 +4,21 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from tempfile import NamedTemporaryFile
 
-from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from transroad.dialects.text import show
+from transroad.dialects.text import context, show
 from transroad.dialects.verify import verify
 from transroad.support.errors import Error, InternalError, PassFailed
+from transroad.transforms.driver import Rewrite, tracing_patterns
 
 
 def run_passes(module: ModuleOp, passes: Iterable[ModulePass]) -> None:
     """Applies `passes` in place, and verifies what they leave."""
+    ctx = context()
     with blaming(module, passes := list(passes)):
         for each in passes:
-            each.apply(Context(), module)
+            each.apply(ctx, module)
         verify_result(module)
 
 
@@ -39,21 +40,32 @@ def blaming(module: ModuleOp, passes: list[ModulePass]) -> Iterator[None]:
     except Exception:
         verify_result(spare)  # what made the input may be at fault, and no pass
         for each in passes:
-            text = show(spare, locations=True)
+            text, rewrites = show(spare, locations=True), list[Rewrite]()
             try:
-                each.apply(Context(), spare)
-                verify_result(spare)
+                with tracing_patterns(rewrites.append):
+                    each.apply(context(), spare)
             except Exception as error:
                 raise _fault(each, text, error) from error
+            try:
+                verify_result(spare)
+            except InternalError as error:
+                raise _fault(each, text, error, rewrites) from error
         raise
 
 
-def _fault(culprit: ModulePass, text: str, error: Exception) -> InternalError:
-    message = f"the pass {culprit.name} failed: {type(error).__name__}: {error}"
+def _fault(
+    culprit: ModulePass, text: str, error: Exception, rewrites: Iterable[Rewrite] = ()
+) -> InternalError:
+    kind = "" if isinstance(error, InternalError) else f"{type(error).__name__}: "
+    message = f"the pass {culprit.name} failed: {kind}{error}"
+    if patterns := ", ".join(dict.fromkeys(x.pattern for x in rewrites)):
+        message += f"\n  its patterns that fired: {patterns}"
+    is_ours = type(culprit).__module__.startswith("transroad.")
     with (
         suppress(OSError),
         NamedTemporaryFile(prefix="transroad-", suffix=".mlir", delete=False) as file,
     ):
         file.write(f"// RUN: transroad-opt %s -p '{culprit.spec()}'\n{text}\n".encode())
-        message += f"\n  hint: please report this, with the reproducer {file.name}"
+        advice = "please report this" if is_ours else "try it alone"
+        message += f"\n  hint: {advice}, with the reproducer {file.name}"
     return PassFailed(message)

@@ -1,4 +1,4 @@
-"""The page of a report. It is complete as it is written; its script only sorts and filters."""
+"""The page of a report. Its script sorts, filters, and unpacks the IR of a pass when asked."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,6 +13,7 @@ from transroad.dialects import ge, kernel
 from transroad.dialects.text import show
 from transroad.engine.base import CodeGenerator
 from transroad.reporting.arena import picture_of
+from transroad.reporting.passes import pass_rows
 from transroad.runtime.profiling import Profile, Row
 from transroad.transforms.analysis.effects import functions
 
@@ -78,6 +79,7 @@ def render(
         report=report,
         arenas=[picture for picture in pictures if picture.nbytes],
         kernels=sorted(kernels, key=lambda row: -row.seconds),
+        passes=[row for module in modules for row in pass_rows(module)],
         is_profiled=is_profiled,
     )
 

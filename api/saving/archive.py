@@ -37,6 +37,15 @@ def write(path: PathLike, manifest: Mapping[str, Any], tensors: Mapping[str, Laz
         tensor_files.write(file, metadata, tensors)
 
 
+def is_archive(path: Path) -> bool:
+    """Whether it says so. Any other safetensors file does not."""
+    try:
+        with path.open("rb") as file:
+            return tensor_files.read(file)[0].get("format") == FORMAT
+    except (OSError, safetensors.SafetensorError):
+        return False
+
+
 @contextmanager
 def opened(path: PathLike) -> Iterator[tuple[dict[str, Any], dict[str, LazyTensor]]]:
     """The manifest and the tensors. Each is checked as it is read, or else at the end."""

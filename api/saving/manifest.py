@@ -119,6 +119,8 @@ class Manifest:
     variables: Sequence[SavedVariable]
     order: Sequence[str]
     graphs: Sequence[SavedGraph]
+    plugins: Mapping[str, str] = field(default_factory=dict)
+    """The package for each dialect that its IR needs beside ours."""
 
     def to_json(self) -> dict[str, Any]:
         data = asdict(self)

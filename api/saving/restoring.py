@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import distributed, nn, optim
 
+from transroad.dialects.plugins import require_plugins
 from transroad.engine.loader import Loader
 from transroad.engine.variable_binding import Origins, VariableBinder
 from transroad.frontends.source import CallingConvention, Declaration, Trace
@@ -49,6 +50,7 @@ class Restorer:
     ):
         """`label` names the snapshot in errors."""
         snapshot.manifest.check(snapshot.tensors)
+        require_plugins(snapshot.manifest.plugins)
         self._manifest = snapshot.manifest
         self._tensors = snapshot.tensors
         self._label = label

@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from transroad.dialects import ge
-from transroad.dialects.text import show
+from transroad.dialects.text import packages_for, show
 from transroad.engine.loader import Loader
+from transroad.frontends.ir import check_plain
 from transroad.frontends.source import Trace
 from transroad.generation.generator import Generator
 from transroad.graph import Graph
@@ -71,7 +72,9 @@ def take_snapshot(loader: Loader, graphs: Sequence[Graph], use: Callable[[Snapsh
         def with_values(tensors: list[LazyTensor]) -> T:
             values = dict(zip(stored, tensors, strict=True))
             saved = [writer.variable(x, own, values) for x, own in names.items()]
-            return use(Snapshot(Manifest(saved, list(named), saved_graphs), writer.tensors))
+            return use(
+                Snapshot(Manifest(saved, list(named), saved_graphs, writer.plugins), writer.tensors)
+            )
 
         return store.read_lazily(stored, with_values)
 
@@ -83,6 +86,7 @@ class _Writer:
         self.written: set[StoredVariable] = set()
         self.trained: set[StoredVariable] = set()
         """The variables that graphs declare, that they write, and that training steps write."""
+        self.plugins: dict[str, str] = {}
         self._optimizers: dict[object, int] = {}
 
     def variable(
@@ -139,6 +143,7 @@ class _Writer:
 
     def _trace(self, trace: Trace, has_signature: bool) -> SavedTrace:
         text = bytearray(show(without_folders(trace.module), locations=True).encode())
+        self.plugins |= packages_for(trace.module)
         convention = trace.convention
         return SavedTrace(
             ir=self._tensor("ir", torch.frombuffer(text, dtype=torch.uint8)),
@@ -164,6 +169,7 @@ def _traces_of(graph: Graph) -> list[Trace]:
             raise Error("no call has shown what it takes", hint=hint)
         for trace in traces:
             check_runs_no_code(trace.module)
+            check_plain(trace.module)
     except Error as error:
         message = f"cannot save the graph {graph.name!r}: {error.message}"
         raise Error(message, where=error.where, hint=error.hint) from None

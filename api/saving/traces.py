@@ -11,7 +11,7 @@ from transroad.dialects.attributes import RefType
 from transroad.dialects.text import parse
 from transroad.engine.cache import DiskCache
 from transroad.engine.loader import check_types
-from transroad.frontends.ir import entry_module, standalone_trace
+from transroad.frontends.ir import plain_module, standalone_trace
 from transroad.frontends.source import CallingConvention, Trace, only_function
 from transroad.runtime.variables.variable import StoredVariable
 from transroad.saving.archive import altered
@@ -55,7 +55,7 @@ def read_after_loading(read: Callable[[], Trace], label: str) -> Trace:
 def read_signature(
     text: str, label: str, convention: CallingConvention, place: torch.device
 ) -> Trace:
-    module = entry_module(parse(text, label))
+    module = plain_module(parse(text, label))
     _check_function(module, convention, results=0)
     return standalone_trace(module, convention, place)
 
@@ -64,7 +64,7 @@ def _parsed(text: bytes, label: str) -> ModuleOp:
     """To parse and verify takes many times as long as to fetch the result from the disk cache."""
 
     def make() -> bytes:
-        return flat.to_bytes(entry_module(parse(text, label)))
+        return flat.to_bytes(plain_module(parse(text, label)))
 
     key, module = f"parse {label!r} {sha256(text).hexdigest()}", ModuleOp([])
     flat.restore(module, DiskCache.from_environment().remember(key, make))

@@ -14,6 +14,7 @@ from torch import Tensor, nn, optim
 
 from transroad.dialects import ge, task
 from transroad.dialects.attributes import spec_of
+from transroad.dialects.stages import assigned_variables
 from transroad.engine.loaded import LoadedGraph
 from transroad.engine.loader import Loader
 from transroad.frontends import ir
@@ -30,7 +31,6 @@ from transroad.saving.source import SavedSource
 from transroad.support.errors import Error, InputError
 from transroad.training.state import TrainingState
 from transroad.training.vote import OtherLayouts, Vote
-from transroad.transforms.analysis.variables import assigned_variables
 from transroad.transforms.training.expand_updates import (
     GROUP_FUNCTION,
     SETTINGS_FUNCTION,
@@ -76,6 +76,7 @@ class TrainStep(Graph):
         self._settings: list[list[float]] = []
         self._trained: frozenset[str] = frozenset()
         """The parameters that the running call has gradients for."""
+        self._gradients: Trace | None = None
         self._known_forms: WeakKeyDictionary[LoadedGraph, str] = WeakKeyDictionary()
         self._steps: WeakKeyDictionary[Trace, _StepVariants] = WeakKeyDictionary()
         weakref.finalize(self, state.copies.release, state.keys).atexit = False
@@ -127,8 +128,12 @@ class TrainStep(Graph):
         if isinstance(self._loss, SavedSource) and wants_gradients(tensors):
             hint = "detach the batch, or add the step from its module"
             raise InputError("a loaded step gives its batch no gradient", hint=hint)
-        self._trained = variants.trained
+        self._trained, self._gradients = variants.trained, gradients
         return self._run(self._step(gradients, variants), tensors, (args, kwargs))
+
+    def _latest_of_source(self) -> Trace | None:
+        """It ends in gradients, since the optimizer's work is a pass."""
+        return self._gradients
 
     @property
     def _updates(self) -> bool:
@@ -210,6 +215,7 @@ class TrainStep(Graph):
     def _retire(self) -> None:
         self._state.copies.release(self._state.keys)
         super()._retire()
+        self._gradients = None
         self._steps.clear()
 
 

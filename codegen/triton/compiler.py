@@ -19,14 +19,13 @@ from transroad.codegen.triton.emitter import TritonKernel
 from transroad.codegen.triton.loader import LANGUAGE_LOCK, load
 from transroad.codegen.triton.variants import Variant
 from transroad.dialects import kernel
-from transroad.dialects.kernel.gpu_schedules import WARP_THREADS, CodeMatmul, FlashAttention
+from transroad.dialects.kernel.gpu_schedules import WARP_THREADS
 from transroad.support.errors import InternalError
 from transroad.support.target import ALIGNMENT, GpuTarget
 from transroad.support.utils.lazy import cached_property
 from transroad.support.utils.memo import Memo
 
 STACK_ALIGNMENT = 8
-THREAD_REGISTERS, PROGRAM_REGISTERS = 255, 1 << 16
 
 
 @dataclass(frozen=True)
@@ -117,18 +116,7 @@ def _compile(triton_kernel: TritonKernel, variant: Variant | None, stages: int) 
         for position, parameter in enumerate(emitted.parameters)
         if parameter.is_aligned
     }
-    options = {
-        "num_warps": triton_kernel.grid.warps,
-        "num_stages": stages,
-        # In a softmax, fma(x, scale, -peak) is not 0 at the peak, which was rounded.
-        "enable_fp_fusion": False,
-        # PyTorch keeps subnormals. Softmax weights need none, which makes exp2 one instruction.
-        "enable_reflect_ftz": isinstance(triton_kernel.schedule, FlashAttention),
-    }
-    if isinstance(triton_kernel.schedule, CodeMatmul):
-        # Without a limit, ptxas spills a few registers if one more program then fits a processor.
-        threads = triton_kernel.grid.warps * WARP_THREADS
-        options["maxnreg"] = min(THREAD_REGISTERS, PROGRAM_REGISTERS // threads)
+    options = triton_kernel.options | {"num_stages": stages}
     target = GPUTarget("cuda", triton_kernel.target.capability, WARP_THREADS)
     with LANGUAGE_LOCK, _writable_cache():
         function: JITFunction = load(emitted)[emitted.name]

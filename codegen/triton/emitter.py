@@ -17,7 +17,9 @@ from transroad.dialects import kernel
 from transroad.dialects.attributes import dtype_of
 from transroad.dialects.kernel.gpu_schedules import (
     FP8_CAPABILITY,
+    WARP_THREADS,
     CodeMatmul,
+    FlashAttention,
     QuantizedMatmul,
     may_round,
 )
@@ -29,6 +31,7 @@ from transroad.support.target import GpuTarget
 from transroad.support.utils.lazy import cached_property
 
 MOST_PROGRAMS = (1 << 31) - 1
+THREAD_REGISTERS, PROGRAM_REGISTERS = 255, 1 << 16
 
 Launch: TypeAlias = Callable[[int, Sequence[int]], None]
 """Takes a stream's handle, and an address for each buffer and then for any status word."""
@@ -80,6 +83,23 @@ class TritonKernel:
         if self.func.schedules[0].is_general:
             return self
         return TritonKernel(self.func, self.target, is_deterministic=True)
+
+    @property
+    def options(self) -> dict[str, int]:
+        """For Triton's compiler."""
+        options = {
+            "num_warps": self.grid.warps,
+            "num_stages": self.grid.stages,
+            # In a softmax, fma(x, scale, -peak) is not 0 at the peak, which was rounded.
+            "enable_fp_fusion": False,
+            # PyTorch keeps subnormals. Softmax weights need none, so exp2 is one instruction.
+            "enable_reflect_ftz": isinstance(self.schedule, FlashAttention),
+        }
+        if isinstance(self.schedule, CodeMatmul):
+            # Without a limit, ptxas spills a few registers if one more program then fits.
+            threads = self.grid.warps * WARP_THREADS
+            options["maxnreg"] = min(THREAD_REGISTERS, PROGRAM_REGISTERS // threads)
+        return options
 
     def named_sizes(self, sizes: Mapping[str, int] | Iterable[int]) -> dict[str, int]:
         """The kernel's sizes in order, from their values by name or by position."""
@@ -145,7 +165,10 @@ class TritonKernel:
             f"# grid=({self._programs},), num_warps={grid.warps}, num_stages={grid.stages}",
             *code.lines,
         ]
-        header = f"@triton.jit\ndef {name}({', '.join(p.name for p in parameters)}):\n"
+        # Without a type, a launch from Python would make a size of 1 a constant.
+        types = dict.fromkeys(self._size_names, f": tl.int{index_type[1:]}")
+        listed = ", ".join(x.name + types.get(x.name, "") for x in parameters)
+        header = f"@triton.jit\ndef {name}({listed}):\n"
         return Emitted(name, header + indent("\n".join(lines), "    ") + "\n", tuple(parameters))
 
 

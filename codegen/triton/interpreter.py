@@ -4,7 +4,7 @@ The interpreter works by rewiring `triton.language`, so that is done for one lau
 under a lock, and then undone.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from triton.runtime import interpreter
 from triton.runtime.jit import JITFunction
 
 from transroad.codegen.triton.emitter import KernelParameter, Launch, TritonKernel
-from transroad.codegen.triton.interpreter_patches import interpreting
+from transroad.codegen.triton.interpreter_patches import Libdevice, interpreting
 from transroad.codegen.triton.loader import LANGUAGE_LOCK, load
 from transroad.codegen.triton.variants import GENERAL, Variant, is_aligned
 from transroad.dialects import kernel
@@ -55,7 +55,7 @@ class InterpretedKernel:
         if (triton_kernel, variant) not in self._loaded:
             emitted = triton_kernel.emit(variant)
             namespace = load(emitted)
-            namespace["libdevice"] = _Libdevice()
+            namespace["libdevice"] = Libdevice()
             self._loaded[triton_kernel, variant] = namespace[emitted.name], emitted.parameters
         return self._loaded[triton_kernel, variant]
 
@@ -79,19 +79,3 @@ def _argument(parameter: KernelParameter, value: int) -> Any:
     type = tl.str_to_ty(parameter.type, None)
     data = np.array([value], dtype=np.uint64 if type.is_ptr() else type.name)
     return tl.tensor(interpreter.TensorHandle(data, type), type)
-
-
-class _Libdevice:
-    """Stands in for `libdevice`, which exists only as GPU code, with NumPy's functions."""
-
-    def __getattr__(self, name: str) -> Callable[..., Any]:
-        function = getattr(np, {"pow": "power", "atan2": "arctan2"}.get(name, name))
-
-        def call(*operands: Any) -> Any:
-            if len(operands) == 2:
-                operands = tl.broadcast(*operands)
-            first = operands[0]
-            data = function(*(operand.handle.data for operand in operands))
-            return tl.tensor(interpreter.TensorHandle(data, first.dtype), first.type)
-
-        return call

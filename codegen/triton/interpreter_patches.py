@@ -1,10 +1,11 @@
 """All that changes Triton's interpreter, so that it computes what a GPU would.
 
 Each patch has a test in test/codegen/triton/test_interpreter_patches.py that fails once Triton
-makes it needless. Patches last for one launch, under `LANGUAGE_LOCK`.
+makes it needless. Patches last for one launch, under `LANGUAGE_LOCK`. Standalone source
+copies those that its kernels need.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
@@ -56,6 +57,22 @@ def interpreting(function: JITFunction, applied: Sequence[Patch] | None = None) 
                 stack.callback(delattr, owner, name)
             setattr(owner, name, value)
         yield
+
+
+class Libdevice:
+    """Stands in for `libdevice`, which exists only as GPU code, with NumPy's functions."""
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        function = getattr(np, {"pow": "power", "atan2": "arctan2"}.get(name, name))
+
+        def call(*operands: Any) -> Any:
+            if len(operands) == 2:
+                operands = tl.broadcast(*operands)
+            first = operands[0]
+            data = function(*(operand.handle.data for operand in operands))
+            return tl.tensor(interpreter.TensorHandle(data, first.dtype), first.type)
+
+        return call
 
 
 def _call_as_python(function: JITFunction, *args: Any, **kwargs: Any) -> Any:

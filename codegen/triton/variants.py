@@ -43,7 +43,7 @@ class Variants:
         # One more, so that a size of zero cannot hide a large factor beside it.
         limits = {name: var(name) + 1 for name in func.size_hints}
         limits |= {axis.name: _magnitude(axis.extent, limits) + 1 for axis in grid.axes}
-        self._magnitudes = {_magnitude(e, limits) for index in indices for e in _within(index)}
+        self.magnitudes = {_magnitude(e, limits) for index in indices for e in _within(index)}
         # A hint that no access gains from would only multiply the builds.
         self._hinted = [
             name
@@ -52,7 +52,7 @@ class Variants:
         ]
 
     def choose(self, sizes: Mapping[str, int]) -> Variant:
-        if any(evaluate(magnitude, sizes) > NARROW_LIMIT for magnitude in self._magnitudes):
+        if any(evaluate(magnitude, sizes) > NARROW_LIMIT for magnitude in self.magnitudes):
             return GENERAL
         return Variant(True, frozenset(name for name in self._hinted if _divides(sizes[name])))
 

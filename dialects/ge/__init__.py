@@ -13,6 +13,7 @@ from transroad.dialects.ge import (
     contractions,
     control,
     convolution,
+    data,
     elementwise,
     movement,
     quantization,
@@ -22,9 +23,11 @@ from transroad.dialects.ge import (
     training,
 )
 from transroad.dialects.ge.calls import *  # noqa: F403
+from transroad.dialects.ge.composite import CompositeOp as CompositeOp
 from transroad.dialects.ge.contractions import *  # noqa: F403
 from transroad.dialects.ge.control import *  # noqa: F403
 from transroad.dialects.ge.convolution import *  # noqa: F403
+from transroad.dialects.ge.data import *  # noqa: F403
 from transroad.dialects.ge.elementwise import *  # noqa: F403
 from transroad.dialects.ge.movement import *  # noqa: F403
 from transroad.dialects.ge.quantization import *  # noqa: F403
@@ -46,8 +49,9 @@ GE = Dialect(
         control,
         calls,
         refs,
+        data,
         state,
         training,
     ),
-    [quantization.EncodingAttr, LayoutAttr, RefType, RoadAttr, SizesAttr],
+    [data.ElementsAttr, quantization.EncodingAttr, LayoutAttr, RefType, RoadAttr, SizesAttr],
 )

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import zip_longest
-from numbers import Real
-from typing import NoReturn, TypeAlias, TypeVar
+from numbers import Integral, Real
+from typing import NoReturn, Self, TypeAlias, TypeVar
 
 from xdsl import builder as xdsl_builder
 from xdsl.dialects.builtin import LocationAttr, StringAttr, UnitAttr, UnknownLoc
@@ -20,7 +20,7 @@ from transroad.dialects.syntax import STREAM, CompactOp, number, set_hint, strea
 from transroad.support.dtypes import DType, as_dtype, convert
 from transroad.support.errors import Error
 from transroad.support.formats import named_tiling
-from transroad.support.index import Expr, Shape, Size, axes
+from transroad.support.index import Expr, Shape, Size, axes, product
 from transroad.support.layout import Layout, Strides, TensorSpec
 from transroad.support.road import Road
 from transroad.support.utils.lazy import cached_property
@@ -47,6 +47,13 @@ def is_number(operand: Operand, number: float) -> bool:
     return not isinstance(operand, Value) and operand == number
 
 
+def _listed(first: Sequence[Size] | Size, more: Sequence[Size]) -> Shape:
+    sizes = (*first, *more) if isinstance(first, Iterable) else (first, *more)
+    if not all(isinstance(size, int | Expr | Integral) for size in sizes):
+        raise Error(f"{list(sizes)} is not a shape", hint="list whole numbers and symbols")
+    return sizes
+
+
 def _indexing(shape: Sequence[Size], at: Sequence[Size | Value]) -> tuple[list[Value], SizesAttr]:
     tensors = [x.cast(DType.int64).broadcast(shape) for x in at if isinstance(x, Value)]
     names = iter(axes(len(tensors), "i"))
@@ -61,10 +68,10 @@ class Builder:
         self.location = location or UnknownLoc()
         self.label: str | None = None
 
-    @staticmethod
-    def like(op: Operation, point: xdsl_builder.Builder) -> Builder:
+    @classmethod
+    def like(cls, op: Operation, point: xdsl_builder.Builder) -> Self:
         """What it builds has the location and the stream label of `op`."""
-        builder = Builder(point, op.location)
+        builder = cls(point, op.location)
         builder.label = stream_label(op)
         return builder
 
@@ -205,6 +212,7 @@ class Value:
         return self.builder.emit(kind, [self], TensorSpec(self.dtype, tuple(shape)), **properties)
 
     def cast(self, dtype: object) -> Value:
+        """To a dtype such as `torch.float16`."""
         dtype = as_dtype(dtype)
         if dtype is self.dtype:
             return self
@@ -221,13 +229,23 @@ class Value:
         spec = self.spec.laid_out(layout)
         return self if spec == self.spec else self.builder.emit(ge.TransdataOp, [self], spec)
 
-    def reshape(self, shape: Sequence[Size]) -> Value:
-        return self if tuple(shape) == self.shape else self._moved(ge.ReshapeOp, shape)
+    def reshape(self, shape: Sequence[Size] | Size, *more: Size) -> Value:
+        """As in `reshape(24)`, `reshape(4, 6)` or `reshape([4, -1])`, where -1 is what is left."""
+        sizes = _listed(shape, more)
+        if -1 in sizes and (known := product(n for n in sizes if n != -1)) != 0:
+            at = sizes.index(-1)
+            sizes = (*sizes[:at], self.spec.numel // known, *sizes[at + 1 :])
+        return self if sizes == self.shape else self._moved(ge.ReshapeOp, sizes)
 
-    def broadcast(self, shape: Sequence[Size]) -> Value:
-        return self if tuple(shape) == self.shape else self._moved(ge.BroadcastOp, shape)
+    def broadcast(self, shape: Sequence[Size] | Size, *more: Size) -> Value:
+        """Repeated along new leading axes, and along those of size 1."""
+        sizes = _listed(shape, more)
+        return self if sizes == self.shape else self._moved(ge.BroadcastOp, sizes)
 
     def transpose(self, order: Sequence[int]) -> Value:
+        """Axis `i` of the result is axis `order[i]` of this one."""
+        if not isinstance(order, Sequence):
+            raise Error(f"{order!r} is no order of axes", hint="list them all, as in [1, 0]")
         order, shape = [self.axis(axis) for axis in order], self.shape
         if order == list(range(self.rank)):
             return self
@@ -242,6 +260,7 @@ class Value:
         return self._moved(ge.SliceOp, shape, starts=starts, steps=steps)
 
     def narrow(self, axis: int, start: Size, length: Size, step: int = 1) -> Value:
+        """`length` elements along `axis`, from `start` on."""
         axis = self.axis(axis)
         starts: list[Size] = [0] * self.rank
         shape, steps = list(self.shape), [1] * self.rank
@@ -325,6 +344,7 @@ class Value:
         return self.reduce(ge.MinOp, over)
 
     def matmul(self, other: Value, dtype: object = None, tf32: bool = False) -> Value:
+        """`self @ other`, rounded to `dtype`. With `tf32`, a GPU may round its operands."""
         if min(self.rank, checked(other).rank) < 2:
             raise Error(f"cannot multiply {self.spec} by {other.spec}", hint="reshape to matrices")
         batch = broadcast_shape(self.shape[:-2], other.shape[:-2])

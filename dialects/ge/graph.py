@@ -14,6 +14,7 @@ from transroad.dialects.attributes import RefType, tensor_type
 from transroad.dialects.ge import control_flow
 from transroad.dialects.ge.builder import Builder, Ref, Value, checked
 from transroad.dialects.ge.control_flow import Values
+from transroad.dialects.ge.layers import LayerBuilder
 from transroad.dialects.syntax import number, set_hint
 from transroad.support.dtypes import DType, as_dtype
 from transroad.support.errors import Error
@@ -65,7 +66,7 @@ class Declarations:
         return Ref(build, ref)
 
 
-class GraphBuilder(Builder):
+class GraphBuilder(LayerBuilder):
     """Adds the function `name` to `module`, or to a new one."""
 
     def __init__(self, name: str = "main", module: ModuleOp | None = None):

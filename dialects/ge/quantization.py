@@ -1,16 +1,33 @@
 """Quantized tensors: how a variable is encoded, and the op that decodes."""
 
-from xdsl.dialects.builtin import IntegerAttr, StringAttr, UnitAttr
+from typing import ClassVar
+
+from xdsl.dialects.builtin import (
+    IntegerAttr,
+    ModuleOp,
+    StringAttr,
+    SymbolRefAttr,
+    TensorType,
+    UnitAttr,
+)
 from xdsl.ir import Data
-from xdsl.irdl import irdl_attr_definition, irdl_op_definition, operand_def, opt_prop_def, prop_def
+from xdsl.irdl import (
+    irdl_attr_definition,
+    irdl_op_definition,
+    operand_def,
+    opt_prop_def,
+    prop_def,
+    traits_def,
+)
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
+from xdsl.traits import HasParent
 
 from transroad.dialects.attributes import spec_of
 from transroad.dialects.ge.contractions import MATRIX_DTYPES
 from transroad.dialects.ge.elementwise import PureOp
 from transroad.dialects.records import parse_fields, show_record
-from transroad.dialects.syntax import require
+from transroad.dialects.syntax import CompactOp, require
 from transroad.support.encoding import CodeFormat, Encoding
 from transroad.support.index import ceil_div, is_nonnegative
 
@@ -31,6 +48,27 @@ class EncodingAttr(Data[Encoding]):
 
     def print_parameter(self, printer: Printer) -> None:
         printer.print_string(show_record("", self.data))
+
+
+@irdl_op_definition
+class EncodedOp(CompactOp):
+    """Records what the variables `@"w:codes"` and `@"w:scales"` encode, for whoever fills them."""
+
+    name = "ge.encoded"
+    SUBJECT: ClassVar[str | None] = "variable"
+    variable = prop_def(SymbolRefAttr)
+    declared = prop_def(TensorType)
+    encoding = prop_def(EncodingAttr)
+    no_master = opt_prop_def(UnitAttr)
+    traits = traits_def(HasParent(ModuleOp))
+
+    def verify_(self) -> None:
+        spec = spec_of(self.declared)
+        require(spec.is_static and self.encoding.data.fits(spec), f"{spec} cannot be so encoded")
+
+
+def encoded_variables(module: ModuleOp) -> dict[str, EncodedOp]:
+    return {op.variable.root_reference.data: op for op in module.ops if isinstance(op, EncodedOp)}
 
 
 def code_format(name: StringAttr) -> CodeFormat:

@@ -105,6 +105,7 @@ class VariableOp(StorageOp):
     """
 
     name = "ge.variable"
+    SYNTAX: ClassVar[str] = "@name : type (property value?) ..."
     held = opt_prop_def(RoadAttr)
     fixed = opt_prop_def(UnitAttr)
     tied = opt_prop_def(SymbolRefAttr)
@@ -150,6 +151,7 @@ class DerivedOp(StorageOp):
     """
 
     name = "ge.derived"
+    SYNTAX: ClassVar[str] = "@name : type sources [@name, ...] { ... }"
     sources = prop_def(ArrayAttr[SymbolRefAttr])
     refresh = region_def("single_block")
     traits = traits_def(SymbolOpInterface(), IsolatedFromAbove())
@@ -223,6 +225,7 @@ class AssignOp(CompactOp):
     """Overwrites a ref's contents. The value may have any layout."""
 
     name = "ge.assign"
+    SYNTAX: ClassVar[str] = "%ref, %value : type"
     ref = operand_def(RefType)
     value = operand_def(TensorType)
     traits = traits_def(MemoryWriteEffect())

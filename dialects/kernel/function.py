@@ -130,10 +130,15 @@ class FuncOp(IRDLOperation):
     """A kernel: a scalar body over a domain, which a back end runs as its `schedule` says.
 
     Its sizes `s0, s1, ...` are arguments, each declared with a typical value. One that is
-    `in_place` may be given the same memory for an input and an output.
+    `in_place` may be given the same memory for an input and an output. One that is `checked` has
+    its offsets proved in bounds for each new shape, before it is launched.
     """
 
     name = "kernel.func"
+    SYNTAX: ClassVar[str] = (
+        "@name(%read: buffer, ...) -> (%written: buffer, ...) kind [axis < size, ...] "
+        "(sizes [s0 = integer, ...])? (schedule [schedule, ...])? (in_place)? (checked)? { ... }"
+    )
     sym_name = prop_def(StringAttr)
     kind_attr = prop_def(KindAttr, prop_name="kind")
     axes = prop_def(ArrayAttr[StringAttr])
@@ -142,6 +147,7 @@ class FuncOp(IRDLOperation):
     read_count = prop_def(IntegerAttr)
     schedule = opt_prop_def(SchedulesAttr)
     in_place = opt_prop_def(UnitAttr)
+    checked = opt_prop_def(UnitAttr)
     body = region_def("single_block")
     traits = traits_def(SymbolOpInterface(), IsolatedFromAbove(), NoTerminator())
 
@@ -248,6 +254,7 @@ class FuncOp(IRDLOperation):
                 f"schedule {bracketed(show_record(x.NAME, x) for x in self.schedules)} "
             )
         printer.print_string("in_place " if self.in_place else "")
+        printer.print_string("checked " if self.checked else "")
         printer.print_region(self.body, print_entry_block_args=False, print_empty_block=False)
 
     @classmethod
@@ -278,12 +285,13 @@ class FuncOp(IRDLOperation):
         schedules: Schedules = ()
         if parser.parse_optional_keyword("schedule"):
             schedules = parse_bracketed(parser, partial(parse_record, parser, SCHEDULES))
-        in_place = UnitAttr() if parser.parse_optional_keyword("in_place") else None
+        flags = [x for x in ("in_place", "checked") if parser.parse_optional_keyword(x)]
         body = parser.parse_region([*inputs, *outputs])
         if not body.blocks:
             body.add_block(Block())
         function = cls.of(name.data, kind, dict(domain), size_hints, len(inputs), body)
-        function.schedules, function.in_place = schedules, in_place
+        function.schedules = schedules
+        function.properties |= dict.fromkeys(flags, UnitAttr())
         return function
 
     def verify_(self) -> None:

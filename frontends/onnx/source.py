@@ -108,9 +108,7 @@ class OnnxSource(Source):
         """It first traces dimensions of 1 and an empty cache, which guards often exclude."""
         traces = self._dispatcher.traces
         with self._dispatcher.lock:
-            if not traces:
-                expected = self.expected()
-                self._trace_unless_served(list(expected.specs.values()), expected.size_hints)
+            self._trace_unless_any()
             general = next((x for x in traces if not x.convention.fixed), None)
             if general is not None:
                 specs = general.input_specs
@@ -124,6 +122,16 @@ class OnnxSource(Source):
                 hint = "cast wide unsigned integers, float8 and types under 8 bits in the model"
                 raise Error(message, hint=hint)
             return list(traces)
+
+    def general_trace(self) -> Trace | None:
+        with self._dispatcher.lock:
+            self._trace_unless_any()
+            return next(iter(self._dispatcher.traces), None)
+
+    def _trace_unless_any(self) -> None:
+        if not self._dispatcher.traces:
+            expected = self.expected()
+            self._trace_unless_served(list(expected.specs.values()), expected.size_hints)
 
     def _trace_unless_served(self, specs: Sequence[TensorSpec], sizes: Mapping[str, int]) -> None:
         shapes = [[evaluate(n, sizes) for n in spec.shape] for spec in specs]

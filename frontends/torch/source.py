@@ -340,7 +340,7 @@ class TracedSource(Source):
     def _with_small_sizes(self, trace: Trace) -> list[Trace]:
         """A trace takes its symbols to be above 1, so a size of 1 needs a trace of its own."""
         recording = self._recordings[trace]
-        general = self._standalone(trace)
+        general = self.standalone(trace)
         found = [general]
         symbols = [name for name, op in ge.symbols(general.module).items() if op.limits[0] == 2]
         for ones in small_subsets(symbols):
@@ -348,12 +348,14 @@ class TracedSource(Source):
             shapes = [[evaluate(n, sizes) for n in spec.shape] for spec in general.input_specs]
             with suppress(Error), internals.failing_quietly():  # the model may refuse it
                 call = _resized(recording.call, iter(shapes), self._place)
-                small = self._standalone(self._trace(None, call, recording.export.dynamic_axes))
+                small = self.standalone(self._trace(None, call, recording.export.dynamic_axes))
                 narrow_ranges(small, general)
                 found.append(small)
         return found
 
-    def _standalone(self, trace: Trace) -> Trace:
+    def standalone(self, trace: Trace) -> Trace:
+        if trace not in self._recordings:
+            return trace
         return as_standalone(self._recordings[trace].export, trace.convention, self._place)
 
 

@@ -167,9 +167,7 @@ class Binding(Buffers):
         if isinstance(task, KernelTask):
             run = self._capture(Segment([position]), is_alone=True)
         start, seconds = perf_counter(), self.device.seconds(run)
-        row = Row(
-            task.number, task.name, task.KIND, task.stream, task.ops, task.where, start, seconds
-        )
+        row = Row(task.id, task.name, task.KIND, task.stream, task.ops, task.where, start, seconds)
         if isinstance(task, KernelTask) and task.cost:
             flops, moved = task.cost.at([*map(self.number, task.sizes)])
             return replace(row, flops=flops, bytes=moved)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from copy import copy
 from dataclasses import dataclass, field, replace
+from functools import partial
 from types import MappingProxyType
 
 import torch
@@ -12,6 +13,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
 from transroad.dialects import ge, kernel, task
+from transroad.dialects.kernel.bounds import check_bounds
 from transroad.dialects.ordering import stream_of
 from transroad.dialects.syntax import source_ops, where
 from transroad.runtime.devices.base import Kernel
@@ -116,6 +118,7 @@ class Program:
             kernel=self._kernels[name],
             arity=len(definition.buffers) + bool(definition.find(kernel.CheckOp)),
             cost=Cost(definition),
+            check_bounds=partial(check_bounds, definition) if definition.checked else None,
         )
 
     def _python_task(self, op: task.TaskOp) -> Task:

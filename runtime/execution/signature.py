@@ -1,91 +1,29 @@
 """What a function takes: finds the sizes that a call's tensors imply, and refuses wrong ones."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
 
-from transroad.dialects import ge, task
-from transroad.dialects.attributes import RefType, spec_of
-from transroad.dialects.syntax import where
-from transroad.dialects.verify import sizes_of
+from transroad.dialects.signature import Parameter, Preconditions
 from transroad.runtime.tensors.forms import TORCH_DTYPES
 from transroad.runtime.tensors.memory import with_memory
 from transroad.support.errors import InputError, OverlappingInputs
-from transroad.support.index import Size, evaluate, substitute, var, variables
-from transroad.support.layout import Strides, TensorSpec
+from transroad.support.index import evaluate
 from transroad.support.utils.overlap import first_overlap, repeats_elements
 
 
-@dataclass(frozen=True)
-class Parameter:
-    name: str
-    spec: TensorSpec
-    is_mutated: bool
-
-    @property
-    def shape(self) -> Sequence[Size]:
-        """As a caller sees it: a tiled tensor is passed in its physical shape."""
-        return self.spec.physical_shape if self.spec.is_tiled else self.spec.shape
-
-
-@dataclass(frozen=True)
-class _Equation:
-    """`symbol` is what makes `size` equal to one of an input's sizes or strides."""
-
-    symbol: str
-    size: Size
-    position: int
-    axis: int
-    is_stride: bool
-
-
-class Signature:
+class Signature(Preconditions):
     def __init__(self, function: func.FuncOp, module: ModuleOp):
-        block = function.body.block
-        self.parameters = [
-            Parameter(x.name_hint or f"input{x.index}", spec_of(x), isinstance(x.type, RefType))
-            for x in block.args
-        ]
+        super().__init__(function, module)
         self.mutated = {position for position, x in enumerate(self.parameters) if x.is_mutated}
-        ops = [*function.walk()]
-        bound = {op.symbol.data for op in ops if isinstance(op, ge.BindOp | task.BindTaskOp)}
-        used = variables(*(size for op in ops for size in sizes_of(op))) - bound
-        self.limits = {name: op.limits for name, op in ge.symbols(module).items() if name in used}
-        self.guards = [
-            (guard, where(op))
-            for op in block.ops
-            if isinstance(op, ge.RequireOp)
-            for guard in op.guards.data
-            if bound.isdisjoint(variables(guard))
-        ]
-        self._equations = self._find_equations()
-
-    def _find_equations(self) -> list[_Equation]:
-        """For each symbol that the inputs decide, a size in which it is the only new one."""
-        places = [
-            (size, position, axis, is_stride)
-            for is_stride in (False, True)
-            for position, x in enumerate(self.parameters)
-            if not is_stride or isinstance(x.spec.layout, Strides)
-            for axis, size in enumerate(x.spec.strides if is_stride else x.shape)
-            if not isinstance(size, int)
-        ]
-        places.sort(key=lambda place: len(str(place[0])))
-        found: dict[str, _Equation] = {}
-        for _ in self.limits:
-            for size, *place in places:
-                if len(new := variables(size) - found.keys()) == 1 and _is_linear(size, *new):
-                    found[min(new)] = _Equation(min(new), size, *place)  # type: ignore[arg-type]
-        return list(found.values())
 
     def solve(self, inputs: Sequence[Tensor], given: Mapping[str, int]) -> tuple[int, ...]:
         """The value of each symbol. `check` finds out whether the inputs really fit them."""
         sizes = dict(given)
-        for equation in self._equations:
+        for equation in self.equations:
             if (symbol := equation.symbol) not in sizes:
                 self._check_kind(inputs, equation.position)
                 tensor = inputs[equation.position]
@@ -169,8 +107,3 @@ class Signature:
             expected += f", which here is {shape}"
         message = f"input {parameter.name!r} must be {expected}, not {found.removeprefix('torch.')}"
         return InputError(message, hint="convert it, or add a graph that takes it")
-
-
-def _is_linear(size: Size, symbol: str) -> bool:
-    base, step = (substitute(size, {symbol: x}) for x in (0, 1))
-    return size == base + (step - base) * var(symbol)

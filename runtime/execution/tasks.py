@@ -41,7 +41,7 @@ class Task(ABC):
     ops: Sequence[str] = ()
     where: str | None = None
     id: int = field(default=0, init=False)
-    """Its number once it has been distributed, and 0 until then."""
+    """Its number once it has been distributed, and 0 until then. A profile names it by that."""
     _buffers: Buffers | None = field(default=None, init=False, repr=False)
 
     def __copy__(self) -> Self:
@@ -88,6 +88,8 @@ class KernelTask(Task):
     arity: int
     """How many addresses the kernel takes."""
     cost: Cost | None = None
+    check_bounds: Callable[[Sequence[int]], None] | None = None
+    """For a kernel that no pass of ours vouches for. It takes the sizes."""
     _launch: Launch = field(default=None, init=False, repr=False)
 
     def _prepare(self, buffers: Buffers) -> None:
@@ -95,6 +97,8 @@ class KernelTask(Task):
             raise self._error("has no kernel")
         if not (count := len(self.reads) + len(self.writes)) or count != self.arity:
             raise self._error(f"has {count} arguments, but its kernel takes {self.arity}")
+        if self.check_bounds:
+            self.check_bounds([*map(buffers.number, self.sizes)])
         self._launch = buffers.bind(self.kernel, self.sizes)
 
     def _queue(self, buffers: Buffers, stream: Stream) -> None:

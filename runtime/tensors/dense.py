@@ -52,7 +52,7 @@ class TensorMeta:
 
     def _check_logical_shape(self, logical: tuple[int, ...]) -> None:
         if isinstance(self.format, Tiling):
-            stored = _physical_shape(self.spec)
+            stored = tuple(evaluate(n, {}) for n in formats.merged_shape(self.spec))
         else:
             stored = formats.stored_shape(self.format, as_dtype(self.dtype), logical)
         if stored != self.shape:
@@ -153,7 +153,7 @@ class DenseTensor:
             return view.permute(formats.logical_order(meta.format, view.ndim))
         spec = meta.spec
         shape = [evaluate(n, {}) for n in spec.shape]
-        logical = untiled(view.reshape(_physical_shape(spec)), spec.tiling, shape)
+        logical = untiled(view, spec.tiling, shape)
         return logical.reshape(meta.logical_shape or ()).contiguous()
 
     @property
@@ -217,10 +217,6 @@ def check_plain(tensor: object) -> None:
 def _view_of(holder: UntypedStorage, meta: TensorMeta) -> Tensor:
     view = torch.empty(0, dtype=meta.dtype, device=holder.device)
     return view.set_(holder, meta.offset // meta.dtype.itemsize, meta.shape, meta.steps)
-
-
-def _physical_shape(spec: TensorSpec) -> tuple[int, ...]:
-    return tuple(evaluate(n, {}) for n in spec.physical_shape)
 
 
 def _has_tiled_rows(format: str | Tiling) -> bool:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from transroad.support.dtypes import DType
 from transroad.support.errors import Error
+from transroad.support.formats import merged_shape
 from transroad.support.index import evaluate
 from transroad.support.layout import Piece, TensorSpec, Tiling
 
@@ -39,26 +40,29 @@ def empty(spec: TensorSpec, sizes: Mapping[str, int], place: torch.device | str)
     """Storage for `spec`, whose symbols have the values `sizes`.
 
     Without tiles, it has the logical shape and the layout's strides. With tiles, it is contiguous
-    in the physical shape, and its padding holds zeros.
+    in the shape of its format, and its padding holds zeros.
     """
     return Form.of_spec(spec, sizes, torch.device(place)).empty()
 
 
 def tiled(tensor: Tensor, tiling: Tiling) -> Tensor:
-    """A logical tensor in its physical shape, with zeros as padding."""
+    """A logical tensor in its outer shape, with zeros as padding."""
     pieces = _in_logical_order(tiling)
     tiles = [piece.tile for piece in pieces if not piece.is_inner]
     padded = tensor.new_zeros([n + -n % tile for n, tile in zip(tensor.shape, tiles, strict=True)])
     padded[tuple(map(slice, tensor.shape))] = tensor
-    split = padded.view([evaluate(piece.extent(tuple(tensor.shape)), {}) for piece in pieces])
-    return split.permute([pieces.index(piece) for piece in tiling.pieces]).contiguous()
+    spec = TensorSpec(dtype_of(tensor), tuple(tensor.shape), tiling)
+    split = padded.view([evaluate(piece.extent(spec.shape), {}) for piece in pieces])
+    stored = split.permute([pieces.index(piece) for piece in tiling.pieces]).contiguous()
+    return stored.view([evaluate(n, {}) for n in merged_shape(spec)])
 
 
 def untiled(tensor: Tensor, tiling: Tiling, shape: Sequence[int]) -> Tensor:
     """The inverse of `tiled`."""
     pieces = _in_logical_order(tiling)
     tiles = [piece.tile for piece in pieces if not piece.is_inner]
-    split = tensor.permute([tiling.pieces.index(piece) for piece in pieces])
+    physical = tensor.reshape([evaluate(piece.extent(tuple(shape)), {}) for piece in tiling.pieces])
+    split = physical.permute([tiling.pieces.index(piece) for piece in pieces])
     padded = split.reshape([n + -n % tile for n, tile in zip(shape, tiles, strict=True)])
     return padded[tuple(map(slice, shape))]
 
@@ -78,7 +82,7 @@ class Form(NamedTuple):
 
     @staticmethod
     def of_spec(spec: TensorSpec, sizes: Mapping[str, int], place: torch.device) -> "Form":
-        stored = TensorSpec(spec.dtype, spec.physical_shape) if spec.is_tiled else spec
+        stored = TensorSpec(spec.dtype, merged_shape(spec)) if spec.is_tiled else spec
         shape = tuple(evaluate(n, sizes) for n in stored.shape)
         strides = tuple(evaluate(n, sizes) for n in stored.strides)
         return Form(TORCH_DTYPES[spec.dtype], shape, place, strides, spec.is_padded)

@@ -59,7 +59,7 @@ def test_it_shows_what_the_compiler_did(browser, tmp_path, engine, code):
     page.click("#variables th:has-text('bytes')")
     assert column("variables", 1)[0] == "linear.weight"
     assert ("transdata" if engine == "native" else "as declared") in column("variables", 3)[0]
-    page.fill("input", "<B>")
+    page.fill("header input", "<B>")
     assert column("variables", 1) == [HOSTILE]
     assert (requests, errors) == ([path.as_uri()], [])
 

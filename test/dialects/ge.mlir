@@ -9,6 +9,13 @@ builtin.module {
   ge.variable @b.w : tensor<4xf32>
   ge.variable @"layers.0/w" : tensor<4x20xbf16, #ge.layout<d1 floordiv 16, d0, d1 mod 16>>
   ge.variable @also_w : tensor<4xf32> tied @w
+  ge.initializer @a.w : tensor<4xf32> = [0.100000001, -0.0, inf, nan]
+  ge.initializer @b.w : tensor<4xf32>
+  ge.literal "table" : tensor<2x2xi64> = [0, 1, -2, 3]
+  ge.literal "halves" : tensor<2xbf16> = [1.0078125, -3.0]
+  ge.encoded @q declared tensor<2x32xf32> encoding #ge.encoding<format = int8, order = [0, 1], summed = 1, group = 32> no_master
+  ge.variable @"q:codes" : tensor<2x32xi8>
+  ge.variable @"q:scales" : tensor<2x1xbf16>
   ge.derived @exp_w : tensor<4xf32> sources [@w] {
   ^bb0(%w: tensor<4xf32>):
     %0 = ge.exp %w : tensor<4xf32>

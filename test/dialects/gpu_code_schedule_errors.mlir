@@ -1,6 +1,6 @@
-// RUN: transroad-opt %s --split-input-file --verify-diagnostics | filecheck %s
+// RUN: transroad-opt %s --split-input-file --verify-diagnostics
 
-// CHECK: tiled_matmul: a dot of 8 bits takes at least 32 terms
+// expected-error @below {{tiled_matmul: a dot of 8 bits takes at least 32 terms}}
 kernel.func @k(%x: !kernel.buffer<i8, 256>) -> (%y: !kernel.buffer<i32, 256>) contraction [m < 16, n < 16, k < 16] schedule [tiled_matmul<warps = 4, stages = 2, m = 16, n = 16, k = 16>] {
   %0 = kernel.load %x at [16*m + k] : i8
   %1 = kernel.load %x at [16*n + k] : i8
@@ -8,7 +8,7 @@ kernel.func @k(%x: !kernel.buffer<i8, 256>) -> (%y: !kernel.buffer<i32, 256>) co
   kernel.store %y, %2 at [16*m + n]
 }
 // -----
-// CHECK: quantized_matmul: a dot of 8 bits takes at least 32 terms
+// expected-error @below {{quantized_matmul: a dot of 8 bits takes at least 32 terms}}
 kernel.func @k(%x: !kernel.buffer<f32, 1024>, %codes: !kernel.buffer<i8, 4096>, %scales: !kernel.buffer<f32, 128>) -> (%y: !kernel.buffer<f32, 1024>) contraction [m < 16, n < 64, k < 64] schedule [quantized_matmul<warps = 4, stages = 2, m = 16, n = 16, k = 32, kc = 16>] {
   %0 = kernel.load %x at [64*m + k] : f32
   %1 = kernel.load %codes at [64*n + k] : i8
@@ -19,7 +19,7 @@ kernel.func @k(%x: !kernel.buffer<f32, 1024>, %codes: !kernel.buffer<i8, 4096>, 
   kernel.store %y, %5 at [64*m + n]
 }
 // -----
-// CHECK: quantized_matmul: it takes float32, and a decode that rounds activations
+// expected-error @below {{quantized_matmul: it takes float32, and a decode that rounds activations}}
 kernel.func @k(%x: !kernel.buffer<f32, 1024>, %codes: !kernel.buffer<i8, 4096>, %scales: !kernel.buffer<f32, 128>) -> (%y: !kernel.buffer<f32, 1024>) contraction [m < 16, n < 64, k < 64] schedule [quantized_matmul<warps = 4, stages = 2, m = 16, n = 16, k = 32, kc = 32>] {
   %0 = kernel.load %x at [64*m + k] : f32
   %1 = kernel.load %codes at [64*n + k] : i8
@@ -30,7 +30,7 @@ kernel.func @k(%x: !kernel.buffer<f32, 1024>, %codes: !kernel.buffer<i8, 4096>, 
   kernel.store %y, %5 at [64*m + n]
 }
 // -----
-// CHECK: decoding_matmul: kc is at most k
+// expected-error @below {{decoding_matmul: kc is at most k}}
 kernel.func @k(%x: !kernel.buffer<f32, 1024>, %codes: !kernel.buffer<i8, 4096>, %scales: !kernel.buffer<f32, 128>) -> (%y: !kernel.buffer<f32, 1024>) contraction [m < 16, n < 64, k < 64] schedule [decoding_matmul<warps = 4, stages = 2, m = 16, n = 16, k = 16, kc = 32>] {
   %0 = kernel.load %x at [64*m + k] : f32
   %1 = kernel.load %codes at [64*n + k] : i8
@@ -41,7 +41,7 @@ kernel.func @k(%x: !kernel.buffer<f32, 1024>, %codes: !kernel.buffer<i8, 4096>, 
   kernel.store %y, %5 at [64*m + n]
 }
 // -----
-// CHECK: decoding_matmul: the right operand must be decoded from plain loads, 64 terms to a scale
+// expected-error @below {{decoding_matmul: the right operand must be decoded from plain loads, 64 terms to a scale}}
 kernel.func @k(%x: !kernel.buffer<f32, 1024>, %codes: !kernel.buffer<i8, 4096>, %scales: !kernel.buffer<f32, 128>) -> (%y: !kernel.buffer<f32, 1024>) contraction [m < 16, n < 64, k < 64] schedule [decoding_matmul<warps = 4, stages = 2, m = 16, n = 16, k = 64, kc = 64>] {
   %0 = kernel.load %x at [64*m + k] : f32
   %1 = kernel.load %codes at [64*n + k] : i8

@@ -1,14 +1,18 @@
 // RUN: transroad-opt %s | filecheck %s
 // A layout has one spelling, however it was written.
 
-// CHECK: @nhwc : tensor<2x3x4x5xf32, #ge.layout<d0, d2, d3, d1>>
-ge.variable @nhwc : tensor<2x3x4x5xf32, #ge.layout<NHWC>>
+// CHECK: @nhwc : tensor<2x3x4x5xf32, #ge.layout<NHWC>>
+ge.variable @nhwc : tensor<2x3x4x5xf32, #ge.layout<d0, d2, d3, d1>>
 
-// CHECK: @tiles : tensor<2x3x4x5xf16, #ge.layout<d0, d1 floordiv 16, d2, d3, d1 mod 16>>
+// CHECK: @tiles : tensor<2x3x4x5xf16, #ge.layout<NC1HWC0>>
 ge.variable @tiles : tensor<2x3x4x5xf16, #ge.layout<NC1HWC0>>
 
-// CHECK: @byte_tiles : tensor<2x3x4x5xi8, #ge.layout<d0, d1 floordiv 32, d2, d3, d1 mod 32>>
-ge.variable @byte_tiles : tensor<2x3x4x5xi8, #ge.layout<NC1HWC0>>
+// CHECK: @byte_tiles : tensor<2x3x4x5xi8, #ge.layout<NC1HWC0>>
+ge.variable @byte_tiles : tensor<2x3x4x5xi8, #ge.layout<d0, d1 floordiv 32, d2, d3, d1 mod 32>>
+
+// Floats have other tiles than bytes, so this has no name.
+// CHECK: @wide_tiles : tensor<2x3x4x5xf16, #ge.layout<d0, d1 floordiv 32, d2, d3, d1 mod 32>>
+ge.variable @wide_tiles : tensor<2x3x4x5xf16, #ge.layout<d0, d1 floordiv 32, d2, d3, d1 mod 32>>
 
 // CHECK: @row_major : tensor<2x3xf32>{{$}}
 ge.variable @row_major : tensor<2x3xf32, #ge.layout<d0, d1>>

@@ -10,6 +10,7 @@ import transroad
 from helpers.reference_page import entry, listed, prose
 from transroad import onnx, runtime
 from transroad.dialects.ge.builder import Builder, Ref, Value
+from transroad.dialects.ge.layers import LayerBuilder
 from transroad.runtime.profiling import Row
 
 PAGE = Path(__file__).parents[2] / "docs/api.md"
@@ -90,7 +91,7 @@ def members(kind):
         elif not any(isinstance(x, ast.Attribute) for x in node.decorator_list):  # no setter
             yield node.name, node.name, text
     if kind is transroad.GraphBuilder:
-        yield from members(Builder)
+        yield from (*members(Builder), *members(LayerBuilder))
 
 
 def class_section(kind):

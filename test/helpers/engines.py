@@ -7,6 +7,7 @@ import torch
 
 from transroad.dialects import ge
 from transroad.dialects.attributes import RefType, spec_of
+from transroad.dialects.stages import assigned_variables
 from transroad.engine.codec import KernelCodec
 from transroad.engine.conversion import KernelConverter
 from transroad.engine.loader import Loader
@@ -20,7 +21,6 @@ from transroad.runtime.variables.store import Store
 from transroad.runtime.variables.variable import StoredVariable, Write
 from transroad.support.index import evaluate
 from transroad.support.road import stored_form
-from transroad.transforms.analysis.variables import assigned_variables
 from transroad.transforms.running import run_passes
 
 needs_gpu = pytest.mark.gpu

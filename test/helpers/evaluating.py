@@ -6,7 +6,7 @@ import torch
 from xdsl.dialects import func
 
 from transroad.dialects.verify import verify
-from transroad.engine.evaluator import evaluate
+from transroad.engine.evaluators.tasks import evaluate
 from transroad.frontends.torch.capture.aot import capture
 from transroad.frontends.torch.importing.importer import import_graph
 

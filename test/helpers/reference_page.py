@@ -9,14 +9,13 @@ from enum import EnumType
 from itertools import pairwise
 from pathlib import Path
 
-from xdsl.irdl import OptionalDef, VariadicDef
-
 from transroad.dialects import ge, task
 from transroad.dialects.ge.elementwise import ANY, FLOATS, INTEGERS
 from transroad.dialects.kernel.code_schedules import CODE_SCHEDULES
 from transroad.dialects.kernel.cpu_schedules import CPU_SCHEDULES
 from transroad.dialects.kernel.gpu_schedules import GPU_SCHEDULES
-from transroad.dialects.syntax import READS, CompactOp, RegionOp, TypedOp
+from transroad.dialects.summaries import example_of, syntax_of
+from transroad.dialects.syntax import CompactOp, RegionOp, TypedOp
 from transroad.dialects.text import DIALECTS
 from transroad.transforms.pipeline import PASSES
 
@@ -26,8 +25,9 @@ HEAD = """\
 # Ops and passes
 
 `make reference-page` generates this page from docstrings. [The IR](ir.md) gives the types and the
-syntax, and [the glossary](glossary.md) the words. Below, `[x]` is optional and `x...` is any
-number. An op has one result unless its entry says otherwise.
+syntax, and [the glossary](glossary.md) the words. Each op has its syntax and then an example.
+In the syntax, `(x)?` is optional and `...` repeats, and one type may stand for all if they are
+equal. A `size` is an index expression, such as `2*n + d0 floordiv 4`.
 
 [ge](#ge) | [kernel](#kernel) | [Schedules](#schedules) | [task](#task) | [Passes](#passes)\
 """
@@ -36,9 +36,9 @@ SCHEDULES_HEAD = """\
 ## Schedules
 
 A schedule is a `kernel.func`'s algorithm and tiles, written as in `gemv<lanes = 16, unroll = 8>`.
-A field without a value is a flag. A launch uses the first of its kernel's schedules that takes its
-shape. Each is verified against the kernel's body, so you may edit one by hand, and
-[run the result](compiler-guide.md#run-an-edited-schedule).\
+A field without a value is a flag, and `[x]` is optional. A launch uses the first of its kernel's
+schedules that takes its shape. Each is verified against the kernel's body, so you may edit one by
+hand, and [run the result](toolchain.md#run-any-ir).\
 """
 BACK_ENDS = {
     "Native schedules": (CPU_SCHEDULES, "`lanes` is the number of float32 elements in a vector."),
@@ -86,32 +86,22 @@ def entry(head, text):
 
 
 def form(op):
-    def shown(name, definition):
-        if isinstance(definition, OptionalDef):
-            return f"`[{name}]`"
-        return f"`{name}...`" if isinstance(definition, VariadicDef) else f"`{name}`"
-
-    definition = op.get_irdl_definition()
-    dtypes = getattr(op, "ACCEPTS", ANY)
-    results = [shown(*each) for each in definition.results] or ["none"]
-    parts = {
-        "Operands": [shown(*each) for each in definition.operands],
-        "Properties": [shown(*each) for each in definition.properties.items() if each[0] != READS],
-        "Regions": [shown(*each) for each in definition.regions],
-        "Results": [] if results == ["`result`"] else results,
-        "Dtypes": [DTYPES[dtypes]] if dtypes in DTYPES else sorted(map(str, dtypes)),
-    }
-    return " ".join(f"{title}: {', '.join(names)}." for title, names in parts.items() if any(names))
+    """Its dtypes, and its syntax without its name."""
+    accepted = getattr(op, "ACCEPTS", ANY)
+    dtypes = DTYPES[accepted] if accepted in DTYPES else ", ".join(sorted(map(str, accepted)))
+    return f"Dtypes: {dtypes}." if dtypes else "", syntax_of(op).replace(op.name, "")
 
 
 def op_entries(ops):
     """Ops of which there is the same to say share an entry, and a base's text stands once."""
     told = set()
-    for (operands, *_), alike in grouped(ops, lambda op: (form(op), prose(op), *families(op))):
+    for (dtypes, *_), alike in grouped(ops, lambda op: (*form(op), prose(op), *families(op))):
         bases = [base for base in families(alike[0]) if base not in told]
         told.update(bases)
         text = "\n\n".join(filter(None, map(prose, [alike[0], *bases])))
-        yield from entry(f"**{listed(op.name for op in alike)}**. {operands}", text)
+        usage = f"```text\n{syntax_of(alike[0])}\n{example_of(alike[0])}\n```"
+        head = f"**{listed(op.name for op in alike)}**. {dtypes}"
+        yield from entry(head, f"{text}\n\n{usage}".strip())
 
 
 def dialect_section(dialect):

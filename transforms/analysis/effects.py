@@ -45,7 +45,8 @@ def may_fail(op: Operation) -> bool:
         return not op.dtype.is_float and not is_nonzero
     if isinstance(op, ge.IndexedMoveOp):
         return bool(op.indices)
-    return isinstance(op, ge.LibraryOp | ge.HostOp | ge.LayerCallOp | ge.BindOp | ge.ControlOp)
+    opaque = ge.LibraryOp | ge.HostOp | ge.LayerCallOp | ge.CompositeOp
+    return isinstance(op, opaque | ge.BindOp | ge.ControlOp)
 
 
 def is_computed(op: Operation | Block) -> bool:

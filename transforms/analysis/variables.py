@@ -7,13 +7,9 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
 from transroad.dialects import ge
+from transroad.dialects.stages import assigned_variables
 from transroad.dialects.verify import sizes_of
 from transroad.transforms.analysis.effects import may_fail
-
-
-def assigned_variables(module: ModuleOp) -> set[str]:
-    names = (ge.variable_of(op.ref) for op in module.walk() if isinstance(op, ge.AssignOp))
-    return {name for name in names if name is not None}
 
 
 def read_only_variables(module: ModuleOp) -> set[str]:

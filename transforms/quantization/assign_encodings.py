@@ -9,10 +9,10 @@ from xdsl.passes import ModulePass
 
 from transroad.dialects import ge
 from transroad.dialects.attributes import spec_of
+from transroad.dialects.stages import assigned_variables
 from transroad.support.encoding import CODE_ALIGNMENT, PRECISIONS, CodeFormat, Encoding
 from transroad.support.index import evaluate, product
 from transroad.support.layout import TensorSpec
-from transroad.transforms.analysis.variables import assigned_variables
 from transroad.transforms.calls import declare_replacements
 from transroad.transforms.quantization.uses import WeightUse, weight_uses
 

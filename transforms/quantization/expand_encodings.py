@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr
 from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
-from xdsl.rewriter import Rewriter
+from xdsl.rewriter import InsertPoint, Rewriter
 
 from transroad.dialects import ge
 from transroad.dialects.attributes import spec_of
@@ -39,7 +39,7 @@ class ExpandEncodings(ModulePass):
 
     Matmuls, convolutions and lookups then read a `ge.decode` of those, and each assign encodes as
     well. All other readers keep the master, so a gradient goes straight through. A variable with
-    `no_master` disappears.
+    `no_master` disappears. A `ge.encoded` records each encoding.
     """
 
     name = "expand-encodings"
@@ -60,7 +60,14 @@ class ExpandEncodings(ModulePass):
             expander.replace_unless_mastered(read)
         apply_patterns_once(op, [put_weight_on_the_right])
         remove_dead_ops(op)
-        for variable in encoded.values():
+        for name, variable in encoded.items():
+            record = ge.EncodedOp.of(
+                variable=SymbolRefAttr(name),
+                declared=variable.type,
+                encoding=variable.encoding,
+                no_master=variable.no_master,
+            )
+            Rewriter.insert_op(record, InsertPoint.before(expander.codes_of(name)))
             variable.encoding = variable.precision = variable.preset = None
             if variable.no_master:
                 Rewriter.erase_op(variable)
@@ -82,6 +89,9 @@ class _Expander:
             _check(variable, self._declarations.variables)
             for part, spec in zip(part_names(name), self._specs(name), strict=True):
                 self._declarations.declare(part, spec).trained = variable.trained
+
+    def codes_of(self, name: str) -> ge.VariableOp:
+        return self._declarations.variables[part_names(name)[0]]
 
     def decode_operand(self, use: WeightUse) -> None:
         read = use.viewed.source.owner

@@ -17,11 +17,11 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from transroad.dialects import ge, task
 from transroad.dialects.attributes import RefType, SizesAttr, spec_of, tensor_type
 from transroad.dialects.ge.builder import Builder, Ref
+from transroad.dialects.stages import assigned_variables
 from transroad.dialects.syntax import SymbolNames, number
 from transroad.dialects.verify import sizes_of
 from transroad.support.index import var, variables
 from transroad.transforms.analysis.effects import functions, is_computed, users
-from transroad.transforms.analysis.variables import assigned_variables
 from transroad.transforms.analysis.weights import source_of
 from transroad.transforms.calls import inline
 from transroad.transforms.driver import builder_before, remove_dead_ops, replace_value

@@ -18,13 +18,13 @@ from xdsl.utils.disjoint_set import DisjointSet
 from transroad.dialects import ge
 from transroad.dialects.attributes import RoadAttr, spec_of, tensor_type
 from transroad.dialects.ge.builder import Builder, Ref, Value
+from transroad.dialects.stages import assigned_variables
 from transroad.dialects.syntax import where
 from transroad.support.errors import Error
 from transroad.support.index import evaluate
 from transroad.support.layout import Strides, TensorSpec
 from transroad.support.road import Road, RoadStep, shortest, stored_form
 from transroad.transforms.analysis.effects import users
-from transroad.transforms.analysis.variables import assigned_variables
 from transroad.transforms.calls import declare_replacements
 from transroad.transforms.driver import apply_patterns_once, builder_after, builder_before, retype
 

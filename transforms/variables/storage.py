@@ -12,10 +12,10 @@ from xdsl.ir import SSAValue
 from transroad.dialects import ge
 from transroad.dialects.attributes import RoadAttr, spec_of
 from transroad.dialects.ge.graph import GraphBuilder
+from transroad.dialects.stages import assigned_variables
 from transroad.support.encoding import PRECISIONS, Encoding
 from transroad.support.layout import TensorSpec
 from transroad.support.road import Road, RoadStep
-from transroad.transforms.analysis.variables import assigned_variables
 
 
 @dataclass(frozen=True)
@@ -54,11 +54,6 @@ def constrain_parts(module: ModuleOp, constraints: Mapping[str, StorageConstrain
         op = declared[name]
         op.held = RoadAttr(constraint.held) if constraint.held else None
         op.fixed = UnitAttr() if constraint.is_fixed else None
-
-
-def encodings_of(module: ModuleOp) -> dict[str, Encoding]:
-    declared = ge.declared_variables(module).items()
-    return {name: op.encoding.data for name, op in declared if op.encoding}
 
 
 @dataclass(frozen=True)

@@ -89,16 +89,22 @@ def _instruction(name: str) -> Callable[[Register, Register], Register]:
     return lambda a, b: a.apply(name, b)
 
 
+def _harmless(divisor: Register) -> Register:
+    """1 for the two divisors at which a CPU may trap, which a hand-written kernel might have."""
+    return (divisor + 1).compare("<=", 1, unsigned=True).select(1, divisor)
+
+
 _FUNCTIONS: dict[type[Operation], Callable[..., Register]] = {
     **dict.fromkeys((arith.AddfOp, arith.AddiOp), operator.add),
     **dict.fromkeys((arith.SubfOp, arith.SubiOp), operator.sub),
     **dict.fromkeys((arith.MulfOp, arith.MuliOp), operator.mul),
-    **dict.fromkeys((arith.DivfOp, arith.DivSIOp), operator.truediv),
     **dict.fromkeys((arith.MaximumfOp, arith.MaxSIOp), maximum),
     **dict.fromkeys((arith.MinimumfOp, arith.MinSIOp), minimum),
     **dict.fromkeys((math.AbsFOp, math.AbsIOp), abs),
     arith.NegfOp: operator.neg,
-    arith.RemSIOp: _instruction("srem"),
+    arith.DivfOp: operator.truediv,
+    arith.DivSIOp: lambda a, b: b.compare("==", -1).select(a * b, a / _harmless(b)),
+    arith.RemSIOp: lambda a, b: a.apply("srem", _harmless(b)),
     arith.ShLIOp: operator.lshift,
     arith.ShRSIOp: operator.rshift,
     arith.AndIOp: operator.and_,
@@ -133,8 +139,8 @@ _CASTS: dict[type[Operation], str] = {
     arith.ExtUIOp: "zext",
     arith.TruncIOp: "trunc",
 }
-_RELATIONS = {"oeq": "==", "une": "!=", "olt": "<", "ole": "<="}
-_RELATIONS |= {"eq": "==", "ne": "!=", "slt": "<", "sle": "<="}
+_RELATIONS = {"oeq": "==", "une": "!=", "olt": "<", "ole": "<=", "ogt": ">", "oge": ">="}
+_RELATIONS |= {"eq": "==", "ne": "!=", "slt": "<", "sle": "<=", "sgt": ">", "sge": ">="}
 
 
 def _power(code: Code, base: Register, exponent: Register) -> Register:

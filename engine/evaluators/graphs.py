@@ -1,4 +1,4 @@
-"""Runs ge ops one by one with plain PyTorch. This is the definition of what each op means.
+"""Runs `ge` ops one by one with plain PyTorch. This is the definition of what each op means.
 
 Every tensor here is a logical one. A layout matters only where someone else sees the strides:
 in a function's results, and in the operands of a library call.
@@ -14,10 +14,9 @@ from typing import Any
 import torch
 from torch import Tensor
 from xdsl.dialects import func
-from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 
-from transroad.dialects import ge
+from transroad.dialects import ge, kernel
 from transroad.dialects.attributes import spec_of
 from transroad.dialects.syntax import where
 from transroad.runtime.execution.control import size_from_data
@@ -97,33 +96,8 @@ ELEMENTWISE: Mapping[type[Operation], Callable[..., Tensor]] = {
 }
 
 
-def evaluate(
-    module: ModuleOp,
-    function: str,
-    inputs: Sequence[Tensor],
-    sizes: Mapping[str, int],
-    variables: Mapping[str, Tensor],
-    place: torch.device | str | None = None,
-    host: Mapping[str, HostFunction] | None = None,
-) -> list[Tensor]:
-    """The results of `function`, each a new tensor. Assigns write to `inputs` and `variables`.
-
-    `place` is where to compute: by default, where the first input or variable lies.
-    """
-    functions = {op.sym_name.data: op for op in module.ops if isinstance(op, func.FuncOp)}
-    if function not in functions:
-        raise unknown("function", function, functions)
-    block = functions[function].body.block
-    device = torch.device(place or next((x.device for x in (*inputs, *variables.values())), "cpu"))
-    evaluator = _Evaluator({**sizes}, variables, device, host or {}, functions, ge.symbols(module))
-    assert block.last_op is not None
-    with torch.no_grad(), torch.autocast(device.type, enabled=False):
-        results = evaluator.run_block(block, inputs, {})
-        return [*map(evaluator.laid_out, block.last_op.operands, results)]
-
-
 @dataclass(frozen=True)
-class _Evaluator:
+class Evaluator:
     sizes: dict[str, int]
     variables: Mapping[str, Tensor]
     device: torch.device
@@ -131,14 +105,17 @@ class _Evaluator:
     functions: Mapping[str, func.FuncOp]
     symbols: Mapping[str, ge.SymbolOp]
 
+    def ops_of(self, block: Block) -> list[Operation]:
+        return list(block.ops)
+
     def run_block(
         self, block: Block, arguments: Sequence[Tensor], outer: Mapping[SSAValue, Tensor]
     ) -> list[Tensor]:
         """Gives the operands of its terminator. `outer` has the values that it captures."""
         own: dict[SSAValue, Tensor] = dict(zip(block.args, arguments, strict=True))
         values = ChainMap(own, outer)  # type: ignore[arg-type]
-        *body, end = block.ops
-        last_users = {value: op for op in block.ops for value in live_ins(op)}
+        *body, end = self.ops_of(block)
+        last_users = {value: op for op in (*body, end) for value in live_ins(op)}
         for op in body:
             operands = [values[operand] for operand in op.operands]
             if isinstance(op, ge.ControlOp):
@@ -208,12 +185,12 @@ class _Evaluator:
             case ge.FenceOp():
                 return []
             case ge.AttentionOp():
-                return _attention(op, *(x.float() for x in operands))[: len(op.results)]
+                return attention(op, *(x.float() for x in operands))[: len(op.results)]
             case ge.AttentionGradientOp():
                 return [_attention_gradient(op, *(x.float() for x in operands))]
             case ge.PureOp():
                 return [self.compute(op, operands, self.numbers(spec_of(op.result).shape))]
-        hint = "the reference engine runs only the ge dialect"
+        hint = "write it with the ops that docs/reference.md lists"
         raise Error(f"cannot evaluate {op.name}", where=where(op), hint=hint)
 
     def compute(self, op: ge.PureOp, operands: list[Tensor], shape: list[int]) -> Tensor:
@@ -318,21 +295,8 @@ class _Evaluator:
         for axis, extent in enumerate(shape):
             trailing = [1] * (len(shape) - 1 - axis)
             names[f"d{axis}"] = torch.arange(extent, device=self.device).view(extent, *trailing)
-
-        def value(size: Size) -> Tensor:
-            total = torch.zeros((), dtype=torch.int64, device=self.device)
-            for monomial, coefficient in index.terms(size).items():
-                term: Tensor | int = coefficient
-                for atom in monomial:
-                    if isinstance(atom, str):
-                        term = term * (names[atom] if atom in names else self.sizes[atom])
-                    else:
-                        top, bottom = value(atom.numerator), value(atom.denominator).clamp(min=1)
-                        term = term * (top % bottom if atom.is_remainder else top // bottom)
-                total = total + term
-            return total
-
-        return value(size).expand(shape)
+        table = index.tabulate(size, {**self.sizes, **names})
+        return torch.as_tensor(table, device=self.device).expand(shape)
 
     def numbers(self, sizes: Iterable[Size]) -> list[int]:
         return [index.evaluate(size, self.sizes) for size in sizes]
@@ -411,9 +375,13 @@ def _convolution(op: ge.ConvolutionOp, x: Tensor, w: Tensor, shape: list[int]) -
 
 
 def _scores(
-    op: ge.AttentionOp | ge.AttentionGradientOp, query: Tensor, key: Tensor, bias: Tensor | None
+    op: ge.AttentionOp | ge.AttentionGradientOp | kernel.AttendOp,
+    query: Tensor,
+    key: Tensor,
+    bias: Tensor | None,
 ) -> Tensor:
-    scores = op.scale.value.data * (query @ key.mT)
+    factor = op.factor if isinstance(op, kernel.AttendOp) else op.scale.value.data
+    scores = factor * (query @ key.mT)
     if bias is not None:
         scores = scores + bias
     if op.causal:
@@ -422,8 +390,12 @@ def _scores(
     return scores
 
 
-def _attention(
-    op: ge.AttentionOp, query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None = None
+def attention(
+    op: ge.AttentionOp | kernel.AttendOp,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    bias: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     scores = _scores(op, query, key, bias)
     is_fully_masked = scores.isneginf().all(-1, keepdim=True)

@@ -1,0 +1,1 @@
+"""A whole module as Python that needs only torch and Triton: kernels, launchers and functions."""

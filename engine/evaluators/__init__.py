@@ -1,0 +1,1 @@
+"""The definition of what IR means, in plain PyTorch: `graphs`, `kernels`, and `tasks` for all."""
