@@ -10,6 +10,8 @@ os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 import torch  # OpenMP reads that setting as it is loaded.
 
+import transroad
+
 MOST_TELLING = ("test/gpu/", "test/codegen/", "test/runtime/", "test/api/")
 """The order of a GPU's tests, whose time may run out."""
 
@@ -78,3 +80,9 @@ def exact_cudnn(request):
     """By default, eager's convolutions and recurrent layers round to TF32 on a GPU."""
     if request.node.get_closest_marker("gpu"):
         request.getfixturevalue("monkeypatch").setattr(torch.backends.cudnn, "allow_tf32", False)
+
+
+@pytest.fixture
+def session():
+    with transroad.Session() as session:
+        yield session

@@ -7,7 +7,7 @@ A page's blocks run in order, in one namespace and one folder. A block marked `o
 import re
 import shlex
 from dataclasses import dataclass, fields
-from itertools import takewhile
+from itertools import groupby, takewhile
 from pathlib import Path
 
 import numpy as np
@@ -19,8 +19,8 @@ from torch import nn
 import transroad
 from helpers import api_page, reference_page
 from helpers.language_models import language_model, letter_tokenizer, prompts
+from helpers.tools import TOOLS, output_of
 from transroad.engine.options import Options
-from transroad.tools import opt, run
 
 ROOT = Path(__file__).parents[1]
 README = ROOT / "README.md"
@@ -28,9 +28,8 @@ PAGES = [README, *sorted((ROOT / "docs").glob("*.md"))]
 pages = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 FENCE = re.compile(r"^( *)```(.*)\n((?:.*\n)*?)\1```$", re.MULTILINE)
-TOOLS = {"transroad-opt": opt.main, "transroad-run": run.main}
 NOT_RUN = ("pip install ", ".venv/bin/python -m ", "python -m benchmarks", ".ci/run")
-NOT_RUN += (".venv/bin/lit ", "diff -r ")
+NOT_RUN += (".venv/bin/lit ", "lit ", "diff -r ")
 """They install, test or measure. Of a `make` line, only the targets are checked."""
 NOT_CODE = ("", "text", "toml")
 
@@ -71,7 +70,7 @@ def prelude(page):
     if page.stem in ("deploying", "runtime"):
         names["session"] = transroad.Session()
         names["graph"] = names["session"].add_graph(model, example=((x,), {}))
-    if page.stem in ("deploying", "onnx"):
+    if page.stem in ("deploying", "onnx", "toolchain"):
         write_onnx_model()
         np.save("x.npy", x.numpy())
     if page.stem == "onnx":
@@ -99,8 +98,11 @@ def run_shell(text):
         match shlex.split(line, comments=True):
             case []:
                 pass
-            case [tool, *arguments] if tool in TOOLS:
-                TOOLS[tool](arguments)
+            case [tool, *_] as words if tool in TOOLS:
+                text = ""
+                for is_pipe, command in groupby(words, "|".__eq__):
+                    text = text if is_pipe else output_of(*command, stdin=text)
+                print(text, end="")
             case ["cat", ">", name, "<<EOF"]:
                 Path(name).write_text("\n".join(takewhile("EOF".__ne__, lines)) + "\n")
             case ["cat", name]:

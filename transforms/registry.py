@@ -1,5 +1,6 @@
 """Finds passes by name: ours, two of xDSL's, and those of plugins."""
 
+import re
 from collections.abc import Iterable
 
 from xdsl.passes import ModulePass
@@ -15,15 +16,18 @@ from transroad.transforms.pipeline import PASSES, Compile
 BUILT_IN: dict[str, type[ModulePass]] = {
     kind.name: kind for kind in (*PASSES, CommonSubexpressionElimination, DeadCodeElimination)
 }
+_SPACE_AT_COMMA = re.compile(r"\s*(,)\s*(?=[^{}]*(?:\{|$))")
+"""Between passes, where xDSL allows none."""
 
 
 def parse_passes(text: str) -> list[ModulePass]:
     """A pipeline such as `canonicalize,compile{target=avx2}`, with `compile` spelt out."""
     try:
-        specs = list(parse_pipeline(text))
+        specs = list(parse_pipeline(_SPACE_AT_COMMA.sub(r"\1", text.strip())))
     except ArgSpecParseError as error:
         hint = "write it as in canonicalize,split-sums{pieces=4 shortest-part=64}"
-        raise Error(f"cannot read the pipeline {text!r}: {str(error).strip().splitlines()[-1].strip()}", hint=hint) from None
+        problem = str(error).strip().splitlines()[-1].strip()
+        raise Error(f"cannot read the pipeline {text!r}: {problem}", hint=hint) from None
     passes = map(_instance, specs)
     return [x for each in passes for x in (each.passes() if isinstance(each, Compile) else [each])]
 

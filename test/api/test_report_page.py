@@ -64,6 +64,28 @@ def test_it_shows_what_the_compiler_did(browser, tmp_path, engine, code):
     assert (requests, errors) == ([path.as_uri()], [])
 
 
+def test_it_shows_each_pass(browser, session, tmp_path):
+    graph = session.add_graph(Model(), example=((torch.randn(8, 64),), {}))
+    graph.explain().to_html(path := tmp_path / "report.html")
+    page, errors = browser.new_page(), []
+    page.on("pageerror", errors.append)
+    page.goto(path.as_uri())
+    page.click("nav >> text=Passes")
+    row = page.locator("#passes tr", has=page.locator("summary", has_text="fuse-transdata")).first
+    assert "join_transpose" in row.locator("td").last.inner_text()
+    assert "expand-sorts" in page.locator("#passes .unchanged").all_inner_texts()
+
+    row.locator("summary").click()
+    row.locator("del").first.wait_for()
+    assert any("ge.transdata" in text for text in row.locator("ins").all_inner_texts())
+    assert "..." in row.locator("pre").inner_text()
+    row.locator("input").check()
+    row.locator("del").first.wait_for(state="detached")
+    whole = transroad.parse(row.locator("pre").inner_text())
+    assert "ge.matmul" in str(whole)
+    assert (errors, page.locator("b").count()) == ([], 0)
+
+
 def test_it_leaves_variables_alone_and_serves_torch_compile(session, tmp_path):
     graph = session.add_graph(nn.BatchNorm1d(4), example=((torch.randn(8, 4),), {}))
     before = session.state_dict()

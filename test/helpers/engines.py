@@ -86,10 +86,13 @@ class AfterPasses(ReferenceEngine):
 class Comparison:
     """The one function of `module` on `engine` and a store, beside the reference engine.
 
-    `allocate` is given each tensor that the engine will see, and returns it or a copy.
+    `allocate` is given each tensor that the engine will see, and returns it or a copy. With
+    `compiled`, the engine gets that instead: the module after some passes.
     """
 
-    def __init__(self, module, engine="native", place="cpu", allocate=None, **options):
+    def __init__(
+        self, module, engine="native", place="cpu", allocate=None, compiled=None, **options
+    ):
         self.allocate = allocate or (lambda tensor: tensor)
         self.place = place
         function = only_function(module)
@@ -107,6 +110,7 @@ class Comparison:
         }
         engine = _opened(engine, place, **options)
         self.store = Store(engine.place, KernelConverter(engine), KernelCodec(engine))
+        module = compiled or module
         traced = Trace(
             module, lambda built, _: lambda call: built[name](*call), assigned_variables(module)
         )

@@ -1,5 +1,6 @@
 // RUN: transroad-opt %s -p compile -t triton | filecheck %s --check-prefix=TRITON
-// RUN: transroad-opt %s -p 'compile{target=avx2}' -t 'llvm{target=avx2}' | filecheck %s --check-prefix=LLVM
+// RUN: transroad-opt %s -p 'compile{target=avx2}' | transroad-opt -t llvm | filecheck %s --check-prefix=LLVM
+// RUN: transroad-opt %s -p 'compile{target=neon}' -t asm | filecheck %s --check-prefix=NEON
 // RUN: transroad-opt %s -p fuse -t 'asm{target=neon}' | filecheck %s --check-prefix=NEON
 
 // TRITON:      @triton.jit

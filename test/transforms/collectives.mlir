@@ -6,7 +6,7 @@
 
 // CHECK-LABEL: @mirrored_conversions_cancel
 // CHECK-NEXT:  ge.abs
-// CHECK-NEXT:  ge.all_reduce {{.*}}d1 mod 16
+// CHECK-NEXT:  ge.all_reduce {{.*}}NC1HWC0
 // CHECK-NEXT:  ge.abs
 // CHECK-NEXT:  func.return
 func.func @mirrored_conversions_cancel(%x: !p) -> !p {

@@ -44,7 +44,8 @@ class TaskWriter:
         self.namespace = Namespace([*names.reserved, *LOCALS])
         hints = inputs or [x.name_hint or "buffer" for x in function.args]
         self.values: dict[SSAValue, str] = {
- x: self.namespace.fresh(hint) for x, hint in zip(function.args, hints, strict=True)}
+            x: self.namespace.fresh(hint) for x, hint in zip(function.args, hints, strict=True)
+        }
         self.spelling = Spelling({x: self.namespace.fresh(x) for x in ge.symbols(self.module)})
         self.conditions = Preconditions(function, self.module)
         self.lines: list[str] = []

@@ -5,6 +5,7 @@
 !y = tensor<2x48xf32>
 
 // CHECK:      ge.variable @w : tensor<128x48xf32>{{$}}
+// CHECK-NEXT: ge.encoded {{.*}}@w
 // CHECK-NEXT: ge.variable @"w:codes" : tensor<48x64xui8>
 // CHECK-NEXT: ge.variable @"w:scales" : tensor<48x4xbf16>
 ge.variable @w : !w encoding #ge.encoding<format = uint4, order = [1, 0], summed = 1, group = 32>

@@ -18,7 +18,7 @@ func.func @a_transposed_weight(%x: !t) -> tensor<20x20xf32> {
 }
 
 // -----
-// CHECK:       ge.variable @w {{.*}}#ge.layout<d1 floordiv 16, {{.*}} wanted rejected [#ge.road<transdata to tensor<40x40xf32, #ge.layout<d0 floordiv 16,
+// CHECK:       ge.variable @w {{.*}}#ge.layout<FRACTAL_NZ>>> wanted rejected [#ge.road<transdata to tensor<40x40xf32, #ge.layout<FRACTAL_ZZ>
 // CHECK-LABEL: @the_busier_reader_wins
 // CHECK:       %[[W:.+]] = ge.read
 // CHECK-NEXT:  ge.transdata %[[W]]

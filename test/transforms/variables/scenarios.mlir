@@ -4,7 +4,7 @@
 // right in every layout, so no reader or writer blocks a road, and only speed decides.
 
 // Two equal readers, and an update that comes back through the inverse conversion.
-// CHECK:       ge.variable @w {{.*}} road #ge.road<transdata to {{.*}}d1 mod 16>>> wanted
+// CHECK:       ge.variable @w {{.*}} road #ge.road<transdata to {{.*}}NC1HWC0>>> wanted
 // CHECK-LABEL: @readers_and_writer_agree
 // CHECK-NOT:   ge.transdata
 // CHECK:       func.return
