@@ -1,6 +1,7 @@
 """A graph's trace as IR that needs only its weights to run."""
 
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 
 from torch import Tensor
 from xdsl.dialects.builtin import ModuleOp, StringAttr, SymbolRefAttr
@@ -8,28 +9,33 @@ from xdsl.rewriter import Rewriter
 
 from transroad.dialects import ge
 from transroad.dialects.stages import first_decision
+from transroad.engine.loader import Loader
 from transroad.frontends.embedding import add_initializers, self_contained
 from transroad.frontends.source import Trace
 from transroad.runtime.variables.store import Store
 from transroad.runtime.variables.variable import Role, StoredVariable
-from transroad.transforms.calls import inline
+from transroad.transforms.calls import inline, inline_unlike_calls
+from transroad.transforms.variables.storage import constrain
 
 
 def exported(
-    trace: Trace, variables: Mapping[str, StoredVariable], prefix: str | None, store: Store
+    trace: Trace, variables: Mapping[str, StoredVariable], prefix: str | None, loader: Loader
 ) -> ModuleOp:
     """The trace is standalone. `variables` go by its own names, which follow `prefix`."""
     module = self_contained(trace)
     used = {x: variables[x] for x in ge.declared_variables(module) if x in variables}
-    first_names: dict[StoredVariable, str] = {}
-    for own, variable in used.items():
-        first_names.setdefault(variable, variable.name if prefix is None else prefix + own)
+    first_names, needed = dict[StoredVariable, str](), {*used.values()}
+    for own, variable in variables.items():  # of tied names the first, which checkpoints keep
+        if variable in needed:
+            first_names.setdefault(variable, variable.name if prefix is None else prefix + own)
     if first_decision(module):  # its derived variables and parts are named after their sources
         first_names = {variable: own for own, variable in used.items()}
     else:
         _rename(module, {own: first_names[variable] for own, variable in used.items()}, prefix)
+        with loader.lock:
+            _mark_precisions(module, first_names, loader)
     written = {variables[name] for name in trace.assigned}
-    add_initializers(module, _first_values(store, first_names, written))
+    add_initializers(module, _first_values(loader.store, first_names, written))
     return module
 
 
@@ -50,6 +56,15 @@ def _rename(module: ModuleOp, names: Mapping[str, str], prefix: str | None) -> N
             op.replacing, op.by = (
                 StringAttr((prefix or "") + x.data) for x in (op.replacing, op.by)
             )
+
+
+def _mark_precisions(module: ModuleOp, names: Mapping[StoredVariable, str], loader: Loader) -> None:
+    """Without them it would be another program. How variables lie in memory is left open."""
+    constraints = loader.constraints(names.values(), {name: x for x, name in names.items()})
+    constrain(
+        module, {name: replace(x, held=(), is_fixed=False) for name, x in constraints.items()}
+    )
+    inline_unlike_calls(module)
 
 
 def _first_values(

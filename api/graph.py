@@ -79,7 +79,7 @@ class Graph:
         except Error as error:
             message = f"the graph {self.name!r} has no IR that stands alone: {error.message}"
             raise Error(message, where=error.where, hint=error.hint) from None
-        return exported(trace, self._variables, self._prefix, self._loader.store)
+        return exported(trace, self._variables, self._prefix, self._loader)
 
     def _latest_of_source(self) -> Trace | None:
         return self._latest

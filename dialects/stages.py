@@ -31,6 +31,13 @@ def first_of_a_plan(module: ModuleOp) -> Operation | None:
     return None
 
 
+def is_of_a_step(op: Operation) -> bool:
+    """Whether it needs an optimizer, for a gradient or for its settings."""
+    if isinstance(op, ge.HostOp | task.HostCallOp):
+        return op.function.data == "settings"
+    return isinstance(op, ge.GradientOp)
+
+
 def has_tasks(module: ModuleOp) -> bool:
     """Whether `lower-to-tasks` has run. Control tasks come before it."""
     tasks = (op for op in module.walk() if isinstance(op, task.TaskOp | task.SegmentOp))

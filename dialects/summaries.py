@@ -11,7 +11,11 @@ from transroad.dialects.syntax import READS, CompactOp, RegionOp, TypedOp, prope
 
 def summary(kind: type[Operation]) -> str:
     """The first paragraph of its docstring, or of a base's."""
-    texts = (x.__doc__ for x in kind.__mro__ if not x.__module__.startswith(("xdsl.", "builtins")))
+    texts = (
+        x.__doc__
+        for x in kind.__mro__
+        if not x.__module__.startswith(("xdsl.", "builtins", "abc", "typing"))
+    )
     if first := " ".join(next(filter(None, texts), "").split("\n\n")[0].split()):
         return f"{kind.name}: {first}"
     return f"see MLIR's manual for {kind.name}"

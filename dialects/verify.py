@@ -87,7 +87,7 @@ def _check_tasks(function: func.FuncOp, ops: Sequence[Operation]) -> None:
     ]
     require(
         sorted(words) == [*range(len(words))] and declared == len(words),
-        "each status word belongs to one launch",
+        "each status word belongs to one launch, and a task.status counts them",
     )
     freed: set[SSAValue] = set()
     for op in ops:

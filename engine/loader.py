@@ -47,7 +47,7 @@ class Loader:
             check_types(traced.module, variables)
             self.precision.check_patterns()
             module = traced.module.clone()
-            constraints = self._constraints([x.name for x in declarations_of(module)], variables)
+            constraints = self.constraints([x.name for x in declarations_of(module)], variables)
             compilation = Compilation(self.engine, module, dumper, traced.host, constraints)
             plan = compilation.storage_plan()
 
@@ -80,7 +80,7 @@ class Loader:
             self._loaded.add(loaded)
             return loaded
 
-    def _constraints(
+    def constraints(
         self, names: Iterable[str], variables: Mapping[str, StoredVariable]
     ) -> dict[str, StorageConstraint]:
         """Says where each variable's data is now, and whether it may move.

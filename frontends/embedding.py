@@ -15,7 +15,7 @@ from transroad.dialects.syntax import where
 from transroad.frontends.source import Trace, only_function
 from transroad.support.dtypes import as_dtype
 from transroad.support.errors import Error
-from transroad.support.index import evaluate
+from transroad.support.index import evaluate, variables
 from transroad.support.layout import TensorSpec
 
 
@@ -73,6 +73,9 @@ def take_literals(module: ModuleOp, inputs: Sequence[str]) -> list[Tensor]:
         if name not in last or name in values or isinstance(arguments[name].type, RefType):
             hint = f"give one to each of the last inputs, if it is only read; they are {[*inputs]}"
             raise Error(f"{name!r} cannot have this ge.literal", where=where(op), hint=hint)
+        given, taken = spec_of(op.type), spec_of(arguments[name]).laid_out(None)
+        if given != taken and not variables(*taken.shape):
+            raise Error(f"this ge.literal is {given}, but its input is {taken}", where=where(op))
         values[name] = _take(op)
     return [values[name] for name in last]
 

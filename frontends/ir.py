@@ -13,11 +13,18 @@ from xdsl.dialects.builtin import ModuleOp
 from transroad.dialects import ge, task
 from transroad.dialects.attributes import RefType, spec_of
 from transroad.dialects.names import input_names, output_names
-from transroad.dialects.stages import assigned_variables, callee_names, entry_points, first_decision
+from transroad.dialects.safety import make_safe
+from transroad.dialects.stages import (
+    assigned_variables,
+    callee_names,
+    entry_points,
+    first_decision,
+    is_of_a_step,
+)
 from transroad.dialects.syntax import where
 from transroad.dialects.text import parse
 from transroad.dialects.verify import verify
-from transroad.frontends.compiled import all_or_nothing, guard_memory
+from transroad.frontends.compiled import all_or_nothing
 from transroad.frontends.embedding import take_initializers, take_literals
 from transroad.frontends.named import NamedInputs, Outputs, label_of
 from transroad.frontends.source import (
@@ -46,6 +53,10 @@ def read_module(path: Path) -> ModuleOp:
 def open_module(module: ModuleOp, place: torch.device) -> tuple["IrSource", list[Declaration]]:
     """It may be from any point of the pipeline."""
     module = entry_module(module)
+    for op in filter(is_of_a_step, module.walk()):
+        hint = "run the saved Session itself, or the IR of its model's own graph"
+        message = "a training step's IR cannot run alone, since its optimizer is not in it"
+        raise Error(message, where=where(op), hint=hint)
     firsts = take_initializers(module)
     declarations = [
         replace(x, value=firsts[x.name], is_transient=True, is_buffer=True)
@@ -86,7 +97,7 @@ class IrSource(Source):
         convention = CallingConvention.by_name(self.inputs, self.outputs)
         trace = standalone_trace(module, replace(convention, constants=constants), place)
         if first_decision(module):
-            guard_memory(module)
+            make_safe(module)
             trace = all_or_nothing(trace)
         self.only_trace = self._trace = trace
         self._named = named_inputs(self._trace, place)

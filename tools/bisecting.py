@@ -25,7 +25,7 @@ def keeps_results(
     module: ModuleOp, results: Iterable[PassResult], options: Namespace, model: Path | None
 ) -> bool:
     """Taking one of `results` runs that pass on `module`. Prints what it finds."""
-    program, count = _Program(module, options, options.weights or model), 0
+    program, count = _Subject(module, options, options.weights or model), 0
     for count, result in enumerate(results, 1):
         if result.has_changed and (faults := program.faults("reference")):
             print(f"the results first change after pass {count}, {show_pass(result.applied)}")
@@ -44,7 +44,7 @@ def keeps_results(
     return True
 
 
-class _Program:
+class _Subject:
     """A module that passes change, with the weights, inputs and outcome that it had at first."""
 
     def __init__(self, module: ModuleOp, options: Namespace, weights: Path | None):

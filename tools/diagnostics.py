@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from transroad.support.errors import Error
 
-_WORD = re.compile(r"//.*?\bexpected-\w+")
+_WORD = re.compile(r"//.*?\bexpect(ed)?[-_]\w+")
 _COMMENT = re.compile(
     r"expected-error(?P<is_regex>-re)? *(?:@(?P<place>[+-]\d+|above|below|unknown))?"
     r" *\{\{(?P<text>.*)\}\}\s*$"
@@ -57,6 +57,8 @@ def mismatches(expected: list[Expectation], error: Error | None) -> list[str]:
     problems = [f"{x.where}: the expected error did not come: {x.text}" for x in unmet]
     if error is not None and len(unmet) == len(expected):
         problems.insert(0, f"an error was not expected: {error}")
+    elif error is not None and unmet:
+        problems.append("  hint: a run stops at its first error; use --split-input-file")
     return problems
 
 

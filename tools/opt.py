@@ -32,7 +32,7 @@ from transroad.transforms.registry import parse_passes, show_passes
 _FLAGS = {
     "--list-passes": "list the passes with their options, and stop",
     "--print-pipeline": "print the passes of -p with compile spelt out, and stop",
-    "--print-changed": "print the IR after each pass that changes it",
+    "--print-changed": "show standard error the IR after each pass that changes it",
     "--trace-patterns": "tell standard error which pattern fires where",
     "--bisect": "run the IR after each pass, and name the first pass that changes its results",
 }
@@ -66,7 +66,7 @@ class Opt(xDSLOptMain):
             action.help = helps.get(action.dest, action.help)
         for flag, text in _FLAGS.items():
             arg_parser.add_argument(flag, action="store_true", help=text)
-        text = "print the IR after each run of this pass"
+        text = "show standard error the IR after each run of this pass"
         arg_parser.add_argument(
             "--print-after", metavar="PASS", action="append", default=[], help=text
         )
@@ -85,6 +85,7 @@ class Opt(xDSLOptMain):
         if self.args.list_passes or self.args.print_pipeline:
             return print(pass_list() if self.args.list_passes else show_passes(self._passes))
         model = self._path if self._path and is_model(self._path) else None
+        self._check_flags(model)
         self._check_destination(model)
         if model:
             from transroad.tools.opening import ir_of_file  # only this needs torch
@@ -92,7 +93,7 @@ class Opt(xDSLOptMain):
             text = self._process(ir_of_file(model, self.args), model)
         else:
             text = self._process_text()
-        if self.args.bisect or self.args.output_file in (None, "-"):
+        if self.args.output_file in (None, "-"):
             sys.stdout.write(text)
         else:
             write_text(self.args.output_file, text)
@@ -153,6 +154,17 @@ class Opt(xDSLOptMain):
         with names_kept(module, names or {}), collector_paused():
             list(results)
         return self.output_resulting_program(module)
+
+    def _check_flags(self, model: Path | None) -> None:
+        args = self.args
+        if self._path and self._path.suffix.lower() in (".pt", ".pth", ".bin"):
+            hint = "torch.export.save writes a .pt2 file, which has the graph too"
+            raise Error(f"{self._name} is no model that this reads", hint=hint)
+        if args.bisect and args.output_file not in (None, "-"):
+            raise Error("--bisect writes no IR", hint="leave out -o")
+        if not args.bisect and (args.weights or (not model and (args.input or args.shape))):
+            hint = "give --weights, --input and --shape to transroad-run, or add --bisect"
+            raise Error("nothing is run here", hint=hint)
 
     def _check_destination(self, model: Path | None) -> None:
         """IR may be rewritten in place. Code, or what is left after a diagnostic, would lose it."""

@@ -84,8 +84,9 @@ def _read_stdin() -> ModuleOp:
 
 
 def _read(path: Path) -> Path | ModuleOp:
+    is_text = path.suffix.lower() in (".mlir", ".txt", ".ir")
     is_pipe = os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
-    return read_module(path) if path.suffix.lower() == ".mlir" or is_pipe else path
+    return read_module(path) if is_text or is_pipe else path
 
 
 def _engine(text: str | None) -> dict[str, Any]:

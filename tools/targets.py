@@ -12,6 +12,7 @@ from transroad.dialects import ge, kernel
 from transroad.dialects.attributes import spec_of
 from transroad.dialects.ge.encoding import encode
 from transroad.dialects.ge.graph import GraphBuilder
+from transroad.dialects.safety import make_safe
 from transroad.dialects.stages import has_tasks, target_of
 from transroad.support.errors import Error
 from transroad.support.target import CPU_TARGETS, GPU_TARGETS, GpuTarget, named_target
@@ -46,6 +47,7 @@ class TritonSource(Target):
 
         target = _chosen(self.target, module, GPU_TARGETS, "sm_90")
         _check_has_kernels(module)
+        make_safe(module)
         fillers = {name: x.refresh for name, x in StoragePlan.of(module).derived.items()}
         fillers |= {name: _encoder(op, target) for name, op in ge.encoded_variables(module).items()}
         for each in (module, *fillers.values()):

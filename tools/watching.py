@@ -5,6 +5,7 @@ from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
 from inspect import cleandoc
+from itertools import starmap
 from time import perf_counter
 
 from xdsl.context import Context
@@ -15,7 +16,7 @@ from transroad.dialects import flat
 from transroad.dialects.plugins import plugin_passes
 from transroad.dialects.text import show
 from transroad.transforms.driver import Rewrite, tracing_patterns
-from transroad.transforms.registry import BUILT_IN, show_pass
+from transroad.transforms.registry import BUILT_IN, plugin_pass, show_pass
 from transroad.transforms.running import blaming, verify_result
 
 
@@ -29,7 +30,7 @@ class PassResult:
 def run_watched(
     ctx: Context, module: ModuleOp, passes: Sequence[ModulePass], flags: Namespace
 ) -> Iterator[PassResult]:
-    """Stops after each pass. Only IR goes to standard output."""
+    """Stops after each pass."""
     times, before = [], flat.flattened(module)
     with blaming(module, [] if flags.disable_verify else list(passes)):
         for number, each in enumerate(passes, 1):
@@ -48,12 +49,10 @@ def run_watched(
             times.append(perf_counter() - start)
             has_changed = before != (before := flat.flattened(module))
             is_between = flags.print_between_passes and number < len(passes)
-            if (
-                is_between
-                or (flags.print_changed and has_changed)
-                or each.name in flags.print_after
-            ):
-                print(f"IR after {each.name}:\n{show(module, flags.print_debuginfo)}\n\n")
+            is_asked = (flags.print_changed and has_changed) or each.name in flags.print_after
+            if is_between or is_asked:  # xDSL's own flag writes to standard output
+                text = f"IR after {each.name}:\n{show(module, flags.print_debuginfo)}\n\n"
+                print(text, file=sys.stdout if is_between else sys.stderr)
             if has_changed and not flags.disable_verify:
                 verify_result(module)
             yield PassResult(each, has_changed, rewrites)
@@ -67,7 +66,7 @@ def run_watched(
 
 def pass_list() -> str:
     """Each pass with its options' defaults, and the start of its docstring."""
-    kinds = [*BUILT_IN.values(), *(x.load() for x in plugin_passes().values())]
+    kinds = [*BUILT_IN.values(), *starmap(plugin_pass, plugin_passes().items())]
     lines = []
     for kind in kinds:
         defaults = (f"{x.name.replace('_', '-')}={_shown(x.default)}" for x in fields(kind))

@@ -7,6 +7,7 @@ The annotation of `op` says which ops a function sees, and a pass's method has t
 A function need not think about locations, names or layouts: the driver keeps them.
 """
 
+import sys
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -149,7 +150,8 @@ def _run(pattern: Pattern, op: Operation, rewriter: PatternRewriter) -> bool:
         if isinstance(error, Error) and pattern.__module__.startswith("transroad."):
             raise  # ours refuse faulty input that way
         frames = traceback.extract_tb(error.__traceback__)
-        own = next((x for x in frames if x.filename != __file__), frames[-1])
+        file = getattr(sys.modules.get(pattern.__module__), "__file__", None)
+        own = next((x for x in frames if x.filename == file), frames[-1])
         problem = f"raised {type(error).__name__} at {own.filename}:{own.lineno}"
         raise _faulty(pattern, f"{problem}, {_on(op)}: {error}") from error
 

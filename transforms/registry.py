@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from inspect import isabstract
 
 from xdsl.passes import ModulePass
 from xdsl.transforms.common_subexpression_elimination import CommonSubexpressionElimination
@@ -9,7 +10,7 @@ from xdsl.transforms.dead_code_elimination import DeadCodeElimination
 from xdsl.utils.arg_spec import ArgSpec, parse_pipeline
 from xdsl.utils.exceptions import ArgSpecParseError
 
-from transroad.dialects.plugins import plugin_passes
+from transroad.dialects.plugins import Contribution, plugin_passes
 from transroad.support.errors import Error, unknown
 from transroad.transforms.pipeline import PASSES, Compile
 
@@ -41,11 +42,19 @@ def show_pass(each: ModulePass) -> str:
     return str(ArgSpec(spec.name, {x.replace("_", "-"): y for x, y in spec.parameters.items()}))
 
 
+def plugin_pass(name: str, contribution: Contribution[type[ModulePass]]) -> type[ModulePass]:
+    kind: object = contribution.load()
+    if not isinstance(kind, type) or not issubclass(kind, ModulePass) or isabstract(kind):
+        hint = f'write all_passes={{"{name}": lambda: MyPass}}, for a ModulePass that has an apply'
+        raise Error(f"the plugin {contribution.package} has no pass under {name!r}", hint=hint)
+    return kind
+
+
 def _instance(spec: ArgSpec) -> ModulePass:
     if (kind := BUILT_IN.get(spec.name)) is None:
         if spec.name not in (plugins := plugin_passes()):
             raise unknown("pass", spec.name, [*plugins, *BUILT_IN])
-        kind = plugins[spec.name].load()
+        kind = plugin_pass(spec.name, plugins[spec.name])
     try:
         return kind.from_spec(spec)
     except ValueError as error:

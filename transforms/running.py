@@ -1,5 +1,6 @@
 """Runs passes. If one of them is at fault, it is named, and its input is saved."""
 
+import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from tempfile import NamedTemporaryFile
@@ -58,6 +59,8 @@ def _fault(
 ) -> InternalError:
     kind = "" if isinstance(error, InternalError) else f"{type(error).__name__}: "
     message = f"the pass {culprit.name} failed: {kind}{error}"
+    if kind and (frames := traceback.extract_tb(error.__traceback__)[1:]):
+        message += f"\n  at {frames[0].filename}:{frames[0].lineno}"
     if patterns := ", ".join(dict.fromkeys(x.pattern for x in rewrites)):
         message += f"\n  its patterns that fired: {patterns}"
     is_ours = type(culprit).__module__.startswith("transroad.")

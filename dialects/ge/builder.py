@@ -106,6 +106,7 @@ class Builder:
         spec: TensorSpec,
         **properties: Attribute | None,
     ) -> Value:
+        """Any op that has one result, such as a plugin's. `spec` is that result's."""
         op = kind.of([operand.ssa for operand in operands], [tensor_type(spec)], **properties)
         return self.wrap(self.insert(op).results[0])
 

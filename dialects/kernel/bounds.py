@@ -5,6 +5,7 @@ can, or until few enough points are left to try each.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from math import prod
 from typing import NamedTuple, TypeAlias
 
@@ -58,6 +59,24 @@ def check_bounds(function: kernel.FuncOp, sizes: Sequence[int]) -> None:
             raise Error(f"{access.name} in @{name} {problem}", where=where(access), hint=hint)
 
 
+def places_stored(
+    function: kernel.FuncOp, stores: Sequence[kernel.StoreOp], sizes: Sequence[int]
+) -> int:
+    """At most how many places they write. A small kernel's are counted, whatever its masks."""
+    named = dict(zip(function.size_hints, sizes, strict=True))
+    extents = {axis: evaluate(extent, named) for axis, extent in function.domain.items()}
+    places, most = set[int](), 0
+    for store in stores:
+        offset = substitute(store.offset, named)
+        used = {x: n for x, n in extents.items() if store.indices or x in variables(offset)}
+        if store.indices or prod(used.values()) > FEW_POINTS:
+            most += prod(used.values())
+        else:
+            grid = np.meshgrid(*map(np.arange, used.values()), indexing="ij", sparse=True)
+            places.update(np.ravel(tabulate(offset, dict(zip(used, grid, strict=True)))).tolist())
+    return len(places) + most
+
+
 class _Access:
     """An offset and the conditions of its mask, over the axes and the loaded indices."""
 
@@ -88,7 +107,9 @@ class _Access:
         return "cannot be proved to stay inside its buffer"
 
     def _stray_offset(self, box: Box, span: int) -> int | None:
-        is_huge = any(abs(end) >= 1 << 31 for interval in box.values() for end in interval)
+        sizes = self._offset, *(size for pair in self._conditions for size in pair)
+        numbers = [*chain(*box.values()), *(n for size in sizes for n in terms(size).values())]
+        is_huge = any(abs(n) >= 1 << 31 for n in numbers)
         runs = (np.array(range(a, b + 1), object if is_huge else int) for a, b in box.values())
         points = dict(zip(box, np.meshgrid(*runs, indexing="ij", sparse=True), strict=True))
         offsets = tabulate(self._offset, points)

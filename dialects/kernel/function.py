@@ -74,6 +74,7 @@ from transroad.support.index import (
     by_axis,
     divide,
     evaluate,
+    is_nonnegative,
     product,
     substitute,
     var,
@@ -227,6 +228,21 @@ class FuncOp(IRDLOperation):
             return False
         position, _ = divide(offset, stride, extents)
         return divide(position, extents[axis], extents)[1] == var(axis)
+
+    def are_independent(self, load: LoadOp, store: StoreOp) -> bool:
+        """Whether no point of the domain loads what another one stores."""
+        if load.indices or store.indices or store.accumulate:
+            return False
+        domain = self.domain
+        if load.offset == store.offset:
+            # Along an axis that it omits, other programs store what this one has yet to load.
+            parallel = (axis for axis, extent in domain.items() if axis[0] in "dmn" and extent != 1)
+            return variables(store.offset).issuperset(parallel)
+        # Otherwise all loads must lie on one side of all stores, whichever two points make them.
+        other_point = {axis: var(f"other_{axis}") for axis in domain}
+        extents = domain | {str(other_point[axis]): extent for axis, extent in domain.items()}
+        gap = load.offset - substitute(store.offset, other_point)
+        return is_nonnegative(gap - 1, extents) or is_nonnegative(-gap - 1, extents)
 
     def colliding_stores(self) -> list[StoreOp]:
         """Those by which several points may write one place, in an order that then matters."""

@@ -49,7 +49,8 @@ class Signature(Preconditions):
                 message = f"with the sizes {dict(sizes)}, an operator's operands do not fit"
                 hint = (
                     f"{guard} must not be negative. A slice must lie inside its tensor. A size from"
-                    " data cannot be 0 for a maximum, or 1 where it is squeezed or broadcast"
+                    " data cannot be 0 for a maximum, or 1 where it is squeezed or broadcast. A"
+                    " task.alloc must lie inside the arena, and apart from the live ones"
                 )
                 raise InputError(message, where=line, hint=hint)
 

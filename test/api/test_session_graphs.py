@@ -160,19 +160,12 @@ def test_an_exported_program(session, is_saved, tmp_path):
         graph(torch.randn(10, 8), shift=shift)
 
 
-@pytest.mark.parametrize(
-    ("mark", "message"),
-    [
-        ("tied @a", "@b is marked `tied`"),
-        ("road #ge.road<reshape to tensor<2x2xf32>>", "before it is compiled, but @b has a `road`"),
-    ],
-)
-def test_a_property_that_the_session_would_replace_is_refused(session, tmp_path, mark, message):
-    (path := tmp_path / "marked.mlir").write_text(f"""
+def test_ir_that_ties_variables_is_refused(session, tmp_path):
+    (path := tmp_path / "marked.mlir").write_text("""
         ge.variable @a : tensor<4xf32>
-        ge.variable @b : tensor<4xf32> {mark}
-        func.func @main() {{ func.return }}""")
-    with pytest.raises(transroad.Error, match=message):
+        ge.variable @b : tensor<4xf32> tied @a
+        func.func @main() { func.return }""")
+    with pytest.raises(transroad.Error, match="@b is marked `tied`"):
         session.add_graph(path)
 
 

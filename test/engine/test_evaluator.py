@@ -8,7 +8,8 @@ from torch.testing import assert_close
 from transroad.dialects import ge
 from transroad.dialects.ge.graph import GraphBuilder
 from transroad.dialects.text import parse
-from transroad.engine.evaluators.graphs import ELEMENTWISE, evaluate
+from transroad.engine.evaluators.graphs import ELEMENTWISE
+from transroad.engine.evaluators.tasks import evaluate
 from transroad.runtime.tensors.forms import dtype_of
 from transroad.support.dtypes import DType
 from transroad.support.errors import DivisionByZero, Error, IndexOutOfRange

@@ -5,6 +5,7 @@ import pytest
 from helpers.engines import Comparison, small_integers
 from helpers.random_graphs import RandomGraph
 from helpers.region_graphs import region_graph
+from transroad.dialects.safety import make_safe
 from transroad.dialects.text import parse, show
 from transroad.transforms.pipeline import Compile
 from transroad.transforms.running import run_passes
@@ -15,6 +16,7 @@ def check(module, seed, sizes, tolerance):
     name = ("fuse", "lower-to-tasks", "plan-memory", "form-segments")[seed % 4]
     stop = next(number for number, each in enumerate(passes, 1) if each.name == name)
     run_passes(compiled := module.clone(), passes[:stop])
+    make_safe(parse(show(compiled)))
     for engine in ("reference", "native"):
         comparison = Comparison(module, engine, compiled=parse(show(compiled)))
         for each in sizes:

@@ -36,7 +36,7 @@ INTERNAL = {
     "Engine": {"last_compiler"},
     "Generator": {"adapters", "model"},
     "Graph": {"source", "stored_variables"},
-    "GraphBuilder": {"apply", "drop_dead_code", "emit", "index", "insert", "like"},
+    "GraphBuilder": {"apply", "drop_dead_code", "index", "insert", "like"},
     "Profile": {"measure"},
     "Ref": {"rows", "spec"},
     "Report": {"generators", "of_build", "roads"},

@@ -91,7 +91,8 @@ def test_the_text_is_complete(name):
         graph = session.add_graph(model, example=((x,), {}))
         session.save("model.transroad")
         Path("model.mlir").write_text(str(graph.ir))
-    safetensors.torch.save_file({k: v.clone() for k, v in model.state_dict().items()}, "w.st")
+    weights = {name: x for name, x in model.state_dict().items() if name != "second.weight"}
+    safetensors.torch.save_file(weights, "w.st")
     np.savez("in.npz", x=x)
     for passes in ("", "compile"):
         text = output_of("transroad-opt", name, "-p", passes)
@@ -111,11 +112,13 @@ def test_quantized_ir_resumes(precision):
     model, x = nn.Linear(256, 256).requires_grad_(False), torch.randn(4, 256)
     with transroad.Session(precision=precision) as session:
         graph = session.add_graph(model)
-        expected, text = graph(x), str(graph.explain().modules[0])
+        expected, texts = graph(x), [str(graph.ir), str(graph.explain().modules[0])]
+        session.save("model.transroad")
     np.savez("in.npz", input=x)
     np.savez("w.npz", **model.state_dict())
-    (found,) = results_of(text, "--weights=w.npz").values()
-    torch.testing.assert_close(found, expected)
+    for text in (*texts, output_of("transroad-opt", "model.transroad")):
+        (found,) = results_of(text, "--weights=w.npz").values()
+        torch.testing.assert_close(found, expected)
 
 
 def test_variables_that_are_left_at_zero_are_pointed_out(capsys):

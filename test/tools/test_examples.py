@@ -7,9 +7,8 @@ import pytest
 from helpers.engines import ENGINES, Comparison
 from transroad.dialects import ge
 from transroad.dialects.text import parse
-from transroad.support.target import SM90
 from transroad.tools.opt import main
-from transroad.transforms.pipeline import graph_passes, lowering_passes
+from transroad.transforms.pipeline import Compile
 
 EXAMPLES = sorted((Path(__file__).parents[2] / "examples").glob("*.mlir"))
 examples = pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)
@@ -24,7 +23,7 @@ def opt(source, output, *flags):
 @pytest.mark.parametrize("target", ["mlir", "triton"])
 def test_one_pass_at_a_time_gives_the_same_text(example, target, tmp_path):
     step = example
-    for number, each in enumerate([*graph_passes(SM90), *lowering_passes(SM90)]):
+    for number, each in enumerate(Compile().passes()):
         flags = "-p", str(each.spec()), "--print-debuginfo"
         step = opt(step, tmp_path / f"{number}.mlir", *flags)
     in_steps = opt(step, tmp_path / "in_steps", "-t", target).read_text()

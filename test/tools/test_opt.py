@@ -62,7 +62,7 @@ def test_bad_input(source, flags, message, output):
         run(output, source, *flags.split())
     assert exit.value.code.startswith("transroad-opt: error: ")
     assert message in exit.value.code
-    assert exit.value.code.count("\n") <= 4  # at most a quoted line and its caret are added
+    assert exit.value.code.count("\n") <= 5  # at most a quoted line and its caret are added
     assert output.read_text() == "precious"
 
 

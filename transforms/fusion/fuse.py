@@ -48,6 +48,8 @@ def _refuse_leftovers(block: Block) -> None:
     for op in block.ops:
         if isinstance(op, ge.BindOp) and not _ends_a_stage(op):
             raise Error("ops follow a ge.bind", where=where(op), hint="run outline-regions first")
+        if isinstance(op, ge.CompositeOp):
+            raise Error(f"{op.name} is left", where=where(op), hint="run decompose first")
         if type(op) in _LEFT:
             what, remedy = _LEFT[type(op)]
             raise Error(f"{what} left", where=where(op), hint=f"{remedy} first")

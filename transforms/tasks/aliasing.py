@@ -8,7 +8,6 @@ from xdsl.ir import Operation, SSAValue
 
 from transroad.dialects import kernel, task
 from transroad.dialects.attributes import RefType
-from transroad.support.index import is_nonnegative, substitute, var, variables
 from transroad.transforms.analysis.effects import users
 
 
@@ -76,7 +75,7 @@ class AliasAnalysis:
         accesses = [access for buffer in buffers for access in users(buffer)]
         stores = [x for x in accesses if isinstance(x, kernel.StoreOp)]
         loads = [x for x in accesses if isinstance(x, kernel.LoadOp)]
-        return all(_are_independent(callee, load, store) for load in loads for store in stores)
+        return all(callee.are_independent(load, store) for load in loads for store in stores)
 
 
 def _updated(op: task.TaskOp) -> Sequence[SSAValue]:
@@ -84,19 +83,3 @@ def _updated(op: task.TaskOp) -> Sequence[SSAValue]:
     if isinstance(op, task.ControlTaskOp):
         return op.updated
     return op.writes if isinstance(op, task.LaunchOp) and op.partial else ()
-
-
-def _are_independent(function: kernel.FuncOp, load: kernel.LoadOp, store: kernel.StoreOp) -> bool:
-    """Whether no point of the domain loads what another one stores."""
-    if load.indices or store.indices or store.accumulate:
-        return False
-    domain = function.domain
-    if load.offset == store.offset:
-        # Along an axis that it omits, other programs store what this one may still have to load.
-        parallel = (axis for axis, extent in domain.items() if axis[0] in "dmn" and extent != 1)
-        return variables(store.offset).issuperset(parallel)
-    # Otherwise all loads must lie on one side of all stores, whichever two points make them.
-    other_point = {axis: var(f"other_{axis}") for axis in domain}
-    extents = domain | {str(other_point[axis]): extent for axis, extent in domain.items()}
-    gap = load.offset - substitute(store.offset, other_point)
-    return is_nonnegative(gap - 1, extents) or is_nonnegative(-gap - 1, extents)

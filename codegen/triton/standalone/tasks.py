@@ -31,7 +31,7 @@ class ModuleNames:
     functions: Mapping[str, str]
 
 
-class _Code(str):
+class _Verbatim(str):
     """It is no string to `repr`."""
 
     def __repr__(self) -> str:
@@ -160,11 +160,11 @@ class TaskWriter:
         self._is_unchecked = False
 
     def _call_library(self, op: task.LibraryCallOp, buffers: Sequence[str]) -> None:
-        def resolve(reference: Reference) -> _Code:
+        def resolve(reference: Reference) -> _Verbatim:
             if isinstance(key := reference.key, int):
                 sizes = map(self.spelling.size, op.sizes.data if op.sizes else ())
-                return _Code((buffers if reference.kind == "tensor" else [*sizes])[key])
-            return _Code("device" if reference.kind == "device" else f"vars(torch)[{key!r}]")
+                return _Verbatim((buffers if reference.kind == "tensor" else [*sizes])[key])
+            return _Verbatim("device" if reference.kind == "device" else f"vars(torch)[{key!r}]")
 
         def spelt(argument: object) -> str:
             if isinstance(argument, list):
