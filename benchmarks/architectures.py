@@ -71,6 +71,23 @@ ARCHITECTURES = {
     "ast": workload("ASTModel", numbers("input_values", 301, 128), 1, **LAYERS, max_length=301),
     "convnext": workload("ConvNextModel", image(201, 235), 1),
     "poolformer": workload("PoolFormerModel", image(201, 235), 1),
+    "regnet": workload(
+        "RegNetModel",
+        image(201, 235),
+        1,
+        hidden_sizes=[48, 104, 208, 440],
+        depths=[1, 3, 6, 6],
+        groups_width=8,
+    ),
+    "efficientnet": workload(
+        "EfficientNetModel",
+        image(224, 224),
+        1,
+        width_coefficient=1.0,
+        depth_coefficient=1.0,
+        hidden_dim=1280,
+        initializer_range=0.15,
+    ),
     "dinov2": workload("Dinov2Model", image(210, 238), 1, **LAYERS),
     "siglip": workload("SiglipVisionModel", image(208, 208), 1, **LAYERS, image_size=208),
 }

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import onnx
 import torch
 import torch._inductor.config
 from torch.utils._pytree import tree_leaves
@@ -51,6 +52,10 @@ def frozen_inductor(model: torch.nn.Module, inputs: Inputs, device: str) -> Run:
         return compiled(model, inputs, device, options={**mode, "freezing": True})
 
 
+def as_onnx(model: torch.nn.Module, inputs: Inputs) -> onnx.ModelProto:
+    return torch.onnx.export(model, kwargs=inputs, dynamo=True, verbose=False).model_proto
+
+
 def onnx_runtime(model: torch.nn.Module, inputs: Inputs, device: str) -> Run:
     import onnxruntime as ort
 
@@ -62,7 +67,7 @@ def onnx_runtime(model: torch.nn.Module, inputs: Inputs, device: str) -> Run:
     options.intra_op_num_threads = torch.get_num_threads()
     # Its threads may spin within a call, but not on into another contender's turn.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    exported = torch.onnx.export(model, kwargs=inputs, dynamo=True, verbose=False).model_proto
+    exported = as_onnx(model, inputs)
     session = ort.InferenceSession(exported.SerializeToString(), options, [provider])
 
     # Tensors are bound where they lie, so that no copy or conversion is timed.
@@ -83,6 +88,29 @@ def onnx_runtime(model: torch.nn.Module, inputs: Inputs, device: str) -> Run:
     return run
 
 
+def openvino(model: torch.nn.Module, inputs: Inputs, device: str) -> Run:
+    """In float32: left to itself, it takes bfloat16 on a CPU that has that."""
+    if device != "cpu":
+        raise RuntimeError("it is timed only on a CPU")
+    import openvino as ov
+
+    settings = {
+        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_NUM_THREADS": torch.get_num_threads(),
+        "ENABLE_CPU_PINNING": False,
+    }
+    core, exported = ov.Core(), as_onnx(model, inputs)
+    compiled = core.compile_model(core.read_model(exported.SerializeToString()), "CPU", settings)
+    request = compiled.create_infer_request()
+    arrays = {value.name: inputs[value.name].numpy() for value in exported.graph.input}
+
+    def run() -> list[torch.Tensor]:
+        results = request.infer(arrays, share_inputs=True, share_outputs=True)
+        return [*map(torch.from_numpy, results.to_tuple())]
+
+    return run
+
+
 OURS: dict[str, Contender] = {"compile": with_backend, "session": in_session}
 VARIANTS: dict[str, Contender] = {
     "bf16": partial(in_session, precision="bf16"),
@@ -96,4 +124,5 @@ PEERS: dict[str, Contender] = {
     "inductor": compiled,
     "frozen": frozen_inductor,
     "onnxruntime": onnx_runtime,
+    "openvino": openvino,
 }

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-PACKAGES = ("transroad", "torch", "triton", "llvmlite", "transformers", "onnxruntime")
+PACKAGES = ("transroad", "torch", "triton", "llvmlite", "transformers", "onnxruntime", "openvino")
 
 
 def describe(device: str) -> str:

@@ -48,6 +48,7 @@ MINILM = Model(
 RESNET = Model(
     "microsoft/resnet-50", transformers.ResNetForImageClassification, {"num_labels": 1000}
 )
+MOBILENET = Model(None, transformers.MobileNetV2Model, {"initializer_range": 0.15})
 VIT = Model(
     "google/vit-base-patch16-224", transformers.ViTForImageClassification, {"num_labels": 1000}
 )

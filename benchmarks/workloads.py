@@ -7,7 +7,7 @@ from functools import partial
 import torch
 
 from benchmarks.decoder import Decoder
-from benchmarks.models import GPT2, MINILM, RESNET, SMOLLM, VIT, Model
+from benchmarks.models import GPT2, MINILM, MOBILENET, RESNET, SMOLLM, VIT, Model
 from benchmarks.training import labelled_images, small_cnn
 
 Inputs = dict[str, torch.Tensor]
@@ -77,6 +77,7 @@ WORKLOADS = {
     "minilm-8": Workload(MINILM, partial(tokens, length=128, padded_from=100), 8, 256),
     "resnet-1": Workload(RESNET, images, 1, 1),
     "resnet-8": Workload(RESNET, images, 8, 128),
+    "mobilenet": Workload(MOBILENET, partial(images, side=192), 2, 128),
     "vit-1": Workload(VIT, images, 1, 64),
     "gpt2-decode": Workload(GPT2, next_token, 1, 1, after_a_prompt),
     "smollm-decode": Workload(SMOLLM, next_token, 1, 1, after_a_prompt),
