@@ -32,7 +32,7 @@ def make_safe(module: ModuleOp) -> None:
             _check_launch(op, kernels[op.callee.root_reference.data], hints)
     for op in module.ops:
         if isinstance(op, func.FuncOp) and op.body.blocks:
-            _check_written_first(op)
+            _check_written_first(op, kernels)
             _guard_arena(op, hints)
 
 
@@ -57,14 +57,18 @@ def _check_launch(
                     raise Error(message, where=where(op), hint="write to a task.alloc, and copy")
 
 
-def _check_written_first(function: func.FuncOp) -> None:
-    """A branch or a loop is taken to write what it is given to write."""
+def _accumulates(op: task.LaunchOp, kernels: Mapping[str, kernel.FuncOp]) -> bool:
+    return any(x.accumulate for x in kernels[op.callee.root_reference.data].find(kernel.StoreOp))
+
+
+def _check_written_first(function: func.FuncOp, kernels: Mapping[str, kernel.FuncOp]) -> None:
+    """A branch, a loop or a partial launch is taken to write what it is given to write."""
     unwritten: set[SSAValue] = set()
     for op in function.body.walk():
         reads, writes = list(op.operands), list[SSAValue]()
         if isinstance(op, task.TaskOp):
-            is_partial = isinstance(op, task.LaunchOp) and op.partial
-            reads, writes = reads if is_partial else list(op.reads), list(op.writes)
+            adds = isinstance(op, task.LaunchOp) and _accumulates(op, kernels)
+            reads, writes = reads if adds else list(op.reads), list(op.writes)
         if isinstance(op, task.AllocOp):
             unwritten |= {op.result} if spec_of(op.result).numel != 0 else set()
         elif value := next((x for x in reads if x in unwritten), None):

@@ -13,6 +13,7 @@ from transroad.codegen.native.algorithms.gemv import GemvLoops
 from transroad.codegen.native.algorithms.packed_gemm import PackedGemmLoops
 from transroad.codegen.native.algorithms.pointwise import PointwiseLoops
 from transroad.codegen.native.algorithms.reduction import ReductionLoops
+from transroad.codegen.native.algorithms.sliding_window import SlidingWindowLoops
 from transroad.codegen.native.algorithms.swapped_gemm import SwappedGemmLoops
 from transroad.codegen.native.algorithms.vnni_gemm import VnniGemmLoops
 from transroad.codegen.native.quantized.decoding_gemv import DecodingGemvLoops
@@ -27,6 +28,7 @@ from transroad.support.target import CpuTarget
 ALGORITHMS: dict[type[kernel.Schedule], type[Algorithm[Any]]] = {
     cpu_schedules.VectorLoop: PointwiseLoops,
     cpu_schedules.VectorReduction: ReductionLoops,
+    cpu_schedules.SlidingWindow: SlidingWindowLoops,
     cpu_schedules.PackedGemm: PackedGemmLoops,
     cpu_schedules.VnniGemm: VnniGemmLoops,
     cpu_schedules.SwappedGemm: SwappedGemmLoops,
@@ -58,7 +60,9 @@ def new_module(target: CpuTarget) -> ir.Module:
 def llvm_source(kernels: Iterable[kernel.FuncOp], target: CpuTarget) -> str:
     module = new_module(target)
     for function in kernels:
-        for algorithm in algorithms(function, target):
-            name = f"{function.sym_name.data}.{algorithm.schedule.NAME}"
+        for algorithm, schedule in zip(
+            algorithms(function, target), function.schedules, strict=True
+        ):
+            name = f"{function.sym_name.data}.{schedule.NAME}"
             algorithm.write(module, module.get_unique_name(name))
     return str(module)

@@ -13,6 +13,7 @@ import llvmlite.binding as llvm
 from transroad.codegen.native import llvmlite_patches
 from transroad.support.errors import Error
 from transroad.support.target import ByteDots, CpuTarget
+from transroad.support.utils.jobs import cores
 
 _SC_LEVEL2_CACHE_SIZE = 191
 """glibc's name, which Python lacks."""
@@ -22,8 +23,11 @@ _REQUEST_TILES = 158, 0x1023, 18
 
 
 def host_target() -> CpuTarget:
-    features = llvm.get_host_cpu_features()
     triple = llvm.get_process_triple()
+    if not triple.startswith(("x86_64", "aarch64", "arm64")) or "windows" in triple:
+        hint = 'they need x86-64 or ARM64, on Linux or macOS; try WSL, or engine="reference"'
+        raise Error(f"there are no native kernels for {triple}", hint=hint)
+    features = llvm.get_host_cpu_features()
     if features.get("avx512bw"):
         lanes = 16
     elif features.get("avx2"):
@@ -34,7 +38,9 @@ def host_target() -> CpuTarget:
     has_dots = lanes == 16 and bool(features.get("avx512bf16"))
     cpu = llvm.get_host_cpu_name()
     dots = _byte_dots(features, lanes)
-    return CpuTarget(triple, cpu, features.flatten(), lanes, registers, _l2_bytes(), has_dots, dots)
+    return CpuTarget(
+        triple, cpu, features.flatten(), lanes, registers, _l2_bytes(), has_dots, dots, cores()
+    )
 
 
 def _byte_dots(features: Mapping[str, bool], lanes: int) -> ByteDots:

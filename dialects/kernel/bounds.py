@@ -96,7 +96,7 @@ class _Access:
             if not boxes:
                 return None
             box = boxes.pop()
-            low, high = _interval(self._offset, box)
+            low, high = interval_of(self._offset, box)
             if 0 <= low <= high < span or any(_is_false(x, box) for x in self._conditions):
                 continue
             if prod(high - low + 1 for low, high in box.values()) > FEW_POINTS:
@@ -140,7 +140,7 @@ class _Access:
             case arith.ConstantOp(value=IntegerAttr() as number):
                 return Interval(number.value.data, number.value.data)
             case kernel.ApplyOp(mask=None):
-                return _interval(self._index(value), self._ranges)
+                return interval_of(self._index(value), self._ranges)
             case arith.MinSIOp() | arith.MaxSIOp():
                 pick = min if isinstance(op, arith.MinSIOp) else max
                 return Interval(*map(pick, self._range_of(op.lhs), self._range_of(op.rhs)))
@@ -171,11 +171,12 @@ def _halves(box: Box) -> list[Box]:
 
 
 def _is_false(condition: Condition, box: Box) -> bool:
-    x, end = (_interval(size, box) for size in condition)
+    x, end = (interval_of(size, box) for size in condition)
     return x.high < 0 or x.low >= end.high
 
 
-def _interval(size: Size, box: Box) -> Interval:
+def interval_of(size: Size, box: Box) -> Interval:
+    """It holds every value, and perhaps others."""
     low = high = 0
     for monomial, coefficient in terms(size).items():
         ends = [coefficient]
@@ -188,7 +189,7 @@ def _interval(size: Size, box: Box) -> Interval:
 def _interval_of_atom(atom: Atom, box: Box) -> Interval:
     if isinstance(atom, str):
         return box[atom]
-    top, bottom = _interval(atom.numerator, box), _interval(atom.denominator, box)
+    top, bottom = interval_of(atom.numerator, box), interval_of(atom.denominator, box)
     if bottom.low < 1:
         most = max(map(abs, (*top, *bottom)))
         return Interval(-most, most)

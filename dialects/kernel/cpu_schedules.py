@@ -14,7 +14,7 @@ from transroad.dialects.kernel.access import Accesses, loads_of
 from transroad.dialects.kernel.body import ContractOp, Panels
 from transroad.dialects.kernel.schedule import KernelKind, Schedule
 from transroad.dialects.syntax import require
-from transroad.support.index import variables
+from transroad.support.index import var, variables
 
 MOST_TILE_ROWS, MOST_TILE_VECTORS = 8, 4
 LARGEST_FIELD = (1 << 31) - 1
@@ -43,18 +43,37 @@ class VectorLoop(CpuSchedule):
     """Vectors along the last axis, in blocks of `columns` that threads share.
 
     Loads that are contiguous along the axis `transposed` instead are transposed in registers.
+    With `interleaved`, the last axis is a few channels. Vectors then run along the one before it,
+    and are interleaved as they are stored.
     """
 
     NAME = "vector_loop"
     KIND = KernelKind.pointwise
     columns: int
     transposed: str | None = None
+    interleaved: bool = False
+
+    MOST_INTERLEAVED: ClassVar[int] = 4
 
     def verify(self, accesses: Accesses) -> None:
         super().verify(accesses)
         require(self.columns % self.lanes == 0, "a block is whole vectors")
         outer = list(accesses.domain)[:-1]
         require(self.transposed in (None, *outer), "only an outer axis can be transposed")
+        if self.interleaved:
+            message = "it interleaves plain stores of up to four channels, and transposes nothing"
+            require(self.can_interleave(accesses) and not self.transposed, message)
+
+    @staticmethod
+    def can_interleave(accesses: Accesses) -> bool:
+        if len(accesses.domain) < 2:
+            return False
+        *_, (along, _), (last, count) = accesses.domain.items()
+        if not isinstance(count, int) or not 1 < count <= VectorLoop.MOST_INTERLEAVED:
+            return False
+        starts = (op.offset - count * var(along) - var(last) for op in accesses.stores)
+        is_plain = not any(op.inputs or op.accumulate for op in accesses.stores)
+        return is_plain and variables(*starts).isdisjoint((along, last))
 
 
 @dataclass(frozen=True)
@@ -93,6 +112,45 @@ class VectorReduction(CpuSchedule):
         return is_per_row and not any(op.accumulate for op in accesses.stores)
 
 
+@dataclass(frozen=True)
+class SlidingWindow(CpuSchedule):
+    """For a few terms at each point, as in a depthwise convolution or a pool.
+
+    Vectors run along the last kept axis, or if `grouped` along the last two as one. `columns`
+    points of the axis before go side by side. The terms' axis `taps` is unrolled, so that they
+    share the loads where windows overlap.
+    """
+
+    NAME = "sliding_window"
+    KIND = KernelKind.reduction
+    columns: int
+    taps: str
+    grouped: bool = False
+
+    MOST_TAPS: ClassVar[int] = 11
+    MOST_TERMS: ClassVar[int] = MOST_TAPS**2
+
+    def verify(self, accesses: Accesses) -> None:
+        super().verify(accesses)
+        self._verify_tile(self.columns)
+        require(self.suits(accesses), "it takes two kept axes, few terms and a result for each row")
+        require(self.taps in accesses.domain and self.taps[0] == "r", "taps is an axis of terms")
+        require(not self.grouped or self.has_groups(accesses), "there are no groups of 2, 4 or 8")
+
+    @staticmethod
+    def suits(accesses: Accesses) -> bool:
+        taps = [n for axis, n in accesses.domain.items() if axis[0] == "r"]
+        known = [n for n in taps if isinstance(n, int) and 0 < n <= SlidingWindow.MOST_TAPS]
+        is_few = known == taps and prod(known) <= SlidingWindow.MOST_TERMS
+        has_axes = len(accesses.domain) - len(taps) >= 2
+        return is_few and has_axes and VectorReduction.can_jam(accesses)
+
+    @staticmethod
+    def has_groups(accesses: Accesses) -> bool:
+        kept = [n for axis, n in accesses.domain.items() if axis[0] == "d"]
+        return len(kept) >= 3 and kept[-1] in (2, 4, 8)
+
+
 class LhsPacking(StrEnum):
     in_place = auto()
     row_major = auto()
@@ -108,7 +166,8 @@ class PackedGemm(CpuSchedule):
       from a convolution's filter in OIHW order.
     - The left operand is packed as `lhs` says, or read in place with `lhs_stride` between terms.
       With `lhs_run`, that stride holds only within each run of so many terms.
-    - The first `prefetch_tiles` tiles of a panel prefetch the next panel.
+    - The first `prefetch_tiles` tiles of a panel prefetch the next panel. With `prefetch_results`,
+      each tile prefetches the memory that its epilogue will use.
     - With `register_epilogue`, the epilogue is applied to the accumulators, and not in a loop
       over the finished tile.
     """
@@ -125,6 +184,7 @@ class PackedGemm(CpuSchedule):
     pack_rhs: bool = False
     oihw: tuple[int, ...] | None = None
     prefetch_tiles: int | None = None
+    prefetch_results: bool = False
     register_epilogue: bool = False
 
     INTERLEAVE: ClassVar[int] = 1
@@ -147,7 +207,7 @@ class PackedGemm(CpuSchedule):
             require(fits and self.kc % prod(self.oihw) == 0, "the filter has other blocks")
         if self.prefetch_tiles is not None:
             require(self.prefetch_tiles > 0, "prefetch_tiles must be positive, or left out")
-            is_plain = not self.pack_rhs or accesses.is_column_major(rhs)
+            is_plain = not self.pack_rhs or self.oihw or accesses.is_column_major(rhs)
             require(is_plain, "the right operand cannot be prefetched; remove prefetch_tiles")
         if self.register_epilogue:
             is_whole = not self.splits_sum(accesses) and accesses.domain["n"] % self.nr == 0
@@ -320,6 +380,7 @@ def contraction_of(accesses: Accesses) -> ContractOp:
 CPU_SCHEDULES = (
     VectorLoop,
     VectorReduction,
+    SlidingWindow,
     PackedGemm,
     VnniGemm,
     SwappedGemm,

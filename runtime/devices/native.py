@@ -37,10 +37,11 @@ class SegmentLinker(Protocol):
 def parallel_entry() -> int:
     """The address of `GOMP_parallel` in the OpenMP that PyTorch uses, or 0 if it uses none.
 
-    With a second pool, the two would spin against each other.
+    With a second pool, the two would spin against each other. LLVM's OpenMP, which PyTorch has on
+    macOS, has that function too. A lookup in a library goes on into those that it needs.
     """
     try:
-        function = ctypes.CDLL(f"{torch.__path__[0]}/lib/libtorch_cpu.so").GOMP_parallel
+        function = ctypes.CDLL(torch._C.__file__).GOMP_parallel
     except (OSError, AttributeError):
         return 0
     return ctypes.cast(function, ctypes.c_void_p).value or 0

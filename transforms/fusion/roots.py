@@ -11,6 +11,7 @@ from transroad.dialects import ge
 from transroad.dialects.attributes import spec_of
 from transroad.dialects.syntax import stream_label
 from transroad.support.dtypes import holds_exactly
+from transroad.support.index import axes
 from transroad.transforms.analysis.effects import is_computed
 from transroad.transforms.fusion.masks import computed_masks
 from transroad.transforms.fusion.rematerialization import rematerialize
@@ -108,7 +109,8 @@ def _demanded(op: Operation) -> Iterator[SSAValue]:
         stored_forms = map(_stored_form, op.operands)
         yield from (x for x in stored_forms if not isinstance(x.owner, ge.ConstantOp))
     elif isinstance(op, ge.WindowOp):
-        if not isinstance((source := _under_repeats(op.source)).owner, ge.IndexOp | ge.ConstantOp):
+        source = _stored_form(op.source) if _only_pads(op) else _under_repeats(op.source)
+        if not isinstance(source.owner, ge.IndexOp | ge.ConstantOp):
             yield source
     elif isinstance(op, ge.BroadcastOp):
         is_arithmetic = any(isinstance(use.operation, ge.ElementwiseOp) for use in op.result.uses)
@@ -121,6 +123,13 @@ def _demanded(op: Operation) -> Iterator[SSAValue]:
         # A kernel that looked elements up in the base could not also write there in place.
         if any(isinstance(use.operation, ge.GatherOp) for use in op.base.uses):
             yield op.updates
+
+
+def _only_pads(op: ge.WindowOp) -> bool:
+    """Whether it reads each element once at most, so that it may convert the layout too."""
+    own = axes(spec_of(op.result).rank)
+    shifts = (place - axis for place, axis in zip(op.at.data, own, strict=False))
+    return len(own) == len(op.at.data) and all(isinstance(x, int) for x in shifts)
 
 
 def _stored_form(value: SSAValue) -> SSAValue:

@@ -15,11 +15,12 @@ from transroad.dialects.kernel.cpu_schedules import (
     DecodeAttention,
     PackedAttention,
     PackedAttentionGradient,
+    SlidingWindow,
     VectorLoop,
     VectorReduction,
 )
 from transroad.support.errors import Error, unknown
-from transroad.support.index import evaluate, product, variables
+from transroad.support.index import evaluate, product, terms, variables
 from transroad.support.target import ByteDots, CpuTarget, best_width, register_tile
 from transroad.transforms.scheduling.code_gemm import CodeGemmSelector
 from transroad.transforms.scheduling.gemm import BLOCKINGS, GemmSelector, dot_product_rows
@@ -114,6 +115,13 @@ class SelectCpuSchedules(ModulePass):
         if len(function.domain) < 2:
             return VectorLoop(self.lanes, BLOCK_COLUMNS)
         *outer, last = function.domain
+        loads = (op.result for op in function.find(kernel.LoadOp))
+        if (
+            VectorLoop.can_interleave(accesses)
+            and function.hint(outer[-1]) >= self.lanes
+            and all(accesses.is_vectorizable(x, outer[-1], self.lanes) for x in loads)
+        ):
+            return VectorLoop(self.lanes, BLOCK_COLUMNS, interleaved=True)
         strided = [
             op
             for op in function.find(kernel.LoadOp)
@@ -129,7 +137,7 @@ class SelectCpuSchedules(ModulePass):
             return VectorLoop(self.lanes, BLOCK_COLUMNS)
         return VectorLoop(self.lanes, 4 * self.lanes, transposed=max(gains, key=gains.__getitem__))
 
-    def _reduction(self, function: kernel.FuncOp, accesses: Accesses) -> VectorReduction:
+    def _reduction(self, function: kernel.FuncOp, accesses: Accesses) -> kernel.Schedule:
         """Vectors run along the row, or across rows if memory does."""
         kept, reduced = function.axes_named("d"), function.axes_named("r")
         moving = [x for x in function.find(kernel.AccessOp) if variables(x.offset) & {*reduced}]
@@ -140,16 +148,43 @@ class SelectCpuSchedules(ModulePass):
             return contiguous * min(function.hint(axis), 4), uniform if contiguous else 0
 
         axis = max([*reversed(reduced), *reversed(kept)], key=gain)
-        terms = product(function.domain[name] for name in reduced)
-        is_few = isinstance(terms, int) and terms <= FEW_TERMS
+        count = product(function.domain[name] for name in reduced)
+        is_few = isinstance(count, int) and count <= FEW_TERMS
         if is_few and kept and function.hint(kept[-1]) >= self.lanes and gain(kept[-1])[0] == 0:
             is_shared = all(kept[-1] not in variables(op.offset) for op in moving)
             axis = kept[-1] if is_shared else axis  # as in a scan, whose rows share their terms
         sharing_lanes = 1 if axis in kept else self.lanes
-        is_short = isinstance(terms, int) and terms <= SHORT_SUM * sharing_lanes
+        is_short = isinstance(count, int) and count <= SHORT_SUM * sharing_lanes
         unroll = self._unrolling(function, axis) if axis in kept else 1
         plain = VectorReduction(self.lanes, axis, unroll, wide_sums=not is_short)
-        return self._jammed(function, accesses, plain, moving) or plain
+        jammed = self._jammed(function, accesses, plain, moving)
+        return jammed or self._sliding(function, accesses, moving) or plain
+
+    def _sliding(
+        self,
+        function: kernel.FuncOp,
+        accesses: Accesses,
+        moving: Sequence[kernel.AccessOp],
+    ) -> SlidingWindow | None:
+        """A tile's sums and the loads that they share fill the registers."""
+        if not SlidingWindow.suits(accesses) or len(function.body.block.ops) > SHORT_BODY:
+            return None
+        kept, (_, *more) = function.axes_named("d"), function.find(kernel.RowReduceOp)
+        spread = [op for op in moving if not accesses.is_contiguous(op, kept[-1], self.lanes)]
+        is_grouped = bool(spread) and SlidingWindow.has_groups(accesses)
+        if more or len(spread) > is_grouped or any(kept[-1] in variables(x.offset) for x in spread):
+            return None
+        if is_grouped and not any(
+            terms(x.offset).get((kept[-2],)) == function.domain[kept[-1]] for x in accesses.stores
+        ):
+            return None
+        slide = kept[-2 - is_grouped]
+        taps = _overlapping_axis(function, moving, slide)
+        length, most = max(function.hint(slide), 1), self.registers // 4
+        even = [n for n in range(most, most // 2, -1) if length % n == 0]
+        return SlidingWindow(
+            self.lanes, even[0] if even else -(-length // -(-length // most)), taps, is_grouped
+        )
 
     def _jammed(
         self,
@@ -201,6 +236,13 @@ class SelectCpuSchedules(ModulePass):
         rows, vectors = register_tile(self.registers)
         widths = [best_width(function.hint(x), self.lanes, vectors * self.lanes) for x in "jn"]
         return self.lanes, rows, widths[0], widths[1]
+
+
+def _overlapping_axis(function: kernel.FuncOp, loads: Sequence[kernel.AccessOp], slide: str) -> str:
+    """The axis of terms along which a load moves most nearly as it does along `slide`."""
+    strides = max((terms(op.offset) for op in loads), key=lambda x: (slide,) in x, default={})
+    step = abs(strides.get((slide,), 0))
+    return min(function.axes_named("r"), key=lambda axis: abs(abs(strides.get((axis,), 0)) - step))
 
 
 def _codes(function: kernel.FuncOp) -> Codes | None:

@@ -130,7 +130,7 @@ class GemmSelector:
         kc = self._kc(blocking, multiple=lhs_run or 16)
         if oihw := self._oihw_block(blocking, lhs_run):
             kc = max(kc // prod(oihw), 1) * prod(oihw)
-        can_prefetch = not pack_rhs or self.accesses.is_column_major(self.op.rhs)
+        can_prefetch = not pack_rhs or oihw or self.accesses.is_column_major(self.op.rhs)
         tiles = max(-(-self.function.hint("m") // mr), 1)
         return kind(
             self.lanes,
@@ -144,8 +144,12 @@ class GemmSelector:
             pack_rhs=pack_rhs,
             oihw=oihw,
             prefetch_tiles=min(tiles, PREFETCH_TILES) if can_prefetch else None,
+            prefetch_results=self._prefetches(),
             register_epilogue=self._has_light_epilogue(nr, kc),
         )
+
+    def _prefetches(self) -> bool:
+        return True
 
     def _short_run(self, run: Run | None, blocking: Blocking) -> int | None:
         """Its length, if a block of the sum can hold whole runs."""

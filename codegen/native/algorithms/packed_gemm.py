@@ -60,6 +60,7 @@ class PackedGemmLoops(Algorithm[PackedGemm]):
         self.mr, self.nr, self.kc = schedule.mr, schedule.nr, schedule.kc
         self.vectors = self.nr // self.lanes
         self.splits_sum = schedule.splits_sum(self.accesses)
+        self.streamed = self.accesses.streamed() if schedule.prefetch_results else []
 
     def partition(self, extents: Mapping[str, int], threads: int) -> Work:
         """Of the cuts that fit the cache, the one with which the last thread finishes first."""
@@ -73,11 +74,13 @@ class PackedGemmLoops(Algorithm[PackedGemm]):
 
         def cuts() -> Iterator[tuple[float, Work]]:
             fewest = -(-tiles * self.mr // MAX_ROWS)
-            shares = {1, 2, 3, 4, 8, threads, 2 * threads, 4 * threads}
-            for tall in sorted({-(-tiles // (fewest * n)) for n in shares}):
-                for wide in sorted({-(-panels // n) for n in shares | {panels}}):
-                    groups = -(-wide // room)
-                    wide = -(-wide // groups)
+            usual, whole = {1, 2, 3, 4, 8}, {threads, 2 * threads, 4 * threads}
+            for wide in sorted({-(-panels // n) for n in usual | whole | {panels}}):
+                groups = -(-wide // room)
+                wide = -(-wide // groups)
+                across = max(batches, 1) * -(-panels // (wide * groups))
+                shares = {fewest * n for n in usual} | {max(n // across, fewest) for n in whole}
+                for tall in sorted({-(-tiles // n) for n in shares}):
                     items = batches * -(-tiles // tall) * -(-panels // (wide * groups))
                     rows = tall * self.mr
                     steps = groups * (wide * (rows + setup) + rows / 10) + wide * PACKING_ROWS / 2
@@ -174,11 +177,11 @@ class PackedGemmLoops(Algorithm[PackedGemm]):
             return lambda k: None
         ahead, _ = point.at(k=0, n=columns.start + var("panels") * self.nr).address(self.op.rhs)
         step = self.nr * dtype_of(self.op.rhs.type).itemsize
-        if self.schedule.pack_rhs:
-            ahead = ahead.offset(code.index(inner.start * step), I8)
-        elif self.splits_sum:
+        if self.splits_sum:
             deeper, _ = point.at(k=inner.start + inner.count, n=columns.start).address(self.op.rhs)
             ahead = self._is_last(code, inner).select(ahead, deeper)
+            if self.schedule.pack_rhs:
+                return self._column_prefetcher(code, ahead, code.least(tile, shares - 1), shares)
         lines = -(-step // (LINE_BYTES * shares))
         stride = -(-step // (lines * shares))
         ahead = ahead.offset(
@@ -194,6 +197,30 @@ class PackedGemmLoops(Algorithm[PackedGemm]):
 
         return prefetch
 
+    def _column_prefetcher(
+        self, code: Code, block: Register, share: Size, shares: int
+    ) -> Callable[[Size], None]:
+        """For a block whose columns are each a run of memory. The steps take turns among them."""
+        size, columns = dtype_of(self.op.rhs.type).itemsize, -(-self.nr // shares)
+        turns = min(1 << (columns - 1).bit_length(), LINE_BYTES // size)
+        at_once = -(-columns // turns)
+        first = code.opaque(share * turns * at_once)
+
+        def prefetch(k: Size) -> None:
+            for number in range(at_once):
+                column = first + number * turns + k % turns
+                block.offset(code.index((column * self.domain["k"] + k) * size), I8).prefetch()
+
+        return prefetch
+
+    def _prefetch_epilogue(self, point: Point, block: Block) -> None:
+        """The lines that a tile's results go to, or are added to, arrive while it sums."""
+        for row in range(self.mr):
+            for column in range(0, self.nr, LINE_BYTES // 4):
+                here = point.at(m=block.rows.start + row, n=block.columns.start + column)
+                for op in self.streamed:
+                    here.place_of(op).prefetch()
+
     def _is_last(self, code: Code, inner: Span) -> Register:
         return code.index(inner.start + inner.count).compare("==", code.index(self.domain["k"]))
 
@@ -208,6 +235,9 @@ class PackedGemmLoops(Algorithm[PackedGemm]):
     ) -> None:
         code, rows, inner = point.code, block.rows, block.inner
         is_pending = code.local(self._is_last(code, inner))
+        if self.streamed:
+            with code.when(is_pending.get()):
+                self._prefetch_epilogue(point, block)
         for height in code.cases(rows.count, heights(self.domain["m"], self.mr)):
             tile = self._multiply(code, height, inner.count, left, right, prefetch)
             if height == self.mr and self.schedule.register_epilogue:

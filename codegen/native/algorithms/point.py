@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext
+from itertools import groupby
 
 from xdsl.dialects.builtin import i8
 from xdsl.ir import Operation, SSAValue
@@ -123,6 +124,10 @@ class Point:
         address, _, mask = self._access(load.owner)
         return address, mask
 
+    def place_of(self, op: kernel.AccessOp) -> Register:
+        """The address of one that has no mask and no loaded index."""
+        return self._access(op)[0]
+
     def prefetch(self, value: SSAValue) -> None:
         for op in producers([value]):
             if isinstance(op, kernel.LoadOp) and not op.mask and self.values.keys() >= {*op.inputs}:
@@ -171,8 +176,32 @@ class Point:
             mask = mask and mask.spread(code.lanes).shuffle(backwards)
             address = self.values[op.buffer].offset(code.index(first), element)
             return address.load(shaped(element, code.lanes), mask).shuffle(backwards)
+        if repeated := self._load_repeated(op, offset):
+            return repeated
         address, lanes, mask = self._access(op)
+        if (own := self._own_mask(op)) and not own.lanes and not address.lanes:
+            # To read zeros elsewhere costs one scalar move, where a masked load needs a mask.
+            address, mask = own.select(address, code.zeros()), self.mask if lanes else None
         return address.load(shaped(element, lanes), mask)
+
+    def _load_repeated(self, op: kernel.LoadOp, offset: Size) -> Register | None:
+        """Where runs of lanes have one offset, as a group's filters do, each is one broadcast."""
+        code, element, own = self.code, memory_type(op.result.type), self._own_mask(op)
+        if code.is_uniform(offset) or code.is_uniform(offset - LANE) or (own and own.lanes):
+            return None
+        offsets = [substitute(offset, {str(LANE): lane}) for lane in range(code.lanes)]
+        runs = [next(lanes) for _, lanes in groupby(range(code.lanes), offsets.__getitem__)]
+        if len(runs) > code.lanes // 2 or not all(map(code.is_uniform, offsets)):
+            return None
+        result = None
+        for first in runs:
+            address = self.values[op.buffer].offset(code.index(offsets[first]), element)
+            if mask := _both(own, self.mask and self.mask.lane(first)):
+                address = mask.select(address, code.zeros())
+            run = address.load(element).spread(code.lanes)
+            picks = [lane + code.lanes * (lane >= first) for lane in range(code.lanes)]
+            result = result.shuffle(picks, run) if result else run
+        return result
 
     def _evaluate(self, op: Operation) -> Register:
         if isinstance(op, kernel.LoadOp):

@@ -1,6 +1,6 @@
 """Pointwise kernels: vectors along the last axis."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from math import prod
 
@@ -10,6 +10,8 @@ from transroad.codegen.native.algorithms.base import Algorithm, Work, share
 from transroad.codegen.native.algorithms.packing import Span, pack
 from transroad.codegen.native.algorithms.point import Point
 from transroad.codegen.native.llvm.builder import Matrix
+from transroad.codegen.native.llvm.scalar_ops import to_memory
+from transroad.codegen.native.llvm.values import Register
 from transroad.dialects import kernel
 from transroad.dialects.kernel.access import LANE
 from transroad.dialects.kernel.cpu_schedules import VectorLoop
@@ -24,7 +26,8 @@ class PointwiseLoops(Algorithm[VectorLoop]):
 
     def __init__(self, function: kernel.FuncOp, schedule: VectorLoop, target: CpuTarget):
         super().__init__(function, schedule, target)
-        *self.outer, self.last = self.batch or ["none"]
+        self.channels = self.batch[-1] if schedule.interleaved else None
+        *self.outer, self.last = [x for x in self.batch if x != self.channels] or ["none"]
         self.down = schedule.transposed or "row"
         self.domain = {self.last: 1, self.down: 1} | self.domain
         self.block = (self.lanes if schedule.transposed else 1, schedule.columns)
@@ -88,4 +91,34 @@ class PointwiseLoops(Algorithm[VectorLoop]):
                     here = line.at(mask, **{columns.axis: columns.start + column + LANE})
                     for value, tile in tiles.items():
                         here.given(value, tile.vector(row, column))
-                    here.store(self.stores)
+                    if self.channels:
+                        self._store_interleaved(here, self.channels)
+                    else:
+                        here.store(self.stores)
+
+    def _store_interleaved(self, point: Point, axis: str) -> None:
+        count, lanes = self.domain[axis], self.lanes
+        assert isinstance(count, int)
+        channels = [point.at(**{axis: channel}) for channel in range(count)]
+        results = [
+            [to_memory(x.get(op.value), op.value.type).spread(lanes) for x in channels]
+            for op in self.stores
+        ]
+        first = point.at(**{self.last: point.position[self.last] - LANE, axis: 0})
+        for op, vectors in zip(self.stores, results, strict=True):
+            for part in range(count):
+                places = [divmod(part * lanes + lane, count) for lane in range(lanes)]
+                mask = point.mask and point.mask.shuffle([lane for lane, _ in places])
+                address = first.place_of(op).offset(
+                    point.code.number(part * lanes), vectors[0].element
+                )
+                address.store(_picked(vectors, places), mask)
+
+
+def _picked(vectors: Sequence[Register], places: Sequence[tuple[int, int]]) -> Register:
+    """Each of the `places` is a lane, and the number of its vector."""
+    result = vectors[0].shuffle([lane for lane, _ in places])
+    for number, vector in enumerate(vectors[1:], 1):
+        picks = [len(places) + lane if n == number else i for i, (lane, n) in enumerate(places)]
+        result = result.shuffle(picks, vector)
+    return result

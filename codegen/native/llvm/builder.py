@@ -54,6 +54,16 @@ class Code:
     def floats(self, value: float) -> Register:
         return self.number(value, F32).spread(self.lanes)
 
+    def zeros(self) -> Register:
+        """The address of enough for a vector of any type."""
+        module = self.function.module
+        if "zeros" not in module.globals:
+            type = ir.ArrayType(I64, 16)
+            variable = ir.GlobalVariable(module, type, "zeros")
+            variable.initializer, variable.linkage = ir.Constant(type, None), "private"
+            variable.global_constant, variable.align, variable.type = True, 64, PTR
+        return Register(self.builder, module.globals["zeros"])
+
     def local(self, initial: Register) -> Local:
         slot = self._entry.alloca(initial.type)
         slot.type = PTR

@@ -40,17 +40,19 @@ _TANH_NEAR = (-0.333332819, 0.13331442, -0.0537396956, 0.0206390202, -0.00570490
 _ERF_SPLIT = 0.875
 _ERF_NEAR = (0.128379157, -0.376125504, 0.112824551, -0.0267914552, 0.00503216877, -0.000620318452)
 """erf(x) / x - 1, in x^2, up to the split."""
+_ERF_CENTRE = 1.25
+"""Around most others, rounding would make `erf` fall somewhere."""
 _ERF_FAR = (
-    1.21118963,
-    0.367933826,
-    0.180988912,
-    0.0510008076,
-    0.0123942368,
-    0.00457327258,
-    -0.000253878288,
-    0.000468613266,
+    0.72590822,
+    -0.278360844,
+    -0.0256440565,
+    0.020515345,
+    0.000977914315,
+    -0.00128019799,
+    9.73054121e-05,
+    1.33816438e-05,
 )
-"""(1 - erf(x))^(-1/8), in how far x is past the split. From 4 on, erf rounds to 1."""
+"""(1 - erf(x))^(1/8), in how far x is past the centre. From 4 on, erf rounds to 1."""
 
 
 def from_library(name: str) -> Callable[..., Register]:
@@ -131,10 +133,10 @@ def tanh(x: Register) -> Register:
 def erf(x: Register) -> Register:
     size = abs(x).at_most(4.0)
     near = polynomial(size * size, _ERF_NEAR).fma(size, size)
-    power = polynomial(size - _ERF_SPLIT, _ERF_FAR)
-    for _ in range(3):
+    power = polynomial(size - _ERF_CENTRE, _ERF_FAR)
+    for _ in range(2):
         power = power * power
-    return (size < _ERF_SPLIT).select(near, 1.0 - 1.0 / power).intrinsic("copysign", x)
+    return (size < _ERF_SPLIT).select(near, power.fma(-power, 1.0)).intrinsic("copysign", x)
 
 
 def log(x: Register) -> Register:

@@ -44,6 +44,12 @@ def test_monotony(engine, kind):
     assert not (found.diff() < 0).any()
 
 
+def test_erf_never_falls_where_its_terms_cancel(engine):
+    graph, x = Graph(), torch.arange(0x3F50_0000, 0x4090_0000).int().view(torch.float32)
+    (found,) = main(graph.finish(graph.tensor(len(x)).map(ge.ErfOp)), engine)([x])
+    assert not (found.diff() < 0).any() and found[-1] == 1
+
+
 @pytest.mark.parametrize(
     ("ours", "theirs", "ulps"),
     [

@@ -76,3 +76,13 @@ def test_a_narrowed_tail_of_one_element(check):
     graph = Graph()
     parts = [graph.tensor(width, 8, dtype=DType.bfloat16).T for width in (6, 11)]
     check(graph.finish(graph.concat(parts, 1)))
+
+
+@pytest.mark.parametrize(
+    ("channels", "dtype"), [(2, DType.uint8), (3, DType.float32), (4, DType.bfloat16)], ids=str
+)
+def test_a_few_channels_are_interleaved(check, channels, dtype):
+    graph = Graph()
+    x = graph.tensor(2, channels, "n", dtype=dtype)
+    y = compositions.pad(x.transpose([0, 2, 1]), 1, 2, 1)
+    check(graph.finish(y), [{"n": n} for n in (0, 1, 13, 29, 2100)], fill=small_integers)

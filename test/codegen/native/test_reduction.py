@@ -51,3 +51,17 @@ def test_columns_that_are_summed_side_by_side(check, columns):
     graph = Graph()
     x = graph.tensor(17, 3, 5, columns)
     check(graph.finish(x - x.sum([1, 2]), x.max([1, 2])), fill=small_integers, tolerance=0)
+
+
+@pytest.mark.parametrize(
+    ("channels", "group", "width", "taps", "stride"),
+    [(32, 1, 12, 3, 1), (21, 1, 19, 5, 2), (40, 1, "n", 3, 2), (24, 8, 9, 3, 1), (20, 4, 7, 3, 2)],
+)
+def test_sliding_windows(check, channels, group, width, taps, stride):
+    graph = Graph()
+    x = graph.tensor(2, 6, width, channels).transpose([0, 3, 1, 2])
+    w = graph.variable("w", "float32", (channels, group, taps, taps)).read()
+    y = graph.conv(x, w, stride=stride, padding=taps // 2, groups=channels // group)
+    results = graph.relu(y), graph.max_pool(x, taps, stride, taps // 2)
+    calls = [{"n": n} for n in (1, 9, 35)] if width == "n" else [{}]
+    check(graph.finish(*(y.transpose([0, 2, 3, 1]) for y in results)), calls)

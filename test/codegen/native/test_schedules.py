@@ -13,6 +13,7 @@ from transroad.dialects.kernel.cpu_schedules import LhsPacking
 
 NUMBERS = [1, 2, 3, 4, 5, 8, 16, 24, 32, 48, 64, 4096]
 OTHERS = {"lhs": [*LhsPacking], "axis": ["d0", "r0"], "transposed": [None, "d0"], "oihw": [None]}
+OTHERS["taps"] = ["r0", "r1", "d0"]
 OTHERS["jam"] = [None, ("d0",), ("d0", "d1")]
 
 
@@ -43,6 +44,9 @@ def kernels_of_each_kind(rows):
         convolving.convolve(image, filters, [1, 24, 5, 5], [[1], [1], [1]]),
         graph.attention(x, graph.tensor(70, 40), graph.tensor(70, 24), None, 0.2, False)[0],
         compositions.softmax(graph.tensor(48, 35), 0),
+        graph.max_pool(graph.tensor(1, 6, 7, 20).transpose([0, 3, 1, 2]), 3, 1, 1).transpose(
+            [0, 2, 3, 1]
+        ),
         graph.tensor(20, 33).T + graph.tensor(33, 20),
     )
 
