@@ -13,6 +13,7 @@ from torch.fx import GraphModule
 
 from transroad.engine.base import Engine
 from transroad.engine.compilation import Compilation
+from transroad.engine.compiling import CompilingEngine
 from transroad.engine.dump import Dumper
 from transroad.engine.options import Options
 from transroad.engine.registry import find_engine, open_engine
@@ -31,6 +32,7 @@ from transroad.support.errors import CaptureFault, Error
 from transroad.support.utils.collector import collector_paused
 from transroad.support.utils.progress import progress
 from transroad.support.utils.slow_path import SlowPath
+from transroad.transforms.variables.fence_writes import mark_checks_as_repeats
 
 
 class Backend:
@@ -58,7 +60,7 @@ class Backend:
         def compile(graph: GraphModule, _: Sequence[Any], is_backward: bool) -> Callable[..., Any]:
             nonlocal writes
             if is_backward:
-                return self._compile(f"{name}_backward", graph, strict=False)
+                return self._compile(f"{name}_backward", graph, strict=False, is_backward=True)
             writes = Writes.of(graph)
             return self._compile(name, graph, self.options.strict)
 
@@ -72,21 +74,25 @@ class Backend:
         """A report of all that it has built so far."""
         return self._report
 
-    def _compile(self, name: str, gm: GraphModule, strict: bool) -> Callable[..., Any]:
+    def _compile(
+        self, name: str, gm: GraphModule, strict: bool, is_backward: bool = False
+    ) -> Callable[..., Any]:
         numbers = count()
 
         def build(imported: Imported) -> Callable[..., Any]:
             number = next(numbers)
-            return self._build(f"{name}_variant{number}" if number else name, imported)
+            return self._build(f"{name}_variant{number}" if number else name, imported, is_backward)
 
         return compile_variants(name, gm, strict, build)
 
     @collector_paused()
-    def _build(self, name: str, imported: Imported) -> Callable[..., Any]:
+    def _build(self, name: str, imported: Imported, is_backward: bool) -> Callable[..., Any]:
         if imported.device not in self._engines:
             self._engines[imported.device] = open_engine(imported.device, self.options)
         engine = self._engines[imported.device]
         engine.add_graph(name)
+        if is_backward and isinstance(engine, CompilingEngine) and engine.device.is_asynchronous:
+            mark_checks_as_repeats(imported.module)  # its indices are the forward pass's
         dumper = self.options.dumper(name)
         with progress(f"building {name}"), unset_fake_temporarily():  # the tuner runs kernels
             build = Compilation(engine, imported.module, dumper).build({})

@@ -38,6 +38,7 @@ from transroad.dialects.syntax import CompactOp, RegionOp, number, ops_of, requi
 from transroad.dialects.traits import FixedLayouts
 from transroad.support.dtypes import DType
 from transroad.support.index import Size, is_nonnegative, round_up
+from transroad.support.library_call import SEED_OPERATOR, SORT_OPERATOR
 
 ALIGNMENT = 64
 
@@ -168,6 +169,12 @@ class LibraryCallOp(TaskOp):
     operator = prop_def(StringAttr)
     arguments = prop_def(StringAttr)
     sizes = opt_prop_def(SizesAttr)
+    vendor = opt_prop_def(UnitAttr)
+
+    @property
+    def takes_any_values(self) -> bool:
+        """Whether it is sure to run harmlessly on what a failed kernel has left."""
+        return self.vendor is not None or self.operator.data in (SEED_OPERATOR, SORT_OPERATOR)
 
     @property
     def is_custom(self) -> bool:
@@ -186,19 +193,40 @@ class HostCallOp(TaskOp):
 
 @irdl_op_definition
 class CollectiveOp(TaskOp):
-    """Sums tensors over all ranks, as `ge.all_reduce` describes it."""
+    """Sums tensors over all ranks, as `ge.all_reduce` describes it.
+
+    One that is `overlapped` goes on beside the tasks after it, until the next `task.fence`.
+    """
 
     name = "task.all_reduce"
     SUBJECT: ClassVar[str | None] = "group"
     group = prop_def(StringAttr)
     declared = opt_prop_def(UnitAttr)
+    overlapped = opt_prop_def(UnitAttr)
+
+    @property
+    def may_overlap(self) -> bool:
+        """Whether a fence comes before any use of its sums."""
+        users = {use.operation for buffer in self.writes for use in buffer.uses}
+        op = self.next_op
+        while op is not None and users.isdisjoint(op.walk()):
+            if isinstance(op, FenceTaskOp):
+                return True
+            op = op.next_op
+        return False
+
+    def verify_(self) -> None:
+        super().verify_()
+        is_safe = not self.overlapped or self.may_overlap
+        require(is_safe, "a task.fence must come before any use of overlapped sums")
 
 
 @irdl_op_definition
 class FenceTaskOp(TaskOp):
-    """Ends the call if a kernel before it has found a fault."""
+    """Ends the call if a kernel before it has found a fault. `final` is as for `ge.fence`."""
 
     name = "task.fence"
+    final = opt_prop_def(UnitAttr)
 
 
 @irdl_op_definition

@@ -41,6 +41,8 @@ class Options:
     """Whether to choose tiles by measuring."""
     cuda_graphs: bool = True
     """Whether a GPU gets a run of kernels as one CUDA graph, or one by one."""
+    vendor_matmuls: bool = True
+    """Whether a GPU may give large plain products to the vendor's library."""
 
     @staticmethod
     def of(given: Mapping[str, Any]) -> "Options":

@@ -19,6 +19,7 @@ from transroad.runtime.devices.simulated import SimulatedDevice
 from transroad.support.errors import Error
 from transroad.support.target import SM80, SM90, GpuTarget
 from transroad.support.utils.jobs import parallel_map
+from transroad.transforms.algorithms.call_vendor import CallVendor
 
 
 class TritonEngine(CompilingEngine):
@@ -49,8 +50,12 @@ class TritonEngine(CompilingEngine):
 
     def optimize_graph(self, module: ModuleOp) -> None:
         super().optimize_graph(module)
+        if not self.options.vendor_matmuls:
+            return
         if self.options.tune and self.can_measure:
             tuning.choose_library(self, module)
+        elif (vendor := CallVendor()).large_products(module):
+            self._run_passes(module, [vendor])
 
     def code_of(self, function: kernel.FuncOp) -> str:
         return triton_source([function], self.target)

@@ -5,7 +5,7 @@ from functools import cache, partial
 from typing import Protocol
 
 import torch
-from xdsl.dialects.builtin import ModuleOp, StringAttr
+from xdsl.dialects.builtin import ModuleOp
 
 from transroad.dialects import ge, kernel
 from transroad.dialects.attributes import spec_of
@@ -17,8 +17,12 @@ from transroad.runtime.devices.base import Device
 from transroad.runtime.profiling import Row
 from transroad.runtime.tensors.forms import TORCH_DTYPES
 from transroad.support.index import evaluate
-from transroad.support.library_call import LibraryCall, Reference
 from transroad.support.target import Target
+from transroad.transforms.algorithms.call_vendor import (
+    call_vendor,
+    replaceable_products,
+    vendor_call,
+)
 from transroad.transforms.driver import (
     apply_patterns_once,
     remove_dead_ops,
@@ -79,25 +83,29 @@ def choose_library(engine: Bench, module: ModuleOp) -> None:
     """Gives the vendor's library the plain matmuls that it makes faster."""
     size_hints = ge.size_hints(module)
 
+    def wins(op: ge.MatmulOp) -> bool:
+        view = op.rhs.owner
+        specs = [
+            *map(spec_of, (op.lhs, view.source if isinstance(view, ge.TransposeOp) else op.rhs))
+        ]
+        shapes = [[evaluate(n, size_hints) for n in spec.shape] for spec in specs]
+        is_transposed = isinstance(view, ge.TransposeOp)
+        case = TORCH_DTYPES[specs[0].dtype], shapes, is_transposed, op.tf32 is not None
+        measure = partial(_library_wins, engine, *case)
+        return engine.cache.remember(f"library {engine.target} {case}", measure) == b"yes"
+
     def call_library(op: ge.MatmulOp, build: Builder) -> Value | None:
+        """Whatever its prologue and its epilogue, which then are kernels of their own."""
         view, result = op.rhs.owner, spec_of(op.result)
         operands = [op.lhs, view.source if isinstance(view, ge.TransposeOp) else op.rhs]
-        specs, is_transposed = [*map(spec_of, operands)], operands[1] is not op.rhs
-        if result.rank != 2 or any(x.is_tiled or x.dtype is not result.dtype for x in specs):
+        specs = map(spec_of, operands)
+        if op not in others or any(x.is_tiled or x.dtype is not result.dtype for x in specs):
             return None
-        shapes = [[evaluate(n, size_hints) for n in spec.shape] for spec in specs]
-        case = TORCH_DTYPES[result.dtype], shapes, is_transposed, op.tf32 is not None
-        measure = partial(_library_wins, engine, *case)
-        if engine.cache.remember(f"library {engine.target} {case}", measure) != b"yes":
-            return None
-        return build.emit(
-            ge.LibraryOp,
-            [*map(build.wrap, operands)],
-            result.laid_out(None),
-            operator=StringAttr("aten.linear.default" if is_transposed else "aten.mm.default"),
-            arguments=StringAttr(LibraryCall([Reference("tensor", i) for i in (0, 1)]).to_json()),
-        )
+        operator = "mm" if operands[1] is op.rhs else "linear"
+        return vendor_call(build, operator, operands, result.laid_out(None)) if wins(op) else None
 
+    call_vendor(module, wins)
+    others = set(replaceable_products(module))
     apply_patterns_once(module, [call_library])
     remove_dead_ops(module)
 

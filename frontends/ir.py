@@ -146,6 +146,7 @@ def standalone_trace(
         for op in module.walk()
         if isinstance(op, ge.LibraryOp | task.LibraryCallOp)
         and op.operator.data not in OWN_OPERATORS
+        and not op.vendor
     ]
     return Trace(
         module, link, assigned, convention, guard or Guard(), fallbacks, written_inputs=mutated

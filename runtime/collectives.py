@@ -6,7 +6,7 @@ import hashlib
 import os
 import pickle
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from threading import Lock
 from typing import Any, TypeVar, cast
@@ -19,6 +19,8 @@ from transroad.support.errors import CollectiveFailed, Error
 from transroad.support.utils.lazy import cached_property
 
 T = TypeVar("T")
+PART_ELEMENTS = 32
+"""Each part of a bucket starts at a multiple of this, so that kernels find it aligned."""
 _BLOCKING_WAIT = "TORCH_NCCL_BLOCKING_WAIT"
 _ENVIRONMENT_LOCK = Lock()
 
@@ -66,12 +68,20 @@ class Communicator:
         return backend
 
     def _exchange(self, collective: Callable[..., Any], *arguments: Any, **options: Any) -> None:
-        try:
-            collective(*arguments, group=self._backend, async_op=True, **options).wait()
-        except (RuntimeError, ValueError) as error:
-            hint = "a rank may have ended or fallen behind; no variable was written"
-            message = f"an exchange between ranks failed: {error}"
-            raise CollectiveFailed(message, hint=hint) from error
+        self._start(collective, *arguments, **options)()
+
+    def _start(
+        self, collective: Callable[..., Any], *arguments: Any, **options: Any
+    ) -> Callable[[], None]:
+        """Gives what waits for it."""
+        with _reporting_failure():
+            work = collective(*arguments, group=self._backend, async_op=True, **options)
+
+        def wait() -> None:
+            with _reporting_failure():
+                work.wait()
+
+        return wait
 
     def gather(self, item: T) -> dict[int, T]:
         """What each rank gives. `all_gather_object` has no `wait`, and uses the current GPU."""
@@ -107,14 +117,31 @@ class Communicator:
         parts = zip(bucket.split([tensor.nbytes for tensor in tensors]), tensors, strict=True)
         return [x.clone().view(like.dtype).view(like.shape) for x, like in parts]
 
-    def sum(self, tensors: Sequence[Tensor], sizes: Mapping[str, int]) -> list[Tensor]:
-        """A host function. Sums the tensors in their stored layouts, in one exchange."""
-        bucket = torch.cat([_memory(tensor) for tensor in tensors])
-        self._exchange(dist.all_reduce, bucket)
-        parts = bucket.split([tensor.numel() for tensor in tensors])
-        return [
-            x.as_strided(like.shape, like.stride()) for x, like in zip(parts, tensors, strict=True)
-        ]
+    def start_sum(self, tensors: Sequence[Tensor]) -> tuple[list[Tensor], Callable[[], None]]:
+        """Sums tensors in their stored layouts, in one exchange. Gives the sums and their wait."""
+        zeros = tensors[0].new_zeros(PART_ELEMENTS)
+        bucket = torch.cat([y for x in tensors for y in (_memory(x), zeros[: _gap(x.numel())])])
+        parts = bucket.split([x.numel() + _gap(x.numel()) for x in tensors])
+        sums = [x.as_strided(y.shape, y.stride()) for x, y in zip(parts, tensors, strict=True)]
+        return sums, self._start(dist.all_reduce, bucket)
+
+    def add_nothing(self, dtype: torch.dtype, counts: Sequence[int]) -> None:
+        """Takes part in the other ranks' `start_sum` of tensors with so many elements."""
+        length = sum(count + _gap(count) for count in counts)
+        self._exchange(dist.all_reduce, torch.zeros(length, dtype=dtype, device=self._place))
+
+
+def _gap(count: int) -> int:
+    return -count % PART_ELEMENTS
+
+
+@contextmanager
+def _reporting_failure() -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, ValueError) as error:
+        hint = "a rank may have ended or fallen behind; no variable was written"
+        raise CollectiveFailed(f"an exchange between ranks failed: {error}", hint=hint) from error
 
 
 @contextmanager

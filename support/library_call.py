@@ -14,6 +14,7 @@ KINDS = {"tensor": int, "size": int, "device": str, "torch": str}
 
 SEED_OPERATOR = "aten.randint.default"
 """How generated dropout gets its seed from PyTorch's generator."""
+SORT_OPERATOR = "aten.argsort.stable"
 ASSERT_OPERATOR = "aten._assert_async.msg"
 OWN_OPERATORS = (SEED_OPERATOR, ASSERT_OPERATOR)
 """They compute nothing, and so are no fallbacks."""

@@ -5,6 +5,7 @@ It is asked for whole sequences, and computes only what its cache does not hold.
 
 import functools
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor
@@ -12,6 +13,7 @@ from torch import Tensor
 from transroad.frontends.source import Trace
 from transroad.frontends.torch.generation.source import DECODE, ENCODE, PROJECT, Sizes
 from transroad.generation.cache import Form, KVCache, capacity_for
+from transroad.runtime.execution.faults import LateReader
 from transroad.runtime.tensors.forms import TORCH_DTYPES
 from transroad.support.errors import InputError
 from transroad.support.index import evaluate
@@ -56,8 +58,12 @@ class Decoding:
         cache: KVCache,
         adapters: Tensor,
         limit: int | None,
+        reads_late: bool = False,
     ):
-        """`adapters` has the bits for all rows, or for each prompt."""
+        """`adapters` has the bits for all rows, or for each prompt.
+
+        With `reads_late`, a token's one wait for the device is in `read`.
+        """
         self._find, self._run = find, run
         self._cache = cache
         self._adapters = adapters
@@ -67,6 +73,9 @@ class Decoding:
         self._encoded_sizes: dict[str, int] = {}
         self._states: Tensor | None = None
         self._sources = adapters.new_zeros(1)
+        self._faults = LateReader() if reads_late else None
+        self._unchecked: Tensor | None = None
+        """The rows of the latest call, until `read` has found that it had no fault."""
 
     def encode(self, source: Tensor, mask: Tensor | None) -> Tensor:
         mask = self._mask(mask, source.shape[:2])
@@ -102,7 +111,9 @@ class Decoding:
         rows = self._adapters.new_empty(batch, length, FIELDS)
         rows[..., TOKEN] = ids
         rows[..., IS_SEEN] = 1 if mask is None else mask
-        rows[..., POSITION] = torch.arange(length) if positions is None else positions
+        rows[..., POSITION] = (
+            torch.arange(length, device=rows.device) if positions is None else positions
+        )
         rows[..., ADAPTERS] = self._for_rows(self._adapters, batch)[:, None]
         rows[..., SOURCE] = self._sources[:, None]
         index, start = self._cache.match(rows)
@@ -114,15 +125,25 @@ class Decoding:
         return self._extend(rows, index, start)
 
     def logits_after(self, tokens: Tensor) -> Tensor:
-        """As `logits`, with one more token for each of the last call's rows."""
+        """As `logits`, with one more token for each of the last call's rows. `read` must follow."""
         rows = self._cache.rows
         assert rows is not None
         last = rows[:, -1].clone()
         last[:, TOKEN], last[:, IS_SEEN] = tokens, 1
         last[:, POSITION] += 1
-        return self._extend(torch.cat([rows, last[:, None]], 1), None, rows.shape[1])
+        return self._extend(torch.cat([rows, last[:, None]], 1), None, rows.shape[1], self._faults)
 
-    def _extend(self, rows: Tensor, index: Tensor | None, start: int) -> Tensor:
+    def read(self, flag: Tensor) -> bool:
+        """Raises the fault of the latest call, if there was one."""
+        if self._faults is None or self._unchecked is None:
+            return bool(flag)
+        value = self._faults.read(flag)
+        self._cache.rows, self._unchecked = self._unchecked, None
+        return value
+
+    def _extend(
+        self, rows: Tensor, index: Tensor | None, start: int, late: LateReader | None = None
+    ) -> Tensor:
         cache, (batch, length, _) = self._cache, rows.shape
         if self._limit is not None and length >= self._limit:
             raise SequenceTooLong(rows[..., TOKEN].clone(), self._limit)
@@ -144,8 +165,10 @@ class Decoding:
             inputs |= {"attention_mask": mask, "start": rows.new_full((), past)}
             if "adapters" in takes.names:
                 inputs["adapters"] = rows.new_empty(batch).copy_(new[ADAPTERS, :, 0])
-            (logits,) = self._run(trace, [inputs[name] for name in takes.names])
-        cache.rows = rows
+            tensors = [inputs[name] for name in takes.names]
+            with late.taking(tensors[0]) if late else nullcontext():
+                (logits,) = self._run(trace, tensors)
+        cache.rows, self._unchecked = (None, rows) if late else (rows, None)
         return logits
 
     def _mask(self, mask: Tensor | None, shape: Sequence[int]) -> Tensor:

@@ -148,14 +148,13 @@ class PlainFront(Front):
             return scores.softmax(1).multinomial(1)[:, 0] if config.do_sample else scores.argmax(1)
 
         def has_ended(ids: Tensor) -> Any:
-            if streamer is not None:
-                streamer.put(ids[:, -1].cpu())
             return stopping_criteria(ids, kept.get("scores"))
 
         has_end = any(hasattr(x, "eos_token_id") for x in stopping_criteria)
         pad = config._pad_token_tensor if has_end else None
         logits = self(input_ids=input_ids, **inputs).logits
-        ids: Any = append_tokens(self.decoding, input_ids, logits, choose, has_ended, pad)  # type: ignore[arg-type]
+        show = None if streamer is None else streamer.put
+        ids: Any = append_tokens(self.decoding, input_ids, logits, choose, has_ended, pad, show)  # type: ignore[arg-type]
         if streamer is not None:
             streamer.end()
         return GenerateDecoderOnlyOutput(ids, **kept) if config.return_dict_in_generate else ids

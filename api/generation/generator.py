@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from transroad.engine.compiling import CompilingEngine
 from transroad.engine.loader import Loader
 from transroad.frontends.source import Trace
 from transroad.frontends.torch.generation.source import GeneratorSource
@@ -115,7 +116,9 @@ class Generator(Graph):
         bits = self._adapter_bits(adapter_names, prompt_count(settings))
         source.follow()
         with self._cache(source) as cache:
-            decoding = Decoding(source.find, self._run_stage, cache, bits, self.max_length)
+            engine = self._loader.engine
+            late = isinstance(engine, CompilingEngine) and engine.device.is_asynchronous
+            decoding = Decoding(source.find, self._run_stage, cache, bits, self.max_length, late)
             if defaults is not None and is_greedy(merged := {**defaults, **settings}):
                 return greedy(decoding, merged)
             return self._in_transformers(decoding, settings)

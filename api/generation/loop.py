@@ -20,15 +20,22 @@ def append_tokens(
     choose: Callable[[Tensor, Tensor], Tensor],
     has_ended: Callable[[Tensor], Tensor],
     pad: Tensor | None,
+    show: Callable[[Tensor], None] | None = None,
 ) -> Tensor:
-    """`logits` follow `ids`. A row that has ended goes on with `pad`, until all have."""
+    """`logits` follow `ids`. A row that has ended goes on with `pad`, until all have.
+
+    `show` gets each row's new token, once that is known to come from a call with no fault.
+    """
     ended = torch.zeros(len(ids), dtype=torch.bool, device=ids.device)
     while True:
         tokens = choose(ids, logits[:, -1].float())
         tokens = tokens if pad is None else pad.where(ended, tokens)
         ids = torch.cat([ids, tokens[:, None]], 1)
         ended |= has_ended(ids)
-        if ended.all():
+        is_over = decoding.read(ended.all())
+        if show:
+            show(tokens.cpu())
+        if is_over:
             return ids
         logits = decoding.logits_after(tokens)
 

@@ -5,6 +5,7 @@ import weakref
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from math import prod
 from threading import RLock
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
@@ -26,21 +27,27 @@ from transroad.gradients import wants_gradients
 from transroad.graph import Call, Graph
 from transroad.inputs import bind
 from transroad.runtime.collectives import Communicator
+from transroad.runtime.tensors.forms import Form
 from transroad.saving.manifest import SavedStep
 from transroad.saving.source import SavedSource
 from transroad.support.errors import Error, InputError
 from transroad.training.state import TrainingState
-from transroad.training.vote import OtherLayouts, Vote
+from transroad.training.vote import Bucket, OtherLayouts, Vote
 from transroad.transforms.training.expand_updates import (
     GROUP_FUNCTION,
+    OPENING_FUNCTION,
     SETTINGS_FUNCTION,
     VOTE_FUNCTION,
     Recipe,
     expand_updates,
+    when_ready,
 )
 
 if TYPE_CHECKING:
     from transroad.frontends.torch.training.source import LossSource
+
+_Forms = tuple[str, Sequence[Bucket]]
+"""What the ranks must agree on, and the buckets that follow from it."""
 
 
 class Loss(Outputs):
@@ -76,8 +83,10 @@ class TrainStep(Graph):
         self._settings: list[list[float]] = []
         self._trained: frozenset[str] = frozenset()
         """The parameters that the running call has gradients for."""
+        self._order: Sequence[str] = ()
+        """The same, as their gradients become ready."""
         self._gradients: Trace | None = None
-        self._known_forms: WeakKeyDictionary[LoadedGraph, str] = WeakKeyDictionary()
+        self._known_forms: WeakKeyDictionary[LoadedGraph, _Forms] = WeakKeyDictionary()
         self._steps: WeakKeyDictionary[Trace, _StepVariants] = WeakKeyDictionary()
         weakref.finalize(self, state.copies.release, state.keys).atexit = False
 
@@ -118,6 +127,8 @@ class TrainStep(Graph):
         except BaseException as error:
             vote.fail(error)
             raise
+        finally:
+            vote.end()
         return self._with_ranks(vote, args, kwargs)
 
     def _take(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -128,7 +139,7 @@ class TrainStep(Graph):
         if isinstance(self._loss, SavedSource) and wants_gradients(tensors):
             hint = "detach the batch, or add the step from its module"
             raise InputError("a loaded step gives its batch no gradient", hint=hint)
-        self._trained, self._gradients = variants.trained, gradients
+        self._trained, self._order, self._gradients = variants.trained, variants.order, gradients
         return self._run(self._step(gradients, variants), tensors, (args, kwargs))
 
     def _latest_of_source(self) -> Trace | None:
@@ -150,7 +161,8 @@ class TrainStep(Graph):
                 if x in {*self._trained, *self._state.gradients.waiting}
             ]
             self._vote.work = str((names, updates, sorted(traced.assigned)))
-            self._vote.forms = self._forms(loaded, names) if updates else ""
+            forms = self._forms(loaded, names) if updates else ("", [])
+            self._vote.forms, self._vote.sums.buckets = forms
         with self._loader.store.lock.exclusive:  # no reader finds the state half counted
             results = loaded.run(
                 [x.detach() for x in tensors] if wants_gradients(tensors) else tensors
@@ -197,19 +209,21 @@ class TrainStep(Graph):
                 SETTINGS_FUNCTION: partial(_table, self._settings, self._loader.store.place)
             }
             if self._vote:
-                host |= {GROUP_FUNCTION: self._vote.group.sum, VOTE_FUNCTION: self._vote}
+                host |= {OPENING_FUNCTION: self._vote.open, GROUP_FUNCTION: self._vote.sums}
+                host[VOTE_FUNCTION] = self._vote
             assigned = {*gradients.assigned, *assigned_variables(module)}
             variants.steps[key] = replace(gradients, module=module, assigned=assigned, host=host)
         return variants.steps[key]
 
-    def _forms(self, loaded: LoadedGraph, names: Sequence[str]) -> str:
+    def _forms(self, loaded: LoadedGraph, names: Sequence[str]) -> _Forms:
         if loaded not in self._known_forms:
             ops = (op for module in loaded.modules for op in module.walk())
             buckets = [op for op in ops if isinstance(op, ge.AllReduceOp | task.CollectiveOp)]
             forms: list[object] = [[*map(spec_of, (*op.operands, *op.results))] for op in buckets]
             if not self._recipe.travels_as_declared:
                 forms += [self._variables[name].road for name in names]
-            self._known_forms[loaded] = str(forms)
+                forms += self._order
+            self._known_forms[loaded] = str(forms), [*map(_bucket_of, buckets)]
         return self._known_forms[loaded]
 
     def _retire(self) -> None:
@@ -243,12 +257,21 @@ class _StepVariants:
     """The steps that have been made of one trace."""
 
     def __init__(self, gradients: Trace, wanted: Collection[str]):
-        ops = (op for op in gradients.module.walk() if isinstance(op, ge.GradientOp))
-        self.trained = frozenset(op.variable_name for op in ops) & frozenset(wanted)
+        ops = [op for op in gradients.module.walk() if isinstance(op, ge.GradientOp)]
+        self.order = [op.variable_name for op in when_ready(ops) if op.variable_name in wanted]
+        self.trained = frozenset(self.order)
         self.steps: dict[object, Trace] = {}
+
+
+def _bucket_of(op: ge.AllReduceOp | task.CollectiveOp) -> Bucket:
+    sent = op.reads if isinstance(op, task.CollectiveOp) else op.operands
+    forms = [Form.of_spec(spec_of(x), {}, torch.device("meta")) for x in sent]
+    return forms[0].dtype, [prod(form.shape) for form in forms]
 
 
 def _table(
     rows: list[list[float]], place: torch.device, _: Sequence[Tensor], sizes: Mapping[str, int]
 ) -> list[Tensor]:
-    return [torch.tensor(rows, dtype=torch.float64, device=place)]
+    table = torch.tensor(rows, dtype=torch.float64, device="cpu")
+    # From memory that is not pinned, a copy may wait for all that is queued.
+    return [table if place.type == "cpu" else table.pin_memory().to(place, non_blocking=True)]

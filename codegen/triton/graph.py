@@ -1,6 +1,6 @@
 """CUDA graphs, built node by node.
 
-No stream is captured, so no other thread is restricted, and a node's addresses can be patched.
+No stream is captured, so no other thread is restricted, and a node can be patched.
 """
 
 import weakref
@@ -41,6 +41,17 @@ class CudaGraph:
                 if (launch := self._launches[number]).programs:
                     node = self._executable, self._handles[number]
                     launch.call_with_node(addresses, cu.cuGraphExecKernelNodeSetParams, *node)
+
+    def relaunch(self, launches: Sequence[CudaLaunch]) -> bool:
+        """From its next patch on, a node has its launch's function, grid and sizes.
+
+        A launch of no programs is an empty node, and no patch changes a node's kind.
+        """
+        pairs = zip(self._launches, launches, strict=True)
+        if any(bool(old.programs) != bool(new.programs) for old, new in pairs):
+            return False
+        self._launches = list(launches)
+        return True
 
     def __call__(self, stream: int, addresses: Sequence[int]) -> None:
         # The default stream is the current context's, and a graph would run on any GPU's.

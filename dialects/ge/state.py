@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 from typing import ClassVar
 
-from xdsl.dialects.builtin import IntegerAttr, ModuleOp, StringAttr, TensorType
+from xdsl.dialects.builtin import IntegerAttr, ModuleOp, StringAttr, TensorType, UnitAttr
 from xdsl.ir import Operation
 from xdsl.irdl import (
     irdl_op_definition,
@@ -82,6 +82,7 @@ class LibraryOp(TypedOp):
     """A PyTorch operator that has no lowering. It may draw random numbers, so order is kept.
 
     `arguments` is the JSON of a `LibraryCall`, which refers to the operands and to `sizes`.
+    A `vendor` one is a product that a pass has given to the vendor's library, and no fallback.
     """
 
     name = "ge.library"
@@ -89,6 +90,7 @@ class LibraryOp(TypedOp):
     operator = prop_def(StringAttr)
     arguments = prop_def(StringAttr)
     sizes = opt_prop_def(SizesAttr)
+    vendor = opt_prop_def(UnitAttr)
     inputs = var_operand_def(TensorType)
     outputs = var_result_def(TensorType)
     traits = traits_def(MemoryWriteEffect(), FixedLayouts())

@@ -108,9 +108,11 @@ class OptimizationBarrierOp(CompactOp):
 class FenceOp(CompactOp):
     """A ref that is assigned after it is written only once all before it is done, with no fault.
 
-    Its operands are values that are computed only for the checks that this takes.
+    Its operands are values that are computed only for the checks that this takes. After a `final`
+    one, checks only repeat earlier ones, so a GPU asserts them and the host does not wait.
     """
 
     name = "ge.fence"
     checked = var_operand_def(TensorType)
+    final = opt_prop_def(UnitAttr)
     traits = traits_def(MemoryWriteEffect(), HasParent(func.FuncOp))

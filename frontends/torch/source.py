@@ -21,7 +21,7 @@ from transroad.dialects import ge
 from transroad.dialects.text import show
 from transroad.frontends.dispatcher import TRACES_KEPT, Dispatcher
 from transroad.frontends.source import CallingConvention, Leaf, Rules, Source, Trace, small_subsets
-from transroad.frontends.torch import arguments, internals
+from transroad.frontends.torch import arguments, internals, tf32
 from transroad.frontends.torch.python.guard import Lifted
 from transroad.frontends.torch.python.originals import Originals
 from transroad.frontends.torch.python.state import PythonState
@@ -236,12 +236,13 @@ class TracedSource(Source):
         if python.has_effects or export.differentiated:
             in_order = partial(_in_order, self._signature, self._program_axes is None)
             finish = partial(_finish, python, in_order)
+        switches = tf32.switches_of(export.imported.module, self._place)
         trace = Trace(
             export.imported.module,
             export.link,
             export.assigned,
             self._convention(export, call),
-            ModuleGuard(kind, export.accepts, python, self._status),
+            ModuleGuard(kind, export.accepts, python, self._status, switches),
             export.imported.fallbacks,
             written_inputs=export.written,
             finish=finish,

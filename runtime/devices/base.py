@@ -36,9 +36,17 @@ class LaunchGraph(Protocol):
     def patch(self, changes: Sequence[tuple[int, Sequence[int]]]) -> None:
         """Gives some nodes other addresses."""
 
+    def relaunch(self, launches: Sequence[Launch]) -> bool:
+        """From its next patch on, each node has its launch among these. False if it cannot."""
+
 
 class Device(ABC):
     place: torch.device
+    is_asynchronous = False
+    """Whether kernels are only queued, so that to read a result the host has to wait.
+
+    Such a device goes on past a kernel that has found a fault.
+    """
 
     def allocate(self, size: int) -> torch.Tensor:
         """`size` bytes, aligned to 64."""
@@ -66,6 +74,12 @@ class Device(ABC):
     def capture(self, commands: CommandBuffer, scratch: int) -> Callable[[], None]:
         """A function that runs a segment as one unit, on the addresses then in its table."""
 
+    def recapture(
+        self, earlier: Callable[[], None], commands: CommandBuffer, scratch: int
+    ) -> Callable[[], None]:
+        """As `capture`. It may use up `earlier`, which ran the same segment at other sizes."""
+        return self.capture(commands, scratch)
+
     def scratch_bytes(self, commands: CommandBuffer) -> int:
         """How much memory `capture` needs at the address `scratch`."""
         return 0
@@ -80,9 +94,15 @@ class Device(ABC):
         work()
         return perf_counter() - start
 
+    def launches_to_time(self, seconds: float) -> int:
+        """How many in a row `seconds` needs, to be exact about a kernel that takes so long."""
+        return 1
+
 
 class StreamDevice(Device):
     """A device whose streams run side by side."""
+
+    is_asynchronous = True
 
     @abstractmethod
     def stream(self) -> Stream: ...

@@ -13,6 +13,10 @@ from transroad.runtime.devices.streams import CommandBuffer, Event, Launch, Stre
 from transroad.runtime.roofline import Limits
 
 LIMIT_SIZE = 8192
+HEAD_START_CYCLES = 1_000_000
+"""Half a millisecond or so, in which the host queues the work that is to be timed."""
+SHORT_SECONDS, SHORT_LAUNCHES = 100e-6, 20
+"""A pair of events adds a few microseconds, which matters to a kernel that is shorter than this."""
 
 
 class CudaStream(Stream):
@@ -63,17 +67,30 @@ class CudaDevice(StreamDevice):
     def capture(self, commands: CommandBuffer, scratch: int) -> Callable[[], None]:
         return Replay(self, commands)
 
+    def recapture(
+        self, earlier: Callable[[], None], commands: CommandBuffer, scratch: int
+    ) -> Callable[[], None]:
+        assert isinstance(earlier, Replay)
+        earlier.resize(commands)
+        return earlier
+
     def is_capturing(self) -> bool:
         return torch.cuda.is_current_stream_capturing()
 
     def seconds(self, work: Callable[[], object]) -> float:
+        """The GPU is kept busy meanwhile. An idle one would count the time that Python takes."""
         stream = torch.cuda.current_stream(self.place)
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        with torch.cuda.device(self.place):
+            torch.cuda._sleep(HEAD_START_CYCLES)
         start.record(stream)
         work()
         end.record(stream)
         end.synchronize()
         return float(start.elapsed_time(end)) / 1e3
+
+    def launches_to_time(self, seconds: float) -> int:
+        return SHORT_LAUNCHES if seconds < SHORT_SECONDS else 1
 
     def limits(self) -> Limits:
         """The vendor's bfloat16 matmul, and a copy."""

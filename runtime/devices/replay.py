@@ -1,6 +1,7 @@
 """Runs a segment as one CUDA graph, from its second call on.
 
 A caller's tensors move, so before each launch the nodes whose addresses have changed are patched.
+So are those whose sizes have, which lets one graph serve a cache that grows with each call.
 """
 
 from __future__ import annotations
@@ -25,8 +26,14 @@ class Replay:
         self._wants_graph, self._has_run = segment.may_be_a_graph and len(commands) > 1, False
         self._graph: _PatchedGraph | None = None
 
+    def resize(self, segment: CommandBuffer) -> None:
+        """Takes the same commands, for other sizes."""
+        self._segment = segment
+        if self._graph and not self._graph.resize([x.launch for x in segment.launches]):
+            self._graph = None
+
     def __call__(self) -> None:
-        # Many shapes come only once, and a graph for them would never repay its cost.
+        # A graph would never repay its cost for a segment that runs only once.
         if self._wants_graph and self._has_run:
             try:
                 self._graph = self._graph or self._build()
@@ -92,17 +99,34 @@ class _PatchedGraph:
             for slot in transient.intersection(node.slots):
                 self._users[slot].append(number)
         self._held = {slot: table[slot] for slot in self._users}
+        self._launches = [node.launch for node in nodes]
+        self._patched = [*map(self._addresses, nodes)]
+        """The addresses that each node has now."""
+        self._stale: set[int] = set()
         self._graph: LaunchGraph = device.graph(
-            [(node.launch, self._addresses(node), node.follows) for node in nodes]
+            [(x.launch, own, x.follows) for x, own in zip(nodes, self._patched, strict=True)]
         )
+
+    def resize(self, launches: list[Launch]) -> bool:
+        """Any slot may have moved, since offsets in the arena follow the sizes."""
+        for number, node in enumerate(self._nodes):
+            is_same = launches[number] is self._launches[number]
+            if not is_same or self._addresses(node) != self._patched[number]:
+                self._stale.add(number)
+        self._launches = launches
+        return self._graph.relaunch(launches)
 
     def launch(self, stream: Stream) -> None:
         table = self._table
         if moved := [slot for slot, address in self._held.items() if table[slot] != address]:
-            self._held |= dict.fromkeys(moved, -1)  # an interrupt leaves them unknown
-            stale = sorted({number for slot in moved for number in self._users[slot]})
-            self._graph.patch([(number, self._addresses(self._nodes[number])) for number in stale])
+            self._stale.update(number for slot in moved for number in self._users[slot])
             self._held |= {slot: table[slot] for slot in moved}
+        if self._stale:  # they stay so until the patch is whole, whatever interrupts it
+            changes = [(x, self._addresses(self._nodes[x])) for x in sorted(self._stale)]
+            self._graph.patch(changes)
+            for number, addresses in changes:
+                self._patched[number] = addresses
+            self._stale.clear()
         stream.launch(self._graph, table, ())
 
     def _addresses(self, node: _GraphNode) -> list[int]:

@@ -59,17 +59,32 @@ class SimulatedGraph:
 
     def __init__(self, nodes: Nodes, chance: random.Random):
         self._nodes, self._random = nodes, chance
-        self._addresses = {number: addresses for number, (_, addresses, _) in enumerate(nodes)}
+        self._launches: Sequence[Launch] = [launch for launch, _, _ in nodes]
+        self._work = {number: node[:2] for number, node in enumerate(nodes)}
 
     def patch(self, changes: Sequence[tuple[int, Sequence[int]]]) -> None:
-        self._addresses.update(changes)
+        self._work |= {number: (self._launches[number], new) for number, new in changes}
+
+    def relaunch(self, launches: Sequence[Launch]) -> bool:
+        self._launches = launches
+        return True
 
     def __call__(self, stream: int, addresses: Sequence[int]) -> None:
         waiting = dict(enumerate(follows for _, _, follows in self._nodes))
         while waiting:
             ready = [number for number, x in waiting.items() if waiting.keys().isdisjoint(x)]
             del waiting[number := self._random.choice(ready)]
-            self._nodes[number][0](stream, self._addresses[number])
+            launch, addresses = self._work[number]
+            launch(stream, addresses)
+
+
+class _SimulatedReplay(Replay):
+    _device: SimulatedDevice
+
+    def __call__(self) -> None:
+        with self._device.lock:
+            super().__call__()
+            self._main.synchronize()  # PyTorch reads host memory without asking a stream
 
 
 class SimulatedDevice(StreamDevice):
@@ -94,14 +109,14 @@ class SimulatedDevice(StreamDevice):
         return SimulatedGraph(nodes, self._random)
 
     def capture(self, commands: CommandBuffer, scratch: int) -> Callable[[], None]:
-        replay = Replay(self, commands)
+        return _SimulatedReplay(self, commands)
 
-        def run() -> None:
-            with self.lock:
-                replay()
-                self._main.synchronize()  # PyTorch reads host memory without asking a stream
-
-        return run
+    def recapture(
+        self, earlier: Callable[[], None], commands: CommandBuffer, scratch: int
+    ) -> Callable[[], None]:
+        assert isinstance(earlier, Replay)
+        earlier.resize(commands)
+        return earlier
 
     def enqueue(self, stream: Stream, work: _QueuedWork) -> None:
         with self.lock:

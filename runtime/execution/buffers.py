@@ -1,21 +1,19 @@
 """A function's buffers for one shape: their addresses, and tensors that view them."""
 
 from array import array
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
 from transroad.runtime.devices.base import Kernel
 from transroad.runtime.devices.streams import Launch
-from transroad.runtime.execution.library import assert_on_device
+from transroad.runtime.execution.faults import Faults
 from transroad.runtime.execution.slots import Slots
 from transroad.runtime.execution.workspace import Workspace
 from transroad.runtime.tensors.dense import DenseTensor, TensorMeta
 from transroad.runtime.tensors.forms import Form
 from transroad.support.index import Size, evaluate
-
-_FAULT_IN_A_GRAPH = "an index is out of range, or an integer was divided by zero"
 
 
 class Buffers:
@@ -29,12 +27,14 @@ class Buffers:
         """The tensors of the call that is running."""
         self.bound: dict[str, int] = {}
         """The sizes that its data has decided."""
-        self._status = torch.zeros(len(slots.checks), dtype=torch.int32, device=self.device.place)
+        self.under_way: list[Callable[[], None]] = []
+        """What waits for each exchange that it has started."""
+        self.faults = Faults(slots.checks, self.device)
         self.events = [self.device.event() for _ in range(slots.event_count)]
         self.table = array("q", [0] * len(slots.specs))
         for slot, tensor in slots.variables.items():
             self.table[slot] = tensor.data_ptr()
-        self.table.extend(self._status.data_ptr() + 4 * word for word in range(len(self._status)))
+        self.table.extend(self.faults.addresses)
 
     def _lay_out(self, sizes: dict[str, int]) -> None:
         self.sizes = sizes
@@ -85,14 +85,3 @@ class Buffers:
 
     def drop(self, slot: int) -> None:
         del self._transient[slot]
-
-    def raise_faults(self) -> None:
-        if not self.slots.checks:
-            return
-        if self.device.is_capturing():  # the host cannot look, so the GPU does, as eager's would
-            assert_on_device(~self._status.any(), _FAULT_IN_A_GRAPH)
-            return
-        for word, ordinal in enumerate(self._status.tolist()):
-            if ordinal:
-                self._status.zero_()
-                raise self.slots.checks[word][ordinal - 1].error()

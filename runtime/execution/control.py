@@ -23,7 +23,7 @@ class ControlTask(Task):
         if buffers.device.is_capturing():
             hint = "call this graph outside torch.cuda.graph"
             raise self._error("reads a value back, which a CUDA graph cannot record", hint)
-        buffers.raise_faults()
+        buffers.faults.raise_first()
         return [buffers.tensor(slot) for slot in (*self.reads, *self.writes)]
 
 

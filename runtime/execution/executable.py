@@ -71,7 +71,7 @@ class Executable:
         """Times each kernel by itself. It writes to the variables, and runs no other task."""
         workspace = Workspace(self.device)
         workspace.arena = self.device.allocate(evaluate(self.program.slots.arena_bytes, sizes))
-        binding = Binding(self.program.kernels_alone(), workspace, dict(sizes), uses_graphs=False)
+        binding = Binding(self.program.kernels_alone(), workspace, dict(sizes), self.uses_graphs)
         try:
             return binding.benchmark(rounds)
         finally:

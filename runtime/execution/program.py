@@ -36,6 +36,9 @@ class Segment:
     positions: list[int] = field(default_factory=list)
     overlapping: set[int] = field(default_factory=set)
     """The launches that have no barrier between them and the launch before."""
+    has_checks: bool = False
+    repeats_checks: bool = False
+    """Whether it follows a final fence."""
 
 
 class Program:
@@ -58,6 +61,7 @@ class Program:
         self.steps: list[Segment | int] = []
         """In order, each segment, and the position of each task that needs Python."""
         self.results: list[int] = []
+        self._is_past_final_fence = False
         for op in function.body.block.ops:
             self._read(op)
 
@@ -73,6 +77,7 @@ class Program:
             self.steps.append(self._segment(op))
         elif isinstance(op, task.TaskOp) and not isinstance(op, task.LaunchOp):
             self.steps.append(self._add(op, self._python_task(op)))
+            self._is_past_final_fence |= isinstance(op, task.FenceTaskOp) and bool(op.final)
         elif isinstance(op, task.DeallocOp):
             call = self.tasks[-1]
             assert isinstance(call, tasks.CallTask)
@@ -84,7 +89,7 @@ class Program:
             raise Error(f"the runtime cannot run {op.name} here", where=where(op), hint=hint)
 
     def _segment(self, op: task.SegmentOp) -> Segment:
-        segment, may_overlap = Segment(), False
+        segment, may_overlap = Segment(repeats_checks=self._is_past_final_fence), False
         for inner in op.body.ops:
             if isinstance(inner, task.BarrierOp):
                 may_overlap = False
@@ -94,6 +99,7 @@ class Program:
                 segment.positions.append(self._add(inner, event))
             elif isinstance(inner, task.LaunchOp):
                 segment.positions.append(position := self._add(inner, self._launch(inner)))
+                segment.has_checks |= inner.status is not None
                 if may_overlap:
                     segment.overlapping.add(position)
                 may_overlap = op.overlapped is not None
@@ -147,11 +153,23 @@ class Program:
         if isinstance(op, task.HostCallOp):
             return tasks.HostTask(name=op.function.data, function=self._host.get(op.function.data))
         if isinstance(op, task.CollectiveOp):
-            return tasks.CollectiveTask(name="all_reduce", function=self._host.get(op.group.data))
+            return tasks.CollectiveTask(
+                name="all_reduce",
+                function=self._host.get(op.group.data),
+                is_overlapped=bool(op.overlapped),
+                takes_any_values=bool(op.overlapped),
+            )
         if isinstance(op, task.FenceTaskOp):
             return tasks.FenceTask(name="fence")
         assert isinstance(op, task.LibraryCallOp)
         name, sizes = op.operator.data, op.sizes.data if op.sizes else ()
-        kind = tasks.CustomTask if op.is_custom else tasks.LibraryTask
+        kind = tasks.VendorTask if op.vendor else tasks.LibraryTask
+        kind = tasks.CustomTask if op.is_custom else kind
         function = library_function(name, op.arguments.data, self._place)
-        return kind(name=name, ops=[name], sizes=sizes, function=function)
+        return kind(
+            name=name,
+            ops=[name],
+            sizes=sizes,
+            function=function,
+            takes_any_values=op.takes_any_values,
+        )

@@ -5,8 +5,9 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar, Self
+from typing import ClassVar, Protocol, Self, runtime_checkable
 
+import torch
 from torch import Tensor
 
 from transroad.runtime.devices.base import Kernel
@@ -20,6 +21,14 @@ from transroad.support.errors import Error
 from transroad.support.index import Size
 
 HostFunction = Callable[[Sequence[Tensor], Mapping[str, int]], Sequence[Tensor]]
+
+
+@runtime_checkable
+class Exchange(Protocol):
+    """A host function that sums over ranks, and can do so while kernels run."""
+
+    def start(self, tensors: Sequence[Tensor]) -> tuple[Sequence[Tensor], Callable[[], None]]:
+        """New tensors of the same forms, and what waits until they hold the sums."""
 
 
 @dataclass(eq=False, kw_only=True)
@@ -159,13 +168,20 @@ class CallTask(Task):
 
     frees: list[int] = field(default_factory=list)
     """Adopted tensors that no later task needs."""
+    takes_any_values: bool = False
+    """Whether what a failed kernel left can do it no harm, so that it need not wait for a GPU."""
 
     @abstractmethod
     def _call(self, buffers: Buffers, operands: Sequence[Tensor]) -> Sequence[Tensor]: ...
 
     def _queue(self, buffers: Buffers, stream: Stream) -> None:
-        buffers.raise_faults()  # what a failed kernel left is not for anybody to see
-        operands = [buffers.tensor(slot) for slot in self.reads]
+        if not (self.takes_any_values and buffers.device.is_asynchronous):
+            buffers.faults.raise_first()  # what a failed kernel left is not for anybody to see
+        self._adopt_results(buffers, [buffers.tensor(slot) for slot in self.reads])
+        for slot in self.frees:
+            buffers.drop(slot)
+
+    def _adopt_results(self, buffers: Buffers, operands: Sequence[Tensor]) -> None:
         results = self._call(buffers, operands)
         if len(results) != len(self.writes):
             raise self._error(f"gave {len(results)} tensors, not {len(self.writes)}")
@@ -183,8 +199,6 @@ class CallTask(Task):
             is_shared = any(start < last and first < end for first, last in taken)
             buffers.adopt(slot, form.copy_of(result) if is_shared else form.of(result))
             taken.append((start, end))
-        for slot in self.frees:
-            buffers.drop(slot)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -200,6 +214,16 @@ class LibraryTask(CallTask):
 
     def _call(self, buffers: Buffers, operands: Sequence[Tensor]) -> Sequence[Tensor]:
         return self.function(operands, self._numbers)
+
+
+class VendorTask(LibraryTask):
+    """A product that a pass has given to the vendor's library. The IR has decided its dtypes."""
+
+    def _call(self, buffers: Buffers, operands: Sequence[Tensor]) -> Sequence[Tensor]:
+        if not torch.is_autocast_enabled(kind := buffers.device.place.type):
+            return super()._call(buffers, operands)
+        with torch.autocast(kind, enabled=False):
+            return super()._call(buffers, operands)
 
 
 class CustomTask(LibraryTask):
@@ -231,18 +255,31 @@ class HostTask(CallTask):
         return self.function(operands, buffers.sizes)
 
 
+@dataclass(eq=False, kw_only=True)
 class CollectiveTask(HostTask):
     """An exchange between all ranks of a group, which its function knows."""
 
     KIND = "collective"
+    is_overlapped: bool = False
+    """Whether the next fence waits for it."""
+
+    def _adopt_results(self, buffers: Buffers, operands: Sequence[Tensor]) -> None:
+        if not isinstance(self.function, Exchange):
+            return super()._adopt_results(buffers, operands)
+        sums, wait = self.function.start(operands)
+        for slot, tensor in zip(self.writes, sums, strict=True):
+            buffers.adopt(slot, tensor)
+        return buffers.under_way.append(wait) if self.is_overlapped else wait()
 
 
 class FenceTask(CallTask):
-    """Does nothing but end a call in which a kernel has found a fault."""
+    """Ends a call in which a kernel has found a fault, and waits for the exchanges under way."""
 
     KIND = "fence"
 
     def _call(self, buffers: Buffers, operands: Sequence[Tensor]) -> Sequence[Tensor]:
+        while buffers.under_way:
+            buffers.under_way.pop(0)()
         return ()
 
 

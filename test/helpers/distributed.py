@@ -1,5 +1,6 @@
 """What each rank does in the tests of collectives. A child process must be able to import it."""
 
+import copy
 import os
 import signal
 from functools import partial
@@ -13,7 +14,9 @@ from torch import nn
 import transroad
 from helpers.training import assert_close, loss_fn, mlp, over_all, points, stock_step
 from transroad.dialects import task
+from transroad.engine import base
 from transroad.runtime.collectives import Communicator
+from transroad.runtime.tensors.forms import Form
 
 
 def _step(session, seed=0, **settings):
@@ -41,6 +44,52 @@ def follows_one_process(rank, session=None):
     (module,) = step.explain().modules
     exchanges = sum(isinstance(op, task.CollectiveOp) for op in module.walk())
     return exchanges, step.explain().conversions
+
+
+class Crossed(nn.Module):
+    """Two layers of one shape. Their gradients are ready in an order that depends on `first`."""
+
+    def __init__(self, first):
+        super().__init__()
+        self.first, self.layers = first, nn.ModuleList(nn.Linear(12, 10) for _ in range(2))
+
+    def forward(self, x):
+        return sum(self.layers[at](x) * (1 + at) for at in (self.first, 1 - self.first))
+
+
+def overlaps_its_exchanges(rank):
+    """With small buckets. Gives the kinds of the tasks, and what a bad label on one rank raises."""
+    base.PartitionData = partial(base.PartitionData, bucket_bytes=900)
+    session = transroad.Session()
+    step = _step(session)
+    torch.manual_seed(0)
+    optimizer = over_all("adamw")(alone := mlp())
+    x, y = _share(batch := points(), rank)
+    step(x, y)
+    stock_step(alone, optimizer, batch)
+    with pytest.raises(transroad.Error) as caught:
+        step(x, y + 99 * rank)
+    assert_close(session.state_dict(), alone.state_dict())
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delattr(Form, "copy_of")
+        step(x, y)
+    stock_step(alone, optimizer, batch)
+    assert_close(session.state_dict(), alone.state_dict())
+    (module,) = step.explain().modules
+    ops = [op for op in module.walk() if isinstance(op, task.TaskOp)]
+    assert all(op.overlapped for op in ops if isinstance(op, task.CollectiveOp))
+    return " ".join(op.name.removeprefix("task.") for op in ops), caught.value.message
+
+
+def has_gradients_in_another_order(rank):
+    torch.manual_seed(0)
+    model, session = Crossed(rank), transroad.Session()
+    alone, batch = copy.deepcopy(model), points()
+    step = session.add_train_step(model, loss_fn, over_all("sgd")(model), group=dist.group.WORLD)
+    step(*_share(batch, rank))
+    stock_step(alone, over_all("sgd")(alone), batch)
+    assert_close(session.state_dict(), alone.state_dict())
+    return rank
 
 
 def stores_differently(rank):
@@ -114,7 +163,9 @@ def stands_in_for_nccl(rank):
     group._place = torch.device("cpu")
     assert group.gather("x" * 99 * rank) == {0: "", 1: "x" * 99}
     group.broadcast(x := torch.full((2,), rank), 1)
-    assert group.sum([x], {})[0].tolist() == [2, 2]
+    (total,), wait = group.start_sum([x])
+    wait()
+    assert total.tolist() == [2, 2]
     return seen
 
 

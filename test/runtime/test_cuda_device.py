@@ -1,5 +1,7 @@
 """The triton engine on a CUDA device, as the driver and `torch.cuda` see it. No GPU is needed."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
 
@@ -25,10 +27,16 @@ def cuda(monkeypatch, stub):
     return FakeCuda(monkeypatch, stub)
 
 
-def chain():
+def built(module, **options):
+    engine = HostMemoryEngine()
+    engine.initialize(torch.device("cpu"), Options(**options))
+    return engine.build_graph(module, {}, {}).functions["main"]
+
+
+def chain(**options):
     graph = Graph()
     totals = graph.tensor("n", 32).sum(1).named("totals")
-    return main(graph.finish(totals.max(0).named("highest")), HostMemoryEngine())
+    return built(graph.finish(totals.max(0).named("highest")), **options)
 
 
 def fork(**options):
@@ -39,9 +47,7 @@ def fork(**options):
         with graph.on_stream(name):
             new = (-ref.read()).named("x")
         ref.assign(new)
-    engine = HostMemoryEngine()
-    engine.initialize(torch.device("cpu"), Options(**options))
-    return engine.build_graph(graph.finish(), {}, {}).functions["main"]
+    return built(graph.finish(), **options)
 
 
 def test_kernels_get_the_addresses_and_sizes_of_each_call(stub):
@@ -105,6 +111,52 @@ def test_a_tensor_that_keeps_moving_is_patched_in_and_never_copied(stub, monkeyp
         function([weight, x])
         assert [x.arguments[0] for x in stub.launches[-2:]] == [weight.data_ptr(), x.data_ptr()]
     assert len(stub.graphs) == 1 and stub.settings == 2 + 10
+
+
+def test_shapes_that_each_come_once_take_turns_in_one_graph(stub):
+    function, plain = chain(), chain(cuda_graphs=False)
+    for rows in (200, 5, 70, 71, 130):
+        x = torch.ones(rows, 32)
+        (y,) = function([x])
+        plain([x])
+        first, second, *expected = stub.launches[-4:]
+        assert first.is_in_a_graph == second.is_in_a_graph == (rows != 200)
+        assert first.arguments[:3] == [x.data_ptr(), second.arguments[0], rows]
+        assert second.arguments[1:3] == [y.data_ptr(), rows]
+        assert [first.grid, second.grid] == [launch.grid for launch in expected]
+    assert len(stub.graphs) == 1
+
+
+def test_a_new_size_patches_only_the_nodes_that_it_changes(stub):
+    graph = Graph()
+    refs = [graph.mutable_input("x", DType.float32, [n]) for n in (graph.symbol("n", 9), 8)]
+    for ref in refs:
+        ref.assign(-ref.read())
+    function, x, y = main(graph.finish(), HostMemoryEngine()), torch.ones(9), torch.ones(8)
+    for length in (3, 4, 5, 6):
+        function([x[:length], y])
+    assert stub.settings == 2 + 2
+    for length, launches in ((0, 1), (7, 2)):  # an empty node is of another kind
+        before = len(stub.launches)
+        function([x[:length], y])
+        assert [launch.is_in_a_graph for launch in stub.launches[before:]] == [True] * launches
+
+
+@pytest.mark.parametrize(("milliseconds", "count"), [(0.01, 20), (1, 1)])
+def test_a_short_kernel_is_timed_as_a_graph_on_a_busy_gpu(cuda, monkeypatch, milliseconds, count):
+    def event(enable_timing):
+        return SimpleNamespace(
+            record=lambda stream: cuda.note("time", 1),
+            synchronize=lambda: None,
+            elapsed_time=lambda end: milliseconds,
+        )
+
+    monkeypatch.setattr(torch.cuda, "Event", event)
+    monkeypatch.setattr(torch.cuda, "_sleep", lambda cycles: cuda.note("sleep", 1))
+    rows = chain().benchmark({"n": 5})
+    assert [row.duration for row in rows] == pytest.approx([milliseconds / 1e3 / count] * 2)
+    last = [what for what, _ in cuda.take()[-count - 3 :]]
+    assert last == ["sleep", "time", *["max_highest"] * count, "time"]
 
 
 def test_a_graph_that_cannot_be_built_leaves_plain_launches(stub, cuda):

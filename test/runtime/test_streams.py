@@ -5,6 +5,7 @@ import torch
 
 from helpers.branching_graphs import branching_graph
 from helpers.engines import Comparison, needs_gpu
+from helpers.graphs import Graph
 from transroad.dialects import task
 from transroad.dialects.ordering import check_order, stream_of
 from transroad.engine.triton import TritonEngine
@@ -36,6 +37,18 @@ def test_plain_launches_and_then_a_patched_graph(seed, place, monkeypatch):
         counts.append(len(graphs))
     assert counts[0] == 0 < counts[1] == counts[-1]
     comparison.check(n=5)
+
+
+@pytest.mark.parametrize("place", ["cpu", pytest.param("cuda", marks=needs_gpu)])
+def test_one_graph_is_patched_for_each_new_size(place, monkeypatch):
+    engine, graphs, graph = TritonEngine(), [], Graph()
+    x = graph.tensor("n", 8)
+    module = graph.finish(x.sum(0).sum(1), (x @ x.T).sum(0) + x.max(1).T)
+    comparison, new_graph = Comparison(module, engine, place), engine.device.graph
+    monkeypatch.setattr(engine.device, "graph", lambda x: graphs.append(x) or new_graph(x))
+    for n in (40, 3, 4, 17, 33, 2):
+        comparison.check(n=n)
+    assert len(graphs) == 1
 
 
 @pytest.mark.parametrize("seed", range(100, 116))

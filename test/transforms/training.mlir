@@ -19,7 +19,7 @@ func.func @main(%dense: !t, %rows: tensor<2x8xf32>, %ids: tensor<2xi64>) {
 // SGD:      ge.variable @w : tensor<4x8xf32> trained
 // SGD:      ge.variable @frozen : tensor<4x8xf32>{{$}}
 // SGD-NOT:  {{momentum|ge.assign}}
-// SGD:      ge.fence
+// SGD:      ge.fence %{{\w+}} final
 // SGD:      ge.assign %w,
 // SGD:      [[NEW:%\w+]] = ge.scatter {{.*}} at [i0, d1] : (tensor<4x8xf32>, tensor<2x8xf32>
 // SGD-NEXT: ge.assign %table, [[NEW]]
@@ -35,9 +35,11 @@ func.func @main(%dense: !t, %rows: tensor<2x8xf32>, %ids: tensor<2xi64>) {
 // WAIT-NOT: {{settings|ge.ref @w |ge.ref @table }}
 
 // One exchange, before any write.
+// RANKS:     ge.host "opening"
 // RANKS-NOT: ge.assign
 // RANKS:     ge.all_reduce "group" %dense, %{{\w+}} :
 // RANKS-NOT: {{ge.all_reduce|ge.replicated|ge.assign}}
 // RANKS:     ge.fence
+// RANKS-NEXT: ge.host "vote"
 
 // SMALL-COUNT-2: ge.all_reduce

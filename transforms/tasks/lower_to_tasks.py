@@ -18,7 +18,7 @@ from transroad.dialects import ge, kernel, task
 from transroad.dialects.attributes import RefType, spec_of, tensor_type
 from transroad.dialects.syntax import where
 from transroad.support.errors import Error
-from transroad.support.library_call import LibraryCall, Reference
+from transroad.support.library_call import SORT_OPERATOR, LibraryCall, Reference
 from transroad.transforms.analysis.effects import functions, is_computed
 from transroad.transforms.driver import (
     apply_patterns_once,
@@ -88,7 +88,7 @@ def _properties(op: Operation) -> Mapping[str, Attribute]:
         return op.properties
     options = {"stable": True, "dim": -1, "descending": op.descending is not None}
     call = LibraryCall([Reference("tensor", 0)], options)
-    return {"operator": StringAttr("aten.argsort.stable"), "arguments": StringAttr(call.to_json())}
+    return {"operator": StringAttr(SORT_OPERATOR), "arguments": StringAttr(call.to_json())}
 
 
 class CopyResults(RewritePattern):

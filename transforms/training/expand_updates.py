@@ -4,15 +4,17 @@ Gradients are accumulated, averaged over ranks and clipped, in that order. All t
 before a fence, and every write after it, so the variables are always those of a whole step.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import dropwhile
 
+from xdsl import builder as xdsl_builder
 from xdsl.context import Context
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp, StringAttr, UnitAttr
+from xdsl.ir import Operation
 from xdsl.passes import ModulePass
-from xdsl.rewriter import Rewriter
+from xdsl.rewriter import InsertPoint, Rewriter
 
 from transroad.dialects import ge
 from transroad.dialects.attributes import spec_of
@@ -24,14 +26,17 @@ from transroad.support.errors import Error, unknown
 from transroad.support.layout import TensorSpec
 from transroad.support.optimizers import FLAGS, SETTINGS, Rule, state_name
 from transroad.support.selected_rows import SelectedRows
-from transroad.transforms.analysis.effects import effects_of, functions
+from transroad.transforms.analysis.effects import effects_of, functions, may_fail
 from transroad.transforms.driver import builder_before
 from transroad.transforms.training.gradients import Gradient, MaskedRows, MergedRows, clipped
 from transroad.transforms.training.rules import Update
+from transroad.transforms.variables.fence_writes import index_probe
 
 SETTINGS_FUNCTION, GROUP_FUNCTION, VOTE_FUNCTION = "settings", "group", "vote"
 """Host functions. The first gives a row of `SETTINGS` for each group, and the second sums over the
 ranks. The third fails on all ranks if one has failed, and gives the first rank's buffers."""
+OPENING_FUNCTION = "opening"
+"""Likewise fails on all ranks, unless they are about to make the same exchanges."""
 
 _AnyGradient = Gradient | SelectedRows[Value]
 
@@ -54,6 +59,8 @@ class Recipe:
     ranks: int = 0
     """None at all, if the step is not data-parallel."""
     travels_as_declared: bool = False
+    """Whether gradients are exchanged in their declared layouts and in the order of `rules`, after
+    the backward pass. Otherwise each goes as it is stored, as soon as it is ready."""
 
 
 @dataclass(frozen=True)
@@ -95,6 +102,17 @@ def expand_updates(module: ModuleOp, recipe: Recipe) -> None:
             _UpdateBuilder(module, recipe, builder_before(given[-1])).expand(given)
 
 
+def when_ready(given: Sequence[ge.GradientOp]) -> dict[ge.GradientOp, Operation]:
+    """The gradients of one block as they become ready, each with the first op after that."""
+    if not given:
+        return {}
+    assert given[0].parent is not None
+    ops = list(given[0].parent.ops)
+    times: dict[object, int] = {op: time for time, op in enumerate(ops)}
+    ready = {op: 1 + max(times.get(x.owner, -1) for x in op.operands) for op in given}
+    return {op: ops[ready[op]] for op in sorted(given, key=ready.__getitem__)}
+
+
 def _refuse_writes_in_regions(function: func.FuncOp) -> None:
     """They could not wait for the fence."""
     for op in function.body.ops:
@@ -105,6 +123,12 @@ def _refuse_writes_in_regions(function: func.FuncOp) -> None:
             )
 
 
+def _after(last: Operation) -> list[Operation]:
+    """The ops between it and its function's return."""
+    assert last.parent is not None
+    return [*dropwhile(lambda op: op is not last, last.parent.ops)][1:-1]
+
+
 class _UpdateBuilder:
     def __init__(self, module: ModuleOp, recipe: Recipe, build: Builder):
         self.recipe, self.declarations = recipe, Declarations(module)
@@ -113,20 +137,25 @@ class _UpdateBuilder:
     def expand(self, given: list[ge.GradientOp]) -> None:
         recipe = self.recipe
         wanted = [op for op in given if op.variable_name in recipe.rules]
-        gradients = {op.variable_name: self._gradient(op) for op in wanted}
-        if len(gradients) < len(wanted):
+        if len({op.variable_name for op in wanted}) < len(wanted):
             raise Error("a variable has several gradients", hint="add them up first")
+        exchanges = bool(recipe.ranks) and recipe.updates
+        means = self._early_means(wanted) if exchanges and not recipe.travels_as_declared else {}
+        late = {x.variable_name: self._gradient(x) for x in wanted if x.variable_name not in means}
         for name, spec in recipe.waiting.items():
             self.declarations.variable(self.build, name, spec)
-            gradients[name] = Gradient(self.build.full(spec.shape, 0, spec.dtype.arithmetic))
-        gradients = {name: gradients[name] for name in recipe.rules if name in gradients}
+            late[name] = Gradient(self.build.full(spec.shape, 0, spec.dtype.arithmetic))
+        late = {name: late[name] for name in recipe.rules if name in late}
         if recipe.accumulate > 1:
-            gradients = {name: self._accumulated(name, x) for name, x in gradients.items()}
+            late = {name: self._accumulated(name, x) for name, x in late.items()}
+        if exchanges:
+            late = {name: self._averaged(x) for name, x in late.items()}
+            self._open(given[-1])
+        every = {**late, **means}
+        gradients = {name: every[name] for name in recipe.rules if name in every}
         if recipe.ranks:
             self._vote(given[-1])
-        if recipe.ranks and recipe.updates:
-            gradients = {name: self._averaged(x) for name, x in gradients.items()}
-        self.build.insert(ge.FenceOp.of())
+        self._fence(given[-1], gradients)
         for name in gradients:
             self.variables[name].trained = UnitAttr()
         if recipe.updates:
@@ -137,6 +166,31 @@ class _UpdateBuilder:
             self._sum(name).assign(rest)
         for op in given:
             Rewriter.erase_op(op)
+
+    def _early_means(self, wanted: Sequence[ge.GradientOp]) -> dict[str, Gradient]:
+        """Each stands where its gradient is ready, so that its exchange can start there."""
+        means, last = {}, self.build
+        for op, after in when_ready(wanted).items():
+            self.build = Builder.like(op, xdsl_builder.Builder(InsertPoint.before(after)))
+            gradient = self._gradient(op)
+            if self.recipe.accumulate > 1:
+                gradient = self._accumulated(op.variable_name, gradient)
+            mean = self._averaged(gradient)
+            means[op.variable_name] = replace(mean, value=last.wrap(mean.value.ssa))
+        self.build = last
+        return means
+
+    def _open(self, last: ge.GradientOp) -> None:
+        assert last.parent is not None
+        opening = ge.HostOp.of([], [], function=StringAttr(OPENING_FUNCTION))
+        Rewriter.insert_op(opening, InsertPoint.at_start(last.parent))
+
+    def _fence(self, last: ge.GradientOp, gradients: Mapping[str, _AnyGradient]) -> None:
+        """The rows of a sparse gradient are checked before it, and again as they are updated."""
+        sparse = (x for x in gradients.values() if isinstance(x, SelectedRows))
+        probes = [index_probe(x.rows, x.height).ssa for x in sparse]
+        is_final = not any(may_fail(x) for op in _after(last) for x in op.walk())
+        self.build.insert(ge.FenceOp.of(probes, final=UnitAttr() if is_final else None))
 
     def _spec(self, name: str) -> TensorSpec:
         return spec_of(self.variables[name].type)
@@ -168,7 +222,7 @@ class _UpdateBuilder:
     def _vote(self, last: ge.GradientOp) -> None:
         """It follows all that can fail on one rank alone."""
         assert last.parent is not None
-        later = [*dropwhile(lambda op: op is not last, last.parent.ops)][1:-1]
+        later = _after(last)
         for op in (op for op in later if not isinstance(op, ge.AssignOp)):
             self.build.insert(last.parent.detach_op(op))
         assigns = [op for op in later if isinstance(op, ge.AssignOp) and ge.variable_of(op.ref)]

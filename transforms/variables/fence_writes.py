@@ -11,15 +11,16 @@ from functools import reduce
 from operator import or_
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import ModuleOp, UnitAttr
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
+from xdsl.rewriter import InsertPoint, Rewriter
 
 from transroad.dialects import ge
 from transroad.dialects.attributes import spec_of
 from transroad.dialects.ge.builder import Value
 from transroad.support.dtypes import DType
-from transroad.support.index import Shape
+from transroad.support.index import Shape, Size
 from transroad.transforms.analysis.effects import (
     functions,
     is_computed,
@@ -52,6 +53,13 @@ class FenceWrites(ModulePass):
             _fence(block)
 
 
+def mark_checks_as_repeats(module: ModuleOp) -> None:
+    """Starts each function that can fail with a final fence."""
+    for block in (function.body.block for function in functions(module)):
+        if any(map(may_fail, block.walk())):
+            Rewriter.insert_op(ge.FenceOp.of(final=UnitAttr()), InsertPoint.at_start(block))
+
+
 def _may_fail_midway(block: Block) -> bool:
     writes = any(isinstance(op, ge.AssignOp) for op in block.walk())
     return writes and not _has_fence(block) and any(map(may_fail, block.walk()))
@@ -71,7 +79,7 @@ def _fence(block: Block) -> None:
     build = builder_before(end)
     # Those of one shape become one kernel.
     joined = [reduce(or_, (build.wrap(x.ssa) for x in probes)).ssa for probes in alike.values()]
-    fence = build.insert(ge.FenceOp.of(joined))
+    fence = build.insert(ge.FenceOp.of(joined, final=UnitAttr()))
     # A call, a branch or a loop has no probe, so it runs before the fence as a whole.
     whole = [op for op in fallible if not is_computed(op)]
     early = with_dependencies([fence, *whole])
@@ -92,7 +100,12 @@ def _probes(ops: Iterable[Operation]) -> Iterator[Value]:
                 indices, size = build.wrap(_unbroadcast(tensor)), spec_of(op.table).shape[axis]
                 if (indices.ssa, size) not in checked:
                     checked.add((indices.ssa, size))
-                    yield build.full([size], 1, DType.bool).gather(indices.shape, [indices])
+                    yield index_probe(indices, size)
+
+
+def index_probe(indices: Value, size: Size) -> Value:
+    """Cannot be computed unless all `indices` pick from an axis of this size."""
+    return indices.builder.full([size], 1, DType.bool).gather(indices.shape, [indices])
 
 
 def _unbroadcast(value: SSAValue) -> SSAValue:

@@ -16,7 +16,7 @@ from transroad.dialects.ge.specializing import substitute_symbols
 from transroad.dialects.syntax import number
 from transroad.frontends.ir import standalone_trace
 from transroad.frontends.source import CallingConvention, Trace, only_function
-from transroad.frontends.torch import internals
+from transroad.frontends.torch import internals, tf32
 from transroad.frontends.torch.capture.aot import traced_function
 from transroad.frontends.torch.generation.adapters import Gates
 from transroad.frontends.torch.generation.cache import TracedLayer
@@ -63,6 +63,7 @@ class StageTracer:
             with suppress(NotRepeated):
                 self._repeats = RepeatedLayers(self._module, self._stages.layers)
         self._states: list[tuple[PythonState, list[Tensor]]] = []
+        self._switches: list[tuple[Callable[[], object], object]] = []
         """For each trace, with the tensors of Python's state that are its constants."""
 
     @property
@@ -70,6 +71,10 @@ class StageTracer:
         return any(constants for _, constants in self._states)
 
     def is_stale(self) -> bool:
+        if any(read() != held for read, held in self._switches):
+            self._switches.clear()
+            self._states.clear()
+            return True
         for python, constants in self._states:
             pairs = zip(python.guard.lifted, constants, strict=True)
             if python.guard.broken_by(False) or any(x.get() is not held for x, held in pairs):
@@ -155,6 +160,8 @@ class StageTracer:
         if trace.assigned:
             message = f"the model writes to {next(iter(trace.assigned))!r} as it generates"
             raise Error(message, hint=_OTHERWISE)
+        if switches := tf32.switches_of(trace.module, self._place):
+            self._switches.append((switches, switches()))
         for each in (captured, *layers.values()):
             self._states.append((each.python, [x.get() for x in each.python.guard.lifted]))
         return trace

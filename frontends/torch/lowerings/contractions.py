@@ -2,14 +2,13 @@
 
 import math
 
-import torch
-
 from transroad.dialects import ge
 from transroad.dialects.attributes import spec_of
 from transroad.dialects.ge import compositions
 from transroad.dialects.ge.builder import Operand, Value, is_number
 from transroad.dialects.ge.experts import gather_matmul
 from transroad.frontends.lowering import lowers
+from transroad.frontends.torch import tf32
 from transroad.frontends.torch.lowerings.call import Call
 from transroad.frontends.torch.nodes import Unsupported
 from transroad.support.dtypes import DType
@@ -55,8 +54,7 @@ def _picked_matrices(x: Value) -> tuple[Value, Value] | None:
 
 
 def allows_tf32(dtype: DType) -> bool:
-    # Unlike `get_float32_matmul_precision`, this answers whichever of PyTorch's switches was used.
-    return dtype is DType.float32 and torch.backends.cuda.matmul.fp32_precision == "tf32"
+    return dtype is DType.float32 and tf32.in_matmuls()
 
 
 @lowers("mm", "bmm")

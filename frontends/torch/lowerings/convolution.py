@@ -7,8 +7,9 @@ from transroad.dialects.ge.compositions import widened
 from transroad.dialects.ge.convolving import Steps, convolve, filter_gradient, swap_channels
 from transroad.frontends.lowering import lowers
 from transroad.frontends.torch.lowerings.call import Call
-from transroad.frontends.torch.lowerings.contractions import allows_tf32
 from transroad.frontends.torch.nodes import is_differentiated
+from transroad.frontends.torch.tf32 import in_convolutions
+from transroad.support.dtypes import DType
 from transroad.support.index import Size
 
 
@@ -18,6 +19,10 @@ def _settled(call: Call, x: Value, w: Value, steps: Steps, groups: Size) -> tupl
         for channels in (x.shape[1], *w.shape[:2]):
             call.sizes.constant(channels)
     return [[*map(call.sizes.constant, sizes)] for sizes in steps], groups
+
+
+def _allows_tf32(call: Call, x: Value) -> bool:
+    return x.dtype is DType.float32 and in_convolutions(call.specs.device)
 
 
 @lowers("convolution")
@@ -38,7 +43,7 @@ def convolution(
     x = call.aligned(x, (call.shape[0], groups * w.shape[1], *x.shape[2:]))
     # In training, a rounding error at a near tie of a ReLU or a pool would reroute a gradient.
     precise = is_differentiated(call.node.graph)
-    y = convolve(x, w, call.shape, steps, transposed, allows_tf32(x.dtype), precise)
+    y = convolve(x, w, call.shape, steps, transposed, _allows_tf32(call, x), precise)
     if bias is not None:
         y = y + bias.cast(y.dtype).reshape([*bias.shape, *[1] * (x.rank - 2)])
     return y.cast(call.dtype)
@@ -60,7 +65,7 @@ def convolution_backward(
     is_wanted: Sequence[bool],
 ) -> list[Value | None]:
     steps, groups = _settled(call, x, w, (strides, padding, dilations), groups)
-    tf32 = allows_tf32(x.dtype)
+    tf32 = _allows_tf32(call, x)
     dx = convolve(
         dy, w if transposed else swap_channels(w, groups), x.shape, steps, not transposed, tf32
     )

@@ -36,13 +36,17 @@ class ModuleGuard(Guard):
         accepts_shapes: Callable[[Shapes], bool],
         python: PythonState,
         status: ModuleStatus,
+        switches: Callable[[], Hashable] | None,
     ):
+        """`switches` reads those of PyTorch's settings that the trace has baked in."""
         self.kind = kind
         self._accepts_shapes = accepts_shapes
         self._state_guard = python.guard
         self._status = status
         self._trained = status.trained
         self._flags = status.modes.flags if python.reads_mode else None
+        self._switches = switches
+        self._switched = switches and switches()
 
     def accepts(self, tensors: Sequence[Tensor]) -> bool:
         return self._accepts_shapes([tuple(x.shape) for x in tensors])
@@ -52,6 +56,7 @@ class ModuleGuard(Guard):
         return (
             self._trained == status.trained
             and (self._flags is None or self._flags == status.modes.flags)
+            and (self._switches is None or self._switches() == self._switched)
             and not self._state_guard.broken_by(status.has_effects)
         )
 

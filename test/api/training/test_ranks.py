@@ -1,5 +1,7 @@
 """Several processes, on gloo."""
 
+import re
+
 import pytest
 
 from helpers import distributed
@@ -10,6 +12,16 @@ from helpers.training import assert_close
 @pytest.mark.parametrize("count", [2, pytest.param(4, marks=pytest.mark.slow)])
 def test_ranks_follow_one_process_with_one_exchange_and_no_conversion(count, tmp_path):
     assert on_ranks(distributed.follows_one_process, count, tmp_path) == [(1, 0)] * count
+
+
+def test_exchanges_overlap_the_backward_pass_and_a_failure_among_them_writes_nothing(tmp_path):
+    (tasks, first), (_, second) = on_ranks(distributed.overlaps_its_exchanges, 2, tmp_path, 20)
+    assert re.search("all_reduce launch.* all_reduce.* fence host fence", tasks)
+    assert first.startswith("the step failed on rank 1") and second == "index out of range"
+
+
+def test_ranks_whose_gradients_are_ready_in_another_order_do_not_mix_them_up(tmp_path):
+    assert on_ranks(distributed.has_gradients_in_another_order, 2, tmp_path, 20) == [0, 1]
 
 
 @pytest.mark.slow

@@ -7,7 +7,7 @@ ge.variable @w : !t
 // CHECK-LABEL: func.func @a_write_waits_for_a_later_lookup
 // CHECK-NOT: ge.assign
 // CHECK: %[[PROBE:.+]] = ge.gather %{{.+}}, %i {{.*}} tensor<1xi1>
-// CHECK-NEXT: ge.fence %[[PROBE]]
+// CHECK-NEXT: ge.fence %[[PROBE]] final
 // CHECK: ge.gather %x, %i
 // CHECK-NEXT: ge.assign %w, %x
 func.func @a_write_waits_for_a_later_lookup(%x: !t, %i: !i) -> tensor<1xf32> {

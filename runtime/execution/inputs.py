@@ -1,0 +1,61 @@
+"""Tells whether kernels can take a call's tensors as they are.
+
+Under `torch.compile` every weight is an input, so this runs on hundreds of tensors in each call.
+"""
+
+from collections.abc import Callable, Sequence
+from operator import ge, mul, sub
+
+from torch import Tensor, UntypedStorage, nn
+from torch._C._dynamo.guards import TensorGuards
+
+from transroad.runtime.tensors.forms import Form
+from transroad.runtime.tensors.memory import has_memory
+
+MANY_INPUTS = 8
+"""Fewer are compared in Python about as fast."""
+
+
+class InputCheck:
+    def __init__(self, forms: Sequence[Form]):
+        self._outlines = [form.outline for form in forms]
+        self._spans = [form.span_bytes for form in forms]
+        self._itemsizes = [form.dtype.itemsize for form in forms]
+        self._are_alike: Callable[..., bool] | None = None
+        self._slow_calls = 0
+
+    def addresses(self, inputs: Sequence[Tensor]) -> list[int] | None:
+        """None unless each has its form, and the memory for it."""
+        if len(inputs) != len(self._outlines):
+            return None
+        try:
+            if self._are_alike and self._are_alike(*inputs) and (found := self._if_backed(inputs)):
+                return found
+            # A tensor that is lazily negated must not fit, so it gives True for its strides.
+            outlines = [(x.dtype, x.shape, x.device, x.is_neg() or x.stride()) for x in inputs]
+            if outlines != self._outlines or not all(map(has_memory, inputs, self._spans)):
+                return None
+        except (AttributeError, RuntimeError):
+            return None
+        self._remember(inputs)
+        return [x.data_ptr() for x in inputs]
+
+    def _if_backed(self, inputs: Sequence[Tensor]) -> list[int] | None:
+        """A storage can be freed or shrunk while its tensor keeps its shape."""
+        addresses = [*map(Tensor.data_ptr, inputs)]
+        rooms = map(UntypedStorage.nbytes, map(Tensor.untyped_storage, inputs))
+        if any(offsets := [*map(Tensor.storage_offset, inputs)]):
+            rooms = map(sub, rooms, map(mul, offsets, self._itemsizes))
+        return addresses if all(addresses) and all(map(ge, rooms, self._spans)) else None
+
+    def _remember(self, inputs: Sequence[Tensor]) -> None:
+        """PyTorch compares class, dispatch keys, dtype, device, shape and strides in one call.
+
+        It keeps no tensor. This waits ever longer, since many shapes come only once, and since the
+        comparison fails on what does not matter here, such as a tensor that is given twice.
+        """
+        self._slow_calls += 1
+        is_due = self._slow_calls > 1 and self._slow_calls.bit_count() == 1
+        if is_due and len(inputs) >= MANY_INPUTS and {*map(type, inputs)} <= {Tensor, nn.Parameter}:
+            guards = TensorGuards(*inputs, dynamic_dims_sizes=None, dynamic_dims_strides=None)
+            self._are_alike = guards.check
