@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import triton
 from triton.backends.compiler import GPUTarget
@@ -83,15 +84,29 @@ def remembered(triton_kernel: TritonKernel, variant: Variant, memo: Memo) -> Bin
 @contextmanager
 def _writable_cache() -> Iterator[None]:
     """Triton cannot compile without a folder for its own cache."""
-    folder = Path(triton.knobs.cache.dir)
-    with suppress(OSError):
-        folder.mkdir(parents=True, exist_ok=True)
-    if folder.is_dir() and os.access(folder, os.W_OK):
-        yield
-        return
-    with tempfile.TemporaryDirectory() as temporary, triton.knobs.cache.scope():
-        triton.knobs.cache.dir = temporary
-        yield
+    with LANGUAGE_LOCK:
+        folder = Path(triton.knobs.cache.dir)
+        with suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+        if not (folder.is_dir() and os.access(folder, os.W_OK)):
+            # The setting is the whole process's, so such compilations take turns.
+            with tempfile.TemporaryDirectory() as temporary, triton.knobs.cache.scope():
+                triton.knobs.cache.dir = temporary
+                yield
+            return
+    yield
+
+
+class _Source(ASTSource):  # type: ignore[misc]
+    """Only the front end uses `triton.language`. MLIR, LLVM and ptxas can run in many threads."""
+
+    def hash(self) -> Any:
+        with LANGUAGE_LOCK:
+            return super().hash()
+
+    def make_ir(self, *arguments: Any, **options: Any) -> Any:
+        with LANGUAGE_LOCK:
+            return super().make_ir(*arguments, **options)
 
 
 def compile_variant(triton_kernel: TritonKernel, variant: Variant | None) -> Binary:
@@ -118,10 +133,10 @@ def _compile(triton_kernel: TritonKernel, variant: Variant | None, stages: int) 
     }
     options = triton_kernel.options | {"num_stages": stages}
     target = GPUTarget("cuda", triton_kernel.target.capability, WARP_THREADS)
-    with LANGUAGE_LOCK, _writable_cache():
+    with _writable_cache():
         function: JITFunction = load(emitted)[emitted.name]
         try:
-            compiled = triton.compile(ASTSource(function, signature, {}, hints), target, options)
+            compiled = triton.compile(_Source(function, signature, {}, hints), target, options)
         except (triton.TritonError, RuntimeError) as error:
             raise InternalError(f"Triton rejected this kernel:\n{emitted.source}") from error
     facts = compiled.metadata

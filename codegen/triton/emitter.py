@@ -145,7 +145,7 @@ class TritonKernel:
         if isinstance(self.schedule, CodeMatmul):
             quantized.write(body, self.schedule)
         else:
-            kinds.write(body)
+            kinds.write(body, self.schedule)
         body.finish()
 
         parameters = [

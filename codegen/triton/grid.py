@@ -1,7 +1,7 @@
 """How a kernel's domain is divided among programs, loops and the lanes of a tile."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from transroad.dialects import kernel
 from transroad.dialects.kernel.gpu_schedules import (
@@ -36,6 +36,8 @@ class Axis:
     """None for a scalar: each program then takes one index."""
     is_serial: bool = False
     """Whether each program goes over all of the axis, as it does to reduce it."""
+    is_reversed: bool = False
+    """Whether programs take its blocks from the last to the first."""
 
     @cached_property
     def extent(self) -> Size:
@@ -116,6 +118,7 @@ def grid_of(func: kernel.FuncOp, schedule: kernel.Schedule) -> Grid:
             k = axis("k", "k", schedule.k, is_serial=True)
             if isinstance(schedule, TiledMatmul):
                 return Grid((batch, m, n, k), schedule.warps, schedule.stages, schedule.group_m)
+            m = replace(m, is_reversed=schedule.last_first)
             j = axis("j", "j", schedule.j, is_serial=True)
             v = [axis("v", "v", schedule.k, is_serial=True)] if "v" in names else []
             return Grid((batch, m, n, k, j, *v), schedule.warps, schedule.stages)

@@ -56,6 +56,9 @@ class Indexer:
         self.code.write(*(f"{block(a.name)}: tl.constexpr = {a.block}" for a in axes if a.block))
         self._positions = self._place_program()
         for axis in axes:
+            if axis.is_reversed and (position := self._positions.get(axis.name)):
+                from_end = f"{self._count(axis.blocks)} - 1 - {grouped(position)}"
+                self._positions[axis.name] = self.code.let(f"{axis.name}_block", from_end)
             if axis.blocks == 1 and axis.block:
                 self.code.write(f"{axis.name} = {self.lanes(block(axis.name))}")
             elif position := self._positions.get(axis.name):

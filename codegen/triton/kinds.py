@@ -1,6 +1,7 @@
 """The loops of each kind of kernel."""
 
 import math
+from collections.abc import Iterator
 
 from xdsl.dialects.builtin import f32, i8
 from xdsl.ir import Attribute, SSAValue
@@ -12,19 +13,22 @@ from transroad.codegen.triton.prelude import COMBINERS
 from transroad.codegen.triton.writer import conjunction
 from transroad.dialects import kernel
 from transroad.dialects.attributes import dtype_of
+from transroad.dialects.kernel.gpu_schedules import FlashAttention
 
 LOG2_E = math.log2(math.e)
 
 _Attending = kernel.AttendOp | kernel.AttendGradientOp
 
 
-def write(body: Body) -> None:
+def write(body: Body, schedule: kernel.Schedule) -> None:
+    if isinstance(schedule, FlashAttention):
+        is_forward = body.func.kind is kernel.KernelKind.attention
+        (attention if is_forward else attention_gradient)(body, schedule)
+        return
     writers = {
         kernel.KernelKind.pointwise: pointwise,
         kernel.KernelKind.reduction: reduction,
         kernel.KernelKind.contraction: contraction,
-        kernel.KernelKind.attention: attention,
-        kernel.KernelKind.attention_gradient: attention_gradient,
     }
     writers[body.func.kind](body)
 
@@ -70,9 +74,9 @@ def contraction(body: Body) -> None:
     store_all(body, ("m", "n"))
 
 
-def attention(body: Body) -> None:
+def attention(body: Body, schedule: FlashAttention) -> None:
     """Online softmax: each block of keys rescales the running sums to the new peak score."""
-    code, indexer, (op,) = body.code, body.indexer, body.func.find(kernel.AttendOp)
+    code, (op,) = body.code, body.func.find(kernel.AttendOp)
     body.report(("m", "n"))
     hints = "peak", "total", "mixed", "new_peak", "shift", "weights", "decay"
     peak, total, mixed, new_peak, shift, weights, decay = map(code.names.fresh, hints)
@@ -83,9 +87,8 @@ def attention(body: Body) -> None:
         f"{total} = tl.zeros([BLOCK_M], tl.float32)",
         f"{mixed} = tl.zeros([BLOCK_M, BLOCK_N], tl.float32)",
     )
-    stops_early = op.causal and not body.has_checks_along("j")
-    with indexer.loop("j", stop=indexer.end_of_block("m") if stops_early else _reach(body, op)):
-        scores = _scores(body, op, _dots(body, "scores", op.query, op.key, "k"), unit, "<=")
+    for order in _loops(body, op, schedule, "<="):
+        scores = _scores(body, op, _dots(body, "scores", op.query, op.key, "k"), unit, order)
         code.write(
             f"{new_peak} = tl.maximum({peak}, tl.max({scores}, 1))",
             f'{shift} = tl.where({new_peak} == float("-inf"), 0.0, {new_peak})',
@@ -107,21 +110,13 @@ def attention(body: Body) -> None:
     store_all(body, ("m", "n"))
 
 
-def attention_gradient(body: Body) -> None:
+def attention_gradient(body: Body, schedule: FlashAttention) -> None:
     """A program alone sums its rows, over all of `j`, so there are no atomics."""
-    code, indexer, (op,) = body.code, body.indexer, body.func.find(kernel.AttendGradientOp)
+    code, (op,) = body.code, body.func.find(kernel.AttendGradientOp)
     body.report(("m", "n"))
     total, weights = map(code.names.fresh, ("gradient", "weights"))
     code.write(f"{total} = tl.zeros([BLOCK_M, BLOCK_N], tl.float32)")
-    first, stop = None, None
-    if not op.causal or body.has_checks_along("j"):
-        stop = _reach(body, op)
-    elif op.has_queries_as_rows:
-        stop = indexer.end_of_block("m")
-    else:
-        first = indexer.start_of_block("m")
-    with indexer.loop("j", stop, first=first):
-        order = "<=" if op.has_queries_as_rows else ">="
+    for order in _loops(body, op, schedule, "<=" if op.has_queries_as_rows else ">="):
         scores = _scores(body, op, _dots(body, "scores", op.own, op.other, "k"), 1.0, order)
         # No weight is over 1, however differently the forward pass has rounded a large score.
         exponent = f"minimum({scores} - {_in_float32(body, op.log_sum_exp)}, 0.0)"
@@ -134,6 +129,30 @@ def attention_gradient(body: Body) -> None:
         code.write(f"{total} = {dot(narrowed, terms, total, op.terms.type)}")
     body.anchors[op.result] = total
     store_all(body, ("m", "n"))
+
+
+def _loops(
+    body: Body, op: _Attending, schedule: FlashAttention, order: str
+) -> Iterator[str | None]:
+    """Opens each loop over `j` in turn, and gives `order` if that one needs the causal mask.
+
+    Under `causal`, a pair is seen where `j` and `m` are in this `order`.
+    """
+    indexer = body.indexer
+    start, end = indexer.start_of_block("m"), indexer.end_of_block("m")
+    is_peeled = schedule.peeled and start and indexer.is_looped("j")
+    loops: list[tuple[str | None, str | None, str | None]]
+    if not op.causal or body.has_checks_along("j"):
+        loops = [(None, _reach(body, op), order if op.causal else None)]
+    elif not is_peeled:
+        loops = [(None, end, order) if order == "<=" else (start, None, order)]
+    elif order == "<=":
+        loops = [(None, f"{start} // BLOCK_J * BLOCK_J", None), (start, end, order)]
+    else:
+        loops = [(start, end, order), (f"({end} + BLOCK_J - 1)", None, None)]
+    for first, stop, mask in loops:
+        with indexer.loop("j", stop, first=first):
+            yield mask
 
 
 def _reach(body: Body, op: _Attending) -> str | None:
@@ -168,10 +187,10 @@ def _dots(body: Body, hint: str, lhs: SSAValue, rhs: SSAValue, axis: str) -> str
     return total
 
 
-def _scores(body: Body, op: _Attending, scores: str, unit: float, order: str) -> str:
+def _scores(body: Body, op: _Attending, scores: str, unit: float, order: str | None) -> str:
     """Turns products into scores, with -inf where a key is not seen.
 
-    Under `causal`, it is seen where `j` and `m` are in this `order`.
+    With an `order`, it is seen only where `j` and `m` are in it.
     """
     code, tile = body.code, ("m", "j")
     scaled = f"{scores} * {scalars.literal(op.factor * unit, f32)}"
@@ -179,7 +198,7 @@ def _scores(body: Body, op: _Attending, scores: str, unit: float, order: str) ->
     if op.bias:
         scaled += f" + {_in_float32(body, op.bias)}"
     code.write(f"{scores} = {scaled}")
-    causal = [f"j[None, :] {order} m[:, None]"] if op.causal else []
+    causal = [f"j[None, :] {order} m[:, None]"] if order else []
     if seen := body.indexer.masks(tile, {"j"}) + causal:
         code.write(f'{scores} = tl.where({conjunction(seen)}, {scores}, float("-inf"))')
     return scores

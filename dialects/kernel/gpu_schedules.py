@@ -6,7 +6,7 @@ from math import prod
 from xdsl.dialects.builtin import f32
 
 from transroad.dialects.kernel.access import Accesses, Codes, codes_of, producers
-from transroad.dialects.kernel.body import IndexedOp, LoadOp
+from transroad.dialects.kernel.body import AttendGradientOp, AttendOp, CheckOp, IndexedOp, LoadOp
 from transroad.dialects.kernel.code_schedules import shares_scales
 from transroad.dialects.kernel.cpu_schedules import contraction_of
 from transroad.dialects.kernel.schedule import KernelKind, Schedule
@@ -198,6 +198,9 @@ def _verify_byte_dot(terms: int) -> None:
 class FlashAttention(GpuSchedule):
     """An online softmax. Each program has `m` queries and `n` features, and takes `j` keys at a
     time, in `k` features at a time.
+
+    If it is `peeled`, the blocks on the diagonal have a loop of their own, and only that applies
+    the causal mask. With `last_first`, a head's last rows start first, since they see most keys.
     """
 
     NAME = "flash_attention"
@@ -207,10 +210,19 @@ class FlashAttention(GpuSchedule):
     n: int
     k: int
     j: int
+    peeled: bool = False
+    last_first: bool = False
 
     def verify(self, accesses: Accesses) -> None:
         self._verify_tile(self.m, self.n, self.k, self.j, least=SHORTEST_DOT)
         require(0 < self.stages <= MOST_STAGES, f"there are 1 to {MOST_STAGES} stages")
+        require(not self.peeled or may_peel(accesses), "only causal attention with no checks peels")
+
+
+def may_peel(accesses: Accesses) -> bool:
+    """A check is made in just one loop, which may then have no steps."""
+    is_causal = any(isinstance(x, AttendOp | AttendGradientOp) and x.causal for x in accesses.ops)
+    return is_causal and not any(isinstance(op, CheckOp) for op in accesses.ops)
 
 
 @dataclass(frozen=True)

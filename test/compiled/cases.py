@@ -114,6 +114,11 @@ def split_sum(x):
     return x.square().sum()
 
 
+@case(floats((20011,)))
+def split_sum_of_a_prime_length(x):
+    return x.square().sum()
+
+
 # Contractions
 
 
@@ -157,12 +162,32 @@ def convolution(x, weight):
     return F.conv2d(x, weight, stride=2, padding=1)
 
 
+@case(bfloats((1, 3, 48, 48), (56, 3, 7, 7)), PIPELINED, WGMMA)
+def convolution_of_three_channels(x, weight):
+    return F.conv2d(x, weight, stride=2, padding=3)
+
+
+@case(bfloats((69, 243), (243, 256)), PIPELINED, WGMMA)
+def matmul_of_a_misaligned_operand(x, y):
+    return x @ y
+
+
 # Attention
 
 
 @case(bfloats((1, 4, 150, 64), (1, 2, 150, 64), (1, 2, 150, 64)), PIPELINED, WGMMA)
 def grouped_causal_attention(q, k, v):
     return F.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
+
+
+@case(bfloats(*[(1, 1, 520, 16)] * 3), PIPELINED, WGMMA)
+def long_causal_attention(q, k, v):
+    return F.scaled_dot_product_attention(q, k, v, is_causal=True)
+
+
+@case(bfloats((1, 6, 1, 256), (1, 2, 70, 256), (1, 2, 70, 256)), MMA)
+def grouped_decoding_of_wide_heads(q, k, v):
+    return F.scaled_dot_product_attention(q, k, v, enable_gqa=True)
 
 
 @case(floats((1, 2, 70, 24), (1, 2, 45, 24), (1, 2, 45, 24), (70, 45)), LOOP)
@@ -185,6 +210,11 @@ def attention_gradients(q, k, v, slope, bias=None, causal=False):
 
 @case(bfloats((1, 2, 150, 64), *[(1, 1, 150, 64)] * 2, (1, 2, 150, 64)), PIPELINED, WGMMA)
 def grouped_causal_attention_gradients(q, k, v, slope):
+    return attention_gradients(q, k, v, slope, causal=True)
+
+
+@case(bfloats(*[(1, 1, 520, 16)] * 4), PIPELINED, WGMMA)
+def long_causal_attention_gradients(q, k, v, slope):
     return attention_gradients(q, k, v, slope, causal=True)
 
 

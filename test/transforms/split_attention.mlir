@@ -60,3 +60,20 @@ func.func @many_heads_are_left(%q: tensor<9x1x8xf32>, %k: tensor<9x1024x8xf32>) 
   %y = ge.attention %q, %k, %k scale 0.5 : (tensor<9x1x8xf32>, tensor<9x1024x8xf32>, tensor<9x1024x8xf32>) -> tensor<9x1x8xf32>
   func.return %y : tensor<9x1x8xf32>
 }
+
+// CHECK-LABEL: @heads_that_share_keys_become_rows
+// CHECK:       ge.attention {{.*}} : (tensor<2x3x8xf32>, tensor<2x64x8xf32>, tensor<2x64x8xf32>)
+func.func @heads_that_share_keys_become_rows(%q: tensor<6x1x8xf32>, %x: tensor<2x1x64x8xf32>) -> tensor<6x1x8xf32> {
+  %repeated = ge.broadcast %x : tensor<2x1x64x8xf32> to tensor<2x3x64x8xf32>
+  %k = ge.reshape %repeated : tensor<2x3x64x8xf32> to tensor<6x64x8xf32>
+  %y = ge.attention %q, %k, %k scale 0.5 : (tensor<6x1x8xf32>, tensor<6x64x8xf32>, tensor<6x64x8xf32>) -> tensor<6x1x8xf32>
+  func.return %y : tensor<6x1x8xf32>
+}
+
+// CHECK-LABEL: @heads_with_values_of_their_own_are_left
+// CHECK:       ge.attention %q, %k, %v
+func.func @heads_with_values_of_their_own_are_left(%q: !q, %x: tensor<1x64x8xf32>, %v: tensor<2x64x8xf32>) -> !q {
+  %k = ge.broadcast %x : tensor<1x64x8xf32> to tensor<2x64x8xf32>
+  %y = ge.attention %q, %k, %v scale 0.5 : (!q, tensor<2x64x8xf32>, tensor<2x64x8xf32>) -> !q
+  func.return %y : !q
+}

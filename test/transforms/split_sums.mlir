@@ -65,3 +65,14 @@ func.func @large_columns_are_cut_and_rows_are_not(%columns: tensor<8192x32xf32>,
   %b = ge.sum %rows axes [1] : tensor<32x8192xf32> to tensor<32x1xf32>
   func.return %a, %b : tensor<1x32xf32>, tensor<32x1xf32>
 }
+
+// CHECK-LABEL: @a_prime_length_leaves_a_rest
+// CHECK-DAG:   ge.mul {{.*}} : tensor<43xf32>
+// CHECK-DAG:   ge.sum {{.*}} : tensor<43xf32> to tensor<1xf32>
+// CHECK-DAG:   ge.sum {{.*}} : tensor<4x4992xf32> to tensor<4x1xf32>
+// CHECK:       ge.concat {{.*}} tensor<5x1xf32>
+func.func @a_prime_length_leaves_a_rest(%x: tensor<20011xf32>) -> tensor<1xf32> {
+  %square = ge.mul %x, %x : tensor<20011xf32>
+  %y = ge.sum %square axes [0] : tensor<20011xf32> to tensor<1xf32>
+  func.return %y : tensor<1xf32>
+}

@@ -6,6 +6,7 @@ import torch
 from helpers.engines import AfterPasses, Comparison, small_integers
 from transroad import GraphBuilder
 from transroad.dialects import ge, kernel
+from transroad.dialects.attributes import spec_of
 from transroad.support.target import CPU_TARGETS, SM90
 from transroad.transforms.algorithms.split_attention import SplitAttention
 from transroad.transforms.algorithms.split_sums import SplitSums
@@ -79,6 +80,39 @@ def test_on_triton(module, fill):
     comparison = Comparison(module, "triton")
     assert any("partial" in name for name in kernel.kernels(comparison.loaded.modules[0]))
     comparison.check(fill, n=700)
+
+
+def grouped(queries, bias_shape):
+    build = GraphBuilder()
+    q = build.input("q", torch.float32, (2, 12, queries, DEPTH))
+    shared = (build.input(x, torch.float32, (2, 2, 1, 40, DEPTH)) for x in "kv")
+    k, v = (x.broadcast(2, 2, 6, 40, DEPTH).reshape(2, 12, 40, DEPTH) for x in shared)
+    bias = build.input("bias", torch.float32, bias_shape) if bias_shape else None
+    return build.finish(*q.builder.attention(q, k, v, bias, 0.5, causal=False))
+
+
+@pytest.mark.parametrize(
+    ("queries", "bias_shape", "rows"), [(1, None, 6), (1, (2, 1, 1, 40), 6), (5, (12, 5, 40), 15)]
+)
+def test_heads_that_share_keys(queries, bias_shape, rows):
+    comparison = after(SplitAttention, module := grouped(queries, bias_shape))
+    (op,) = (x for x in comparison.loaded.modules[0].walk() if isinstance(x, ge.AttentionOp))
+    assert spec_of(op.query).shape[-2] == rows
+    comparison.check()
+    Comparison(module, "triton").check()
+
+
+@pytest.mark.parametrize("length", [20011, "n"])
+@pytest.mark.parametrize("engine", ["native", "triton"])
+def test_sums_of_any_length(length, engine):
+    build = GraphBuilder()
+    length = build.symbol(length, typical=20011) if length == "n" else length
+    x, y = (build.input(name, torch.float32, (2, length)) for name in "xy")
+    module = build.finish((x * y).sum(), (-abs(x) - 1).max(1), (x > 2).max(), x @ y.T)
+    comparison = Comparison(module, engine)
+    assert any("rest" in name for name in kernel.kernels(comparison.loaded.modules[0]))
+    for n in (0, 5, 2048, 3001) if length != 20011 else (0,):
+        comparison.check(small_integers, tolerance=0, n=n)
 
 
 @pytest.mark.parametrize("target", CPU_TARGETS.values(), ids=CPU_TARGETS)

@@ -1,4 +1,4 @@
-"""Cuts the keys of a decoding step's attention into parts, so that every processor has work."""
+"""Shares out a decoding step's attention: each key is read once, and every processor has work."""
 
 from dataclasses import dataclass
 from math import inf
@@ -11,7 +11,8 @@ from transroad.dialects import ge
 from transroad.dialects.attributes import spec_of
 from transroad.dialects.ge.builder import Builder, Value
 from transroad.support.dtypes import DType
-from transroad.support.index import Size, axes, evaluate, product
+from transroad.support.index import Size, axes, evaluate, product, substitute, var, variables
+from transroad.transforms.analysis.weights import under_views
 from transroad.transforms.driver import apply_patterns_once, merge_equal_ops
 from transroad.transforms.scheduling.gpu import KEY_BLOCK
 
@@ -24,14 +25,15 @@ MANY_KEYS = 1024
 class SplitAttention(ModulePass):
     """Attends to each part of the keys alone, and weighs the results by their log-sum-exps.
 
-    It does so where keys are many, and queries and heads are few. Only GPUs ask for it.
+    It does so where keys are many, and queries and heads are few. Before that, heads with few
+    queries that share their keys and values become the rows of one head. Only GPUs ask for it.
     """
 
     name = "split-attention"
     pieces: int = 16
     """How many pieces of work keep the target busy."""
     shortest_part: int | None = None
-    """The fewest keys in a part. Without it, nothing is split."""
+    """The fewest keys in a part. Without it, nothing changes."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         size_hints = ge.size_hints(op)
@@ -40,6 +42,8 @@ class SplitAttention(ModulePass):
             length = self._part_length(op, size_hints)
             return _in_parts(op, build, length) if length else None
 
+        if self.shortest_part:
+            apply_patterns_once(op, [join_heads])
         if apply_patterns_once(op, [split]):
             merge_equal_ops(op)  # layers that share a mask look through it once
 
@@ -51,6 +55,34 @@ class SplitAttention(ModulePass):
             return None
         parts = min(self.pieces // max(heads, 1), keys // self.shortest_part)
         return KEY_BLOCK * -(-keys // (parts * KEY_BLOCK)) if parts > 1 else None
+
+
+def join_heads(op: ge.AttentionOp, build: Builder) -> list[Value] | None:
+    """Grouped queries: a tile has room for a group's, which then make one pass over the keys."""
+    query, key, value, *biases = map(build.wrap, op.operands)
+    if op.causal or query.rank < 3:
+        return None
+    *batch, heads, queries, _ = query.shape
+    if not isinstance(heads, int) or not isinstance(queries, int) or not heads * queries:
+        return None
+    sizes = (n for n in range(FEW_QUERIES // queries, 1, -1) if heads % n == 0)
+    if not (group := next((n for n in sizes if _repeats(key, n) and _repeats(value, n)), None)):
+        return None
+    rows = [*batch, heads // group, group * queries]
+    query, *biases = (x.reshape([*rows, x.shape[-1]]) for x in (query, *biases))
+    key, value = (x.narrow(-3, 0, heads // group, group) for x in (key, value))
+    bias = biases[0] if biases else None
+    joined = build.attention(query, key, value, bias, op.scale.value.data, causal=False)
+    joined[0].named(op.result.name_hint)
+    return [x.reshape(spec_of(old).shape) for x, old in zip(joined, op.results, strict=False)]
+
+
+def _repeats(x: Value, group: int) -> bool:
+    """Whether each `group` heads in a row are views of one."""
+    head = axes(x.rank)[-3]
+    members = {str(head): head * group + var("member")}
+    place = (substitute(i, members, {"member": group}) for i in under_views(x.ssa).place)
+    return "member" not in variables(*place)
 
 
 def _in_parts(op: ge.AttentionOp, build: Builder, length: int) -> list[Value]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from transroad.dialects import ge
@@ -15,7 +15,9 @@ from transroad.dialects.attributes import spec_of
 from transroad.dialects.ge.builder import Builder, Value
 from transroad.dialects.kernel.gpu_schedules import SHORTEST_BYTE_DOT
 from transroad.support.dtypes import DType
-from transroad.support.index import Size, axes, evaluate, product, terms, var
+from transroad.support.index import Size, axes, ceil_div, evaluate, product, terms, var
+from transroad.support.layout import TensorSpec
+from transroad.transforms.analysis.effects import users
 from transroad.transforms.analysis.weights import is_decoded, under_views
 from transroad.transforms.driver import apply_patterns_once, matmul_like, merge_equal_ops
 from transroad.transforms.scheduling.gpu import GROUP_TERMS, THIN_DECODING_MATMUL, THIN_MATMUL
@@ -27,6 +29,11 @@ LARGE_COLUMNS_BYTES = 1 << 20
 """Sums down columns read with a stride, which is slow from about this size, but parts do not."""
 
 SHORTEST_PART = 1024
+
+PART_UNIT = 16
+"""Where a length has no good divisor, parts are multiples of this, which keeps them aligned."""
+MOST_INLINED = 32
+"""Bounds recursion."""
 
 RESULTS_IN_A_TILE, RESULTS_IN_A_VECTOR = 2048, 16
 """One piece of work, in a matmul and in a reduction."""
@@ -43,6 +50,8 @@ class SplitSums(ModulePass):
 
     It does so where results are too few to give every core work. On a GPU, that includes a product
     of few rows and a large weight with few columns.
+
+    A reduction is cut at any length, and on a GPU so is a matmul.
     """
 
     name = "split-sums"
@@ -69,8 +78,12 @@ class _Splitter:
             return None
         parts, depth = self._thin_parts(op), spec_of(op.lhs).shape[-1]
         if parts == 1 and self._hint(depth) >= LONG_PRODUCT and not is_decoded(op.rhs):
-            parts = self._parts(depth, terms=depth, pieces=self._pieces(op, RESULTS_IN_A_TILE))
-        return None if parts == 1 else _in_parts(op, build, parts)
+            most = self._most_parts(depth, self._pieces(op, RESULTS_IN_A_TILE))
+            parts = _factor(depth, most)
+            # A CPU's matmul would copy a masked operand element by element.
+            if self.shortest_part and _is_too_few(parts, most):
+                return _in_parts(op, build, *_padded_parts(depth, most))
+        return None if parts == 1 else _in_parts(op, build, parts, depth // parts)
 
     def split_reduction(self, op: ge.ReduceOp, build: Builder) -> Value | None:
         """sum(x) -> sum(the sums of x's parts), and likewise for the other reductions."""
@@ -80,8 +93,17 @@ class _Splitter:
         if self._hint(count) < LONG_REDUCTION and not (is_large and _sums_columns(op)):
             return None
         axis = next(axis for axis in op.reduced if source.shape[axis] != 1)
-        parts = self._parts(source.shape[axis], count, self._pieces(op, RESULTS_IN_A_VECTOR))
-        return None if parts == 1 else _in_stages(op, build, axis, parts)
+        most = self._most_parts(count, self._pieces(op, RESULTS_IN_A_VECTOR))
+        parts = _factor(source.shape[axis], most)
+        longest = max(op.reduced, key=lambda axis: self._hint(source.shape[axis]))
+        if _is_too_few(parts, most) and self._hint(source.shape[longest]) >= most * PART_UNIT:
+            axis, parts = longest, _factor(source.shape[longest], most)
+            if _is_too_few(parts, most):
+                length = source.shape[axis] // (most * PART_UNIT) * PART_UNIT
+                return _in_stages(op, build, axis, most, length)
+        if parts == 1:
+            return None
+        return _in_stages(op, build, axis, parts, source.shape[axis] // parts)
 
     def _hint(self, size: Size) -> int:
         return evaluate(size, self.size_hints)
@@ -89,11 +111,9 @@ class _Splitter:
     def _pieces(self, op: ge.PureOp, results_in_one: int) -> int:
         return -(-self._hint(spec_of(op.result).numel) // results_in_one)
 
-    def _parts(self, extent: Size, terms: Size, pieces: int) -> Size:
-        """How many to cut an axis into, of a sum that is so many `pieces` of work already."""
-        if not pieces:
-            return 1
-        return _factor(extent, min(self.pieces // pieces, self._hint(terms) // SHORTEST_PART))
+    def _most_parts(self, terms: Size, pieces: int) -> int:
+        """Of a sum that is so many `pieces` of work already."""
+        return min(self.pieces // pieces, self._hint(terms) // SHORTEST_PART) if pieces else 1
 
     def _thin_parts(self, op: ge.MatmulOp) -> Size:
         """With few rows the time goes to reading the weight, which takes every processor."""
@@ -160,22 +180,71 @@ def _factor(size: Size, most: int) -> Size:
     return next(n for n in range(most, 0, -1) if size % n == 0)
 
 
-def _in_parts(op: ge.MatmulOp, build: Builder, parts: Size) -> Value:
+def _is_too_few(parts: Size, most: int) -> bool:
+    """Whether they leave so many cores idle that parts of unequal length are the lesser cost."""
+    return isinstance(parts, int) and 4 * parts <= most
+
+
+def _padded_parts(extent: Size, most: int) -> tuple[Size, Size]:
+    """How many there are, and their length. A symbol may be 0, so it does not count them."""
+    length = ceil_div(extent, most * PART_UNIT) * PART_UNIT
+    return ceil_div(extent, length) if isinstance(extent, int) else most, length
+
+
+def _in_parts(op: ge.MatmulOp, build: Builder, parts: Size, length: Size) -> Value:
     a, b = map(build.wrap, op.operands)
     (*batch, rows, depth), columns, rank = a.shape, b.shape[-1], a.rank
-    a = a.reshape([*batch, rows, parts, depth // parts])
+    if parts * length != depth:
+        a = a.window([*batch, rows, parts * length], axes(rank))
+        b = b.window([*batch, parts * length, columns], axes(rank))
+    a = a.reshape([*batch, rows, parts, length])
     a = a.transpose([*range(rank - 2), rank - 1, rank - 2, rank])
-    b = b.reshape([*batch, parts, depth // parts, columns])
+    b = b.reshape([*batch, parts, length, columns])
     total = matmul_like(op, a, b, DType.float32).named("partial").sum(-3)
     return total.reshape([*batch, rows, columns]).cast(spec_of(op.result).dtype)
 
 
-def _in_stages(op: ge.ReduceOp, build: Builder, axis: int, parts: Size) -> Value:
-    x, result = build.wrap(op.source), spec_of(op.result)
-    x = x.cast(x.dtype.arithmetic) if x.dtype.is_float else x
-    split = _reshaped(x, [*x.shape[:axis], parts, x.shape[axis] // parts, *x.shape[axis + 1 :]])
+def _in_stages(op: ge.ReduceOp, build: Builder, axis: int, parts: Size, length: Size) -> Value:
+    """What the parts leave over is reduced by itself, so that their loads need no mask."""
+    x, result, rest = build.wrap(op.source), spec_of(op.result), None
+    before, after = x.shape[:axis], x.shape[axis + 1 :]
+    if left := x.shape[axis] - parts * length:
+        inlined = _only_for(op)
+        rest = _widened(_narrowed(x, axis, parts * length, left, inlined))
+        x = _narrowed(x, axis, 0, parts * length, inlined)
+    split = _reshaped(_widened(x), [*before, parts, length, *after])
     partial = split.reduce(type(op), [a + (a >= axis) for a in op.reduced]).named("partial")
+    if rest is not None:
+        last = rest.reduce(type(op), op.reduced).named("rest")
+        shape = [*last.shape[:axis], 1, *last.shape[axis:]]
+        partial = build.concat([partial, last.reshape(shape)], axis)
     return partial.reduce(type(op), axis).reshape(result.shape).cast(result.dtype)
+
+
+def _widened(x: Value) -> Value:
+    return x.cast(x.dtype.arithmetic) if x.dtype.is_float else x
+
+
+def _only_for(op: ge.ReduceOp) -> set[Operation]:
+    """`op`, and the nearest elementwise ops that nothing else uses."""
+    found: set[Operation] = {op}
+    todo = [op.source]
+    while todo and len(found) < MOST_INLINED:
+        inner = (value := todo.pop()).owner
+        if isinstance(inner, ge.ElementwiseOp) and len(set(users(value))) == 1:
+            todo += () if inner in found else inner.operands
+            found.add(inner)
+    return found
+
+
+def _narrowed(x: Value, axis: int, start: Size, length: Size, inlined: set[Operation]) -> Value:
+    """The `inlined` ops are done on the slice. Fusion would store a value that has two slices."""
+    if not isinstance(op := x.ssa.owner, ge.ElementwiseOp) or op not in inlined:
+        return x.narrow(axis, start, length)
+    build, operands = Builder.like(op, x.builder.point), dict.fromkeys(op.operands)
+    sliced = {v: _narrowed(build.wrap(v), axis, start, length, inlined) for v in operands}
+    spec = TensorSpec(x.dtype, sliced[op.operands[0]].shape)
+    return build.emit(type(op), [sliced[v] for v in op.operands], spec, **op.properties)
 
 
 def _reshaped(x: Value, shape: list[Size]) -> Value:

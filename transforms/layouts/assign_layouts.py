@@ -13,7 +13,7 @@ from transroad.dialects.attributes import spec_of
 from transroad.support.dtypes import DType
 from transroad.support.index import axes, variables
 from transroad.support.layout import Piece, Strides, TensorSpec, Tiling
-from transroad.support.target import WORD_BYTES, best_width
+from transroad.support.target import ALIGNMENT, WORD_BYTES, best_width
 from transroad.transforms.analysis.effects import functions, users
 from transroad.transforms.analysis.variables import from_variables
 from transroad.transforms.analysis.weights import is_decoded, under_views
@@ -200,6 +200,7 @@ def _straighten(op: ge.ContractionOp) -> None:
     """Asks for an OIHW filter as OHWI, which a GPU can load as a matrix.
 
     An int8 weight is asked for with `k` innermost, the only order in which tensor cores take bytes.
+    One whose rows are misaligned, as with an odd vocabulary, is transposed if that aligns them.
     """
     match op.rhs.owner:
         case ge.TransposeOp(source=SSAValue(owner=ge.ReshapeOp(source=merged))):
@@ -210,7 +211,23 @@ def _straighten(op: ge.ContractionOp) -> None:
     weight = operand = builder_before(op).wrap(op.rhs)
     if isinstance(view := op.rhs.owner, ge.BroadcastOp):  # one matrix serves a whole batch
         weight = weight.builder.wrap(view.source)
-    if weight.dtype is DType.int8 and weight.shape[-2:] == operand.shape[-2:]:
-        *batch, rows, columns = range(weight.rank)
+    if weight.shape[-2:] != operand.shape[-2:]:
+        return
+    *batch, rows, columns = range(weight.rank)
+    if weight.dtype is DType.int8 or _is_better_inside(weight.ssa, rows, columns):
         layout = Tiling.of_order([*batch, columns, rows])
         op.operands[1] = weight.transdata(layout).broadcast(operand.shape).ssa
+        return
+    # Tensor cores take only 16-bit types with `k` outermost.
+    is_odd_sum = weight.dtype.itemsize == 2 and _is_better_inside(weight.ssa, columns, rows)
+    if is_odd_sum and isinstance(swap := weight.ssa.owner, ge.TransposeOp):
+        stored = builder_before(swap).wrap(swap.source)
+        swap.operands[0] = stored.transdata(Tiling.of_order(swap.order)).ssa
+
+
+def _is_better_inside(weight: SSAValue, axis: int, inner: int) -> bool:
+    """Whether `inner` is innermost in memory and misaligned, where `axis` would be aligned."""
+    spec, place = spec_of(weight), under_views(weight).place
+    count = ALIGNMENT // spec.dtype.itemsize
+    is_innermost = place[-1:] == (axes(spec.rank)[inner],)
+    return is_innermost and spec.shape[inner] % count != 0 and spec.shape[axis] % count == 0

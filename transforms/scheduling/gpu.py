@@ -31,6 +31,7 @@ from transroad.dialects.kernel.gpu_schedules import (
     TiledReduction,
     TiledTranspose,
     grouped_codes,
+    may_peel,
     may_round,
 )
 from transroad.support.encoding import CodeFormat
@@ -44,6 +45,12 @@ LONGEST_RESIDENT_ROW = 8192
 """A longer row no longer fits in registers, and is read again for each dependent reduction."""
 KEY_BLOCK = 64
 """The most keys that attention takes at a time."""
+WIDEST_HEAD = 256
+"""The most 16-bit features that one program sums. Each further block computes the scores again."""
+PEELED_BLOCKS = 8
+"""With so many blocks of keys, those that need no causal mask repay a pipeline of their own."""
+SHORT_TRANSPOSE = 64
+"""Two swapped axes with fewer elements lie within one warp's access, in either order."""
 
 BUSY = 0.7
 """The share of the processors that a larger tile must still occupy to be worth its reuse."""
@@ -81,7 +88,14 @@ MATMULS = (
 )
 # An epilogue such as GELU takes about 160 registers and as long as a short sum. Three of these
 # programs fit on a processor, so that one's epilogue overlaps another's loop.
-MATMULS_WITH_MATH = (Matmul(64, 128, 128, warps=4, stages=3), *MATMULS[-2:])
+# Beside a long sum it counts for little, and larger tiles load less.
+MATMULS_WITH_MATH = (
+    MATMULS[1]._replace(least_k=2048),
+    Matmul(64, 128, 128, warps=4, stages=3),
+    *MATMULS[-2:],
+)
+# One exponential, as in SiLU, is all that fits beside the largest tile's sums without a spill.
+MATMULS_WITH_EXP = (MATMULS[0]._replace(least_k=2048), *MATMULS_WITH_MATH)
 # Full float32 takes three TF32 products, whose split operands need registers too.
 SPLIT_MATMULS = (
     Matmul(128, 64, 128, warps=8, stages=3),
@@ -171,7 +185,7 @@ def _serial_scatter(func: kernel.FuncOp) -> SerialScatter:
 
 def _pointwise(func: kernel.FuncOp, processors: int) -> TiledLoop | TiledTranspose:
     names = list(func.domain)
-    if split := _transposed_at(func):
+    if (split := _transposed_at(func)) and func.hint(*names[split - 1 :]) >= SHORT_TRANSPOSE:
         columns = _fit(func.hint(*names[split:]), 1, 64)
         rows = _fit(func.hint(*names[:split]), 1, 2048 // columns)
         warps = _fit(rows * columns // WARP_ELEMENTS, 1, 4)
@@ -214,10 +228,9 @@ def _plain_tiles(func: kernel.FuncOp) -> MatmulChoices:
     schedule = partial(_matmul, func)
     if dtype_of(contract.lhs.type).itemsize == 4 and not contract.tf32:
         return MatmulChoices(THIN_MATMUL, THIN_MATMUL.m, SPLIT_MATMULS, schedule)
-    has_math = any(op.dialect_name() == "math" for op in func.body.block.ops)
-    return MatmulChoices(
-        THIN_MATMUL, THIN_ROWS, MATMULS_WITH_MATH if has_math else MATMULS, schedule
-    )
+    math = [op.name for op in func.body.block.ops if op.dialect_name() == "math"]
+    tiles = MATMULS_WITH_EXP if math == ["math.exp"] else MATMULS_WITH_MATH if math else MATMULS
+    return MatmulChoices(THIN_MATMUL, THIN_ROWS, tiles, schedule)
 
 
 def _code_tiles(func: kernel.FuncOp, capability: int) -> MatmulChoices | None:
@@ -291,7 +304,7 @@ def _attention(func: kernel.FuncOp, processors: int) -> FlashAttention:
     (attend,) = func.find(kernel.AttendOp)
     is_narrow = dtype_of(attend.query.type).itemsize == 2
     m, n, k, j = map(func.hint, "mnkj")
-    widest = 128 if is_narrow else 64
+    widest = WIDEST_HEAD if is_narrow and max(n, k) <= WIDEST_HEAD else 128 if is_narrow else 64
     is_plentiful = func.hint(*func.axes_named("d")) * (m // 128) >= 2 * processors
     queries = _fit(m, SHORTEST_DOT, 128 if is_narrow and is_plentiful else 64)
     # Rows of a bias that may be misaligned are loaded an element at a time, each to a register.
@@ -299,6 +312,7 @@ def _attention(func: kernel.FuncOp, processors: int) -> FlashAttention:
     is_misaligned = has_rows and func.domain["j"] % 8 != 0
     keys = KEY_BLOCK if is_narrow else KEY_BLOCK // 2
     keys //= 2 if is_misaligned and (is_narrow or k > widest) else 1
+    keys //= 2 if widest > 128 and max(n, k) > 128 else 1  # the sums take half of the registers
     return FlashAttention(
         warps=max(queries // 16, 4),
         stages=3 if is_narrow else 2,
@@ -306,6 +320,8 @@ def _attention(func: kernel.FuncOp, processors: int) -> FlashAttention:
         n=_fit(n, SHORTEST_DOT, widest),
         k=_fit(k, SHORTEST_DOT, widest),
         j=_fit(j, SHORTEST_DOT, keys),
+        peeled=may_peel(func.accesses()) and min(m, j) >= PEELED_BLOCKS * KEY_BLOCK,
+        last_first=attend.causal is not None and m > queries,
     )
 
 
@@ -329,6 +345,8 @@ def _attention_gradient(func: kernel.FuncOp, processors: int) -> FlashAttentionG
         n=_fit(n, SHORTEST_DOT, widest),
         k=_fit(depth, SHORTEST_DOT, widest),
         j=_fit(j, SHORTEST_DOT, others),
+        peeled=may_peel(func.accesses()) and min(m, j) >= PEELED_BLOCKS * KEY_BLOCK,
+        last_first=op.causal is not None and op.has_queries_as_rows and m > rows,
     )
 
 

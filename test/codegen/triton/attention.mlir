@@ -44,3 +44,17 @@ kernel.func @a_causal_gradient_of_values_starts_at_the_diagonal(%x: !kernel.buff
   %4 = kernel.attend_gradient "value" %0, %1, %2, %3 scale 0.125 causal : (bf16, bf16, bf16, f32) -> f32
   kernel.store %y, %4 at [64*m + n]
 }
+
+// CHECK-LABEL: def only_the_diagonal_is_masked(
+// CHECK:       m_block = 4 - 1 - pid
+// CHECK:       in range(0, tl.minimum(m_block * BLOCK_M // BLOCK_J * BLOCK_J, 256), BLOCK_J):
+// CHECK-NOT:     <= m[:, None]
+// CHECK:       in range(m_block * BLOCK_M // BLOCK_J * BLOCK_J, tl.minimum((m_block + 1) * BLOCK_M, 256), BLOCK_J):
+// CHECK:         <= m[:, None]
+kernel.func @only_the_diagonal_is_masked(%x: !kernel.buffer<bf16, 16384>) -> (%y: !kernel.buffer<f32, 16384>) attention [m < 256, n < 64, k < 64, j < 256] schedule [flash_attention<warps = 4, stages = 2, m = 64, n = 64, k = 64, j = 32, peeled, last_first>] {
+  %0 = kernel.load %x at [64*m + k] : bf16
+  %1 = kernel.load %x at [64*j + k] : bf16
+  %2 = kernel.load %x at [64*j + n] : bf16
+  %3 = kernel.attend %0, %1, %2 scale 0.125 causal : (bf16, bf16, bf16) -> f32
+  kernel.store %y, %3 at [64*m + n]
+}

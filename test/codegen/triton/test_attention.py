@@ -1,10 +1,12 @@
 import math
+from dataclasses import replace
 
 import pytest
 import torch
 from torch.testing import assert_close
 
 from helpers.kernel_text import attention
+from transroad.dialects.kernel.gpu_schedules import FlashAttention
 
 
 def operands(batch, heads, m, j, k, n, dtype=torch.float32):
@@ -49,6 +51,15 @@ def test_symbolic_sizes_in_bfloat16(run, sizes, misaligned):
     wanted = expected(*tensors, causal=True)
     assert_close(mixed.float(), wanted[0], rtol=1e-2, atol=1e-2)
     assert_close(log_sum_exp, wanted[1])
+
+
+@pytest.mark.parametrize(("m", "j", "rows", "keys"), [(70, 100, 16, 32), (100, 40, 32, 16)])
+def test_peeled_blocks_from_last_to_first(run, m, j, rows, keys):
+    shape = (1, 2, m, j, 16, 16)
+    tensors, func = operands(*shape), attention(*shape, "f32", causal=True)
+    plain = FlashAttention(warps=4, stages=2, m=rows, n=16, k=16, j=keys)
+    func.schedules = (replace(plain, peeled=True, last_first=True),)
+    assert_close(run(func, *tensors), expected(*tensors, causal=True))
 
 
 def test_masked_rows_and_special_values(run):

@@ -8,6 +8,7 @@ from transroad.support.dtypes import DType
 from transroad.support.target import SM90
 from transroad.transforms.pipeline import Compile
 from transroad.transforms.running import run_passes
+from transroad.transforms.scheduling import gpu
 
 slow = pytest.mark.slow
 
@@ -23,6 +24,13 @@ def compare(request):
 def test_symbolic_lengths(compare, causal, bias):
     check = compare(gradients("m", "j", 20, 12, causal=causal, bias=bias, heads=1))
     for m, j in (1, 1), (70, 135), (135, 70), (3, 0), (0, 3):
+        check(m=m, j=j)
+
+
+def test_peeled_blocks(compare, monkeypatch):
+    monkeypatch.setattr(gpu, "PEELED_BLOCKS", 0)
+    check = compare(gradients("m", "j", 20, 12, causal=True, heads=1))
+    for m, j in (1, 1), (70, 135), (135, 70), (3, 0):
         check(m=m, j=j)
 
 

@@ -1,13 +1,16 @@
 """What the binaries for an H100 are made of."""
 
 import re
+import threading
 from dataclasses import replace
 
 import pytest
 import triton
+from triton.backends.nvidia.compiler import CUDABackend
 
 from helpers.kernel_text import add_bias, attention, layer_norm, linear, parse_kernel
 from transroad.codegen.triton.compiler import compile_kernel
+from transroad.codegen.triton.loader import LANGUAGE_LOCK
 from transroad.support.errors import Error
 from transroad.support.target import SM80, SM90
 
@@ -64,8 +67,9 @@ def test_symbolic_sizes_lose_nothing():
         linear(8192, 4096, 4096, "bf16", gelu=True),
         attention("s0", 12, "s1", "s1", 32, 32, "bf16", (256, 77), biased=True),
         attention(8, 32, 2048, 2048, 128, 128, "bf16", causal=True),
+        attention(8, 8, 2048, 2048, 256, 256, "bf16", causal=True),
     ],
-    ids=["matmul", "long epilogue", "misaligned bias", "wide heads"],
+    ids=["matmul", "long epilogue", "misaligned bias", "wide heads", "widest heads"],
 )
 def test_large_tiles_do_not_spill(func):
     assert "wgmma.mma_async" in fitting_ptx(func)
@@ -105,6 +109,25 @@ def test_a_kernel_that_triton_cannot_pipeline_takes_one_stage(monkeypatch):
     monkeypatch.setattr(triton, "compile", only_unpipelined)
     ptx = fitting_ptx(linear(1, 64, 512, "bf16"), SM80)
     assert "mma.sync" in ptx and "cp.async" not in ptx
+
+
+def test_only_the_front_end_holds_the_language_lock(monkeypatch, tmp_path):
+    stock, was_free = CUDABackend.make_ttir, []
+
+    def try_the_lock():
+        was_free.append(LANGUAGE_LOCK.acquire(blocking=False))
+        if was_free[-1]:
+            LANGUAGE_LOCK.release()
+
+    def make_ttir(*arguments):
+        (other := threading.Thread(target=try_the_lock)).start()
+        other.join()
+        return stock(*arguments)
+
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(CUDABackend, "make_ttir", staticmethod(make_ttir))
+    compile_kernel(add_bias(3, 16, "f32"), SM90)
+    assert was_free == [True]
 
 
 def test_a_kernel_that_cannot_fit_is_an_error():

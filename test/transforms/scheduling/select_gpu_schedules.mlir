@@ -40,3 +40,33 @@ kernel.func @a_schedule_that_is_given_stays(%x: !kernel.buffer<f32, 64>) -> (%y:
   %0 = kernel.load %x at [d0] : f32
   kernel.store %y, %0 at [d0]
 }
+
+// CHECK-LABEL: @a_long_sum_repays_a_large_tile_under_an_activation
+// CHECK-SAME:  m = 128, n = 256
+kernel.func @a_long_sum_repays_a_large_tile_under_an_activation(%x: !kernel.buffer<bf16, 16777216>) -> (%y: !kernel.buffer<f32, 16777216>) contraction [m < 4096, n < 4096, k < 4096] {
+  %0 = kernel.load %x at [4096*m + k] : bf16
+  %1 = kernel.load %x at [4096*n + k] : bf16
+  %2 = kernel.contract %0, %1 : (bf16, bf16) -> f32
+  %3 = math.exp %2 : f32
+  kernel.store %y, %3 at [4096*m + n]
+}
+
+// CHECK-LABEL: @a_short_one_does_not
+// CHECK-SAME:  m = 64, n = 128
+kernel.func @a_short_one_does_not(%x: !kernel.buffer<bf16, 16777216>) -> (%y: !kernel.buffer<f32, 16777216>) contraction [m < 4096, n < 4096, k < 512] {
+  %0 = kernel.load %x at [4096*m + k] : bf16
+  %1 = kernel.load %x at [4096*n + k] : bf16
+  %2 = kernel.contract %0, %1 : (bf16, bf16) -> f32
+  %3 = math.exp %2 : f32
+  kernel.store %y, %3 at [4096*m + n]
+}
+
+// CHECK-LABEL: @long_causal_attention_of_wide_heads
+// CHECK-SAME:  n = 256, k = 256, j = 32, peeled, last_first>
+kernel.func @long_causal_attention_of_wide_heads(%x: !kernel.buffer<bf16, 262144>) -> (%y: !kernel.buffer<f32, 262144>) attention [m < 1024, n < 256, k < 256, j < 1024] {
+  %0 = kernel.load %x at [256*m + k] : bf16
+  %1 = kernel.load %x at [256*j + k] : bf16
+  %2 = kernel.load %x at [256*j + n] : bf16
+  %3 = kernel.attend %0, %1, %2 scale 0.125 causal : (bf16, bf16, bf16) -> f32
+  kernel.store %y, %3 at [256*m + n]
+}
