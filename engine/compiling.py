@@ -17,6 +17,7 @@ from transroad.engine import tuning
 from transroad.engine.base import Build, Engine, Function
 from transroad.engine.cache import DiskCache
 from transroad.engine.options import Options
+from transroad.frontends.torch.internals import comparer_of
 from transroad.runtime.devices.base import Device, Kernel
 from transroad.runtime.execution.executable import Executable
 from transroad.runtime.execution.program import Program
@@ -73,7 +74,9 @@ class CompilingEngine(Engine, ABC):
         kernels = self._kernels_of(module)
         made: dict[str, Executable] = {}
         for op in reversed([*functions(module)]):  # a callee comes after its caller
-            program = Program(op, module, kernels, variables, host, self.device.place, {**made})
+            program = Program(
+                op, module, kernels, variables, host, self.device.place, {**made}, comparer_of
+            )
             made[op.sym_name.data] = Executable(program, self.device, self.options.cuda_graphs)
         return dict(reversed(made.items()))
 

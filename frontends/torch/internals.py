@@ -368,6 +368,15 @@ def has_storage(tensor: torch.Tensor) -> bool:
     return torch._C._has_storage(tensor) and not is_wrapped(tensor)
 
 
+def comparer_of(tensors: Sequence[torch.Tensor]) -> Callable[..., bool]:
+    """Tells in one call whether as many others, all distinct, are like these. It keeps no tensor.
+
+    It compares the class, the dispatch keys, the dtype, the device, the shape and the strides.
+    """
+    guards = torch._C._dynamo.guards.TensorGuards
+    return guards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
+
+
 def version_of(tensor: torch.Tensor) -> int:
     return 0 if tensor.is_inference() else int(tensor._version)
 

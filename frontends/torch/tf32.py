@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from functools import partial
+from typing import Any
 
 import torch
 from xdsl.dialects.builtin import ModuleOp
@@ -18,7 +19,7 @@ def in_matmuls() -> bool:
 
 def in_convolutions(place: torch.device) -> bool:
     """cuDNN has a switch of its own, which is on by default. Without it, they are matmuls."""
-    cudnn = torch.backends.cudnn
+    cudnn: Any = torch.backends.cudnn
     if _is_gpu(place) and cudnn.enabled:
         return bool(cudnn.conv.fp32_precision == "tf32")
     return in_matmuls()

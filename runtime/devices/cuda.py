@@ -13,8 +13,8 @@ from transroad.runtime.devices.streams import CommandBuffer, Event, Launch, Stre
 from transroad.runtime.roofline import Limits
 
 LIMIT_SIZE = 8192
-HEAD_START_CYCLES = 1_000_000
-"""Half a millisecond or so, in which the host queues the work that is to be timed."""
+HEAD_START_TERMS = 1 << 29
+"""While a GPU adds one number so often, which spoils no cache, the host queues what is timed."""
 SHORT_SECONDS, SHORT_LAUNCHES = 100e-6, 20
 """A pair of events adds a few microseconds, which matters to a kernel that is shorter than this."""
 
@@ -81,8 +81,7 @@ class CudaDevice(StreamDevice):
         """The GPU is kept busy meanwhile. An idle one would count the time that Python takes."""
         stream = torch.cuda.current_stream(self.place)
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-        with torch.cuda.device(self.place):
-            torch.cuda._sleep(HEAD_START_CYCLES)
+        torch.ones(1, device=self.place).expand(HEAD_START_TERMS).sum()
         start.record(stream)
         work()
         end.record(stream)

@@ -51,7 +51,7 @@ class Binding(Buffers):
         try:
             self._lay_out(sizes)
             inputs = range(len(self.program.signature.parameters))
-            self._inputs = InputCheck([*map(self.form, inputs)])
+            self._inputs = InputCheck([*map(self.form, inputs)], self.program.comparer)
             self._stand_ins = self._memory_for_empty(inputs)
             self._fresh = [(slot, self.form(slot).empty) for slot in self.slots.fresh]
             for task in stale:

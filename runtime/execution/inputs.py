@@ -7,17 +7,20 @@ from collections.abc import Callable, Sequence
 from operator import ge, mul, sub
 
 from torch import Tensor, UntypedStorage, nn
-from torch._C._dynamo.guards import TensorGuards
 
 from transroad.runtime.tensors.forms import Form
 from transroad.runtime.tensors.memory import has_memory
+
+Comparer = Callable[[Sequence[Tensor]], Callable[..., bool]]
+"""Gives a fast test of whether other tensors differ from these in nothing but their memory."""
 
 MANY_INPUTS = 8
 """Fewer are compared in Python about as fast."""
 
 
 class InputCheck:
-    def __init__(self, forms: Sequence[Form]):
+    def __init__(self, forms: Sequence[Form], comparer: Comparer | None):
+        self._comparer = comparer
         self._outlines = [form.outline for form in forms]
         self._spans = [form.span_bytes for form in forms]
         self._itemsizes = [form.dtype.itemsize for form in forms]
@@ -49,13 +52,13 @@ class InputCheck:
         return addresses if all(addresses) and all(map(ge, rooms, self._spans)) else None
 
     def _remember(self, inputs: Sequence[Tensor]) -> None:
-        """PyTorch compares class, dispatch keys, dtype, device, shape and strides in one call.
+        """It waits ever longer to do so, since many shapes come only once.
 
-        It keeps no tensor. This waits ever longer, since many shapes come only once, and since the
-        comparison fails on what does not matter here, such as a tensor that is given twice.
+        A comparison also fails on what does not matter here, such as a tensor that is given twice.
         """
         self._slow_calls += 1
         is_due = self._slow_calls > 1 and self._slow_calls.bit_count() == 1
-        if is_due and len(inputs) >= MANY_INPUTS and {*map(type, inputs)} <= {Tensor, nn.Parameter}:
-            guards = TensorGuards(*inputs, dynamic_dims_sizes=None, dynamic_dims_strides=None)
-            self._are_alike = guards.check
+        if not self._comparer or not is_due or len(inputs) < MANY_INPUTS:
+            return
+        if {*map(type, inputs)} <= {Tensor, nn.Parameter}:
+            self._are_alike = self._comparer(inputs)

@@ -18,6 +18,7 @@ from transroad.dialects.ordering import stream_of
 from transroad.dialects.syntax import source_ops, where
 from transroad.runtime.devices.base import Kernel
 from transroad.runtime.execution import control, tasks
+from transroad.runtime.execution.inputs import Comparer
 from transroad.runtime.execution.library import library_function
 from transroad.runtime.execution.signature import Signature
 from transroad.runtime.execution.slots import Slots
@@ -51,7 +52,9 @@ class Program:
         host: Mapping[str, HostFunction],
         place: torch.device,
         callees: Mapping[str, control.Callee] = MappingProxyType({}),
+        comparer: Comparer | None = None,
     ):
+        self.comparer = comparer
         self._kernels, self._definitions = kernels, kernel.kernels(module)
         self._host, self._place, self._callees = host, place, callees
         self._symbols = ge.symbols(module)

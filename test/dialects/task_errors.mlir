@@ -182,3 +182,10 @@ func.func @f() {
   task.dealloc %r
   func.return
 }
+// -----
+func.func @f(%x: tensor<4xf32>) -> !ge.ref<tensor<4xf32>> {
+  %sum = task.alloc : !ge.ref<tensor<4xf32>>
+  // expected-error @below {{task.all_reduce: a task.fence must come before any use of overlapped sums}}
+  task.all_reduce "world" %x -> %sum overlapped
+  func.return %sum : !ge.ref<tensor<4xf32>>
+}

@@ -10,7 +10,8 @@ from helpers.graphs import Graph
 from helpers.libcuda import OUT_OF_MEMORY, StubDriver
 from helpers.random_graphs import library_call
 from helpers.torch_cuda import H100, FakeCuda, HostMemoryEngine
-from transroad.codegen.triton import compiler
+from transroad.codegen.triton import compiler, driver
+from transroad.codegen.triton.graph import CudaGraph
 from transroad.engine.options import Options
 from transroad.runtime.tensors.forms import Form
 from transroad.support.dtypes import DType
@@ -142,6 +143,13 @@ def test_a_new_size_patches_only_the_nodes_that_it_changes(stub):
         assert [launch.is_in_a_graph for launch in stub.launches[before:]] == [True] * launches
 
 
+def test_a_node_takes_no_launch_that_needs_more_scratch_memory():
+    context = driver.current_context()
+    small, large = (SimpleNamespace(context=context, programs=0, scratch_bytes=n) for n in (0, 128))
+    graph = CudaGraph([(small, [], ())])
+    assert graph.relaunch([small]) and not graph.relaunch([large])
+
+
 @pytest.mark.parametrize(("milliseconds", "count"), [(0.01, 20), (1, 1)])
 def test_a_short_kernel_is_timed_as_a_graph_on_a_busy_gpu(cuda, monkeypatch, milliseconds, count):
     def event(enable_timing):
@@ -152,11 +160,11 @@ def test_a_short_kernel_is_timed_as_a_graph_on_a_busy_gpu(cuda, monkeypatch, mil
         )
 
     monkeypatch.setattr(torch.cuda, "Event", event)
-    monkeypatch.setattr(torch.cuda, "_sleep", lambda cycles: cuda.note("sleep", 1))
+    monkeypatch.setattr(torch.Tensor, "sum", lambda x: cuda.note("head start", 1))
     rows = chain().benchmark({"n": 5})
     assert [row.duration for row in rows] == pytest.approx([milliseconds / 1e3 / count] * 2)
     last = [what for what, _ in cuda.take()[-count - 3 :]]
-    assert last == ["sleep", "time", *["max_highest"] * count, "time"]
+    assert last == ["head start", "time", *["max_highest"] * count, "time"]
 
 
 def test_a_graph_that_cannot_be_built_leaves_plain_launches(stub, cuda):

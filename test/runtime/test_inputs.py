@@ -5,6 +5,7 @@ import weakref
 import pytest
 import torch
 
+from transroad.frontends.torch.internals import comparer_of
 from transroad.runtime.execution import inputs
 from transroad.runtime.tensors.forms import Form
 
@@ -17,7 +18,9 @@ def shrunk(nbytes, offset=0):
 
 @pytest.fixture
 def warm():
-    check = inputs.InputCheck([Form.dense(torch.float32, (4, 4), torch.device("cpu"))] * 9)
+    check = inputs.InputCheck(
+        [Form.dense(torch.float32, (4, 4), torch.device("cpu"))] * 9, comparer_of
+    )
     tensors = [torch.ones(4, 4) for _ in range(9)]
     for _ in range(2):
         assert check.addresses(tensors)

@@ -90,7 +90,7 @@ def vendor_call(
     )
 
 
-class _Matrix(NamedTuple):
+class _StoredMatrix(NamedTuple):
     """A tensor in memory, with all its axes but the last as rows."""
 
     tensor: SSAValue
@@ -101,7 +101,7 @@ class _Matrix(NamedTuple):
         return spec_of(self.tensor).shape[:-1]
 
 
-def _matrix(value: SSAValue) -> _Matrix | None:
+def _matrix(value: SSAValue) -> _StoredMatrix | None:
     """None if a kernel would have to write it out first."""
     is_transposed = False
     if isinstance(op := value.owner, ge.TransposeOp) and op.order == (1, 0):
@@ -120,7 +120,7 @@ def _matrix(value: SSAValue) -> _Matrix | None:
     if isinstance(spec.layout, Strides) or (spec.layout is not None and spec.rank > 2):
         return None
     pitches = [x * spec.dtype.itemsize for x in spec.strides if x != 1]
-    return _Matrix(value, is_transposed) if all(x % ALIGNMENT == 0 for x in pitches) else None
+    return _StoredMatrix(value, is_transposed) if all(x % ALIGNMENT == 0 for x in pitches) else None
 
 
 def _replace(op: ge.MatmulOp, gains: Callable[[ge.MatmulOp], bool]) -> bool:
@@ -171,6 +171,7 @@ def _with_bias(op: ge.MatmulOp, dtype: DType) -> tuple[SSAValue, SSAValue | None
         while isinstance(other.owner, ge.BroadcastOp | ge.ReshapeOp) or _widens(other.owner):
             if spec_of(other).shape[-1:] != spec_of(op.result).shape[-1:]:
                 break
+            assert isinstance(other.owner, Operation)
             other = other.owner.operands[0]
         if spec_of(other) == TensorSpec(dtype, spec_of(op.result).shape[1:]):
             result, bias = add.result, other
