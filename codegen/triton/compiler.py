@@ -34,6 +34,8 @@ class Binary:
     name: str
     threads: int
     shared_bytes: int
+    scratch_bytes: int
+    """The global memory that each program needs for itself, to hold tensor descriptors."""
     ttgir: str = field(repr=False)
     """The GPU IR after Triton's last pass above LLVM."""
     ptx: str = field(repr=False)
@@ -71,14 +73,15 @@ def compile_kernel(
 def remembered(triton_kernel: TritonKernel, variant: Variant, memo: Memo) -> Binary:
     def compile() -> bytes:
         binary = compile_variant(triton_kernel, variant)
-        facts = [binary.name, binary.threads, binary.shared_bytes, binary.ttgir, binary.ptx]
+        sizes = binary.threads, binary.shared_bytes, binary.scratch_bytes
+        facts = [binary.name, *sizes, binary.ttgir, binary.ptx]
         return json.dumps(facts).encode() + b"\n" + binary.cubin
 
-    emitted, grid = triton_kernel.emit(variant), triton_kernel.grid
-    key = f"{triton_kernel.target} {grid.warps} {grid.stages} {emitted.parameters} {emitted.source}"
+    emitted = triton_kernel.emit(variant)
+    key = f"{triton_kernel.target} {triton_kernel.options} {emitted.parameters} {emitted.source}"
     facts, cubin = memo(key, compile).split(b"\n", 1)
-    name, threads, shared_bytes, ttgir, ptx = json.loads(facts)
-    return Binary(name, threads, shared_bytes, ttgir, ptx, cubin)
+    name, threads, shared_bytes, scratch_bytes, ttgir, ptx = json.loads(facts)
+    return Binary(name, threads, shared_bytes, scratch_bytes, ttgir, ptx, cubin)
 
 
 @contextmanager
@@ -140,6 +143,6 @@ def _compile(triton_kernel: TritonKernel, variant: Variant | None, stages: int) 
         except (triton.TritonError, RuntimeError) as error:
             raise InternalError(f"Triton rejected this kernel:\n{emitted.source}") from error
     facts = compiled.metadata
-    threads = facts.num_warps * WARP_THREADS
+    sizes = facts.num_warps * WARP_THREADS, facts.shared, facts.global_scratch_size
     code = compiled.asm
-    return Binary(facts.name, threads, facts.shared, code["ttgir"], code["ptx"], code["cubin"])
+    return Binary(facts.name, *sizes, code["ttgir"], code["ptx"], code["cubin"])

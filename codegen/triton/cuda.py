@@ -17,7 +17,7 @@ from transroad.support.target import GpuTarget
 from transroad.support.utils.memo import Memo, forget
 
 SCRATCH_PARAMETERS = 2
-"""Triton appends two pointers to scratch memory, which these kernels never use."""
+"""Triton appends two pointers to scratch memory: for tensor descriptors, and for its profiler."""
 
 
 class CudaKernel:
@@ -68,33 +68,50 @@ class CudaLaunch:
             struct.Struct(f"{triton_kernel.address_count}Q"),
             threading.Lock(),
         )
-        self._best = self._load(triton_kernel.variants.choose(sizes)) if self.programs else None
+        self._best, self.scratch_bytes = None, 0
+        if self.programs:
+            self._best = self._load(variant := triton_kernel.variants.choose(sizes))
+            # Only a fast variant has descriptors.
+            self.scratch_bytes = self.programs * kernel.binary(triton_kernel, variant).scratch_bytes
 
     def __call__(self, stream: int, addresses: Sequence[int]) -> None:
         if not self.programs:
             return
+        if not self.scratch_bytes:
+            self._launch(stream, addresses, 0)
+            return
+        with driver.scratch(self.context, stream, self.scratch_bytes) as scratch:
+            self._launch(stream, addresses, scratch)
+
+    def _launch(self, stream: int, addresses: Sequence[int], scratch: int) -> None:
         with self._lock:
-            function, threads, shared_bytes = self._fill(addresses)
+            function, threads, shared_bytes = self._fill(addresses, scratch)
             sides = self.programs, 1, 1, threads, 1, 1
             where = driver.stream_of(stream), addressof(self._pointers), 0
             driver.queue(
                 self.context, self._doing, cu.cuLaunchKernel, function, *sides, shared_bytes, *where
             )
 
-    def call_with_node(self, addresses: Sequence[int], function: Any, *arguments: object) -> Any:
-        """Calls a function of the driver whose last argument describes a graph's kernel node."""
+    def call_with_node(
+        self, addresses: Sequence[int], scratch: int, function: Any, *arguments: object
+    ) -> Any:
+        """Calls a function of the driver whose last argument describes a graph's kernel node.
+
+        `scratch` is the address of `scratch_bytes` that only this node uses.
+        """
         node = cu.CUDA_KERNEL_NODE_PARAMS()
         with self._lock:
-            node.func, node.blockDimX, node.sharedMemBytes = self._fill(addresses)
+            node.func, node.blockDimX, node.sharedMemBytes = self._fill(addresses, scratch)
             node.gridDimX, node.kernelParams = self.programs, addressof(self._pointers)
             node.gridDimY = node.gridDimZ = node.blockDimY = node.blockDimZ = 1
             return driver.call(function, *arguments, node)
 
-    def _fill(self, addresses: Sequence[int]) -> tuple[Any, int, int]:
+    def _fill(self, addresses: Sequence[int], scratch: int) -> tuple[Any, int, int]:
         """Sets the parameters, and gives the variant that can take them."""
         if len(addresses) != self._triton_kernel.address_count:
             raise self._triton_kernel.wrong_addresses(len(addresses))
         self._addresses.pack_into(self._slots, 0, *addresses)
+        self._slots[-SCRATCH_PARAMETERS] = scratch
         if self._best and is_aligned(addresses[: self._buffers]):
             return self._best
         return self._load(GENERAL)

@@ -67,6 +67,17 @@ def queue(context: int, doing: str, function: Callable[..., Any], *arguments: ob
             call(function, *arguments, doing=doing)
 
 
+@contextmanager
+def scratch(context: int, stream: int, size: int) -> Iterator[int]:
+    """Memory for what is queued on `stream` meanwhile. A caller's capture records it as its own."""
+    with using(context):
+        address = call(cu.cuMemAllocAsync, size, stream_of(stream))
+        try:
+            yield int(address)
+        finally:
+            call(cu.cuMemFreeAsync, address, stream_of(stream))
+
+
 def stream_of(handle: int) -> int:
     """To PyTorch, 0 is the legacy default stream. The bindings can be set to mean another."""
     return handle or int(cu.CU_STREAM_LEGACY)

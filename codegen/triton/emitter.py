@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from xdsl.ir import Attribute
 
-from transroad.codegen.triton import kinds, prelude, quantized
+from transroad.codegen.triton import descriptors, kinds, prelude, quantized
 from transroad.codegen.triton.body import STATUS, Body
 from transroad.codegen.triton.grid import grid_of
 from transroad.codegen.triton.indexer import Indexer, block
@@ -21,6 +21,7 @@ from transroad.dialects.kernel.gpu_schedules import (
     CodeMatmul,
     FlashAttention,
     QuantizedMatmul,
+    TiledMatmul,
     may_round,
 )
 from transroad.dialects.syntax import where
@@ -74,6 +75,7 @@ class TritonKernel:
         self.grid = grid_of(func, self.schedule)
         self.variants = Variants(func, self.grid)
         self.has_status = bool(func.find(kernel.CheckOp))
+        self.has_descriptors = isinstance(self.schedule, TiledMatmul) and self.schedule.descriptors
         self.address_count = len(func.buffers) + self.has_status
         self._size_names, self._programs = tuple(func.size_hints), self.grid.programs
 
@@ -113,7 +115,7 @@ class TritonKernel:
     def programs(self, sizes: Mapping[str, int]) -> int:
         if (count := evaluate(self._programs, sizes)) > MOST_PROGRAMS:
             raise self.error(f"needs {count} programs, more than a grid holds", "split the batch")
-        return count
+        return min(count, self.grid.persistent or count)
 
     def wrong_addresses(self, count: int) -> Error:
         hint = "give one for each buffer"
@@ -142,10 +144,15 @@ class TritonKernel:
         indexer = Indexer(code, grid, variant)
         body = Body(func, indexer)
         indexer.begin()
-        if isinstance(self.schedule, CodeMatmul):
-            quantized.write(body, self.schedule)
-        else:
-            kinds.write(body, self.schedule)
+        # They need an aligned buffer, and 32-bit sizes.
+        described = descriptors.declare(body) if self.has_descriptors and variant.is_fast else {}
+        with indexer.program():
+            if described:
+                kinds.contraction(body, described)
+            elif isinstance(self.schedule, CodeMatmul):
+                quantized.write(body, self.schedule)
+            else:
+                kinds.write(body, self.schedule)
         body.finish()
 
         parameters = [
@@ -160,9 +167,10 @@ class TritonKernel:
         ]
         name = (names or Namespace(prelude.GLOBALS)).fresh(func.sym_name.data)
         domain = ", ".join(f"{axis} < {extent}" for axis, extent in func.domain.items())
+        count = f"min({self._programs}, {grid.persistent})" if grid.persistent else self._programs
         lines = [
             f"# {func.kind} over [{domain}]",
-            f"# grid=({self._programs},), num_warps={grid.warps}, num_stages={grid.stages}",
+            f"# grid=({count},), num_warps={grid.warps}, num_stages={grid.stages}",
             *code.lines,
         ]
         # Without a type, a launch from Python would make a size of 1 a constant.

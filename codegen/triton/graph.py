@@ -19,15 +19,17 @@ class CudaGraph:
         """A node is a launch, its addresses, and the earlier nodes that it follows."""
         self._launches = [launch for launch, _, _ in nodes]
         self._context = self._launches[0].context
+        self._rooms = [launch.scratch_bytes for launch in self._launches]
         self._handles: list[Any] = []
         with driver.using(self._context):
             graph = driver.call(cu.cuGraphCreate, 0)
             self._own(cu.cuGraphDestroy, graph)  # a patch names a node of this graph
-            for launch, addresses, follows in nodes:
+            self._scratch = [self._allocate(x.scratch_bytes) for x in self._launches]
+            for (launch, addresses, follows), scratch in zip(nodes, self._scratch, strict=True):
                 after = [self._handles[number] for number in sorted(follows)]
                 place = graph, after or None, len(after)
                 self._handles.append(
-                    launch.call_with_node(addresses, cu.cuGraphAddKernelNode, *place)
+                    launch.call_with_node(addresses, scratch, cu.cuGraphAddKernelNode, *place)
                     if launch.programs
                     else driver.call(cu.cuGraphAddEmptyNode, *place)
                 )
@@ -40,15 +42,19 @@ class CudaGraph:
             for number, addresses in changes:
                 if (launch := self._launches[number]).programs:
                     node = self._executable, self._handles[number]
-                    launch.call_with_node(addresses, cu.cuGraphExecKernelNodeSetParams, *node)
+                    memory = addresses, self._scratch[number]
+                    launch.call_with_node(*memory, cu.cuGraphExecKernelNodeSetParams, *node)
 
     def relaunch(self, launches: Sequence[CudaLaunch]) -> bool:
         """From its next patch on, a node has its launch's function, grid and sizes.
 
-        A launch of no programs is an empty node, and no patch changes a node's kind.
+        A launch of no programs is an empty node, and no patch changes a node's kind. Nor does a
+        node's scratch memory grow.
         """
         pairs = zip(self._launches, launches, strict=True)
         if any(bool(old.programs) != bool(new.programs) for old, new in pairs):
+            return False
+        if any(new.scratch_bytes > room for new, room in zip(launches, self._rooms, strict=True)):
             return False
         self._launches = list(launches)
         return True
@@ -57,6 +63,13 @@ class CudaGraph:
         # The default stream is the current context's, and a graph would run on any GPU's.
         with driver.using(self._context):
             driver.call(cu.cuGraphLaunch, self._executable, driver.stream_of(stream))
+
+    def _allocate(self, size: int) -> int:
+        """A graph's launches never overlap each other, so they share its scratch memory."""
+        if not size:
+            return 0
+        self._own(cu.cuMemFree, address := driver.call(cu.cuMemAlloc, size))
+        return int(address)
 
     def _own(self, destroy: Any, handle: Any) -> None:
         weakref.finalize(self, _destroy, self._context, destroy, handle).atexit = False

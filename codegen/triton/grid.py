@@ -68,6 +68,8 @@ class Grid:
     """How many iterations of a loop have their loads in flight."""
     group_m: int | None = None
     """How many blocks of rows advance together over the columns, to share them in the cache."""
+    persistent: int | None = None
+    """The most programs that are launched. Each then does the work of several in turn."""
 
     def __getitem__(self, name: str) -> Axis:
         return next(axis for axis in self.axes if axis.name == name)
@@ -117,7 +119,8 @@ def grid_of(func: kernel.FuncOp, schedule: kernel.Schedule) -> Grid:
             m, n = axis("m", "m", schedule.m), axis("n", "n", schedule.n)
             k = axis("k", "k", schedule.k, is_serial=True)
             if isinstance(schedule, TiledMatmul):
-                return Grid((batch, m, n, k), schedule.warps, schedule.stages, schedule.group_m)
+                order = schedule.group_m, schedule.programs
+                return Grid((batch, m, n, k), schedule.warps, schedule.stages, *order)
             m = replace(m, is_reversed=schedule.last_first)
             j = axis("j", "j", schedule.j, is_serial=True)
             v = [axis("v", "v", schedule.k, is_serial=True)] if "v" in names else []

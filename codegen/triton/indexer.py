@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import NamedTuple, TypeAlias
 
-from transroad.codegen.triton.grid import Grid
+from transroad.codegen.triton.grid import Axis, Grid
 from transroad.codegen.triton.variants import NARROW_LIMIT, Variant
 from transroad.codegen.triton.writer import SourceWriter, grouped
 from transroad.support.index import (
@@ -51,10 +51,30 @@ class Indexer:
         self._positions: dict[str, str] = {}
 
     def begin(self) -> None:
-        """Defines every axis that needs no loop."""
+        """Defines the sides of the blocks."""
         axes = self.grid.axes
         self.code.write(*(f"{block(a.name)}: tl.constexpr = {a.block}" for a in axes if a.block))
-        self._positions = self._place_program()
+
+    @contextmanager
+    def program(self) -> Iterator[None]:
+        """Encloses the work on one tile, where every axis that needs no loop is defined."""
+        own = f"tl.program_id(0){self._widen}"
+        if not self.grid.persistent or self.grid.programs == 1:
+            self._define_axes(self.code.let("pid", own) if self._split_axes() else own)
+            yield
+            return
+        pid, count = self.code.names.fresh("pid"), self._count(self.grid.programs)
+        # As one loop, a tile's first loads overlap the last one's epilogue.
+        steps = f"tl.range({own}, {count}, {self.grid.persistent}, flatten=True)"
+        with self.code.loop(None, f"for {pid} in {steps}:"):
+            self._define_axes(pid)
+            yield
+
+    def _split_axes(self) -> list[Axis]:
+        return [axis for axis in self.grid.parallel if axis.blocks != 1]
+
+    def _define_axes(self, pid: str) -> None:
+        axes, self._positions = self.grid.axes, self._place_program(pid)
         for axis in axes:
             if axis.is_reversed and (position := self._positions.get(axis.name)):
                 from_end = f"{self._count(axis.blocks)} - 1 - {grouped(position)}"
@@ -148,12 +168,9 @@ class Indexer:
         summands = (c * product(var(name(a)) for a in atoms) for atoms, c in terms(size).items())
         return show(sum(summands, 0), _PYTHON)
 
-    def _place_program(self) -> dict[str, str]:
+    def _place_program(self, rest: str) -> dict[str, str]:
         """The program's block of each axis. The grid is flat, as only its first side is long."""
-        axes = [axis for axis in self.grid.parallel if axis.blocks != 1]
-        if not axes:
-            return {}
-        positions, rest = {}, self.code.let("pid", f"tl.program_id(0){self._widen}")
+        axes, positions = self._split_axes(), {}
         if self.grid.group_m:
             *axes, rows, columns = axes
             count = self._count(rows.blocks * columns.blocks)

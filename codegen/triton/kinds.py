@@ -1,13 +1,14 @@
 """The loops of each kind of kernel."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from xdsl.dialects.builtin import f32, i8
 from xdsl.ir import Attribute, SSAValue
 
 from transroad.codegen.triton import scalars
 from transroad.codegen.triton.body import Body
+from transroad.codegen.triton.descriptors import Descriptor
 from transroad.codegen.triton.indexer import Tile, shape
 from transroad.codegen.triton.prelude import COMBINERS
 from transroad.codegen.triton.writer import conjunction
@@ -62,13 +63,17 @@ def reduction(body: Body) -> None:
     body.code.write(*last)
 
 
-def contraction(body: Body) -> None:
+def contraction(body: Body, described: Mapping[SSAValue, Descriptor] = {}) -> None:
     code, (op,) = body.code, body.func.find(kernel.ContractOp)
     body.report(("m", "n"))
     total = code.names.fresh(op.result.name_hint or "product")
     code.write(f"{total} = tl.zeros({shape(('m', 'n'))}, {scalars.triton_type(op.result.type)})")
-    with body.indexer.loop("k"):
-        lhs, rhs = body.filled(("m", "k"), op.lhs, "k"), body.filled(("k", "n"), op.rhs, "k")
+    with body.indexer.loop("k") as start:
+        starts = {axis: body.indexer.start_of_block(axis) or "0" for axis in "mn"} | {"k": start}
+        lhs, rhs = (
+            described[x].load(tile, starts) if described else body.filled(tile, x, "k")
+            for x, tile in ((op.lhs, ("m", "k")), (op.rhs, ("k", "n")))
+        )
         code.write(f"{total} = {dot(lhs, rhs, total, op.lhs.type, tf32=op.tf32 is not None)}")
     body.anchors[op.result] = total
     store_all(body, ("m", "n"))

@@ -58,7 +58,8 @@ class SourceWriter:
         return any(suite.axis == axis for suite in self._suites)
 
     @contextmanager
-    def loop(self, axis: str, header: str) -> Iterator[None]:
+    def loop(self, axis: str | None, header: str) -> Iterator[None]:
+        """Nothing is kept out of one that has no `axis`."""
         self._suites.append(_Suite(axis))
         yield
         self.write(header, *(f"    {line}" for line in self._suites.pop().lines))

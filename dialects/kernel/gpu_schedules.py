@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass
 from math import prod
+from typing import NamedTuple
 
-from xdsl.dialects.builtin import f32
+from xdsl.dialects.builtin import bf16, f16, f32
+from xdsl.ir import SSAValue
 
 from transroad.dialects.kernel.access import Accesses, Codes, codes_of, producers
 from transroad.dialects.kernel.body import AttendGradientOp, AttendOp, CheckOp, IndexedOp, LoadOp
@@ -12,7 +14,8 @@ from transroad.dialects.kernel.cpu_schedules import contraction_of
 from transroad.dialects.kernel.schedule import KernelKind, Schedule
 from transroad.dialects.syntax import require
 from transroad.support.encoding import CodeFormat
-from transroad.support.index import ceil_div
+from transroad.support.index import ceil_div, terms, var
+from transroad.support.target import ALIGNMENT
 
 WARP_THREADS = 32
 SHORTEST_DOT = 16
@@ -23,6 +26,8 @@ LONGEST_ROUNDED_SUM = 512
 """A sum of this many products of int8 is still exact as a float32."""
 FP8_CAPABILITY = 89
 """The first GPUs that have fp8."""
+LONGEST_BOX = 256
+"""The longest side of a tile that a tensor descriptor loads."""
 MOST_WARPS, MOST_STAGES, MOST_ELEMENTS = 32, 8, 1 << 20
 
 
@@ -108,6 +113,10 @@ class TiledMatmul(GpuSchedule):
     """Each program sums an `m` x `n` tile, `k` terms at a time, with `stages` loads in flight.
 
     `group_m` blocks of rows advance together over the columns, to share them in the cache.
+
+    With `programs`, the grid is persistent: at most so many are launched, and each takes one tile
+    after another. With `descriptors` too, aligned 16-bit matrices are loaded through tensor
+    descriptors, which is TMA on sm_90. Only the tuner chooses these.
     """
 
     NAME = "tiled_matmul"
@@ -117,6 +126,8 @@ class TiledMatmul(GpuSchedule):
     n: int
     k: int
     group_m: int | None = None
+    programs: int | None = None
+    descriptors: bool = False
 
     def verify(self, accesses: Accesses) -> None:
         self._verify_tile(self.m, self.n, self.k, least=SHORTEST_DOT)
@@ -126,6 +137,43 @@ class TiledMatmul(GpuSchedule):
             require(0 < self.group_m < 1 << 16 and 1 not in blocks, "there is nothing to group")
         if contraction_of(accesses).is_integer:
             _verify_byte_dot(self.k)
+        require(
+            self.programs is None or 0 < self.programs < 1 << 16, "expected 1 to 65535 programs"
+        )
+        if self.descriptors:
+            require(self.programs, "descriptors need a persistent grid")
+            is_small = max(self.m, self.n, self.k) <= LONGEST_BOX
+            require(is_small, f"with descriptors, the sides of a tile are at most {LONGEST_BOX}")
+            require(strided_operands(accesses), "descriptors take aligned 16-bit matrices")
+
+
+class StridedMatrix(NamedTuple):
+    buffer: SSAValue
+    axes: tuple[str, str]
+    """The second is contiguous."""
+    start: int
+    stride: int
+
+
+def strided_operands(accesses: Accesses) -> tuple[StridedMatrix, StridedMatrix] | None:
+    """Both operands of a contraction, if tensor descriptors can describe them."""
+    op, depth = contraction_of(accesses), accesses.domain["k"]
+    lhs, rhs = _strided(accesses, op.lhs, "m"), _strided(accesses, op.rhs, "n")
+    # A descriptor has no empty axis, and an empty `m` or `n` launches nothing.
+    return (lhs, rhs) if lhs and rhs and isinstance(depth, int) and depth else None
+
+
+def _strided(accesses: Accesses, operand: SSAValue, axis: str) -> StridedMatrix | None:
+    load = operand.owner
+    if not isinstance(load, LoadOp) or load.inputs or operand.type not in (bf16, f16):
+        return None
+    for outer, inner in (axis, "k"), ("k", axis):
+        stride, length = terms(load.offset).get((outer,), 0), accesses.domain[inner]
+        start = load.offset - stride * var(outer) - var(inner)
+        if isinstance(start, int) and isinstance(length, int) and 0 < length <= stride:
+            is_aligned = start % ALIGNMENT == stride % ALIGNMENT == 0
+            return StridedMatrix(load.buffer, (outer, inner), start, stride) if is_aligned else None
+    return None
 
 
 @dataclass(frozen=True, kw_only=True)

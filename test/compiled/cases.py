@@ -142,6 +142,11 @@ def long_bfloat16_matmul(x, y):
     return x @ y
 
 
+@case(bfloats((250, 208), (144, 208), (144,)), PIPELINED, WGMMA)
+def aligned_linear(x, weight, bias):
+    return F.linear(x, weight, bias)
+
+
 @case(floats((3, 37, 141), (3, 141, 21), dtype=torch.float16), WGMMA)
 def batched_matmul_of_odd_sizes(x, y):
     return x @ y
@@ -270,6 +275,11 @@ def running_mean_in_place(mean, x):
 @case(bfloats((120, 104), (120, 136), (136, 104)), WGMMA)
 def matmul_in_place(total, x, y):
     total.add_(x @ y)
+
+
+@case(bfloats((160, 144), (208, 160), (208, 144)), WGMMA)
+def aligned_matmul_in_place(total, x, y):
+    total.add_(x.T @ y)
 
 
 @case(floats((3, 700)))

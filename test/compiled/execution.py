@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import ttsem
 from triton._C.libtriton import ir, nvidia, passes
+from ttsem import ops
 from ttsem.pidraces import find_race
 from ttsem.races import Access, RaceInterp
 from ttsem.values import to_numpy
@@ -16,6 +17,14 @@ SPACING = 1 << 40
 
 # ttsem looks its accesses up in lists, where to compare their arrays would raise.
 Access.__eq__ = object.__eq__
+
+
+@ops.register("ttng.async_tma_copy_global_to_local")
+def _copy_whole_tile(interpreter, op, arguments, stock=ops._tma_to_local):
+    """ttsem takes a descriptor's box for its tile, but Triton copies a wide tile box by box."""
+    descriptor, *_, destination, _ = ops._segments(op, arguments, 6)
+    ops._desc(op, descriptor).block_shape = ops._md(op, destination).data.shape
+    return stock(interpreter, op, arguments)
 
 
 class Fault(AssertionError):

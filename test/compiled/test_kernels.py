@@ -1,5 +1,7 @@
 """Every kind of kernel, as compiled, agrees with the reference engine."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 from compiled.cases import CASES
@@ -9,6 +11,7 @@ import transroad
 from helpers.engines import Comparison, small_integers
 from helpers.random_graphs import RandomGraph
 from transroad.codegen.triton.variants import GENERAL
+from transroad.transforms.scheduling.gpu import SelectGpuSchedules
 
 every_case = pytest.mark.parametrize("case", CASES.values(), ids=CASES)
 
@@ -40,6 +43,20 @@ def test_the_general_variant(case):
 def test_large_tiles(case):
     """Small sizes fill a GPU of one processor, so they get the tiles of large ones."""
     case.check(checked_engine(processors=1))
+
+
+@pytest.mark.parametrize("programs", [1, 3])
+@pytest.mark.parametrize("name", ["aligned_linear", "aligned_matmul_in_place"])
+def test_tensor_descriptors(name, programs, monkeypatch):
+    def select(scheduler, func):
+        *_, (last,) = scheduler.alternatives(func)
+        return (replace(last, programs=programs),)
+
+    monkeypatch.setenv("TRANSROAD_CACHE_MB", "0")  # a cached build has the usual schedule
+    monkeypatch.setattr(SelectGpuSchedules, "select", select)
+    CASES[name].check(engine := checked_engine(processors=1))
+    assert all("async_tma_copy_global_to_local" in x.text for x in engine.executables.values())
+    assert engine.executables
 
 
 @pytest.mark.parametrize("name", ["accumulating_scatter", "accumulating_scatter_of_long_rows"])

@@ -33,6 +33,7 @@ from transroad.dialects.kernel.gpu_schedules import (
     grouped_codes,
     may_peel,
     may_round,
+    strided_operands,
 )
 from transroad.support.encoding import CodeFormat
 from transroad.support.errors import Error
@@ -49,8 +50,6 @@ WIDEST_HEAD = 256
 """The most 16-bit features that one program sums. Each further block computes the scores again."""
 PEELED_BLOCKS = 8
 """With so many blocks of keys, those that need no causal mask repay a pipeline of their own."""
-SHORT_TRANSPOSE = 64
-"""Two swapped axes with fewer elements lie within one warp's access, in either order."""
 
 BUSY = 0.7
 """The share of the processors that a larger tile must still occupy to be worth its reuse."""
@@ -171,7 +170,18 @@ class SelectGpuSchedules(ModulePass):
             return []
         tiles = self._tiles(func)
         best = _best_matmul(func, tiles, self.processors)
-        return [(tiles.schedule(x),) for x in (tiles.thin, *reversed(tiles.others)) if x != best]
+        others = [tiles.schedule(x) for x in (tiles.thin, *reversed(tiles.others)) if x != best]
+        return [(x,) for x in (*others, *self._persistent(func, tiles))]
+
+    def _persistent(self, func: kernel.FuncOp, tiles: MatmulChoices) -> list[TiledMatmul]:
+        """Large tiles that come by TMA, where each processor gets several."""
+        if self.capability != WGMMA_CAPABILITY or not strided_operands(func.accesses()):
+            return []
+        large = (x for x in tiles.others if x.warps == MATMULS[0].warps)
+        chosen = (x for x in large if func.hint("m", "n") > self.processors * x.m * x.n)
+        return [
+            replace(tiles.schedule(x), programs=self.processors, descriptors=True) for x in chosen
+        ]
 
     def _tiles(self, func: kernel.FuncOp) -> MatmulChoices:
         return _code_tiles(func, self.capability) or _plain_tiles(func)
@@ -185,7 +195,7 @@ def _serial_scatter(func: kernel.FuncOp) -> SerialScatter:
 
 def _pointwise(func: kernel.FuncOp, processors: int) -> TiledLoop | TiledTranspose:
     names = list(func.domain)
-    if (split := _transposed_at(func)) and func.hint(*names[split - 1 :]) >= SHORT_TRANSPOSE:
+    if split := _transposed_at(func):
         columns = _fit(func.hint(*names[split:]), 1, 64)
         rows = _fit(func.hint(*names[:split]), 1, 2048 // columns)
         warps = _fit(rows * columns // WARP_ELEMENTS, 1, 4)

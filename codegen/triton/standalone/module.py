@@ -16,6 +16,7 @@ from transroad.codegen.triton.writer import Namespace
 from transroad.dialects import kernel, task
 from transroad.dialects.attributes import spec_of
 from transroad.dialects.fingerprint import fingerprint
+from transroad.dialects.kernel.gpu_schedules import strided_operands
 from transroad.dialects.stages import entry_points
 from transroad.dialects.text import show
 from transroad.support.index import Expr, is_at_least
@@ -116,11 +117,22 @@ def _launch(triton_kernel: TritonKernel, emitted: Emitted, is_fast: bool) -> lis
         message = "too large for 32-bit indices: print it again with larger typical sizes"
         test = " and ".join(f"{spelling.size(x)} <= {NARROW_LIMIT}" for x in bounds)
         lines.append(f"_require({test}, {message!r})")
+    if is_fast and triton_kernel.has_descriptors:
+        pointers = dict.fromkeys(emitted.parameters[at].name for at in _matrices(triton_kernel))
+        lines.append(f"_prepare_descriptors({', '.join(pointers)})")
     # Integers have no sign in a kernel.
     arguments = [x.name + ".view(torch.int8)" * (x.type == "*i8") for x in emitted.parameters]
     arguments += [f"{name}={value}" for name, value in triton_kernel.options.items()]
     grid = spelling.sizes([triton_kernel.grid.programs])
+    if most := triton_kernel.grid.persistent:
+        grid = f"(min({spelling.size(triton_kernel.grid.programs)}, {most}),)"
     return [*lines, f"{emitted.name}[{grid}]({', '.join(arguments)})"]
+
+
+def _matrices(triton_kernel: TritonKernel) -> list[int]:
+    """The positions of the buffers that descriptors describe."""
+    func = triton_kernel.func
+    return [func.buffers.index(x.buffer) for x in strided_operands(func.accesses()) or ()]
 
 
 def _greatest(triton_kernel: TritonKernel) -> Sequence[Expr]:

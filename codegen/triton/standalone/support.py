@@ -55,6 +55,12 @@ def _untiled(x, tiles, order, shape):
     return split.reshape([n + -n % tile for n, tile in zip(shape, tiles)])[tuple(map(slice, shape))]
 
 
+def _prepare_descriptors(*matrices):
+    """Triton asks its allocator for the memory to which a kernel writes its tensor descriptors."""
+    _require(all(x.data_ptr() % 16 == 0 for x in matrices), "a matrix is not aligned to 16 bytes")
+    triton.set_allocator(lambda size, *_: matrices[0].new_empty(size, dtype=torch.int8))
+
+
 def _raise_faults(status, faults):
     """A kernel writes the number of its check that failed to its status word."""
     for number, own in zip(status.tolist(), faults):

@@ -69,11 +69,11 @@ def run(request, monkeypatch):
     torch.manual_seed(0)
     runner, load = Runner(request.param), interpreter.InterpreterBuilder.create_masked_load
 
-    def checked_load(builder, pointers, mask, *rest):
+    def checked_load(builder, pointers, mask, *rest, **options):
         at = pointers.data[np.broadcast_to(mask.data, pointers.data.shape)]
         inside = [(start <= at) & (at < end) for start, end in runner.readable]
         assert np.any(inside, axis=0).all(), "a load left its buffer"
-        return load(builder, pointers, mask, *rest)
+        return load(builder, pointers, mask, *rest, **options)
 
     monkeypatch.setattr(interpreter.InterpreterBuilder, "create_masked_load", checked_load)
     return runner
