@@ -41,15 +41,22 @@ class CpuTarget:
     has_bf16_dots: bool = False
     """Whether one instruction multiplies pairs of bfloat16, and adds both to a float32."""
     byte_dots: ByteDots = ByteDots.madd
+    cores: int = 2
+    """The passes plan for so many, but any number of threads may run the code."""
     has_tensor_cores: ClassVar[bool] = False
     streams: ClassVar[int] = 1
     """Each kernel has all the cores, and with one stream memory is reused best."""
     overlap: ClassVar[int] = 8
     """How many independent kernels may share one barrier."""
-    pieces: ClassVar[int] = 16
-    """How many pieces of work a kernel should have. Threads are counted only when it runs."""
     shortest_part: ClassVar[int | None] = None
     """None: a few columns or heads are work enough for the cores."""
+    load_bytes: ClassVar[int | None] = None
+    """None: its loads need no alignment, and its matmuls pack what they cannot read in place."""
+
+    @property
+    def pieces(self) -> int:
+        """How many pieces of work a kernel should have."""
+        return max(2 * self.cores, 16)
 
     @property
     def panel_width(self) -> int | None:
@@ -69,6 +76,8 @@ class GpuTarget:
     overlap: ClassVar[int] = 1
     shortest_part: ClassVar[int | None] = 256
     """The fewest terms or keys that a program should take when a few rows' work is split."""
+    load_bytes: ClassVar[int | None] = ALIGNMENT
+    """The widest load, whose address must be a multiple of it."""
 
     @property
     def pieces(self) -> int:

@@ -10,15 +10,19 @@ from transroad.dialects import task
 from transroad.dialects.stages import TARGET, has_tasks
 from transroad.support.target import TARGETS, CpuTarget, Target, named_target
 from transroad.transforms.algorithms.block_experts import BlockExperts
+from transroad.transforms.algorithms.call_vendor import CallVendor
 from transroad.transforms.algorithms.expand_convolutions import ExpandConvolutions
 from transroad.transforms.algorithms.expand_sorts import ExpandSorts
+from transroad.transforms.algorithms.fold_padding import FoldPadding
 from transroad.transforms.algorithms.narrow_precision import NarrowPrecision
 from transroad.transforms.algorithms.split_attention import SplitAttention
 from transroad.transforms.algorithms.split_sums import SplitSums
 from transroad.transforms.algorithms.winograd import Winograd
 from transroad.transforms.calls import InlineCalls
 from transroad.transforms.fusion.fuse import Fuse
+from transroad.transforms.layouts.align_operands import AlignOperands
 from transroad.transforms.layouts.assign_layouts import AssignLayouts
+from transroad.transforms.layouts.follow_updates import FollowUpdates
 from transroad.transforms.layouts.fuse_transdata import FuseTransdata
 from transroad.transforms.layouts.orient_matmuls import OrientMatmuls
 from transroad.transforms.quantization.assign_encodings import AssignEncodings
@@ -36,7 +40,10 @@ from transroad.transforms.tasks.lower_to_tasks import LowerToTasks
 from transroad.transforms.tasks.outline_regions import OutlineRegions
 from transroad.transforms.tasks.plan_memory import PlanMemory
 from transroad.transforms.tasks.resolve_aliases import ResolveAliases
+from transroad.transforms.tasks.reuse_inputs import ReuseInputs
+from transroad.transforms.tasks.tile_chains import TileChains
 from transroad.transforms.training.expand_updates import ExpandUpdates
+from transroad.transforms.training.overlap_exchanges import OverlapExchanges
 from transroad.transforms.training.partition_data import PartitionData
 from transroad.transforms.variables.derive_variables import DeriveVariables
 from transroad.transforms.variables.expand_rows import ExpandRows
@@ -55,14 +62,15 @@ def session_passes() -> list[ModulePass]:
     return [ExpandEncodings(), FenceWrites()]
 
 
-def expansion_passes(winograd: Winograd | None = None) -> list[ModulePass]:
+def expansion_passes(winograd: Winograd | None = None, for_gpu: bool = False) -> list[ModulePass]:
     """Rewrite the ops that no kernel computes as they are."""
     return [
         ExpandRows(),
         ExpandSorts(),
         BlockExperts(),
+        FoldPadding(),
         *filter(None, [winograd]),
-        ExpandConvolutions(),
+        ExpandConvolutions(in_place=False, narrow_group=0) if for_gpu else ExpandConvolutions(),
     ]
 
 
@@ -72,7 +80,9 @@ def graph_passes(
     """From `ge` to better `ge`."""
     winograd = winograd and not narrows and not target.has_tensor_cores
     return [
-        *expansion_passes(Winograd(target.lanes, derives) if winograd else None),
+        *expansion_passes(
+            Winograd(target.lanes, derives) if winograd else None, target.has_tensor_cores
+        ),
         Canonicalize(),
         Recover(),
         SplitAttention(target.pieces, target.shortest_part),
@@ -83,6 +93,7 @@ def graph_passes(
         SplitSums(target.pieces, target.shortest_part),
         FuseTransdata(),
         NarrowPrecision(target.has_bf16_dots, only_marked=not narrows),
+        *([FollowUpdates(), AlignOperands(target.load_bytes)] if target.load_bytes else []),
         *([DeriveVariables()] if derives else []),
     ]
 
@@ -96,11 +107,18 @@ def lowering_passes(target: Target, streams: int | None = None) -> list[ModulePa
         LowerToTasks(),
         ResolveAliases(),
         ExpandCopies(),
+        *(cache_passes(target) if isinstance(target, CpuTarget) else []),
         scheduler_for(target),
+        OverlapExchanges(),
         AssignStreams(streams or target.streams),
         PlanMemory(),
         FormSegments(target.overlap),
     ]
+
+
+def cache_passes(target: CpuTarget) -> list[ModulePass]:
+    """Keep temporaries in a CPU's caches."""
+    return [TileChains(target.cores * target.cache_bytes), ReuseInputs()]
 
 
 def remaining_passes(
@@ -138,7 +156,7 @@ class Compile(ModulePass):
     """The whole pipeline, with the options that suit a target.
 
     It leaves out `expand-updates` and `fence-writes`, which a training step and a Session ask for,
-    and gives `narrow-precision` only the variables that are marked.
+    and `call-vendor`. It gives `narrow-precision` only the variables that are marked.
     It runs `fuse-transdata` again after `split-sums`.
     """
 
@@ -176,6 +194,7 @@ PASSES = (
     ExpandRows,
     ExpandSorts,
     BlockExperts,
+    FoldPadding,
     Winograd,
     ExpandConvolutions,
     Canonicalize,
@@ -187,15 +206,21 @@ PASSES = (
     OrientMatmuls,
     SplitSums,
     NarrowPrecision,
+    FollowUpdates,
+    AlignOperands,
     DeriveVariables,
+    CallVendor,
     OutlineRegions,
     Fuse,
     InlineCalls,
     LowerToTasks,
     ResolveAliases,
     ExpandCopies,
+    TileChains,
+    ReuseInputs,
     SelectCpuSchedules,
     SelectGpuSchedules,
+    OverlapExchanges,
     AssignStreams,
     PlanMemory,
     FormSegments,

@@ -19,7 +19,7 @@ from transroad.dialects.ge.builder import Builder, Value
 from transroad.dialects.ge.convolving import channels_last
 from transroad.dialects.ge.movement import integers
 from transroad.support.dtypes import DType
-from transroad.support.index import Index, Shape, Size, axes, product
+from transroad.support.index import Index, Shape, Size, axes, is_at_least, product
 from transroad.support.layout import TensorSpec, Tiling
 from transroad.transforms.driver import apply_patterns, matmul_like
 from transroad.transforms.scheduling.gemm import BLOCKINGS
@@ -73,26 +73,28 @@ def _with(sizes: Sequence[Size], axis: int, size: Size) -> Shape:
     return (*sizes[:axis], size, *sizes[axis + 1 :])
 
 
-def expand_convolution(op: ge.ConvolutionOp, build: Builder) -> Value:
+def _expanded(op: ge.ConvolutionOp, build: Builder, in_place: bool, narrow_group: int) -> Value:
     x, w, result = build.wrap(op.source), build.wrap(op.filter), spec_of(op.result)
     (batch, _, *sizes), (filters, channels, *taps), groups = result.shape, w.shape, op.groups
     last = (0, *range(2, x.rank), 1)
     rows, share = product([batch, *sizes]), filters // groups
     is_thin = groups > 1 and isinstance(share, int) and share <= FEW_FILTERS
-    stays = is_thin and _has_long_rows(op)
+    is_thin |= groups > 1 and share == channels == narrow_group
+    stays = is_thin and channels == 1 and _has_long_rows(op)
     windows = _windows(op, x.transpose(last) if stays else channels_last(x), sizes, taps)
+    block = _channel_block(op) if in_place else None
     is_matrix = x.dtype in ge.MATRIX_DTYPES or (x.dtype, result.dtype) == (DType.int8, DType.int32)
     if is_thin or not is_matrix:
         filters_last = Tiling.of_order([*last[1:], 0])
         weights = w.transdata(filters_last).transpose(last)
         y = _by_sums(windows, weights, groups, result.dtype.arithmetic).cast(result.dtype)
     elif groups == 1:
-        weights = _as_rows(op, w.transpose(last), [filters]).T
-        y = matmul_like(op, _as_rows(op, windows, [rows]), weights, result.dtype)
+        weights = _as_rows(op, w.transpose(last), [filters], block).T
+        y = matmul_like(op, _as_rows(op, windows, [rows], block), weights, result.dtype)
     else:
         patches = windows.reshape([rows, product(taps), groups, channels]).transpose([2, 0, 1, 3])
-        patches = _as_rows(op, patches, [groups, rows])
-        weights = _as_rows(op, w.transpose(last), [groups, share]).T
+        patches = _as_rows(op, patches, [groups, rows], block)
+        weights = _as_rows(op, w.transpose(last), [groups, share], block).T
         y = matmul_like(op, patches, weights, result.dtype).transpose([1, 0, 2])
     y = y.named(op.result.name_hint).reshape([batch, *sizes, filters])
     return y.transpose([0, x.rank - 1, *range(1, x.rank - 1)])
@@ -106,16 +108,25 @@ def _has_long_rows(op: ge.ConvolutionOp) -> bool:
     return is_input and is_long and op.strides.data[-1] == 1
 
 
-def _as_rows(op: ge.ConvolutionOp, x: Value, outer: list[Size]) -> Value:
-    """`[outer..., taps..., C]`, with its taps and channels as one axis, in the order of the sum."""
+def _channel_block(op: ge.ConvolutionOp) -> int | None:
+    """How many channels of a long OIHW filter that is an input are summed together."""
     _, channels, *taps = spec_of(op.filter).shape
     count = product(taps)
     is_oihw = isinstance(op.filter, BlockArgument) and spec_of(op.filter).layout is None
     if is_oihw and isinstance(channels, int) and isinstance(count, int) and count > 1:
         blocks = [n for n in range(8, MOST_KC // count + 1, 8) if channels % n == 0]
         if blocks and channels * count > MOST_KC:
-            x, rank = x.reshape([*outer, count, channels // blocks[-1], blocks[-1]]), len(outer)
-            x = x.transpose([*range(rank), rank + 1, rank, rank + 2])
+            return blocks[-1]
+    return None
+
+
+def _as_rows(op: ge.ConvolutionOp, x: Value, outer: list[Size], block: int | None) -> Value:
+    """`[outer..., taps..., C]`, with its taps and channels as one axis, in the order of the sum."""
+    _, channels, *taps = spec_of(op.filter).shape
+    count = product(taps)
+    if block:
+        x, rank = x.reshape([*outer, count, channels // block, block]), len(outer)
+        x = x.transpose([*range(rank), rank + 1, rank, rank + 2])
     return x.reshape([*outer, count * channels])
 
 
@@ -132,7 +143,8 @@ def _windows(op: ge.ConvolutionOp, x: Value, sizes: list[Size], taps: list[Size]
         at = [_undone(o + p - t * d, s, end) for o, t, (s, d), p, end in places]
         return x.window(shape, (index[0], *at, index[-1]))
     reach = [(n - 1) * s + (t - 1) * d + 1 for n, t, (s, d) in zip(sizes, taps, steps, strict=True)]
-    if isinstance(channels, int) and channels < FEW_CHANNELS and any(padding):
+    is_padded = any(padding) or not all(map(is_at_least, x.shape[1:-1], reach))
+    if isinstance(channels, int) and channels < FEW_CHANNELS and is_padded:
         x, padding = _padded(x, (batch, *reach, channels), (0, *padding, 0)), (0,) * count
     parts = zip(outputs, offsets, steps, padding, strict=True)
     at = [o * s + t * d - p for o, t, (s, d), p in parts]
@@ -165,7 +177,14 @@ class ExpandConvolutions(ModulePass):
     """Writes a convolution as a matmul of a window with channels last, or if depthwise as a sum."""
 
     name = "expand-convolutions"
+    in_place: bool = True
+    """Whether kernels read an OIHW filter that is an input where it lies, as a CPU's do."""
+    narrow_group: int = 8
+    """Groups of so many channels and filters become sums too, which a CPU's vectors can span."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
+        def expand_convolution(op: ge.ConvolutionOp, build: Builder) -> Value:
+            return _expanded(op, build, self.in_place, self.narrow_group)
+
         apply_patterns(op, [split_phases])
         apply_patterns(op, [expand_convolution])
