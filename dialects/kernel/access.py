@@ -109,15 +109,6 @@ class Accesses:
         loads = (op for op in loads_of(value) if axis in self.along[op.result])
         return all(self.is_contiguous(op, axis, lanes) for op in loads)
 
-    def streamed(self) -> list[AccessOp]:
-        """An epilogue's plain loads and stores that run along the rows of a product."""
-        loads = (op for op in producers(x.value for x in self.stores) if isinstance(op, LoadOp))
-        plain = (op for op in (*loads, *self.stores) if not op.inputs)
-        by_rows = [
-            x for x in plain if _stride_along(x.offset, "n") == 1 and "m" in variables(x.offset)
-        ]
-        return sorted(by_rows, key=self.ops.index)
-
     def rhs_panels(self, rhs: SSAValue) -> Panels | None:
         """How a right operand is packed: as its buffer says, or if it is row-major as one panel."""
         if not (load := self._plain_load(rhs)):

@@ -166,8 +166,7 @@ class PackedGemm(CpuSchedule):
       from a convolution's filter in OIHW order.
     - The left operand is packed as `lhs` says, or read in place with `lhs_stride` between terms.
       With `lhs_run`, that stride holds only within each run of so many terms.
-    - The first `prefetch_tiles` tiles of a panel prefetch the next panel. With `prefetch_results`,
-      each tile prefetches the memory that its epilogue will use.
+    - The first `prefetch_tiles` tiles of a panel prefetch the next panel.
     - With `register_epilogue`, the epilogue is applied to the accumulators, and not in a loop
       over the finished tile.
     """
@@ -184,7 +183,6 @@ class PackedGemm(CpuSchedule):
     pack_rhs: bool = False
     oihw: tuple[int, ...] | None = None
     prefetch_tiles: int | None = None
-    prefetch_results: bool = False
     register_epilogue: bool = False
 
     INTERLEAVE: ClassVar[int] = 1
@@ -334,7 +332,7 @@ class PackedAttention(CpuSchedule):
     key_nr: int
     value_nr: int
 
-    BLOCK_KEYS: ClassVar[int] = 192
+    BLOCK_KEYS: ClassVar[int] = 384
     """A multiple of every tile's width."""
 
     def verify(self, accesses: Accesses) -> None:

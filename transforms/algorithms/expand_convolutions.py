@@ -22,7 +22,7 @@ from transroad.support.dtypes import DType
 from transroad.support.index import Index, Shape, Size, axes, is_at_least, product
 from transroad.support.layout import TensorSpec, Tiling
 from transroad.transforms.driver import apply_patterns, matmul_like
-from transroad.transforms.scheduling.gemm import BLOCKINGS
+from transroad.transforms.scheduling.gemm import LONGEST_FILTER_BLOCK
 
 FEW_CHANNELS = 16
 """With fewer, the padding is written out, so that a whole row of taps is one run."""
@@ -31,9 +31,6 @@ FEW_FILTERS = 4
 """With at most so many in each of several groups, a matmul would leave its vectors empty."""
 
 LONG_ROW = 32
-
-MOST_KC = BLOCKINGS[0].most_kc
-"""An OIHW filter that is read in place is summed in blocks: all the taps of some channels."""
 
 
 def split_phases(op: ge.ConvolutionOp, build: Builder) -> Value | None:
@@ -114,8 +111,8 @@ def _channel_block(op: ge.ConvolutionOp) -> int | None:
     count = product(taps)
     is_oihw = isinstance(op.filter, BlockArgument) and spec_of(op.filter).layout is None
     if is_oihw and isinstance(channels, int) and isinstance(count, int) and count > 1:
-        blocks = [n for n in range(8, MOST_KC // count + 1, 8) if channels % n == 0]
-        if blocks and channels * count > MOST_KC:
+        blocks = [n for n in range(8, LONGEST_FILTER_BLOCK // count + 1, 8) if channels % n == 0]
+        if blocks and channels * count > LONGEST_FILTER_BLOCK:
             return blocks[-1]
     return None
 

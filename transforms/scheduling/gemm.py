@@ -39,6 +39,12 @@ BLOCKINGS = (
 )
 """The cost model's, and then those that the tuner tries."""
 
+LONGEST_FILTER_BLOCK = 2304
+"""An OIHW filter that is read in place is summed in blocks: all the taps of some channels.
+
+Long runs stream best from memory, so its panels are two vectors wide, which the cache still holds.
+"""
+
 LIGHT_EPILOGUE = 10
 """An epilogue of at most so many ops is written out for each register of a tile."""
 
@@ -116,7 +122,8 @@ class GemmSelector:
     def _blocked(self, kind: type[PackedGemm], blocking: Blocking, run: Run | None) -> PackedGemm:
         columns = self.function.hint("n")
         pack_rhs = not self._has_panels(kind.INTERLEAVE)
-        nr = best_width(columns, self.lanes, self.widest)
+        is_oihw = self.accesses.oihw_block(self.op.rhs, self.lanes) is not None
+        nr = best_width(columns, self.lanes, 2 * self.lanes if is_oihw else self.widest)
         if self.panels and not pack_rhs:
             nr = self.panels.width
         mr = min(self._most_rows(nr // self.lanes), MOST_TILE_ROWS)
@@ -128,7 +135,7 @@ class GemmSelector:
         lhs = LhsPacking.in_place if is_whole or lhs_run else self._lhs_packing()
 
         kc = self._kc(blocking, multiple=lhs_run or 16)
-        if oihw := self._oihw_block(blocking, lhs_run):
+        if oihw := self._oihw_block(lhs_run):
             kc = max(kc // prod(oihw), 1) * prod(oihw)
         can_prefetch = not pack_rhs or oihw or self.accesses.is_column_major(self.op.rhs)
         tiles = max(-(-self.function.hint("m") // mr), 1)
@@ -144,12 +151,8 @@ class GemmSelector:
             pack_rhs=pack_rhs,
             oihw=oihw,
             prefetch_tiles=min(tiles, PREFETCH_TILES) if can_prefetch else None,
-            prefetch_results=self._prefetches(),
             register_epilogue=self._has_light_epilogue(nr, kc),
         )
-
-    def _prefetches(self) -> bool:
-        return True
 
     def _short_run(self, run: Run | None, blocking: Blocking) -> int | None:
         """Its length, if a block of the sum can hold whole runs."""
@@ -166,9 +169,9 @@ class GemmSelector:
         assert isinstance(kc, int)
         return kc
 
-    def _oihw_block(self, blocking: Blocking, lhs_run: int | None) -> tuple[int, int] | None:
+    def _oihw_block(self, lhs_run: int | None) -> tuple[int, int] | None:
         block = self.accesses.oihw_block(self.op.rhs, self.lanes)
-        if block and prod(block) <= 2 * blocking.most_kc and prod(block) % (lhs_run or 1) == 0:
+        if block and prod(block) <= LONGEST_FILTER_BLOCK and prod(block) % (lhs_run or 1) == 0:
             return block
         return None
 

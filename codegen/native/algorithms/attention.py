@@ -5,7 +5,7 @@ scores the keys, updates each row's running maximum and sum, and adds the weight
 """
 
 import operator
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from math import inf
 
 from transroad.codegen.native.algorithms.attention_tiles import KEYS, AttentionTiles
@@ -15,7 +15,7 @@ from transroad.codegen.native.algorithms.packing import Span, pack
 from transroad.codegen.native.algorithms.point import Point
 from transroad.codegen.native.algorithms.reduction import across_lanes
 from transroad.codegen.native.llvm import vector_math
-from transroad.codegen.native.llvm.builder import Matrix
+from transroad.codegen.native.llvm.builder import Code, Matrix
 from transroad.codegen.native.llvm.values import F32, Register
 from transroad.dialects import kernel
 from transroad.dialects.kernel.access import LANE
@@ -108,27 +108,39 @@ class AttentionLoops(AttentionTiles):
     ) -> None:
         """Turns scores into weights, relative to the highest score of their row so far."""
         code = point.code
-        for row in code.loop(rows.count):
-            before = state.scalar(row, _MAX)
-            maximum = code.local(before.spread(self.lanes))
+        for group in self._groups(code, rows):
+            maxima = [code.local(state.scalar(row, _MAX).spread(self.lanes)) for row in group]
             for column, mask in code.vectors(keys.count):
-                here = point.at(mask, m=rows.start + row, j=keys.start + column + LANE)
-                score = self._score(here, scores.vector(row, column))
-                scores.put(row, column, score)
-                maximum.set(maximum.get().at_least(score))
-            state.put(row, _MAX, across_lanes(maximum.get(), Register.at_least))
-            state.put(row, _RESCALE, before)
-        for row in code.loop(rows.count):
-            now = state.scalar(row, _MAX)
-            base, total = (now > -inf).select(now, 0.0), code.local(code.floats(0.0))
-            for vector in code.loop(ceil_div(keys.count, self.lanes)):
-                weights = vector_math.decay(scores.vector(row, vector * self.lanes) - base)
-                scores.put(row, vector * self.lanes, weights)
-                total.set(total.get() + weights)
-            rescale = vector_math.decay(state.scalar(row, _RESCALE) - base)
-            added = across_lanes(total.get(), operator.add)
-            state.put(row, _SUM, state.scalar(row, _SUM).fma(rescale, added))
-            state.put(row, _RESCALE, rescale)
+                line = point.at(mask, j=keys.start + column + LANE)
+                line.hoist(filter(None, [self.op.bias]), self.along)
+                for row, maximum in zip(group, maxima, strict=True):
+                    score = self._score(line.at(m=rows.start + row), scores.vector(row, column))
+                    scores.put(row, column, score)
+                    maximum.set(maximum.get().at_least(score))
+            peaks = [across_lanes(x.get(), Register.at_least) for x in maxima]
+            bases = [(peak > -inf).select(peak, 0.0) for peak in peaks]
+            totals = [code.local(code.floats(0.0)) for _ in group]
+            for vector in code.loop(ceil_div(keys.count, self.lanes), is_hot=True):
+                for row, base, total in zip(group, bases, totals, strict=True):
+                    weights = vector_math.decay(scores.vector(row, vector * self.lanes) - base)
+                    scores.put(row, vector * self.lanes, weights)
+                    total.set(total.get() + weights)
+            for row, peak, base, total in zip(group, peaks, bases, totals, strict=True):
+                rescale = vector_math.decay(state.scalar(row, _MAX) - base)
+                added = across_lanes(total.get(), operator.add)
+                state.put(row, _SUM, state.scalar(row, _SUM).fma(rescale, added))
+                state.put(row, _RESCALE, rescale)
+                state.put(row, _MAX, peak)
+
+    def _groups(self, code: Code, rows: Span) -> Iterator[list[Size]]:
+        """A whole tile's rows go side by side, which hides the latency of each one's steps."""
+        left = code.index(rows.count)
+        if self.height in self._heights():
+            with code.when(is_whole := left.compare("==", self.height)):
+                yield [*range(self.height)]
+            left = is_whole.select(0, left)
+        for row in code.loop(code.name(left)):
+            yield [row]
 
     def _score(self, point: Point, product: Register) -> Register:
         score = product * self.op.factor

@@ -34,8 +34,11 @@ from transroad.support.target import CpuTarget
 MAX_ROWS = 1024
 """In an item. This bounds the partial sums."""
 
-PACKING_ROWS = 24
+PACKING_ROWS = 32
 """To fetch and pack a panel takes as long as to multiply so many rows by it."""
+
+SCATTERED_ROWS = 1.1
+"""What it costs to share out a tall result's columns: each core then reads rows that others wrote."""
 
 STREAMS = 4
 """To read at so many places at once, far apart, is a fifth faster than to read at one."""
@@ -60,7 +63,6 @@ class PackedGemmLoops(Algorithm[PackedGemm]):
         self.mr, self.nr, self.kc = schedule.mr, schedule.nr, schedule.kc
         self.vectors = self.nr // self.lanes
         self.splits_sum = schedule.splits_sum(self.accesses)
-        self.streamed = self.accesses.streamed() if schedule.prefetch_results else []
 
     def partition(self, extents: Mapping[str, int], threads: int) -> Work:
         """Of the cuts that fit the cache, the one with which the last thread finishes first."""
@@ -70,7 +72,7 @@ class PackedGemmLoops(Algorithm[PackedGemm]):
         if tiles <= self.vectors:  # the left operand stays in the cache anyway
             room = 1
         setup = PACKING_ROWS if self.schedule.pack_rhs else PACKING_ROWS // 4
-        row_steps = max(extents["k"], 1) * self.vectors
+        row_steps, is_tall = max(extents["k"], 1) * self.vectors, extents["m"] > extents["n"] / 2
 
         def cuts() -> Iterator[tuple[float, Work]]:
             fewest = -(-tiles * self.mr // MAX_ROWS)
@@ -87,6 +89,7 @@ class PackedGemmLoops(Algorithm[PackedGemm]):
                     # Threads never run at quite the same speed, which costs a part of an item.
                     turns = -(-items // threads) + 0.25 * (threads > 1)
                     work = Work(items, {"tiles": tall, "panels": wide, "groups": groups})
+                    turns *= SCATTERED_ROWS if is_tall and across > batches else 1
                     yield turns * (steps * row_steps + ITEM_STEPS / 8), work
 
         best = min(cuts(), key=lambda cut: cut[0])[1]
@@ -213,14 +216,6 @@ class PackedGemmLoops(Algorithm[PackedGemm]):
 
         return prefetch
 
-    def _prefetch_epilogue(self, point: Point, block: Block) -> None:
-        """The lines that a tile's results go to, or are added to, arrive while it sums."""
-        for row in range(self.mr):
-            for column in range(0, self.nr, LINE_BYTES // 4):
-                here = point.at(m=block.rows.start + row, n=block.columns.start + column)
-                for op in self.streamed:
-                    here.place_of(op).prefetch()
-
     def _is_last(self, code: Code, inner: Span) -> Register:
         return code.index(inner.start + inner.count).compare("==", code.index(self.domain["k"]))
 
@@ -235,9 +230,6 @@ class PackedGemmLoops(Algorithm[PackedGemm]):
     ) -> None:
         code, rows, inner = point.code, block.rows, block.inner
         is_pending = code.local(self._is_last(code, inner))
-        if self.streamed:
-            with code.when(is_pending.get()):
-                self._prefetch_epilogue(point, block)
         for height in code.cases(rows.count, heights(self.domain["m"], self.mr)):
             tile = self._multiply(code, height, inner.count, left, right, prefetch)
             if height == self.mr and self.schedule.register_epilogue:

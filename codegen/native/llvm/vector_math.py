@@ -34,6 +34,9 @@ _DOUBLE = _FloatForm(I64, 52, 2.0**-1022, 0x3FE6A09E667F3BCD, 10)
 _EXP = (0.499999982, 0.166665437, 0.0416671996, 0.00836651395, 0.00138825226)
 """(e^r - 1 - r) / r^2, for |r| <= ln(2) / 2."""
 
+_EXP2 = (1.0, 0.693147004, 0.240222424, 0.0555073358, 0.00967151765, 0.00132647424)
+"""2^r, for |r| <= 1 / 2."""
+
 _TANH_NEAR = (-0.333332819, 0.13331442, -0.0537396956, 0.0206390202, -0.00570490856)
 """(tanh(x) / x - 1) / x^2, in x^2, for |x| <= 5 / 8."""
 
@@ -109,9 +112,11 @@ def exp2(x: Register) -> Register:
 
 def decay(x: Register) -> Register:
     """`exp` for `x <= 0`, where what is too small to count in a sum with 1 may be 0."""
-    n, p = _split_exp(x.at_least(-64.0))
-    scale = _power_of_two(n)
-    return (x < -64.0).select(0.0, p.fma(scale, scale))
+    shifter = 1.5 * 2**23 + 127  # the low bits then hold the exponent's field
+    shifted = x.fma(1 / math.log(2), shifter)
+    fraction = x.fma(1 / math.log(2), shifter - shifted)
+    scale = (shifted.cast("bitcast", I32) << 23).cast("bitcast", F32)
+    return (x < -64.0).select(0.0, polynomial(fraction, _EXP2) * scale)
 
 
 def expm1(x: Register) -> Register:
