@@ -86,7 +86,7 @@ ARCHITECTURES = {
         width_coefficient=1.0,
         depth_coefficient=1.0,
         hidden_dim=1280,
-        initializer_range=0.15,
+        initializer_range=0.45,
     ),
     "dinov2": workload("Dinov2Model", image(210, 238), 1, **LAYERS),
     "siglip": workload("SiglipVisionModel", image(208, 208), 1, **LAYERS, image_size=208),

@@ -40,3 +40,14 @@ func.func @a_window_with_the_same_fill(%x: !x) -> !x {
   %y = ge.window %padded at [d0, d1, d2 + 2] fill 1.0 : !padded to !x
   func.return %y : !x
 }
+
+// CHECK-LABEL: @taps_that_only_meet_padding
+// CHECK-NEXT:  ge.window {{.*}} to tensor<1x4x10xf32>
+// CHECK:       ge.window {{.*}} to tensor<1x4x1000xf32>
+func.func @taps_that_only_meet_padding(%x: !x) -> (!edge, !edge) {
+  %zeros = ge.window %x at [d0, d1, d2 - 2] fill 0.0 : !x to tensor<1x4x1000xf32>
+  %sum = ge.sum %zeros axes [2] : tensor<1x4x1000xf32> to !edge
+  %ones = ge.window %x at [d0, d1, d2 - 2] fill 1.0 : !x to tensor<1x4x1000xf32>
+  %counted = ge.sum %ones axes [2] : tensor<1x4x1000xf32> to !edge
+  func.return %sum, %counted : !edge, !edge
+}

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from torch import nn
 
 from helpers.engines import ENGINES, AfterPasses, Comparison, small_integers
 from transroad import GraphBuilder
@@ -31,6 +32,12 @@ def test_folded_padding():
 @pytest.mark.parametrize("engine", ENGINES)
 def test_folded_padding_in_kernels(engine):
     Comparison(padded_layers(), *engine).check(n=21)
+
+
+@pytest.mark.parametrize("pool", [nn.AvgPool2d(1280, ceil_mode=True), nn.MaxPool2d(9, 2, 4)])
+def test_a_window_that_is_larger_than_its_input(session, pool):
+    x = torch.randn(2, 5, 3, 4)
+    torch.testing.assert_close(session.add_graph(pool)(x), pool(x))
 
 
 def test_residuals_are_added_in_place():

@@ -134,7 +134,7 @@ def _follow_operands(op: ge.PureOp, orders: Orders) -> None:
     spec = spec_of(op.result)
     known = filter(None, (_order_of(operand, orders) for operand in op.operands))
     specs = [spec.laid_out(Tiling.of_order(order)) for order in known]
-    if not specs:
+    if not specs and not isinstance(op, ge.ReduceOp):  # a reduction's result is stored, as it is
         orders[op.result] = None
     elif spec.layout is None and not has_fixed_layout(op.result):
         retype(op.result, next((x for x in specs if x.layout), spec))
@@ -162,10 +162,17 @@ def _pack(op: ge.ContractionOp, lanes: int, widest: int, pairs: bool) -> None:
         weight = weight.builder.wrap(view.source)
     columns = weight.shape[-1] if weight.shape[-2:] == operand.shape[-2:] else None
     if isinstance(columns, int) and columns > FEW_COLUMNS and not weight.spec.is_tiled:
-        layout = panels(weight.rank, best_width(columns, lanes, widest))
+        layout = panels(weight.rank, _even_width(columns, lanes, widest))
         layout = paired(weight.spec.laid_out(layout)).tiling if pairs else layout
         layout = interleaved(layout, WORD_BYTES) if weight.dtype is DType.int8 else layout
         op.operands[1] = weight.transdata(layout).broadcast(operand.shape).ssa
+
+
+def _even_width(columns: int, lanes: int, widest: int) -> int:
+    """With one row, threads share out whole panels. So nine become twelve that are narrower."""
+    width, narrower = best_width(columns, lanes, widest), widest - lanes
+    is_odd = columns % (2 * width) == width == widest
+    return narrower if is_odd and narrower > widest // 2 and not columns % (2 * narrower) else width
 
 
 def _pack_codes(
