@@ -1,6 +1,6 @@
 """The architectures that the tests cover, at the widths of published models and on odd sizes.
 
-Nothing is tuned for them. They have random weights, and the deep ones keep four layers.
+They have random weights, and the deep ones keep four layers.
 """
 
 from collections.abc import Callable
@@ -88,6 +88,10 @@ ARCHITECTURES = {
         hidden_dim=1280,
         initializer_range=0.45,
     ),
+    "mobilenet-v1": workload("MobileNetV1Model", image(201, 235), 1, initializer_range=0.12),
+    "bit": workload("BitModel", image(201, 235), 1),
+    "swin": workload("SwinModel", image(224, 224), 1),
+    "mpnet": workload("MPNetModel", text, 3, **LAYERS),
     "dinov2": workload("Dinov2Model", image(210, 238), 1, **LAYERS),
     "siglip": workload("SiglipVisionModel", image(208, 208), 1, **LAYERS, image_size=208),
 }

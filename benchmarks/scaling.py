@@ -1,8 +1,8 @@
 """Simulates a Session's kernels on more cores than there are: items, barriers and imbalance.
 
-The graph is built for so many, and each launch is cut for them. Its items share the time that it takes here
-on one thread, and each goes to the first free thread. Memory's limit and a barrier's cost are left
-out, so the share of the threads that is busy is an upper bound.
+The graph is built for so many, and each launch is cut for them. Its items share the time that it
+takes here on one thread, and each goes to the first free thread. Memory's limit and a barrier's
+cost are left out, so the share of the threads that is busy is an upper bound.
 """
 
 import argparse
@@ -21,10 +21,16 @@ from benchmarks.workloads import WORKLOADS
 from transroad.codegen.native.emitter import algorithms
 from transroad.codegen.native.jit import host_target
 from transroad.dialects import ge, kernel, task
+from transroad.engine.native import NativeEngine
 from transroad.support.index import by_axis, evaluate
 
 THREADS = 16, 64
 CALLS = 3
+
+
+class ManyCores(NativeEngine):
+    def __init__(self, cores: int):
+        super().__init__(replace(host_target(), cores=cores))
 
 
 def stages(module: ModuleOp) -> Iterator[list[task.LaunchOp]]:
@@ -77,8 +83,7 @@ def simulate(name: str) -> None:
     model, inputs = ALL[name].load("cpu", random_weights=True)
     in_session = (training if ALL[name].trains else contenders).in_session
     for threads in THREADS:
-        target = replace(host_target(), cores=threads)
-        run = in_session(model, inputs, "cpu", engine_options={"target": target})
+        run = in_session(model, inputs, "cpu", engine=ManyCores, engine_options={"cores": threads})
         seconds, (module, *_) = seconds_on_one_thread(run), run.func.explain().modules
         all_stages = list(stages(module))
         work, idle, total = 0.0, Counter[str](), 0

@@ -48,15 +48,21 @@ class CpuTarget:
     """Each kernel has all the cores, and with one stream memory is reused best."""
     overlap: ClassVar[int] = 8
     """How many independent kernels may share one barrier."""
+    FEWEST_PIECES: ClassVar[int] = 16
     shortest_part: ClassVar[int | None] = None
     """None: a few columns or heads are work enough for the cores."""
     load_bytes: ClassVar[int | None] = None
     """None: its loads need no alignment, and its matmuls pack what they cannot read in place."""
 
     @property
+    def swapped_rows(self) -> int | None:
+        """The rows of a tile that reads a transposed weight faster than panels can be read."""
+        return 2 * self.lanes if self.registers == 16 else None
+
+    @property
     def pieces(self) -> int:
         """How many pieces of work a kernel should have."""
-        return max(2 * self.cores, 16)
+        return max(2 * self.cores, self.FEWEST_PIECES)
 
     @property
     def panel_width(self) -> int | None:
@@ -72,6 +78,7 @@ class GpuTarget:
     processors: int
     has_bf16_dots: ClassVar[bool] = False
     has_tensor_cores: ClassVar[bool] = True
+    swapped_rows: ClassVar[int | None] = None
     streams: ClassVar[int] = 4
     overlap: ClassVar[int] = 1
     shortest_part: ClassVar[int | None] = 256

@@ -79,6 +79,8 @@ def graph_passes(
 ) -> list[ModulePass]:
     """From `ge` to better `ge`."""
     winograd = winograd and not narrows and not target.has_tensor_cores
+    swapped_rows = None if narrows else target.swapped_rows
+    has_many = target.pieces > CpuTarget.FEWEST_PIECES
     return [
         *expansion_passes(
             Winograd(target.lanes, derives) if winograd else None, target.has_tensor_cores
@@ -86,11 +88,11 @@ def graph_passes(
         Canonicalize(),
         Recover(),
         SplitAttention(target.pieces, target.shortest_part),
-        AssignLayouts(target.panel_width, target.lanes, target.has_bf16_dots),
+        AssignLayouts(target.panel_width, target.lanes, target.has_bf16_dots, swapped_rows),
         FuseTransdata(),
         FuseVariables(),
         OrientMatmuls(),
-        SplitSums(target.pieces, target.shortest_part),
+        SplitSums(target.pieces, target.shortest_part, target.panel_width if has_many else None),
         FuseTransdata(),
         NarrowPrecision(target.has_bf16_dots, only_marked=not narrows),
         *([FollowUpdates(), AlignOperands(target.load_bytes)] if target.load_bytes else []),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import os
 from collections.abc import Callable, Container, Hashable, Mapping, Sequence
+from pathlib import Path
 from typing import Protocol, cast
 
 import torch
@@ -40,9 +41,10 @@ def parallel_entry() -> int:
     With a second pool, the two would spin against each other. LLVM's OpenMP, which PyTorch has on
     macOS, has that function too. A lookup in a library goes on into those that it needs.
     """
+    libraries = Path(torch.__path__[0], "lib").glob("libtorch_cpu.*")
     try:
-        function = ctypes.CDLL(torch._C.__file__).GOMP_parallel
-    except (OSError, AttributeError):
+        function = ctypes.CDLL(str(next(libraries))).GOMP_parallel
+    except (OSError, AttributeError, StopIteration):
         return 0
     return ctypes.cast(function, ctypes.c_void_p).value or 0
 

@@ -1,12 +1,16 @@
 """Passes that random graphs are too small to set off, against the reference engine."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 
 from helpers.engines import AfterPasses, Comparison, small_integers
 from transroad import GraphBuilder
+from transroad.codegen.native.jit import host_target
 from transroad.dialects import ge
 from transroad.dialects.ge import compositions
+from transroad.engine.native import NativeEngine
 from transroad.support.layout import Tiling
 from transroad.transforms.algorithms.narrow_precision import NarrowPrecision
 from transroad.transforms.algorithms.split_sums import SplitSums
@@ -28,6 +32,16 @@ def test_split_sums(kind, is_symbolic):
     length = 6000 * (build.symbol("n", typical=4) if is_symbolic else 3)
     x = build.input("x", torch.float32, (2, 3, length))
     check(build.finish(x @ x.T if kind is ge.MatmulOp else x.reduce(kind, 2)), SplitSums(), n=3)
+
+
+@pytest.mark.parametrize("is_transposed", [False, True])
+def test_a_thin_product_is_split_for_many_cores(is_transposed):
+    build, shape = GraphBuilder(), (1536, 384)
+    w = build.variable("w", torch.float32, shape[::-1] if is_transposed else shape).read()
+    y = build.input("x", torch.float32, (2, 1536)) @ (w.T if is_transposed else w)
+    comparison = Comparison(build.finish(y), NativeEngine(replace(host_target(), cores=64)))
+    assert "contraction [d0 < 8" in str(comparison.loaded.modules[0])
+    comparison.check(small_integers, tolerance=0)
 
 
 def test_split_sums_of_deviations():

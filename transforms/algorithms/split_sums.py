@@ -13,6 +13,7 @@ from xdsl.passes import ModulePass
 from transroad.dialects import ge
 from transroad.dialects.attributes import spec_of
 from transroad.dialects.ge.builder import Builder, Value
+from transroad.dialects.kernel.cpu_schedules import Gemv
 from transroad.dialects.kernel.gpu_schedules import SHORTEST_BYTE_DOT
 from transroad.support.dtypes import DType
 from transroad.support.index import Size, axes, ceil_div, evaluate, product, terms, var
@@ -35,6 +36,9 @@ PART_UNIT = 16
 MOST_INLINED = 32
 """Bounds recursion."""
 
+SHORTEST_PANEL = 192
+"""The fewest terms that a core should take of one."""
+
 RESULTS_IN_A_TILE, RESULTS_IN_A_VECTOR = 2048, 16
 """One piece of work, in a matmul and in a reduction."""
 
@@ -48,8 +52,8 @@ LARGE_WEIGHT_BYTES = 3 << 19
 class SplitSums(ModulePass):
     """Makes a reduction, or a matmul with a long inner axis, in parts that are then combined.
 
-    It does so where results are too few to give every core work. On a GPU, that includes a product
-    of few rows and a large weight with few columns.
+    It does so where results are too few to give every core work. On a GPU or many cores, that
+    includes a product of few rows and a large weight with few columns.
 
     A reduction is cut at any length, and on a GPU so is a matmul.
     """
@@ -59,9 +63,11 @@ class SplitSums(ModulePass):
     """How many pieces of work keep the target busy."""
     shortest_part: int | None = None
     """The fewest terms in a part of a product of few rows. Without it, only long sums are cut."""
+    panel_width: int | None = None
+    """For a CPU with many cores. A product of few rows is cut if its weight has few such panels."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        splitter = _Splitter(self.pieces, self.shortest_part, ge.size_hints(op))
+        splitter = _Splitter(self.pieces, self.shortest_part, self.panel_width, ge.size_hints(op))
         if apply_patterns_once(op, [splitter.split_matmul, splitter.split_reduction]):
             merge_equal_ops(op)
 
@@ -70,6 +76,7 @@ class SplitSums(ModulePass):
 class _Splitter:
     pieces: int
     shortest_part: int | None
+    panel_width: int | None
     size_hints: Mapping[str, int]
 
     def split_matmul(self, op: ge.MatmulOp, build: Builder) -> Value | None:
@@ -118,9 +125,7 @@ class _Splitter:
     def _thin_parts(self, op: ge.MatmulOp) -> Size:
         """With few rows the time goes to reading the weight, which takes every processor."""
         depth = spec_of(op.lhs).shape[-1]
-        if not self.shortest_part or not isinstance(depth, int):
-            return 1
-        if not (weight := _read_as_codes(op, depth) if is_decoded(op.rhs) else _read(op, depth)):
+        if not isinstance(depth, int) or not (weight := self._reading(op, depth)):
             return 1
         *batch, rows, columns = spec_of(op.result).shape
         rows, columns = self._hint(rows), self._hint(columns)
@@ -129,8 +134,16 @@ class _Splitter:
         # A quarter of the pieces leaves half of the processors idle.
         if rows > THIN_TILE or not is_large or not 0 < 4 * tiles <= self.pieces:
             return 1
-        most = min(self.pieces // tiles, depth // self.shortest_part)
+        most = min(self.pieces // tiles, depth // (self.shortest_part or SHORTEST_PANEL))
         return _factor(depth // weight.unit, most)
+
+    def _reading(self, op: ge.MatmulOp, depth: int) -> "_Reading | None":
+        if self.shortest_part:
+            return _read_as_codes(op, depth) if is_decoded(op.rhs) else _read(op, depth)
+        is_gemv = self._hint(spec_of(op.lhs).shape[-2]) <= Gemv.MOST_ROWS
+        if self.panel_width and is_gemv and not is_decoded(op.rhs):
+            return _read(op, depth)._replace(tile_columns=self.panel_width)
+        return None
 
 
 class _Reading(NamedTuple):

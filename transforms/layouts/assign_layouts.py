@@ -11,13 +11,14 @@ from xdsl.passes import ModulePass
 from transroad.dialects import ge
 from transroad.dialects.attributes import spec_of
 from transroad.support.dtypes import DType
-from transroad.support.index import axes, variables
+from transroad.support.index import axes, is_at_least, variables
 from transroad.support.layout import Piece, Strides, TensorSpec, Tiling
 from transroad.support.target import ALIGNMENT, WORD_BYTES, best_width
 from transroad.transforms.analysis.effects import functions, users
 from transroad.transforms.analysis.variables import from_variables
 from transroad.transforms.analysis.weights import is_decoded, under_views
 from transroad.transforms.driver import builder_before, has_fixed_layout, retype
+from transroad.transforms.scheduling.gemm import DEEPEST_SWAPPED
 
 Order = tuple[int, ...]
 """Axes, from the outermost in memory to the innermost."""
@@ -25,6 +26,9 @@ Orders = dict[SSAValue, Order | None]
 
 FEW_COLUMNS = 4
 """A weight this narrow would be mostly padding."""
+
+LARGE_WEIGHT_BYTES = 1 << 19
+"""A model with such weights has to stream them, where packing gains least."""
 
 
 def panels(rank: int, width: int) -> Tiling:
@@ -66,9 +70,17 @@ class AssignLayouts(ModulePass):
     """Narrow weights get narrower panels, in steps of this."""
     pairs: bool = False
     """Whether the target has dot products of bfloat16."""
+    swapped_rows: int | None = None
+    """A linear layer's large weight stays as it is for a known multiple of so many rows, up to 32.
+
+    With 16 registers, those fill `swapped_gemm`'s tiles, which then beats panels.
+    """
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         is_trained = any(x.trained for x in ge.declared_variables(op).values())
+        is_plain = not is_trained and not any(
+            x.precision for x in ge.declared_variables(op).values()
+        )
         for function in functions(op):
             # Their ops, since a result that is given a layout is another value.
             weights = {x.owner for x in from_variables(function, ge.declared_variables(op))}
@@ -81,10 +93,21 @@ class AssignLayouts(ModulePass):
                 elif isinstance(inner, ge.ContractionOp) and (
                     inner.rhs.owner in weights or _is_mix(inner.rhs)
                 ):
+                    if self.panel_width and is_plain and self._is_swapped(inner):
+                        continue
                     if self.panel_width:
                         _pack(inner, self.lanes, self.panel_width, self.pairs and not is_trained)
                     else:
                         _straighten(inner)
+
+    def _is_swapped(self, op: ge.ContractionOp) -> bool:
+        rows, weight = spec_of(op.lhs).shape[-2], spec_of(op.rhs)
+        if not self.swapped_rows or rows not in range(self.swapped_rows, 33, self.swapped_rows):
+            return False
+        view = op.rhs.owner
+        is_linear = isinstance(view, ge.TransposeOp) and isinstance(view.source.owner, ge.ReadOp)
+        is_large = is_at_least(weight.nbytes, LARGE_WEIGHT_BYTES) and weight.dtype is DType.float32
+        return is_linear and is_large and is_at_least(DEEPEST_SWAPPED, weight.shape[-2])
 
 
 def _propagate(op: Operation, orders: Orders) -> None:

@@ -36,9 +36,9 @@ class ReuseInputs(ModulePass):
                 callee = kernels[launch.callee.root_reference.data]
                 for result in launch.writes:
                     if spare := _spare_input(launch, callee, result, times):
-                        assert isinstance(alloc := result.owner, Operation)
+                        assert isinstance(result.owner, Operation)
                         result.replace_all_uses_with(spare)
-                        Rewriter.erase_op(alloc)
+                        Rewriter.erase_op(result.owner)
                         callee.in_place = UnitAttr()
 
 

@@ -133,7 +133,7 @@ def _may_wait_for_the_last(chain: Sequence[Rows]) -> bool:
 
 
 def _strips(chain: Sequence[Rows], strips: int) -> list[StripPlan]:
-    """From the last launch back. All strips of a launch are equally long, so they share a kernel."""
+    """From the last launch back. A launch's strips are equally long, so they share a kernel."""
     count = chain[-1].count // strips
     plans = [StripPlan(chain[-1], count, range(0, chain[-1].count, count))]
     for consumer, producer in pairwise(reversed(chain)):

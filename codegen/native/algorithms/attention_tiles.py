@@ -79,19 +79,19 @@ class AttentionTiles(Algorithm[PackedAttention]):
         code, runs = into.code, LhsRuns(left.address)
         for panel, top in self._panels(code, axis, block):
             right = panels.below(top).vector
-            # The last few keys, such as a vision transformer's 197th, take a tile of one vector.
-            is_few = code.index(block.count - panel * self.key_width) < self.lanes + 1
-            whole = self.key_width // self.lanes
-            wide = code.name(is_few.select(code.number(1), whole)) if self._has_few_left() else whole
-            for vectors in code.cases(wide, {1, whole}):
+            for vectors in self._widths(code, block.count - panel * self.key_width):
                 for height in code.cases(rows.count, self._heights()):
                     shape = height, vectors
                     for row, column, dot in multiply(code, shape, self.domain[axis], runs, right):
                         into.put(row, panel * self.key_width + column, dot)
 
-    def _has_few_left(self) -> bool:
-        keys = self.domain["j"]
-        return isinstance(keys, int) and 0 < keys % self.key_width <= self.lanes
+    def _widths(self, code: Code, left: Size) -> Iterable[int]:
+        """The last few keys, such as a vision transformer's 197th, take a tile of one vector."""
+        keys, whole = self.domain["j"], self.key_width // self.lanes
+        if not isinstance(keys, int) or not 0 < keys % self.key_width <= self.lanes:
+            return [whole]
+        vectors = (code.index(left) > self.lanes).select(code.number(whole), 1)
+        return code.cases(code.name(vectors), sorted({1, whole}))
 
     def _up_to_diagonal(self, code: Code, keys: Span, queries: Span) -> Span:
         reach = code.positive(queries.start + queries.count - keys.start)

@@ -38,7 +38,7 @@ PACKING_ROWS = 32
 """To fetch and pack a panel takes as long as to multiply so many rows by it."""
 
 SCATTERED_ROWS = 1.1
-"""What it costs to share out a tall result's columns: each core then reads rows that others wrote."""
+"""The cost of sharing out a tall result's columns: each core then reads what others wrote."""
 
 STREAMS = 4
 """To read at so many places at once, far apart, is a fifth faster than to read at one."""

@@ -12,6 +12,7 @@ from transroad.codegen.native.jit import assembly, host_target
 from transroad.dialects import kernel
 from transroad.dialects.ge import compositions
 from transroad.support.dtypes import DType
+from transroad.support.errors import Error
 from transroad.support.target import CPU_TARGETS
 from transroad.transforms.pipeline import Compile
 from transroad.transforms.running import run_passes
@@ -72,6 +73,13 @@ def test_floats_become_integers_in_vectors(name):
     text = assembly_of(graph.finish(graph.tensor(256).cast(DType.int32)), name)
     assert "vcvttps2dq" in text
     assert "vcvttss2si" not in text
+
+
+@pytest.mark.parametrize("triple", ["x86_64-pc-windows-msvc", "riscv64-unknown-linux-gnu"])
+def test_an_unsupported_platform_is_an_error(triple, monkeypatch):
+    monkeypatch.setattr(jit.llvm, "get_process_triple", lambda: triple)
+    with pytest.raises(Error, match=f"no native kernels for {triple}"):
+        jit.host_target()
 
 
 def test_bfloat16_weights_are_multiplied_in_pairs():
