@@ -66,7 +66,9 @@ def _check_written_first(function: func.FuncOp, kernels: Mapping[str, kernel.Fun
     unwritten: set[SSAValue] = set()
     for op in function.body.walk():
         reads, writes = list(op.operands), list[SSAValue]()
-        if isinstance(op, task.TaskOp):
+        if isinstance(op, ge.AssignOp):
+            reads, writes = [op.value], [op.ref]
+        elif isinstance(op, task.TaskOp):
             adds = isinstance(op, task.LaunchOp) and _accumulates(op, kernels)
             reads, writes = reads if adds else list(op.reads), list(op.writes)
         if isinstance(op, task.AllocOp):

@@ -100,7 +100,7 @@ def _writable_cache() -> Iterator[None]:
     yield
 
 
-class _Source(ASTSource):  # type: ignore[misc]
+class _LockedSource(ASTSource):  # type: ignore[misc]
     """Only the front end uses `triton.language`. MLIR, LLVM and ptxas can run in many threads."""
 
     def hash(self) -> Any:
@@ -139,7 +139,9 @@ def _compile(triton_kernel: TritonKernel, variant: Variant | None, stages: int) 
     with _writable_cache():
         function: JITFunction = load(emitted)[emitted.name]
         try:
-            compiled = triton.compile(_Source(function, signature, {}, hints), target, options)
+            compiled = triton.compile(
+                _LockedSource(function, signature, {}, hints), target, options
+            )
         except (triton.TritonError, RuntimeError) as error:
             raise InternalError(f"Triton rejected this kernel:\n{emitted.source}") from error
     facts = compiled.metadata

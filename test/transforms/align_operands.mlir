@@ -1,5 +1,6 @@
 // RUN: transroad-opt %s -p 'expand-convolutions{in-place=false},align-operands{load-bytes=16}' | filecheck %s
-// RUN: transroad-opt %s -p expand-convolutions,align-operands | filecheck %s --check-prefix CPU
+// RUN: transroad-opt %s -p expand-convolutions -o %t
+// RUN: transroad-opt %t -p align-operands | filecheck %s --check-prefix CPU
 
 // CPU:     @three_channels_become_four
 // CPU-NOT: ge.concat

@@ -31,10 +31,10 @@ func.func @depthwise_is_a_sum(%x: tensor<1x16x8xf32>, %w: tensor<16x1x3xf32>) ->
 }
 
 // CHECK-LABEL: @a_long_filter_that_is_given_is_summed_in_stretches
-// CHECK: ge.reshape {{.*}} to tensor<5x3x2x256xf32>
-// CHECK: ge.matmul {{.*}} (tensor<6x1536xf32>, tensor<1536x5xf32>)
-func.func @a_long_filter_that_is_given_is_summed_in_stretches(%x: tensor<1x512x8xf32>, %w: tensor<5x512x3xf32>) -> tensor<1x5x6xf32> {
-  %y = ge.convolution %x, %w strides [1] padding [0] dilations [1] : (tensor<1x512x8xf32>, tensor<5x512x3xf32>) -> tensor<1x5x6xf32>
+// CHECK: ge.reshape {{.*}} to tensor<5x3x2x512xf32>
+// CHECK: ge.matmul {{.*}} (tensor<6x3072xf32>, tensor<3072x5xf32>)
+func.func @a_long_filter_that_is_given_is_summed_in_stretches(%x: tensor<1x1024x8xf32>, %w: tensor<5x1024x3xf32>) -> tensor<1x5x6xf32> {
+  %y = ge.convolution %x, %w strides [1] padding [0] dilations [1] : (tensor<1x1024x8xf32>, tensor<5x1024x3xf32>) -> tensor<1x5x6xf32>
   func.return %y : tensor<1x5x6xf32>
 }
 

@@ -1,4 +1,5 @@
-// RUN: transroad-opt %s -p lower-to-tasks,overlap-exchanges | filecheck %s
+// RUN: transroad-opt %s -p lower-to-tasks -o %t
+// RUN: transroad-opt %t -p overlap-exchanges | filecheck %s
 
 !t = tensor<4xf32>
 

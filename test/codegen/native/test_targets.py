@@ -77,9 +77,9 @@ def test_floats_become_integers_in_vectors(name):
 
 @pytest.mark.parametrize("triple", ["x86_64-pc-windows-msvc", "riscv64-unknown-linux-gnu"])
 def test_an_unsupported_platform_is_an_error(triple, monkeypatch):
-    monkeypatch.setattr(jit.llvm, "get_process_triple", lambda: triple)
+    monkeypatch.setattr(binding, "get_process_triple", lambda: triple)
     with pytest.raises(Error, match=f"no native kernels for {triple}"):
-        jit.host_target()
+        host_target()
 
 
 def test_bfloat16_weights_are_multiplied_in_pairs():
