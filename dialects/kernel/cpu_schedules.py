@@ -96,7 +96,7 @@ class VectorReduction(CpuSchedule):
     def verify(self, accesses: Accesses) -> None:
         super().verify(accesses)
         require(self.axis in accesses.domain, f"there is no axis {self.axis}")
-        can_unroll = self.axis[0] == "d" and self.unroll <= MOST_TILE_VECTORS
+        can_unroll = self.axis[0] == "d" and self.unroll <= 2 * MOST_TILE_VECTORS
         require(self.unroll == 1 or can_unroll, f"{self.axis} cannot be unrolled so far")
         if self.jam:
             others = {axis for axis in accesses.domain if axis[0] == "d"} - {self.axis}

@@ -65,3 +65,9 @@ def test_sliding_windows(check, channels, group, width, taps, stride):
     results = graph.relu(y), graph.max_pool(x, taps, stride, taps // 2)
     calls = [{"n": n} for n in (1, 9, 35)] if width == "n" else [{}]
     check(graph.finish(*(y.transpose([0, 2, 3, 1]) for y in results)), calls)
+
+
+@pytest.mark.parametrize("columns", [37, 70])
+def test_a_short_row_is_one_strip_of_many_vectors(check, columns):
+    graph = Graph()
+    check(graph.finish(graph.tensor(20, 13, columns).sum(1)))
