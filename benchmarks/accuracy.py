@@ -16,7 +16,7 @@ def max_error(actual: object, expected: object) -> float:
 
 
 def tolerance(expected: object, is_narrowed: bool = False) -> float:
-    """It grows with the outputs, which random weights can make very large."""
+    """It follows the outputs, which random weights can make very large or very small."""
     outputs = tree_leaves(expected)
-    scale = max(1.0, *(output.abs().max().item() for output in outputs))
+    scale = max(output.abs().max().item() for output in outputs)
     return scale * (5e-2 if is_narrowed or outputs[0].dtype == torch.bfloat16 else 1e-4)

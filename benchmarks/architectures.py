@@ -1,4 +1,4 @@
-"""The architectures that the tests cover, at the widths of published models and on odd sizes.
+"""More architectures, at the widths of published models and on odd sizes.
 
 They have random weights, and the deep ones keep four layers.
 """
