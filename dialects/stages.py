@@ -8,6 +8,8 @@ from transroad.dialects import ge, task
 
 TARGET = "ge.target"
 """An attribute of a module: the name of the target that it is compiled for."""
+SETTINGS_FUNCTION = "settings"
+"""The host function that gives a row of the optimizer's settings for each group."""
 
 
 def target_of(module: ModuleOp) -> str | None:
@@ -34,7 +36,7 @@ def first_of_a_plan(module: ModuleOp) -> Operation | None:
 def is_of_a_step(op: Operation) -> bool:
     """Whether it needs an optimizer, for a gradient or for its settings."""
     if isinstance(op, ge.HostOp | task.HostCallOp):
-        return op.function.data == "settings"
+        return op.function.data == SETTINGS_FUNCTION
     return isinstance(op, ge.GradientOp)
 
 

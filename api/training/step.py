@@ -15,7 +15,7 @@ from torch import Tensor, nn, optim
 
 from transroad.dialects import ge, task
 from transroad.dialects.attributes import spec_of
-from transroad.dialects.stages import assigned_variables
+from transroad.dialects.stages import SETTINGS_FUNCTION, assigned_variables
 from transroad.engine.loaded import LoadedGraph
 from transroad.engine.loader import Loader
 from transroad.frontends import ir
@@ -36,7 +36,6 @@ from transroad.training.vote import Bucket, OtherLayouts, Vote
 from transroad.transforms.training.expand_updates import (
     GROUP_FUNCTION,
     OPENING_FUNCTION,
-    SETTINGS_FUNCTION,
     VOTE_FUNCTION,
     Recipe,
     expand_updates,

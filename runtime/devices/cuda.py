@@ -7,8 +7,8 @@ from functools import partial
 
 import torch
 
-from transroad.runtime.devices.base import Kernel, LaunchGraph, Nodes, StreamDevice
-from transroad.runtime.devices.replay import Replay
+from transroad.runtime.devices.base import Kernel, LaunchGraph, Nodes
+from transroad.runtime.devices.replay import Replay, ReplayDevice
 from transroad.runtime.devices.streams import CommandBuffer, Event, Launch, Stream
 from transroad.runtime.roofline import Limits
 
@@ -40,7 +40,7 @@ class CudaStream(Stream):
         self._stream.synchronize()
 
 
-class CudaDevice(StreamDevice):
+class CudaDevice(ReplayDevice):
     def __init__(self, place: torch.device, new_graph: Callable[[Nodes], LaunchGraph]):
         self.place, self._new_graph = place, new_graph
 
@@ -66,13 +66,6 @@ class CudaDevice(StreamDevice):
 
     def capture(self, commands: CommandBuffer, scratch: int) -> Callable[[], None]:
         return Replay(self, commands)
-
-    def recapture(
-        self, earlier: Callable[[], None], commands: CommandBuffer, scratch: int
-    ) -> Callable[[], None]:
-        assert isinstance(earlier, Replay)
-        earlier.resize(commands)
-        return earlier
 
     def is_capturing(self) -> bool:
         return torch.cuda.is_current_stream_capturing()

@@ -8,12 +8,23 @@ from __future__ import annotations
 
 import warnings
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from transroad.runtime.devices.base import LaunchGraph, StreamDevice
 from transroad.runtime.devices.streams import CommandBuffer, Launch, LaunchCommand, Stream
 from transroad.support.errors import Error
+
+
+class ReplayDevice(StreamDevice):
+    """A device whose `capture` gives a `Replay`, which serves other sizes too."""
+
+    def recapture(
+        self, earlier: Callable[[], None], commands: CommandBuffer, scratch: int
+    ) -> Callable[[], None]:
+        assert isinstance(earlier, Replay)
+        earlier.resize(commands)
+        return earlier
 
 
 class Replay:

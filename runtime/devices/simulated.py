@@ -15,8 +15,8 @@ from threading import RLock
 
 import torch
 
-from transroad.runtime.devices.base import LaunchGraph, Nodes, StreamDevice
-from transroad.runtime.devices.replay import Replay
+from transroad.runtime.devices.base import LaunchGraph, Nodes
+from transroad.runtime.devices.replay import Replay, ReplayDevice
 from transroad.runtime.devices.streams import CommandBuffer, Event, Launch, Stream
 from transroad.support.errors import InternalError
 
@@ -87,7 +87,7 @@ class _SimulatedReplay(Replay):
             self._main.synchronize()  # PyTorch reads host memory without asking a stream
 
 
-class SimulatedDevice(StreamDevice):
+class SimulatedDevice(ReplayDevice):
     place = torch.device("cpu")
 
     def __init__(self, seed: int = 0):
@@ -110,13 +110,6 @@ class SimulatedDevice(StreamDevice):
 
     def capture(self, commands: CommandBuffer, scratch: int) -> Callable[[], None]:
         return _SimulatedReplay(self, commands)
-
-    def recapture(
-        self, earlier: Callable[[], None], commands: CommandBuffer, scratch: int
-    ) -> Callable[[], None]:
-        assert isinstance(earlier, Replay)
-        earlier.resize(commands)
-        return earlier
 
     def enqueue(self, stream: Stream, work: _QueuedWork) -> None:
         with self.lock:

@@ -123,7 +123,6 @@ class Program:
             reads=self.slots.of(*op.reads),
             writes=[*self.slots.of(*op.writes), *status],
             sizes=op.sizes.data if op.sizes else (),
-            is_partial=op.partial is not None,
             kernel=self._kernels[name],
             arity=len(definition.buffers) + bool(definition.find(kernel.CheckOp)),
             cost=Cost(definition),

@@ -45,8 +45,6 @@ class Task(ABC):
     """Slots in the table of addresses."""
     sizes: Sequence[Size] = ()
     """Those that it is prepared for."""
-    is_partial: bool = False
-    """Whether it keeps some of what its outputs held."""
     ops: Sequence[str] = ()
     where: str | None = None
     id: int = field(default=0, init=False)

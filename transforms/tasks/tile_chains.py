@@ -104,9 +104,9 @@ class TileChains(ModulePass):
             return None
         fewest = max(map(_nbytes, chain[:-1])) * 2 // self.cache_bytes
         counts = (n for n in range(fewest, min(3 * fewest, MOST_STRIPS)) if not chain[-1].count % n)
+        work = [prod(x.extents.values()) for x in chain]
         for plans in (_strips(chain, count) for count in counts):
             fits = all(x.nbytes <= self.cache_bytes // 2 for x in plans[:-1])
-            work = [prod(x.extents.values()) for x in chain]
             shares = (x.count * len(x.starts) / x.rows.count for x in plans)
             done = sum(a * b for a, b in zip(work, shares, strict=True))
             if fits and done <= (1 + MOST_REPEATED) * sum(work):

@@ -20,6 +20,7 @@ from transroad.dialects import ge
 from transroad.dialects.attributes import spec_of
 from transroad.dialects.ge.builder import Builder, Ref, Value
 from transroad.dialects.ge.graph import Declarations
+from transroad.dialects.stages import SETTINGS_FUNCTION
 from transroad.dialects.syntax import number, where
 from transroad.support.dtypes import DType
 from transroad.support.errors import Error, unknown
@@ -32,9 +33,9 @@ from transroad.transforms.training.gradients import Gradient, MaskedRows, Merged
 from transroad.transforms.training.rules import Update
 from transroad.transforms.variables.fence_writes import index_probe
 
-SETTINGS_FUNCTION, GROUP_FUNCTION, VOTE_FUNCTION = "settings", "group", "vote"
-"""Host functions. The first gives a row of `SETTINGS` for each group, and the second sums over the
-ranks. The third fails on all ranks if one has failed, and gives the first rank's buffers."""
+GROUP_FUNCTION, VOTE_FUNCTION = "group", "vote"
+"""Host functions. The first sums over the ranks. The second fails on all ranks if one has failed,
+and gives the first rank's buffers."""
 OPENING_FUNCTION = "opening"
 """Likewise fails on all ranks, unless they are about to make the same exchanges."""
 

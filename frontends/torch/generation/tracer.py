@@ -63,8 +63,8 @@ class StageTracer:
             with suppress(NotRepeated):
                 self._repeats = RepeatedLayers(self._module, self._stages.layers)
         self._states: list[tuple[PythonState, list[Tensor]]] = []
-        self._switches: list[tuple[Callable[[], object], object]] = []
         """For each trace, with the tensors of Python's state that are its constants."""
+        self._switches: list[tuple[Callable[[], object], object]] = []
 
     @property
     def reads_python_tensors(self) -> bool:
