@@ -257,6 +257,19 @@ def is_nonnegative(size: Size, extents: Extents | None = None) -> bool:
     return least is not None and all(c > 0 for c in terms(least).values())
 
 
+def bounds(size: Size, extents: Extents) -> tuple[Size, Size] | None:
+    """A lower and an upper one, in which no loop variable is left."""
+    low, high = (_bound(size, extents, upper) for upper in (False, True))
+    return None if low is None or high is None else (low, high)
+
+
+def denominators(size: Size) -> list[Size]:
+    found: list[Size] = []
+    for x in _divisions(size):
+        found += [x.denominator, *denominators(x.numerator), *denominators(x.denominator)]
+    return found
+
+
 def is_within(size: Size, end: Size, extents: Extents | None = None) -> bool:
     """Whether `0 <= size < end` can be proved."""
     return is_nonnegative(size, extents) and is_nonnegative(end - 1 - size, extents)

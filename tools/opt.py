@@ -15,6 +15,7 @@ from xdsl.utils.exceptions import ArgSpecParseError, DiagnosticException, ParseE
 from xdsl.xdsl_opt_main import xDSLOptMain
 
 from transroad.dialects.names import Spellings, keep_names, names_kept
+from transroad.dialects.stages import first_of_a_plan
 from transroad.dialects.text import LocatingParser, context, decoded, explained
 from transroad.dialects.verify import verify
 from transroad.support import limits
@@ -24,7 +25,7 @@ from transroad.support.utils.files import read_bytes, read_stream, write_text
 from transroad.tools.arguments import DIFFERS, add_model_arguments, files_read, is_model
 from transroad.tools.destinations import check_destinations
 from transroad.tools.diagnostics import expectations_in, mismatches
-from transroad.tools.targets import TARGETS
+from transroad.tools.targets import TARGETS, FreshTritonSource, TritonSource
 from transroad.tools.universe import factory
 from transroad.tools.watching import pass_list, run_watched
 from transroad.transforms.registry import parse_passes, show_passes
@@ -144,6 +145,8 @@ class Opt(xDSLOptMain):
         return self._process(module, None, parser.spellings)
 
     def _process(self, module: ModuleOp, model: Path | None, names: Spellings | None = None) -> str:
+        source = TritonSource if first_of_a_plan(module) else FreshTritonSource
+        self.available_targets[source.name] = factory(source)
         results = run_watched(self.ctx, module, self._passes, self.args)
         if self.args.bisect:
             from transroad.tools.bisecting import keeps_results  # only this needs torch

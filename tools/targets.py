@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import IO, TypeVar
+from typing import IO, ClassVar, TypeVar
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -41,18 +41,27 @@ def _check_has_kernels(module: ModuleOp) -> None:
 class TritonSource(Target):
     name = "triton"
     target: str | None = None
+    trusts_kernels: ClassVar[bool] = False
 
     def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
         from transroad.codegen.triton.standalone.module import standalone_source
 
         target = _chosen(self.target, module, GPU_TARGETS, "sm_90")
         _check_has_kernels(module)
-        make_safe(module)
+        if not self.trusts_kernels:
+            make_safe(module)
         fillers = {name: x.refresh for name, x in StoragePlan.of(module).derived.items()}
         fillers |= {name: _encoder(op, target) for name, op in ge.encoded_variables(module).items()}
         for each in (module, *fillers.values()):
             run_passes(each, remaining_passes(each, target, streams=1))
         output.write(standalone_source(module, fillers, target))
+
+
+@dataclass(frozen=True)
+class FreshTritonSource(TritonSource):
+    """For kernels that this run's passes have made, and so nobody has edited."""
+
+    trusts_kernels: ClassVar[bool] = True
 
 
 def _encoder(record: ge.EncodedOp, target: GpuTarget) -> ModuleOp:

@@ -131,8 +131,8 @@ class FuncOp(IRDLOperation):
     """A kernel: a scalar body over a domain, which a back end runs as its `schedule` says.
 
     Its sizes `s0, s1, ...` are arguments, each declared with a typical value. One that is
-    `in_place` may be given the same memory for an input and an output. One that is `checked` has
-    its offsets proved in bounds for each new shape, before it is launched.
+    `in_place` may be given the same memory for an input and an output. One that is `checked` is
+    proved, for each new shape, to stay in bounds and to leave no element out.
     """
 
     name = "kernel.func"

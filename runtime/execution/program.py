@@ -13,8 +13,8 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
 from transroad.dialects import ge, kernel, task
-from transroad.dialects.kernel.bounds import check_bounds
 from transroad.dialects.ordering import stream_of
+from transroad.dialects.safety import check_launch
 from transroad.dialects.syntax import source_ops, where
 from transroad.runtime.devices.base import Kernel
 from transroad.runtime.execution import control, tasks
@@ -126,7 +126,7 @@ class Program:
             kernel=self._kernels[name],
             arity=len(definition.buffers) + bool(definition.find(kernel.CheckOp)),
             cost=Cost(definition),
-            check_bounds=partial(check_bounds, definition) if definition.checked else None,
+            check=partial(check_launch, op, definition) if definition.checked else None,
         )
 
     def _python_task(self, op: task.TaskOp) -> Task:

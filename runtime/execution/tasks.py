@@ -95,8 +95,8 @@ class KernelTask(Task):
     arity: int
     """How many addresses the kernel takes."""
     cost: Cost | None = None
-    check_bounds: Callable[[Sequence[int]], None] | None = None
-    """For a kernel that no pass of ours vouches for. It takes the sizes."""
+    check: Callable[[Mapping[str, int]], None] | None = None
+    """For a kernel that no pass of ours vouches for. It takes the symbols' values."""
     _launch: Launch = field(default=None, init=False, repr=False)
 
     def _prepare(self, buffers: Buffers) -> None:
@@ -104,8 +104,8 @@ class KernelTask(Task):
             raise self._error("has no kernel")
         if not (count := len(self.reads) + len(self.writes)) or count != self.arity:
             raise self._error(f"has {count} arguments, but its kernel takes {self.arity}")
-        if self.check_bounds:
-            self.check_bounds([*map(buffers.number, self.sizes)])
+        if self.check:
+            self.check(buffers.sizes)
         self._launch = buffers.bind(self.kernel, self.sizes)
 
     def _queue(self, buffers: Buffers, stream: Stream) -> None:

@@ -73,3 +73,50 @@ def test_the_examples_and_a_transformer(session, tmp_path):
 @pytest.mark.slow
 def test_branches_and_loops(tmp_path):
     check([case_of(region_graph(seed)) for seed in range(20)], tmp_path)
+
+
+SHIFT = """
+ge.symbol "n" typical 8
+!t = tensor<?xf32, #ge.sizes<n>>
+!buffer = !kernel.buffer<f32, s0>
+kernel.func @shift(%a: !buffer) -> (%b: !buffer) pointwise [d0 < s0] sizes [s0 = 8] {
+  %inside = kernel.within at [d0 + 1, s0] : i1
+  %0 = kernel.load %a, %inside at [d0 + 1] : f32
+  kernel.store %b, %0 at [d0]
+}
+func.func @main(%x: !t) -> !t {
+  %y = kernel.call @shift %x sizes [n] : (!t) -> !t
+  func.return %y : !t
+}"""
+CALLS = """
+import importlib, torch
+
+for number in range(4):
+    for size in (5, 8, 100):
+        try:
+            (y,) = importlib.import_module(f"case{number}").main(torch.arange(float(size)))
+            print("right" if y.tolist() == [*range(1, size), 0] else "other", end=" ")
+        except ValueError as error:
+            print("refused" if "not proved safe" in str(error) else error, end=" ")
+    print()
+"""
+
+
+def test_an_edited_kernel_runs_only_at_the_sizes_where_it_is_proved_safe(tmp_path):
+    edits = [
+        ("", ""),
+        ("[d0 + 1, s0]", "[d0 + 1, 8]"),
+        ("[d0 < s0]", "[d0 < s0 - s0 floordiv 50]"),
+        ("%inside at [d0 + 1]", "%inside at [d0 + 1 + 9*(s0 floordiv 50)]"),
+    ]
+    for number, edit in enumerate(edits):
+        source = output_of("transroad-opt", "-t", "triton", stdin=SHIFT.replace(*edit))
+        (tmp_path / f"case{number}.py").write_text(source)
+    environment = os.environ | {"TRITON_INTERPRET": "1"}
+    lines = subprocess.check_output([sys.executable, "-c", CALLS], cwd=tmp_path, env=environment)
+    assert [line.split() for line in lines.decode().splitlines()] == [
+        ["right", "right", "right"],
+        ["refused", "right", "other"],
+        ["refused", "right", "refused"],
+        ["right", "right", "refused"],
+    ]

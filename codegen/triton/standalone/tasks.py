@@ -11,6 +11,7 @@ from transroad.codegen.triton.standalone.tensors import Spelling, as_tuple
 from transroad.codegen.triton.writer import Namespace
 from transroad.dialects import ge, kernel, task
 from transroad.dialects.attributes import spec_of
+from transroad.dialects.safety import guards_of
 from transroad.dialects.signature import Preconditions
 from transroad.dialects.syntax import where
 from transroad.support.errors import Error
@@ -48,6 +49,7 @@ class TaskWriter:
         }
         self.spelling = Spelling({x: self.namespace.fresh(x) for x in ge.symbols(self.module)})
         self.conditions = Preconditions(function, self.module)
+        self._kernels = kernel.kernels(self.module)
         self.lines: list[str] = []
         self._is_unchecked = False
 
@@ -105,6 +107,7 @@ class TaskWriter:
             case task.LaunchOp():
                 status = [] if op.status is None else [f"status[{op.status.value.data}:]"]
                 self._is_unchecked |= bool(status)
+                self._require_safe(op)
                 sizes = map(self.spelling.size, op.sizes.data if op.sizes else ())
                 launcher = self._names.launchers[op.callee.root_reference.data]
                 self.lines.append(f"{launcher}({', '.join([*buffers, *status, *sizes])})")
@@ -136,6 +139,16 @@ class TaskWriter:
                 hint = "print a graph that calls no host function and no other rank"
                 raise Error(f"{op.name} has no standalone source", where=where(op), hint=hint)
 
+    def _require_safe(self, op: task.LaunchOp) -> None:
+        callee = self._kernels[op.callee.root_reference.data]
+        if callee.checked and (guards := guards_of(op, callee, ge.size_hints(self.module))):
+            test = " and ".join(f"{self.spelling.size(x)} >= 0" for x in guards)
+            message = (
+                f"{op.callee} is not proved safe at these sizes: make them the typical ones, "
+                "or print the module from IR that has no kernels yet"
+            )
+            self.lines.append(f"_require({test}, {message!r})")
+
     def _call(self, name: str, buffers: Sequence[str]) -> str:
         callee = next(
             x for x in self.module.ops if isinstance(x, func.FuncOp) and x.sym_name.data == name
@@ -146,10 +159,10 @@ class TaskWriter:
         )
 
     def _declare_status(self, words: int) -> None:
-        kernels, faults = kernel.kernels(self.module), {}
+        faults = {}
         for op in self.function.walk():
             if isinstance(op, task.LaunchOp) and op.status is not None:
-                checks = kernels[op.callee.root_reference.data].find(kernel.CheckOp)
+                checks = self._kernels[op.callee.root_reference.data].find(kernel.CheckOp)
                 faults[op.status.value.data] = [check.fault.data for check in checks]
         self.lines.append(f"status = torch.zeros({words}, dtype=torch.int32, device=device)")
         self.lines.append(f"faults = {[faults[word] for word in range(words)]}")
