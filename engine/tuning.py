@@ -6,6 +6,7 @@ from typing import Protocol
 
 import torch
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
 
 from transroad.dialects import ge, kernel
 from transroad.dialects.attributes import spec_of
@@ -84,20 +85,16 @@ def choose_library(engine: Bench, module: ModuleOp) -> None:
     size_hints = ge.size_hints(module)
 
     def wins(op: ge.MatmulOp) -> bool:
-        view = op.rhs.owner
-        specs = [
-            *map(spec_of, (op.lhs, view.source if isinstance(view, ge.TransposeOp) else op.rhs))
-        ]
+        specs = [*map(spec_of, _untransposed(op))]
         shapes = [[evaluate(n, size_hints) for n in spec.shape] for spec in specs]
-        is_transposed = isinstance(view, ge.TransposeOp)
+        is_transposed = isinstance(op.rhs.owner, ge.TransposeOp)
         case = TORCH_DTYPES[specs[0].dtype], shapes, is_transposed, op.tf32 is not None
         measure = partial(_library_wins, engine, *case)
         return engine.cache.remember(f"library {engine.target} {case}", measure) == b"yes"
 
     def call_library(op: ge.MatmulOp, build: Builder) -> Value | None:
         """Whatever its prologue and its epilogue, which then are kernels of their own."""
-        view, result = op.rhs.owner, spec_of(op.result)
-        operands = [op.lhs, view.source if isinstance(view, ge.TransposeOp) else op.rhs]
+        operands, result = _untransposed(op), spec_of(op.result)
         specs = map(spec_of, operands)
         if op not in others or any(x.is_tiled or x.dtype is not result.dtype for x in specs):
             return None
@@ -108,6 +105,11 @@ def choose_library(engine: Bench, module: ModuleOp) -> None:
     others = set(replaceable_products(module))
     apply_patterns_once(module, [call_library])
     remove_dead_ops(module)
+
+
+def _untransposed(op: ge.MatmulOp) -> list[SSAValue]:
+    view = op.rhs.owner
+    return [op.lhs, view.source if isinstance(view, ge.TransposeOp) else op.rhs]
 
 
 def _library_wins(

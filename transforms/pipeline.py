@@ -36,6 +36,7 @@ from transroad.transforms.simplification.recover import Recover
 from transroad.transforms.tasks.assign_streams import AssignStreams
 from transroad.transforms.tasks.expand_copies import ExpandCopies
 from transroad.transforms.tasks.form_segments import FormSegments
+from transroad.transforms.tasks.hoist_launches import HoistLaunches
 from transroad.transforms.tasks.lower_to_tasks import LowerToTasks
 from transroad.transforms.tasks.outline_regions import OutlineRegions
 from transroad.transforms.tasks.plan_memory import PlanMemory
@@ -120,7 +121,7 @@ def lowering_passes(target: Target, streams: int | None = None) -> list[ModulePa
 
 def cache_passes(target: CpuTarget) -> list[ModulePass]:
     """Keep temporaries in a CPU's caches."""
-    return [TileChains(target.cores * target.cache_bytes), ReuseInputs()]
+    return [HoistLaunches(), TileChains(target.cores * target.cache_bytes), ReuseInputs()]
 
 
 def remaining_passes(
@@ -218,6 +219,7 @@ PASSES = (
     LowerToTasks,
     ResolveAliases,
     ExpandCopies,
+    HoistLaunches,
     TileChains,
     ReuseInputs,
     SelectCpuSchedules,

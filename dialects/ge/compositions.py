@@ -12,10 +12,12 @@ from transroad.dialects import ge
 from transroad.dialects.ge.builder import Operand, Value
 from transroad.dialects.syntax import number
 from transroad.support.dtypes import DType
-from transroad.support.index import Size, axes, flatten, product
+from transroad.support.index import Size, axes, flatten, is_at_least, product
 from transroad.support.layout import TensorSpec
 
 SCAN_BLOCK = 32
+SMALL_IMAGE = 16
+"""A norm over so few pixels is done in one kernel."""
 
 
 def widened(x: Value) -> Value:
@@ -91,6 +93,25 @@ def normalize(x: Value, over: Sequence[int], epsilon: float) -> tuple[Value, Val
     centered, center, variance = moments(x, over)
     scale = (variance + epsilon).map(ge.RsqrtOp)
     return (centered * scale).cast(x.dtype), center.cast(x.dtype), scale.cast(x.dtype)
+
+
+def normalize_groups(x: Value, groups: Size, epsilon: float) -> tuple[Value, Value, Value]:
+    """As `normalize`, over groups of channels and the axes after them.
+
+    An image's statistics are taken for each channel, and then combined. With channels last, a
+    group is too narrow to fill a vector or a cache line.
+    """
+    batch, channels, *sizes = x.shape
+    grouped, area = [batch, groups, channels // groups], product(sizes)
+    if grouped[2] == 1 or is_at_least(SMALL_IMAGE, area):
+        normal, center, scale = normalize(reshaped(x, [*grouped, area]), [2, 3], epsilon)
+        return reshaped(normal, x.shape), center, scale
+    _, means, variances = moments(x, range(2, x.rank))
+    rest, center, _ = moments(reshaped(means, grouped), [2])
+    variance = mean(reshaped(variances, grouped) + rest * rest, [2])
+    scale = (variance + epsilon).map(ge.RsqrtOp)
+    shift, factor = (reshaped(each.broadcast(grouped), means.shape) for each in (center, scale))
+    return (x - shift) * factor, center, scale
 
 
 def affine(x: Value, weight: Value | None, bias: Value | None) -> Value:

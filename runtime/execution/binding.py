@@ -20,7 +20,7 @@ from transroad.runtime.execution.workspace import Workspace
 from transroad.runtime.profiling import ACTIVE, Profile, Row
 from transroad.support.target import ALIGNMENT
 from transroad.support.utils.interrupts import signal_poll
-from transroad.support.utils.overlap import first_overlap
+from transroad.support.utils.overlap import are_apart, first_overlap
 
 
 class Binding(Buffers):
@@ -98,7 +98,11 @@ class Binding(Buffers):
     def run(self, inputs: Sequence[Tensor], flag: int | None = None) -> list[Tensor]:
         """With a `flag`, again and again until the input at that position holds false."""
         addresses, mutated = self._inputs.addresses(inputs), self.program.signature.mutated
-        if addresses is not None and not (mutated and first_overlap(inputs, mutated)):
+        if addresses is not None and (
+            not mutated
+            or are_apart(addresses, self._inputs.spans)
+            or not first_overlap(inputs, mutated)
+        ):
             return self._run(inputs, addresses, flag)
         return self._run_on_copies(inputs, flag)
 

@@ -22,7 +22,7 @@ class InputCheck:
     def __init__(self, forms: Sequence[Form], comparer: Comparer | None):
         self._comparer = comparer
         self._outlines = [form.outline for form in forms]
-        self._spans = [form.span_bytes for form in forms]
+        self.spans = [form.span_bytes for form in forms]
         self._itemsizes = [form.dtype.itemsize for form in forms]
         self._are_alike: Callable[..., bool] | None = None
         self._slow_calls = 0
@@ -36,7 +36,7 @@ class InputCheck:
                 return found
             # A tensor that is lazily negated must not fit, so it gives True for its strides.
             outlines = [(x.dtype, x.shape, x.device, x.is_neg() or x.stride()) for x in inputs]
-            if outlines != self._outlines or not all(map(has_memory, inputs, self._spans)):
+            if outlines != self._outlines or not all(map(has_memory, inputs, self.spans)):
                 return None
         except (AttributeError, RuntimeError):
             return None
@@ -49,7 +49,7 @@ class InputCheck:
         rooms = map(UntypedStorage.nbytes, map(Tensor.untyped_storage, inputs))
         if any(offsets := [*map(Tensor.storage_offset, inputs)]):
             rooms = map(sub, rooms, map(mul, offsets, self._itemsizes))
-        return addresses if all(addresses) and all(map(ge, rooms, self._spans)) else None
+        return addresses if all(addresses) and all(map(ge, rooms, self.spans)) else None
 
     def _remember(self, inputs: Sequence[Tensor]) -> None:
         """It waits ever longer to do so, since many shapes come only once.

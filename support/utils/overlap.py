@@ -1,7 +1,7 @@
 """Whether tensors share elements."""
 
-from collections.abc import Container, Iterator, Sequence
-from itertools import pairwise
+from collections.abc import Container, Iterable, Iterator, Sequence
+from operator import add, le
 from types import SimpleNamespace
 from typing import Any, TypeAlias
 
@@ -33,25 +33,26 @@ def repeats_elements(tensor: Tensor) -> bool:
 
 def first_overlap(tensors: Sequence[Tensor], written: Container[int]) -> tuple[int, int] | None:
     """The positions of two tensors that share elements, of which one is `written`."""
-    spans = _spans(tensors)
-    if all([start + length <= after[0] for (start, length, _), after in pairwise(spans)]):  # noqa: C419
+    if are_apart([x.data_ptr() for x in tensors], map(_span, tensors)):
         return None
     return next(overlaps(tensors, written), None)
 
 
+def are_apart(starts: Sequence[int], lengths: Iterable[int]) -> bool:
+    """Whether each of these runs of memory ends before the next one starts."""
+    return all(map(le, sorted(map(add, starts, lengths)), sorted(starts)[1:]))
+
+
 def overlaps(tensors: Sequence[Tensor], written: Container[int]) -> Iterator[tuple[int, int]]:
     open_spans: list[tuple[int, int]] = []
-    for start, length, position in _spans(tensors):
+    spans = [(x.data_ptr(), _span(x), position) for position, x in enumerate(tensors)]
+    for start, length, position in sorted(spans):
         open_spans = [(end, other) for end, other in open_spans if end > start]
         for _, other in open_spans:
             is_written = position in written or other in written
             if is_written and shares_elements(tensors[position], tensors[other]):
                 yield min(position, other), max(position, other)
         open_spans.append((start + length, position))
-
-
-def _spans(tensors: Sequence[Tensor]) -> list[tuple[int, int, int]]:
-    return sorted([(x.data_ptr(), _span(x), position) for position, x in enumerate(tensors)])
 
 
 def _span(tensor: Tensor) -> int:

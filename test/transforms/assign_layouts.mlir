@@ -60,3 +60,17 @@ func.func @rows_stay_contiguous(%x: !t) -> !t {
   %z = ge.transpose %y axes [1, 0] : !t
   func.return %z : !t
 }
+
+!last = tensor<4x6xf32, #ge.layout<d1, d0>>
+
+// CHECK-LABEL: @a_gather_passes_on_the_innermost_axis_that_it_keeps
+// CHECK: %kept = ge.exp {{.*}} to tensor<4x6xf32, #ge.layout<d1, d0>>
+// CHECK: %picked = ge.exp %{{.*}} : tensor<4x6xf32>{{$}}
+func.func @a_gather_passes_on_the_innermost_axis_that_it_keeps(%x: !last, %i: tensor<4x6xi64>) -> tensor<4x6xf32> {
+  %0 = ge.gather %x, %i at [d0, i0] : (!last, tensor<4x6xi64>) -> tensor<4x6xf32>
+  %kept = ge.exp %0 : tensor<4x6xf32>
+  %1 = ge.gather %x, %i at [i0, d1] : (!last, tensor<4x6xi64>) -> tensor<4x6xf32>
+  %picked = ge.exp %1 : tensor<4x6xf32>
+  %y = ge.add %kept, %picked : tensor<4x6xf32>
+  func.return %y : tensor<4x6xf32>
+}

@@ -61,3 +61,18 @@ func.func @a_depthwise_one_leaves_long_rows_of_an_input_as_they_lie(%x: tensor<1
   %y = ge.convolution %x, %w strides [1] padding [0] dilations [1] : (tensor<1x16x40xf32>, tensor<16x1x3xf32>) -> tensor<1x16x38xf32>
   func.return %y : tensor<1x16x38xf32>
 }
+
+// CHECK-LABEL: @a_head_of_one_filter_is_a_sum
+// CHECK-NOT: ge.matmul
+// CHECK: ge.sum
+func.func @a_head_of_one_filter_is_a_sum(%x: tensor<1x32x8xf32>, %w: tensor<1x32x3xf32>) -> tensor<1x1x8xf32> {
+  %y = ge.convolution %x, %w strides [1] padding [1] dilations [1] : (tensor<1x32x8xf32>, tensor<1x32x3xf32>) -> tensor<1x1x8xf32>
+  func.return %y : tensor<1x1x8xf32>
+}
+
+// CHECK-LABEL: @three_filters_are_a_matmul
+// CHECK: ge.matmul
+func.func @three_filters_are_a_matmul(%x: tensor<1x32x8xf32>, %w: tensor<3x32x3xf32>) -> tensor<1x3x8xf32> {
+  %y = ge.convolution %x, %w strides [1] padding [1] dilations [1] : (tensor<1x32x8xf32>, tensor<3x32x3xf32>) -> tensor<1x3x8xf32>
+  func.return %y : tensor<1x3x8xf32>
+}

@@ -30,6 +30,9 @@ FEW_CHANNELS = 16
 FEW_FILTERS = 4
 """With at most so many in each of several groups, a matmul would leave its vectors empty."""
 
+HEAD_FILTERS, HEAD_CHANNELS = 2, 32
+"""A head, such as a depth map's, has at most so many filters and at least so many channels."""
+
 LONG_ROW = 32
 
 
@@ -81,9 +84,10 @@ def _expanded(op: ge.ConvolutionOp, build: Builder, in_place: bool, narrow_group
     windows = _windows(op, x.transpose(last) if stays else channels_last(x), sizes, taps)
     block = _channel_block(op) if in_place else None
     is_matrix = x.dtype in ge.MATRIX_DTYPES or (x.dtype, result.dtype) == (DType.int8, DType.int32)
-    if is_thin or not is_matrix:
-        filters_last = Tiling.of_order([*last[1:], 0])
-        weights = w.transdata(filters_last).transpose(last)
+    is_head = narrow_group > 0 and _is_head(op)
+    if is_thin or is_head or not is_matrix:
+        order = last if is_head else (*last[1:], 0)
+        weights = w.transdata(Tiling.of_order(order)).transpose(last)
         y = _by_sums(windows, weights, groups, result.dtype.arithmetic).cast(result.dtype)
     elif groups == 1:
         weights = _as_rows(op, w.transpose(last), [filters], block).T
@@ -95,6 +99,14 @@ def _expanded(op: ge.ConvolutionOp, build: Builder, in_place: bool, narrow_group
         y = matmul_like(op, patches, weights, result.dtype).transpose([1, 0, 2])
     y = y.named(op.result.name_hint).reshape([batch, *sizes, filters])
     return y.transpose([0, x.rank - 1, *range(1, x.rank - 1)])
+
+
+def _is_head(op: ge.ConvolutionOp) -> bool:
+    """Its vectors had better run along the sum than across the filters."""
+    filters, channels, *taps = spec_of(op.filter).shape
+    is_plain = op.groups == 1 and not op.transposed and spec_of(op.source).dtype is DType.float32
+    is_narrowing = is_at_least(HEAD_FILTERS, filters) and is_at_least(channels, HEAD_CHANNELS)
+    return is_plain and is_narrowing and product(taps) != 1
 
 
 def _has_long_rows(op: ge.ConvolutionOp) -> bool:
@@ -177,7 +189,10 @@ class ExpandConvolutions(ModulePass):
     in_place: bool = True
     """Whether kernels read an OIHW filter that is an input where it lies, as a CPU's do."""
     narrow_group: int = 8
-    """Groups of so many channels and filters become sums too, which a CPU's vectors can span."""
+    """Groups of so many channels and filters become sums too, which a CPU's vectors can span.
+
+    Unless it is 0, so does a convolution of many channels that has only one or two filters.
+    """
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         def expand_convolution(op: ge.ConvolutionOp, build: Builder) -> Value:

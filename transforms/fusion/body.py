@@ -37,6 +37,15 @@ from transroad.transforms.simplification.folding import constant
 Mask = SSAValue | None
 
 
+def _parts_of(mask: Mask) -> list[SSAValue]:
+    """It, and the masks that must hold for it to."""
+    if mask is None:
+        return []
+    if isinstance(op := mask.owner, arith.AndIOp):
+        return [mask, *_parts_of(op.lhs), *_parts_of(op.rhs)]
+    return [mask, *_parts_of(op.mask if isinstance(op, kernel.WithinOp | kernel.CheckOp) else None)]
+
+
 class _NeedsSteps(Exception):
     """The rows of a mix follow an axis of the domain, in steps of some length."""
 
@@ -127,14 +136,20 @@ class KernelBody:
         """`value[index]`. Where `mask` is false, the index may lie outside and is not used."""
         if value in self._members:
             return self._members[value]
-        key = value, tuple(simplify(coordinate, self.extents) for coordinate in index), mask
-        if key not in self._elements:
+        index = tuple(simplify(coordinate, self.extents) for coordinate in index)
+        if mask is not None and self._is_inside(value, index):
+            mask = None  # which would make it vary along the mask's axes
+        if (key := (value, index, mask)) not in self._elements:
             if is_computed(value.owner) and value not in self.roots:
                 assert isinstance(value.owner, Operation)
-                self._elements[key] = self._compute(value.owner, key[1], mask)
+                self._elements[key] = self._compute(value.owner, index, mask)
             else:
-                self._elements[key] = self._load(value, key[1], mask)
+                self._elements[key] = self._load(value, index, mask)
         return self._elements[key]
+
+    def _is_inside(self, value: SSAValue, index: Index) -> bool:
+        pairs = zip(index, spec_of(value).shape, strict=True)
+        return all(is_within(position, size, self.extents) for position, size in pairs)
 
     def _compute(self, op: Operation, index: Index, mask: Mask) -> SSAValue:
         outer, self.code.location = self.code.location, op.location
@@ -197,9 +212,9 @@ class KernelBody:
         return result
 
     def _mix(self, op: ge.MixOp, index: Index, mask: Mask) -> SSAValue:
-        code, rows, shape = self.code, op.rows, spec_of(op.result).shape
+        code, rows = self.code, op.rows
         index = tuple(simplify(coordinate, self.extents) for coordinate in index)
-        if all(is_within(i, n, self.extents) for i, n in zip(index, shape, strict=True)):
+        if self._is_inside(op.result, index):
             mask = None  # so that all rows share their terms
 
         def combined(weights: Sequence[int]) -> SSAValue:
@@ -247,7 +262,8 @@ class KernelBody:
                 within = self._indexed(kernel.WithinOp, [], [i1], [position, size], inside)
                 inside = self.code.value(within)
         found = self.element(op.source, place, inside)
-        is_zeroed = isinstance(found.owner, kernel.LoadOp) and str(op.number) in ("0", "0.0")
+        is_masked = isinstance(found.owner, kernel.LoadOp) and inside in _parts_of(found.owner.mask)
+        is_zeroed = is_masked and str(op.number) in ("0", "0.0")
         if inside is None or inside is mask or is_zeroed:
             return found
         return self.code.select(inside, found, self.code.constant(op.number, source.dtype))
@@ -255,10 +271,21 @@ class KernelBody:
     def _locate(self, op: ge.IndexedMoveOp, index: Index, mask: Mask) -> tuple[Index, Mask]:
         """The place in the table for the picked element at `index`, and whether it exists."""
         picked = [self._as_index(self.element(tensor, index, mask)) for tensor in op.indices]
+        # Indices that exist everywhere are checked everywhere, and so outside the mask's loops.
+        is_apart = bool(picked) and all(self._repeats_an_element(x, index) for x in op.indices)
+        passes = None if is_apart else mask
         for name, axis in zip(picked, op.indexed_axes, strict=True):
-            mask = self._check("index", name, spec_of(op.table).shape[axis], mask)
+            passes = self._check("index", name, spec_of(op.table).shape[axis], passes)
+        if is_apart and mask and passes:
+            passes = self.code.value(arith.AndIOp(mask, passes))
         names = by_axis(index) | by_axis(picked, "i")
-        return tuple(substitute(x, names) for x in op.at.data), mask
+        return tuple(substitute(x, names) for x in op.at.data), passes
+
+    def _repeats_an_element(self, value: SSAValue, index: Index) -> bool:
+        """Whether `index` can lie outside only on axes that are broadcast."""
+        if isinstance(op := value.owner, ge.BroadcastOp):
+            return self._repeats_an_element(op.source, op.source_index(index))
+        return self._is_inside(value, index)
 
     def _scatter(self, op: ge.ScatterOp) -> None:
         self.code.location, index = op.location, axes(len(self.extents))

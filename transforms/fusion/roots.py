@@ -11,7 +11,7 @@ from transroad.dialects import ge
 from transroad.dialects.attributes import spec_of
 from transroad.dialects.syntax import stream_label
 from transroad.support.dtypes import holds_exactly
-from transroad.support.index import axes
+from transroad.support.index import axes, denominators, is_at_least
 from transroad.transforms.analysis.effects import is_computed
 from transroad.transforms.fusion.masks import computed_masks
 from transroad.transforms.fusion.rematerialization import rematerialize
@@ -21,6 +21,9 @@ Anchor = ge.ReduceOp | ge.MatrixOp | ge.ScatterOp
 
 MAX_DEPTH = 48
 """Longer chains of ops are cut, which bounds recursion."""
+
+FEW_REPEATS = 16
+"""Values that are read only so often are not worth a place in memory."""
 
 
 def is_free(op: Operation | Block) -> bool:
@@ -114,15 +117,30 @@ def _demanded(op: Operation) -> Iterator[SSAValue]:
             yield source
     elif isinstance(op, ge.BroadcastOp):
         is_arithmetic = any(isinstance(use.operation, ge.ElementwiseOp) for use in op.result.uses)
-        if is_arithmetic and isinstance(
-            (source := _under_repeats(op.source)).owner, ge.TransdataOp
-        ):
+        source = _under_repeats(op.source)
+        if is_arithmetic and isinstance(source.owner, ge.TransdataOp):
             yield source
+        elif is_arithmetic and is_computed(source.owner) and _interleaves_repeats(op):
+            yield op.source
     elif isinstance(op, ge.ScatterOp):
         yield op.base
         # A kernel that looked elements up in the base could not also write there in place.
         if any(isinstance(use.operation, ge.GatherOp) for use in op.base.uses):
             yield op.updates
+
+
+def _interleaves_repeats(op: ge.BroadcastOp) -> bool:
+    """Whether it spreads few values whose index has a division, as a group's over its channels.
+
+    That would cut the axis of the channels in two, each too short for a vector.
+    """
+    if not isinstance(view := op.source.owner, ge.ReshapeOp):
+        return False
+    if not isinstance(inner := view.source.owner, ge.BroadcastOp):
+        return False
+    index = inner.source_index(view.source_index(axes(spec_of(op.source).rank)))
+    is_few = not is_at_least(FEW_REPEATS * spec_of(op.source).numel, spec_of(op.result).numel)
+    return is_few and any(map(denominators, index))
 
 
 def _only_pads(op: ge.WindowOp) -> bool:

@@ -134,7 +134,7 @@ def _seen_through(op: ge.PureOp, orders: Orders) -> Order | None:
     if isinstance(op, ge.TransdataOp | ge.ScatterOp):
         return _order_of(op.result, {})
     order = _order_of(op.operands[0], orders) if op.operands else None
-    if order is None or isinstance(op, ge.BroadcastOp | ge.GatherOp | ge.DecodeOp):
+    if order is None or isinstance(op, ge.BroadcastOp | ge.DecodeOp):
         return None
     if isinstance(op, ge.TransposeOp):
         return tuple(op.order.index(axis) for axis in order)
@@ -144,8 +144,8 @@ def _seen_through(op: ge.PureOp, orders: Orders) -> Order | None:
     is_plain = source.laid_out(Tiling.of_order(order)).layout is None
     if isinstance(op, ge.ReshapeOp) and is_plain:
         return tuple(range(rank))
-    # Otherwise only the innermost axis is followed: through a window, or if a reshape keeps it.
-    at = op.at.data if isinstance(op, ge.WindowOp) else ()
+    # Otherwise only the innermost axis is followed: if a window, gather or reshape keeps it.
+    at = op.at.data if isinstance(op, ge.WindowOp | ge.GatherOp) else ()
     if isinstance(op, ge.ReshapeOp):
         at = op.source_index(axes(rank))
     inner = [axis for axis, name in enumerate(axes(rank)) if at and at[order[-1]] == name]

@@ -141,9 +141,11 @@ class SelectCpuSchedules(ModulePass):
         """Vectors run along the row, or across rows if memory does."""
         kept, reduced = function.axes_named("d"), function.axes_named("r")
         moving = [x for x in function.find(kernel.AccessOp) if variables(x.offset) & {*reduced}]
+        gathers = [x for x in function.find(kernel.LoadOp) if x.indices and x not in moving]
+        gathers = [x for x in gathers if accesses.along[x.result] & {*reduced}]
 
         def gain(axis: str) -> tuple[int, int]:
-            contiguous = sum(accesses.is_contiguous(op, axis, self.lanes) for op in moving)
+            contiguous = sum(accesses.is_contiguous(x, axis, self.lanes) for x in moving + gathers)
             uniform = sum(axis not in variables(op.offset) for op in moving)
             return contiguous * min(function.hint(axis), 4), uniform if contiguous else 0
 

@@ -73,8 +73,7 @@ def pack_filter(
                 vectors = [x.offset(along, F32).load(shaped(F32, lanes)) for x in starts]
                 for lane, vector in enumerate(transposed(vectors)):
                     place = step * lanes + lane
-                    row = top + place % taps * channels + place // taps
-                    into.put(row, first, vector)
+                    into.put(top + place % taps * channels + place // taps, first, vector)
 
 
 def _blocks(code: Code, columns: Span) -> Iterator[tuple[Size, list[Size]]]:

@@ -11,7 +11,7 @@ from transroad.frontends.lowering import lowers
 from transroad.frontends.onnx.lowerings.node import Node, along_axis, axis_of
 from transroad.frontends.onnx.tensors import element_type
 from transroad.support.errors import Error
-from transroad.support.index import axes, product
+from transroad.support.index import axes
 
 
 @lowers("LayerNormalization")
@@ -28,9 +28,24 @@ def layer_norm(node: Node, x: Value, weight: Value, bias: Value | None = None) -
 
 @lowers("InstanceNormalization")
 def instance_norm(node: Node, x: Value, weight: Value, bias: Value) -> Value:
-    normal = compositions.normalize(widened(x), range(2, x.rank), node["epsilon"])[0]
+    if (image := _before_grouping(x)) is not None:
+        normal = compositions.normalize_groups(widened(image), x.shape[1], node["epsilon"])[0]
+        normal = reshaped(normal, x.shape)
+    else:
+        normal = compositions.normalize(widened(x), range(2, x.rank), node["epsilon"])[0]
     scale, shift = (along_axis(node, each, normal, 1) for each in (weight, bias))
     return (normal * scale + shift).named("instance_norm").cast(x.dtype)
+
+
+def _before_grouping(x: Value) -> Value | None:
+    """Exporters write a group norm as an instance norm of a reshaped image."""
+    if not isinstance(op := x.ssa.owner, ge.ReshapeOp) or x.rank != 3 or x.shape[1] == 0:
+        return None
+    image = x.builder.wrap(op.source)
+    is_grouped = (
+        image.rank > 2 and image.shape[0] == x.shape[0] and image.shape[1] % x.shape[1] == 0
+    )
+    return image if is_grouped else None
 
 
 # ONNX's functions for these two may subtract the squared mean from the mean square, which cancels.
@@ -38,11 +53,10 @@ def instance_norm(node: Node, x: Value, weight: Value, bias: Value) -> Value:
 
 def normalize_groups(node: Node, x: Value, groups: int, weight: Value, bias: Value) -> Value:
     """Unrounded."""
-    batch, channels, *sizes = x.shape
+    channels = x.shape[1]
     if groups < 1 or node.sizes.constant(channels) % groups:
         raise Error(f"{channels} channels do not make {groups} groups")
-    grouped = reshaped(widened(x), [batch, groups, channels // groups, product(sizes)])
-    normal = reshaped(compositions.normalize(grouped, [2, 3], node["epsilon"])[0], x.shape)
+    normal = compositions.normalize_groups(widened(x), groups, node["epsilon"])[0]
     scale, shift = (along_axis(node, each, normal, 1) for each in (weight, bias))
     return (normal * scale + shift).named("group_norm")
 

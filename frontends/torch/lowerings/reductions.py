@@ -184,9 +184,9 @@ def group_norm(
     groups: Size,
     eps: float,
 ) -> list[Value]:
-    grouped = reshaped(widened(x), [batch, groups, channels // groups, area])
-    normal, *statistics = compositions.normalize(grouped, [2, 3], eps)
-    result = _channel_affine(reshaped(normal, x.shape), weight, bias)
+    image = x if x.shape[:2] == (batch, channels) else reshaped(x, [batch, channels, area])
+    normal, *statistics = compositions.normalize_groups(widened(image), groups, eps)
+    result = _channel_affine(normal, weight, bias)
     return call.fitted(reshaped(result, call.shape), *statistics)
 
 
