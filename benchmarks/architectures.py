@@ -92,6 +92,10 @@ ARCHITECTURES = {
     "bit": workload("BitModel", image(201, 235), 1),
     "swin": workload("SwinModel", image(224, 224), 1),
     "mpnet": workload("MPNetModel", text, 3, **LAYERS),
+    "textnet": workload("TextNetModel", image(201, 235), 1),
+    "mobilevit-v2": workload("MobileViTV2Model", image(256, 256), 1, initializer_range=0.1),
+    "beit": workload("BeitModel", image(224, 224), 1, **LAYERS),
+    "roformer": workload("RoFormerModel", text, 3, **DECODER),
     "dinov2": workload("Dinov2Model", image(210, 238), 1, **LAYERS),
     "siglip": workload("SiglipVisionModel", image(208, 208), 1, **LAYERS, image_size=208),
 }

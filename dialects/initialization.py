@@ -9,11 +9,11 @@ from xdsl.ir import Operation, SSAValue
 
 from transroad.dialects import ge, kernel, task
 from transroad.dialects.attributes import spec_of
-from transroad.dialects.kernel.coverage import Stores, stores_all
+from transroad.dialects.kernel.coverage import Stores, stores_all, stores_in_order
 from transroad.dialects.stages import entry_points
 from transroad.dialects.syntax import where
 from transroad.support.errors import Error
-from transroad.support.index import evaluate, variables
+from transroad.support.index import by_axis, evaluate, variables
 
 Unwritten: TypeAlias = dict[SSAValue, list[Stores]]
 """Buffers that are not known to be written whole, with the partial launches that they have met."""
@@ -82,7 +82,9 @@ class _Analysis:
         adds = any(x.accumulate for x in callee.find(kernel.StoreOp))
         _access(op, op.operands if adds else op.reads, (), unwritten)
         for value, buffer in zip(op.writes, callee.outputs, strict=True):
-            if value in unwritten and spec_of(value).is_static and not variables(*sizes):
+            if stores_in_order(callee, buffer, by_axis(sizes, "s")):
+                unwritten.pop(value, None)
+            elif value in unwritten and spec_of(value).is_static and not variables(*sizes):
                 unwritten[value].append(Stores(callee, buffer, [evaluate(x, {}) for x in sizes]))
 
 
@@ -92,7 +94,8 @@ def _access(
     for value in reads:
         if not _is_whole(value, unwritten):
             message = f"{op.name} uses {name_of(value)}, which nothing is known to write whole"
-            raise Error(message, where=where(op), hint="write each of its elements first")
+            hint = "write it whole first: partial launches add up only where their sizes are fixed"
+            raise Error(message, where=where(op), hint=hint)
     for value in writes:
         unwritten.pop(value, None)
 

@@ -21,7 +21,7 @@ from transroad.dialects.kernel.guards import bounds_guards
 from transroad.dialects.syntax import where
 from transroad.support.errors import Error
 from transroad.support.index import Size, by_axis, evaluate, is_at_least, substitute, variables
-from transroad.support.layout import TensorSpec
+from transroad.support.layout import Strides, TensorSpec
 
 Launch: TypeAlias = kernel.CallOp | task.LaunchOp
 
@@ -81,7 +81,22 @@ def _writes(op: Launch) -> Sequence[SSAValue]:
 def _with_gaps(op: Launch, callee: kernel.FuncOp) -> dict[SSAValue, TensorSpec]:
     """The buffers whose tensors may have padding, or strides that skip memory."""
     specs = zip(callee.buffers, map(spec_of, (*op.reads, *_writes(op))), strict=True)
-    return {buffer: x for buffer, x in specs if not is_at_least(x.numel, x.span)}
+    return {buffer: spec for buffer, spec in specs if not _is_dense(spec)}
+
+
+def _is_dense(spec: TensorSpec) -> bool:
+    if not isinstance(spec.layout, Strides):
+        return not spec.is_padded
+    moving = [
+        (stride, n)
+        for stride, n in zip(spec.strides, spec.shape, strict=True)
+        if stride != 0 and n != 1
+    ]
+    length: Size = 1
+    while step := next((x for x in moving if x[0] == length), None):
+        moving.remove(step)
+        length *= step[1]
+    return not moving
 
 
 def _check_in_place(op: Launch, callee: kernel.FuncOp) -> None:

@@ -31,7 +31,7 @@ MOST_POINTS = 1 << 30
 
 
 class Stores(NamedTuple):
-    """Those of one launch, to one of its kernel's buffers. They are known to be in bounds."""
+    """Those of one launch, to one of its kernel's buffers."""
 
     function: kernel.FuncOp
     buffer: SSAValue
@@ -47,7 +47,7 @@ def stores_all(spec: TensorSpec, symbols: Mapping[str, int], launches: Sequence[
     is_left = elements_of(spec, symbols)
     for launch in launches:
         for offsets in _stored_offsets(*launch):
-            is_left[offsets] = False
+            is_left[offsets[(offsets >= 0) & (offsets < len(is_left))]] = False  # or a check fails
     return not is_left.any()
 
 

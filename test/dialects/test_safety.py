@@ -56,7 +56,7 @@ def test_it_runs_as_it_is(session):
         ("[d0 < s0]", "[d0 < s0 - s0 floordiv 50]", "leave some of %p .* {'s0': 100}"),
         ("kernel.store %b, %1", f"{SHORT}\n kernel.store %b, %1, %short", "leave some of %p"),
         ("kernel.store %b, %1", f"{POSITIVE}\n kernel.store %b, %1, %positive", "leave some of %p"),
-        ("%q sizes [n]", "%q sizes [n] partial", "uses %q, which nothing is known to write whole"),
+        ("%b, %1 at [d0]", "%b, %1 at [d0 + 1]", "its buffer has 8 elements"),
         ("%a at [d0]", "%a at [s0 - 1 - d0]", "may load what another stores"),
         ("%a at [d0]", "%a at [d0 + d0 floordiv 50]", "may load what another stores"),
         ("func.return %y", "func.return %q", "%q is returned"),
@@ -118,3 +118,23 @@ def test_the_memory_between_elements_is_not_touched(session):
     assert torch.equal(session.add_graph(transroad.parse(GAPS))(x)[0], x)
     with pytest.raises(transroad.Error, match="the offset 1, which is padding"):
         session.add_graph(transroad.parse(GAPS.replace("2*d0", "d0")))
+
+
+def test_an_expanded_tensor_may_have_gaps_too(session):
+    text = GAPS.replace("4xf32, #ge.layout<strides [2]>", "4x4xf32, #ge.layout<strides [0, 2]>")
+    with pytest.raises(transroad.Error, match="the offset 1, which is padding"):
+        session.add_graph(transroad.parse(text.replace("2*d0", "d0")))
+
+
+def test_a_checked_store_counts_only_where_it_is_inside(session):
+    store = """%fits = kernel.check "index" at [d0 - 1, 4] : i1
+      kernel.store %b, %0, %fits at [d0 - 1]"""
+    with pytest.raises(transroad.Error, match="may leave some of %y"):
+        session.add_graph(transroad.parse(GAPS.replace("kernel.store %b, %0 at [d0]", store)))
+
+
+def test_a_partial_launch_of_any_size_counts_only_if_it_writes_all(session):
+    text, x = TEXT.replace("sizes [n]", "sizes [n] partial"), torch.randn(9)
+    assert torch.equal(session.add_graph(transroad.parse(text))(x)[0], x)
+    with pytest.raises(transroad.Error, match="uses %p, which nothing is known to write whole"):
+        session.add_graph(transroad.parse(text.replace("[d0 < s0]", "[d0 < s0 floordiv 2]")))

@@ -7,6 +7,7 @@ from torch import nn
 
 import transroad
 from helpers.engines import ENGINES, Comparison, small_integers
+from helpers.guard_pages import guarded
 from transroad import GraphBuilder
 from transroad.dialects import task
 from transroad.support.index import axes
@@ -70,6 +71,14 @@ def test_only_the_indices_that_are_used_are_checked(session, axis):
     assert torch.equal(graph(x, rows), Joined()(x, rows))
     with pytest.raises(IndexError):
         graph(x, rows.flip(0))
+
+
+def test_a_part_that_repeats_an_empty_tensor_is_not_read():
+    build = GraphBuilder()
+    n = build.symbol("n", typical=4)
+    a, b = build.input("a", torch.float32, (5,)), build.input("b", torch.float32, (n,))
+    joined = build.concat([a, b.broadcast((3, n)).reshape((3 * n,))], 0)
+    Comparison(build.finish(joined), allocate=guarded).check(tolerance=0, n=0)
 
 
 def test_hoisted_launches():

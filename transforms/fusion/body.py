@@ -22,6 +22,8 @@ from transroad.support.index import (
     axes,
     by_axis,
     ceil_div,
+    denominators,
+    is_at_least,
     is_within,
     simplify,
     substitute,
@@ -148,8 +150,12 @@ class KernelBody:
         return self._elements[key]
 
     def _is_inside(self, value: SSAValue, index: Index) -> bool:
-        pairs = zip(index, spec_of(value).shape, strict=True)
-        return all(is_within(position, size, self.extents) for position, size in pairs)
+        return all(map(self._is_below, index, spec_of(value).shape))
+
+    def _is_below(self, position: Size, size: Size) -> bool:
+        """Under a mask, a size that divides may be zero, and its remainder then lies outside."""
+        is_defined = all(is_at_least(x, 1) for x in denominators(position))
+        return is_defined and is_within(position, size, self.extents)
 
     def _compute(self, op: Operation, index: Index, mask: Mask) -> SSAValue:
         outer, self.code.location = self.code.location, op.location
@@ -283,9 +289,11 @@ class KernelBody:
 
     def _repeats_an_element(self, value: SSAValue, index: Index) -> bool:
         """Whether `index` can lie outside only on axes that are broadcast."""
-        if isinstance(op := value.owner, ge.BroadcastOp):
-            return self._repeats_an_element(op.source, op.source_index(index))
-        return self._is_inside(value, index)
+        if not isinstance(op := value.owner, ge.BroadcastOp):
+            return self._is_inside(value, index)
+        pairs = zip(index, spec_of(value).shape, strict=True)
+        has_elements = all(is_at_least(size, 1) or self._is_below(x, size) for x, size in pairs)
+        return has_elements and self._repeats_an_element(op.source, op.source_index(index))
 
     def _scatter(self, op: ge.ScatterOp) -> None:
         self.code.location, index = op.location, axes(len(self.extents))

@@ -18,12 +18,12 @@ from transroad.transforms.tasks.blocks import flat_blocks
 class HoistLaunches(ModulePass):
     """Moves small launches to the start of their run of launches, if their inputs are ready there.
 
-    They then run side by side. Between the layers, each would need a barrier, and cut a chain.
+    They then run side by side. Between layers, each would need a barrier, and stop `tile-chains`.
     """
 
     name = "hoist-launches"
     most_bytes: int = 1 << 16
-    """In any tensor of such a launch. Its results take up memory for longer."""
+    """The largest tensor that such a launch may have. Its results take up memory for longer."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         kernels = kernel.kernels(op)
