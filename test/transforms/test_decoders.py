@@ -81,6 +81,16 @@ def test_a_part_that_repeats_an_empty_tensor_is_not_read():
     Comparison(build.finish(joined), allocate=guarded).check(tolerance=0, n=0)
 
 
+@pytest.mark.parametrize(("image", "stride"), [((6, 12), (2, 3)), ((7, 12), (2, 3)), ((6, 12), 1)])
+@pytest.mark.parametrize("batch", [(), (2,)])
+def test_only_patches_that_tile_an_image_are_folded_with_no_scatter(image, stride, batch):
+    fold = nn.Fold(image, (2, 3), stride=stride)
+    x = torch.randn_like(F.unfold(torch.empty(*batch, 5, *image), (2, 3), stride=stride))
+    graph = transroad.Session().add_graph(fold)
+    torch.testing.assert_close(graph(x), fold(x))
+    assert ("ge.scatter" in str(graph.ir)) == (image[0] == 7 or stride == 1)
+
+
 def test_hoisted_launches():
     build = GraphBuilder()
     x, w = build.input("x", torch.float32, (600, 32)), build.input("w", torch.float32, (32, 32))

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor, nn
 from torch.fx import Graph, GraphModule, Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from transroad.frontends.torch import internals
 from transroad.frontends.torch.capture.aliasing import WRITTEN_OVERLAP
@@ -135,6 +136,7 @@ def decompositions() -> Mapping[Any, Callable[..., Any]]:
     table[aten.grid_sampler_2d.default] = partial(sample_grid, table[aten.grid_sampler_2d.default])
     for operator in (aten.nll_loss_forward.default, aten.nll_loss2d_forward.default):
         table[operator] = partial(_loss_in_float32, table[operator])
+    table[aten.col2im.default] = partial(_fold, table[aten.col2im.default])
     table[aten._weight_norm_interface_backward.default] = _weight_norm_backward
     for packet in (getattr(aten, name) for name in _KEPT_WHOLE):
         for overload in packet.overloads():
@@ -155,6 +157,26 @@ def _loss_in_float32(
     wide = torch.promote_types(x.dtype, torch.float32)
     results = decompose(x.to(wide), target, None if weight is None else weight.to(wide), *rest)
     return tuple(result.to(x.dtype) for result in results)
+
+
+def _fold(
+    decompose: Callable[..., Tensor],
+    x: Tensor,
+    image: Sequence[int],
+    taps: Sequence[int],
+    dilations: Sequence[int],
+    padding: Sequence[int],
+    strides: Sequence[int],
+) -> Tensor:
+    """Patches that tile the image only move. The decomposition would add them up by a scatter."""
+    steps = zip(image, taps, dilations, padding, strides, strict=True)
+    tests = (x for n, t, d, p, s in steps for x in (n % t == 0, d == 1, p == 0, s == t))
+    if not all(map(statically_known_true, tests)):
+        return decompose(x, image, taps, dilations, padding, strides)
+    outer = *x.shape[:-2], x.shape[-2] // (taps[0] * taps[1])
+    patches = x.reshape(*outer, *taps, image[0] // taps[0], image[1] // taps[1])
+    tiles = patches.movedim((-4, -3), (-3, -1)).clone(memory_format=torch.contiguous_format)
+    return tiles.view(*outer, *image)
 
 
 def _weight_norm_backward(
