@@ -94,6 +94,7 @@ ARCHITECTURES = {
     "mpnet": workload("MPNetModel", text, 3, **LAYERS),
     "textnet": workload("TextNetModel", image(201, 235), 1),
     "mobilevit-v2": workload("MobileViTV2Model", image(256, 256), 1, initializer_range=0.1),
+    "hgnet": workload("HGNetV2Backbone", image(224, 224), 1, initializer_range=0.08),
     "beit": workload("BeitModel", image(224, 224), 1, **LAYERS),
     "roformer": workload("RoFormerModel", text, 3, **DECODER),
     "dinov2": workload("Dinov2Model", image(210, 238), 1, **LAYERS),
