@@ -63,9 +63,10 @@ class TrainingState:
         every = rules_of(self.optimizer, self._model.names, includes_frozen=True)
         counters = {x: state.get(state_name(x, rule.counter)) for x, rule in every.items()}
         counters = {x: y for x, y in counters.items() if y and every[x].moments}
-        for name in counters:
-            if any(state_name(name, moment) not in state for moment in every[name].moments):
-                raise Malformed(f"the optimizer has only part of its state for {name!r}")
+        for x in self._declarations({name: every[name] for name in counters}):
+            found = state.get(x.name)
+            if found is None or (found.tensor.dtype, found.shape) != (x.dtype, x.shape):
+                raise Malformed(f"the optimizer's {x.name!r} is missing, or does not fit")
         self._moments.add({name: every[name] for name in counters}, is_kept=True)
         counts = self._store.read_as_stored(filter(None, counters.values()))
         self._moments.publish([name for name, count in zip(counters, counts, strict=True) if count])

@@ -9,7 +9,7 @@ from transroad.codegen.triton.body import Body
 from transroad.codegen.triton.indexer import Named
 from transroad.codegen.triton.writer import conjunction, grouped
 from transroad.dialects import kernel
-from transroad.dialects.kernel.access import codes_of
+from transroad.dialects.kernel.access import codes_of, loads_of
 from transroad.dialects.kernel.gpu_schedules import CodeMatmul, QuantizedMatmul
 from transroad.support.encoding import CodeFormat
 from transroad.support.index import ceil_div, substitute, var, variables
@@ -51,6 +51,9 @@ class _Product:
     def codes(self, start: str) -> str:
         """`[n, k]`, with a byte for each."""
         tile = self._loaded(self.decode.byte, start, self.format.per_byte, "codes")
+        if not loads_of(self.decode.byte):  # they are all one constant
+            shape = f"[BLOCK_N, {self.schedule.k // self.format.per_byte}]"
+            tile = self.let("codes", f"tl.broadcast_to({tile}, {shape})")
         if self.format is CodeFormat.int4:
             return self.let("unpacked", f"tl.interleave(({tile} << 4) >> 4, {tile} >> 4)")
         if self.format is CodeFormat.uint4:

@@ -28,6 +28,17 @@ def test_a_share(kind, seed):
     checks.run(kind, COUNTS[kind], seed=seed)
 
 
+@pytest.mark.parametrize(
+    ("kind", "seed", "steps"),
+    [
+        pytest.param("triton", "2.786", [227383861], id="codes that are one constant"),
+        pytest.param("saved", "7.25", [0], id="a step's counter that is no scalar"),
+    ],
+)
+def test_a_rare_case(kind, seed, steps):
+    checks.CHECKS[kind](seed, steps)
+
+
 def test_a_failure_shrinks_to_few_steps(monkeypatch):
     def check(seed, steps):
         assert "zero_" not in programs.Program(seed, steps).text, len(steps)
