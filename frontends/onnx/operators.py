@@ -48,6 +48,8 @@ def schema_of(node: NodeProto, opsets: Opsets) -> Schema:
     domain = _domain(node.domain)
     if (opset := opsets.get(domain)) is None:
         raise Error("the model imports no opset of its domain")
+    if not 0 < opset < 1 << 31:
+        raise Error(f"there is no opset {opset}")
     if not domain and opset > (newest := onnx.defs.onnx_opset_version()):
         raise Error(f"the installed onnx package knows opsets up to {newest}")
     if (declared := microsoft.schema_of(domain, node.op_type, opset)) is not None:
