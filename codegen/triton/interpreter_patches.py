@@ -1,4 +1,4 @@
-"""All that changes Triton's interpreter, so that it computes what a GPU would.
+"""All that changes Triton's interpreter, so that it computes what a GPU would, or better.
 
 Each patch has a test in test/codegen/triton/test_interpreter_patches.py that fails once Triton
 makes it needless. Patches last for one launch, under `LANGUAGE_LOCK`. Standalone source
@@ -33,6 +33,7 @@ def patches() -> list[Patch]:
         Patch(_BUILDER, "cast_impl", _cast),
         Patch(_BUILDER, "create_fp_to_fp", _convert_fp8),
         Patch(_BUILDER, "create_dot", _dot),
+        Patch(_BUILDER, "create_exp", _exp),
         Patch(_BUILDER, "binary_op", _binary_op),
         Patch(interpreter.ReduceOps, "apply_impl", _reduce_by_halves),
         # It would repeat all integer arithmetic in 64 bits, to look for overflow.
@@ -92,6 +93,12 @@ def _convert_fp8(handle: Any, type: Any, rounding: Any) -> Any:
     if type.scalar != tl.float8e4nv:
         return interpreter.InterpreterBuilder.create_fp_to_fp(_BUILDER, handle, type, rounding)
     return interpreter.TensorHandle(_to_fp8(_widened(handle).data), tl.float8e4nv)
+
+
+def _exp(handle: Any) -> Any:
+    """NumPy's, in float32, can fall from one float to the next."""
+    data = np.exp(handle.data.astype(np.float64)).astype(handle.data.dtype)
+    return interpreter.TensorHandle(data, handle.dtype.scalar)
 
 
 def _dot(a: Any, b: Any, total: Any, *rest: Any) -> Any:

@@ -54,6 +54,11 @@ def multiplies_bfloat16():
     return (tl.dot(ones, ones).handle.data == 16).all()
 
 
+def rounds_exp_to_nearest():
+    x = np.linspace(-8, 8, 1 << 16, dtype=np.float32)
+    return (tl.exp(tensor(x)).handle.data == np.exp(x.astype(np.float64)).astype(np.float32)).all()
+
+
 def compares_to_booleans():
     return (tensor([1, 2]) < tensor([2, 1])).handle.dtype == tl.int1
 
@@ -82,6 +87,7 @@ CHECKS = {
     "cast_impl": rounds_to_bfloat16,
     "create_fp_to_fp": rounds_to_fp8,
     "create_dot": multiplies_bfloat16,
+    "create_exp": rounds_exp_to_nearest,
     "binary_op": compares_to_booleans,
     "apply_impl": reduces_whole_vectors,
     "options": adds_integers_once,
