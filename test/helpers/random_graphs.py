@@ -7,6 +7,7 @@ summation. The others are *rough*, and only go through ops that keep a small err
 import random
 
 from xdsl.dialects.builtin import StringAttr
+from xdsl.ir import BlockArgument
 
 from transroad.dialects import ge
 from transroad.dialects.attributes import spec_of
@@ -387,6 +388,8 @@ class RandomGraph:
         if (is_causal := self.chance(0.4)) or bias is not None:  # what is hidden may be skipped
             query, key, value = (_finite(x) for x in (query, key, value))
             bias = None if bias is None else (bias < 9).select(bias, 0)
+        elif not isinstance(key.ssa, BlockArgument):  # if it is large, a weight may round to zero
+            value = _finite(value)
         result, log_sum_exp = self.graph.attention(query, key, value, bias, 0.125, is_causal)
         if self.chance(0.3):
             self.values.append(log_sum_exp)
