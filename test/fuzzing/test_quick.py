@@ -34,6 +34,7 @@ def test_a_share(kind, seed):
         pytest.param("triton", "2.786", [227383861], id="codes that are one constant"),
         pytest.param("saved", "7.25", [0], id="a step's counter that is no scalar"),
         pytest.param("onnx", "18.11437907", [6498], id="an opset far below zero"),
+        pytest.param("native", "59.1073741824", [3965, 35, 192], id="products by one number"),
     ],
 )
 def test_a_rare_case(kind, seed, steps):

@@ -112,6 +112,17 @@ func.func @a_batch_by_one_matrix_is_one_product(%x: tensor<3x2x4xf32>, %one: ten
   func.return %a, %b : tensor<3x2x5xf32>, tensor<3x2x5xf32>
 }
 
+// CHECK-LABEL: @a_repeated_row_or_number_is_no_matrix
+// CHECK:       ge.matmul {{.*}} (tensor<3x2x4xf32>, tensor<3x4x5xf32>
+// CHECK:       ge.matmul {{.*}} (tensor<3x2x4xf32>, tensor<3x4x5xf32>
+func.func @a_repeated_row_or_number_is_no_matrix(%x: tensor<3x2x4xf32>, %row: tensor<5xf32>, %number: tensor<f32>) -> (tensor<3x2x5xf32>, tensor<3x2x5xf32>) {
+  %0 = ge.broadcast %row : tensor<5xf32> to tensor<3x4x5xf32>
+  %a = ge.matmul %x, %0 : (tensor<3x2x4xf32>, tensor<3x4x5xf32>) -> tensor<3x2x5xf32>
+  %1 = ge.broadcast %number : tensor<f32> to tensor<3x4x5xf32>
+  %b = ge.matmul %x, %1 : (tensor<3x2x4xf32>, tensor<3x4x5xf32>) -> tensor<3x2x5xf32>
+  func.return %a, %b : tensor<3x2x5xf32>, tensor<3x2x5xf32>
+}
+
 !rows = tensor<2x1xf32>
 !places = tensor<2x1xi64>
 

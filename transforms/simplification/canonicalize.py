@@ -104,12 +104,11 @@ def fold_batch_into_rows(op: ge.MatmulOp, build: Builder) -> Value | None:
     lhs, result = build.wrap(op.lhs), spec_of(op.result)
     if not isinstance(broadcast := op.rhs.owner, ge.BroadcastOp) or result.rank == 2:
         return None
-    *batch, depth, columns = spec_of(broadcast.source).shape
-    if any(size != 1 for size in batch) or (depth, columns) != spec_of(op.rhs).shape[-2:]:
+    source, matrix = build.wrap(broadcast.source), spec_of(op.rhs).shape[-2:]
+    if source.shape[-2:] != matrix or any(size != 1 for size in source.shape[:-2]):
         return None
-    rows = lhs.reshape([product(lhs.shape[:-1]), depth])
-    matrix = build.wrap(broadcast.source).reshape([depth, columns])
-    return matmul_like(op, rows, matrix, result.dtype).reshape(result.shape)
+    rows = lhs.reshape([product(lhs.shape[:-1]), lhs.shape[-1]])
+    return matmul_like(op, rows, source.reshape(matrix), result.dtype).reshape(result.shape)
 
 
 def compare_for_one_hot(op: ge.ScatterOp, build: Builder) -> Value | None:
