@@ -70,6 +70,15 @@ def test_a_loop_assigns_on_each_round_and_a_failed_call_assigns_nothing(engine):
     assert total.read() == 13
 
 
+@pytest.fixture
+def interruptible():
+    """A shell's background job ignores SIGINT, and the loop would never end."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
+
+
+@pytest.mark.usefixtures("interruptible")
 @pytest.mark.parametrize("engine", ["reference", "native"])
 def test_ctrl_c_stops_a_loop_that_never_ends_and_nothing_is_written(engine):
     session = transroad.Session(engine=engine)
