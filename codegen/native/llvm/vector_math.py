@@ -111,12 +111,12 @@ def exp2(x: Register) -> Register:
 
 
 def decay(x: Register) -> Register:
-    """`exp` for `x <= 0`, where what is too small to count in a sum with 1 may be 0."""
+    """`exp` for `x <= 0`, with 0 in place of a subnormal result."""
     shifter = 1.5 * 2**23 + 127  # the low bits then hold the exponent's field
     shifted = x.fma(1 / math.log(2), shifter)
     fraction = x.fma(1 / math.log(2), shifter - shifted)
     scale = (shifted.cast("bitcast", I32) << 23).cast("bitcast", F32)
-    return (x < -64.0).select(0.0, polynomial(fraction, _EXP2) * scale)
+    return (x < math.log(2**-126)).select(0.0, polynomial(fraction, _EXP2) * scale)
 
 
 def expm1(x: Register) -> Register:
