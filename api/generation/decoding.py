@@ -58,11 +58,11 @@ class Decoding:
         cache: KVCache,
         adapters: Tensor,
         limit: int | None,
-        reads_late: bool = False,
+        faults: LateReader | None = None,
     ):
         """`adapters` has the bits for all rows, or for each prompt.
 
-        With `reads_late`, a token's one wait for the device is in `read`.
+        With `faults`, the device only queues its work, and a token waits for it once.
         """
         self._find, self._run = find, run
         self._cache = cache
@@ -73,9 +73,9 @@ class Decoding:
         self._encoded_sizes: dict[str, int] = {}
         self._states: Tensor | None = None
         self._sources = adapters.new_zeros(1)
-        self._faults = LateReader() if reads_late else None
+        self._faults = faults
         self._unchecked: Tensor | None = None
-        """The rows of the latest call, until `read` has found that it had no fault."""
+        """The rows of the latest call, until the host has found that it had no fault."""
 
     def encode(self, source: Tensor, mask: Tensor | None) -> Tensor:
         mask = self._mask(mask, source.shape[:2])
@@ -125,21 +125,40 @@ class Decoding:
         return self._extend(rows, index, start)
 
     def logits_after(self, tokens: Tensor) -> Tensor:
-        """As `logits`, with one more token for each of the last call's rows. `read` must follow."""
-        rows = self._cache.rows
-        assert rows is not None
+        """As `logits`, with one more token for each of the last call's rows. `ask` must follow."""
+        rows = self._latest_rows()
         last = rows[:, -1].clone()
         last[:, TOKEN], last[:, IS_SEEN] = tokens, 1
         last[:, POSITION] += 1
         return self._extend(torch.cat([rows, last[:, None]], 1), None, rows.shape[1], self._faults)
 
-    def read(self, flag: Tensor) -> bool:
-        """Raises the fault of the latest call, if there was one."""
-        if self._faults is None or self._unchecked is None:
-            return bool(flag)
-        value = self._faults.read(flag)
-        self._cache.rows, self._unchecked = self._unchecked, None
-        return value
+    def ask(self, is_over: Tensor) -> Callable[[], bool]:
+        """A function that waits for the flag, and raises the fault of the latest call, if any.
+
+        `logits_after` may come in between. If the flag is set, that call is forgotten.
+        """
+        if self._faults is None:
+            return is_over.__bool__
+        rows, wait = self._latest_rows(), self._faults.ask(is_over)
+
+        def answer() -> bool:
+            if (value := wait()) or self._unchecked is rows:
+                self._cache.rows, self._unchecked = rows, None
+            return value
+
+        return answer
+
+    def may_run_ahead(self) -> bool:
+        """Whether a next call would only be queued, with the build and the cache of the latest."""
+        if self._unchecked is None:
+            return False
+        length = self._unchecked.shape[1]
+        return length + 1 < capacity_for(length, self._limit)
+
+    def _latest_rows(self) -> Tensor:
+        rows = self._cache.rows if self._unchecked is None else self._unchecked
+        assert rows is not None
+        return rows
 
     def _extend(
         self, rows: Tensor, index: Tensor | None, start: int, late: LateReader | None = None

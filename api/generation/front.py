@@ -154,7 +154,8 @@ class PlainFront(Front):
         pad = config._pad_token_tensor if has_end else None
         logits = self(input_ids=input_ids, **inputs).logits
         show = None if streamer is None else streamer.put
-        ids: Any = append_tokens(self.decoding, input_ids, logits, choose, has_ended, pad, show)  # type: ignore[arg-type]
+        steps = choose, has_ended, pad, config.max_length, show
+        ids: Any = append_tokens(self.decoding, input_ids, logits, *steps)  # type: ignore[arg-type]
         if streamer is not None:
             streamer.end()
         return GenerateDecoderOnlyOutput(ids, **kept) if config.return_dict_in_generate else ids

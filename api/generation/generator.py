@@ -18,6 +18,7 @@ from transroad.generation.decoding import Decoding
 from transroad.generation.inputs import check_tokens, on_device, prompt_count
 from transroad.generation.loop import greedy, is_greedy
 from transroad.graph import Graph
+from transroad.runtime.execution.faults import LateReader
 from transroad.runtime.variables.variable import StoredVariable
 from transroad.support.errors import Error, InputError, unknown
 
@@ -117,8 +118,10 @@ class Generator(Graph):
         source.follow()
         with self._cache(source) as cache:
             engine = self._loader.engine
-            late = isinstance(engine, CompilingEngine) and engine.device.is_asynchronous
-            decoding = Decoding(source.find, self._run_stage, cache, bits, self.max_length, late)
+            faults = None
+            if isinstance(engine, CompilingEngine) and engine.device.is_asynchronous:
+                faults = LateReader(engine.device)
+            decoding = Decoding(source.find, self._run_stage, cache, bits, self.max_length, faults)
             if defaults is not None and is_greedy(merged := {**defaults, **settings}):
                 return greedy(decoding, merged)
             return self._in_transformers(decoding, settings)

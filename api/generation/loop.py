@@ -1,12 +1,14 @@
 """The loop that appends tokens. It does the least between two passes, and needs no transformers."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from transroad.generation.decoding import Decoding
+from transroad.support.errors import Error
 
 _GREEDY_SETTINGS = {"inputs", "attention_mask", "max_new_tokens", "eos_token_id", "pad_token_id"}
 _WITHOUT_EFFECT = {"bos_token_id", "use_cache", "transformers_version"}
@@ -20,9 +22,13 @@ def append_tokens(
     choose: Callable[[Tensor, Tensor], Tensor],
     has_ended: Callable[[Tensor], Tensor],
     pad: Tensor | None,
+    length: int,
     show: Callable[[Tensor], None] | None = None,
 ) -> Tensor:
     """`logits` follow `ids`. A row that has ended goes on with `pad`, until all have.
+
+    That is at `length` tokens at the latest. Before, a GPU gets the next pass while it still works
+    on this one, so it never waits for Python.
 
     `show` gets each row's new token, once that is known to come from a call with no fault.
     """
@@ -32,12 +38,16 @@ def append_tokens(
         tokens = tokens if pad is None else pad.where(ended, tokens)
         ids = torch.cat([ids, tokens[:, None]], 1)
         ended |= has_ended(ids)
-        is_over = decoding.read(ended.all())
+        answer, ahead = decoding.ask(ended.all()), None
+        if not show and ids.shape[1] < length and decoding.may_run_ahead():
+            with suppress(Error):  # it counts only if that pass is needed, and then comes again
+                ahead = decoding.logits_after(tokens)
+        is_over = answer()
         if show:
             show(tokens.cpu())
         if is_over:
             return ids
-        logits = decoding.logits_after(tokens)
+        logits = decoding.logits_after(tokens) if ahead is None else ahead
 
 
 def is_greedy(settings: Mapping[str, Any]) -> bool:
@@ -69,4 +79,4 @@ def greedy(decoding: Decoding, settings: Mapping[str, Any]) -> Tensor:
         return torch.isin(ids[:, -1], ends).bitwise_or(ids.shape[1] >= length)
 
     logits = decoding.logits(ids, mask, positions)
-    return append_tokens(decoding, ids, logits, lambda _, x: x.argmax(1), has_ended, pad)
+    return append_tokens(decoding, ids, logits, lambda _, x: x.argmax(1), has_ended, pad, length)

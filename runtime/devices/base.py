@@ -84,6 +84,10 @@ class Device(ABC):
         """How much memory `capture` needs at the address `scratch`."""
         return 0
 
+    def download(self, vector: torch.Tensor) -> Callable[[], list[int]]:
+        """A function that waits for these numbers, but not for what is queued after this call."""
+        return vector.tolist
+
     def limits(self) -> Limits | None:
         """Measures them now, if it can."""
         return None

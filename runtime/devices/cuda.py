@@ -46,7 +46,7 @@ class CudaDevice(ReplayDevice):
 
     def context(self) -> Hashable:
         """A call returns before its kernels end, so its memory is reused only on its stream."""
-        return torch.cuda.current_stream(self.place).cuda_stream, super().context()
+        return torch.cuda.current_stream(self.place.index).cuda_stream, super().context()
 
     def bind(self, kernel: Kernel, sizes: Mapping[str, int]) -> Launch:
         with torch.cuda.device(self.place):
@@ -69,6 +69,16 @@ class CudaDevice(ReplayDevice):
 
     def is_capturing(self) -> bool:
         return torch.cuda.is_current_stream_capturing()
+
+    def download(self, vector: torch.Tensor) -> Callable[[], list[int]]:
+        pinned = vector.to("cpu", non_blocking=True)
+        copied = torch.cuda.current_stream(self.place.index).record_event()
+
+        def wait() -> list[int]:
+            copied.synchronize()
+            return pinned.tolist()
+
+        return wait
 
     def seconds(self, work: Callable[[], object]) -> float:
         """The GPU is kept busy meanwhile. An idle one would count the time that Python takes."""

@@ -1,6 +1,6 @@
 """The status words in which kernels report a fault. To read them on a GPU is to wait for it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 
@@ -57,7 +57,8 @@ class Faults:
 class LateReader:
     """Reads a call's faults together with a flag that the host has to wait for anyway."""
 
-    def __init__(self) -> None:
+    def __init__(self, device: Device):
+        self._device = device
         self.unread: list[tuple[Tensor, Checks]] = []
         self._first_input: Tensor | None = None
 
@@ -78,15 +79,19 @@ class LateReader:
         self._first_input = None
         return True
 
-    def read(self, flag: Tensor) -> bool:
-        if not self.unread:
-            return bool(flag)
-        value, *words = torch.cat([flag.reshape(1), *(x for x, _ in self.unread)]).tolist()
+    def ask(self, flag: Tensor) -> Callable[[], bool]:
+        """A function that waits for the flag, and raises the faults of the calls so far."""
         unread, self.unread = self.unread, []
-        for _, checks in unread:
-            _raise_first(words[: len(checks)], checks)
-            del words[: len(checks)]
-        return bool(value)
+        wait = self._device.download(torch.cat([flag.reshape(1), *(x for x, _ in unread)]))
+
+        def answer() -> bool:
+            value, *words = wait()
+            for _, checks in unread:
+                _raise_first(words[: len(checks)], checks)
+                del words[: len(checks)]
+            return bool(value)
+
+        return answer
 
 
 LATE_READER: ContextVar[LateReader | None] = ContextVar("transroad.late_reader", default=None)

@@ -107,3 +107,27 @@ def test_a_token_waits_once_and_a_bad_one_is_an_error(session):
     with pytest.raises(IndexOutOfRange):
         generate(max_new_tokens=2, logits_processor=[lambda _, x: F.pad(x, (0, 1), value=1e9)])
     assert generate(max_new_tokens=4).equal(expected)
+
+
+def test_a_pass_that_is_queued_ahead_changes_nothing_if_the_rows_end(session):
+    model = language_model("gpt2", num_hidden_layers=1, hidden_size=12, num_attention_heads=1)
+    generator, prompt = session.add_generator(model), torch.tensor([[5, 6]])
+
+    def ending_with(token):
+        def force(ids, scores):
+            forced = F.one_hot(torch.tensor(token), max(token + 1, scores.shape[1]))[None].float()
+            return forced if ids.shape[1] == 4 else scores
+
+        def stop(ids, scores, **_):
+            return torch.tensor([ids.shape[1] == 5])
+
+        settings = {"logits_processor": [force], "stopping_criteria": [stop]}
+        return generator.generate(prompt, max_new_tokens=9, **settings)
+
+    # The last token is never an input, so it may be one that the model lacks.
+    for token in (model.config.vocab_size, 3):
+        ids = ending_with(token)
+        assert ids.shape == (1, 5) and ids[0, -1] == token
+    longer = torch.cat([ids, prompt], 1)
+    expected = model.generate(longer, max_new_tokens=3)
+    assert generator.generate(longer, max_new_tokens=3).equal(expected)
