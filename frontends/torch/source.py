@@ -92,6 +92,7 @@ class TracedSource(Source):
         self._strided = BoundedCache[Hashable, Trace](TRACES_KEPT)
         """The traces that hold only for one call's exact sizes and strides."""
         self._histories = BoundedCache[Hashable, _ShapeHistory](TRACES_KEPT)
+        self._spellings = BoundedCache[Hashable, tuple[Hashable, Sequence[int]]](TRACES_KEPT)
         self._recordings = WeakKeyDictionary[Trace, _Recording]()
 
     @abstractmethod
@@ -107,13 +108,14 @@ class TracedSource(Source):
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Trace, Sequence[Tensor]]:
         self._follow()
-        if kwargs or not all([isinstance(x, Tensor) for x in args]):  # noqa: C419
-            args, kwargs = self._in_order(args, kwargs)
-            leaves, structure = arguments.flatten((args, kwargs))
-            tensors: Sequence[Tensor] = [x for x in leaves if isinstance(x, Tensor)]
-            values = str(structure), *map(_specialised, leaves)
+        tensors: Sequence[Tensor] = (*args, *kwargs.values()) if kwargs else args
+        if not all([isinstance(x, Tensor) for x in tensors]):  # noqa: C419
+            values, tensors = self._flattened(args, kwargs)
+        elif kwargs:
+            values, order = self._spelling(len(args), tuple(kwargs))
+            tensors = [tensors[position] for position in order]
         else:
-            tensors, values = args, None
+            values = None
         key: tuple[object, ...] = values, *[(x.dtype, x.shape, x.device, x.layout) for x in tensors]
         if self._status.trained:
             key += tuple([x.requires_grad for x in tensors])
@@ -123,6 +125,22 @@ class TracedSource(Source):
         if lifted := trace.convention.lifted:
             tensors = [*tensors, *lifted()]
         return trace, tensors
+
+    def _flattened(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Hashable, Any]:
+        """What a call is specialised on beside its tensors, and those."""
+        leaves, structure = arguments.flatten(self._in_order(args, kwargs))
+        tensors = [x for x in leaves if isinstance(x, Tensor)]
+        return (str(structure), *map(_specialised, leaves)), tensors
+
+    def _spelling(self, count: int, names: tuple[str, ...]) -> tuple[Hashable, Sequence[int]]:
+        """As `_flattened`, for `count` tensors and then some by name. It gives their positions."""
+        if (known := self._spellings.get((count, names))) is None:
+            marks = [torch.empty(0, device="meta") for _ in range(count + len(names))]
+            named = dict(zip(names, marks[count:], strict=True))
+            values, tensors = self._flattened(tuple(marks[:count]), named)
+            order = [[*map(id, marks)].index(id(x)) for x in tensors]
+            known = self._spellings[count, names] = values, order
+        return known
 
     def _in_order(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         """One spelling for each call. An exported program knows only the one it was traced with."""

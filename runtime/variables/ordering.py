@@ -27,7 +27,7 @@ class CudaStreamOrder(StreamOrder):
     """With a single stream, it queues nothing."""
 
     def __init__(self, place: torch.device):
-        self._place = place
+        self._index = place.index  # by which PyTorch finds a stream sooner
         self._tensors: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
         self._writes, self._writer = 0, torch.cuda.current_stream(place)
         self._seen = {self._writer: 0}
@@ -43,19 +43,23 @@ class CudaStreamOrder(StreamOrder):
             tensor.record_stream(stream)
 
     def before_read(self) -> None:
-        stream = torch.cuda.current_stream(self._place)
+        self._join()
+
+    def _join(self) -> torch.cuda.Stream:
+        """The current stream, which has then waited for the latest write."""
+        stream = torch.cuda.current_stream(self._index)
         if self._seen.get(stream) == self._writes:
-            return
+            return stream
         if stream not in self._seen:
             self._seen[stream] = -1
             for tensor in list(self._tensors.values()):
                 tensor.record_stream(stream)
         stream.wait_stream(self._writer)
         self._seen[stream] = self._writes
+        return stream
 
     def before_write(self) -> None:
-        self.before_read()
-        stream = torch.cuda.current_stream(self._place)
+        stream = self._join()
         for other in self._seen.keys() - {stream}:
             with torch.cuda.stream(other):
                 is_captured = self.is_capturing()

@@ -33,7 +33,9 @@ def repeats_elements(tensor: Tensor) -> bool:
 
 def first_overlap(tensors: Sequence[Tensor], written: Container[int]) -> tuple[int, int] | None:
     """The positions of two tensors that share elements, of which one is `written`."""
-    if are_apart([x.data_ptr() for x in tensors], map(_span, tensors)):
+    # Under `torch.compile`, a decoder asks this of all its weights on each call.
+    spans = [x.nbytes if x.is_contiguous() else _span(x) for x in tensors]
+    if are_apart([x.data_ptr() for x in tensors], spans):
         return None
     return next(overlaps(tensors, written), None)
 

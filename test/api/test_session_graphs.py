@@ -288,3 +288,17 @@ def test_a_program_may_be_the_first_to_need_tqdms_lock(session, monkeypatch):
     monkeypatch.delattr(std.tqdm, "_lock", raising=False)
     monkeypatch.delattr(std.TqdmDefaultWriteLock, "mp_lock", raising=False)
     torch.testing.assert_close(session.add_graph(program)(x), model(x))
+
+
+def test_keywords_in_any_order_share_one_build(session):
+    class Difference(nn.Module):
+        def forward(self, x, y, *, z, **rest):
+            return x - 2 * y + 4 * z - 8 * rest["w"]
+
+    graph, (x, y, z, w) = session.add_graph(Difference()), torch.randn(4, 3)
+    expected = Difference()(x, y, z=z, w=w)
+    for _ in range(2):
+        torch.testing.assert_close(graph(x, y, z=z, w=w), expected)
+        torch.testing.assert_close(graph(x, w=w, z=z, y=y), expected)
+        torch.testing.assert_close(graph(z=z, y=y, w=w, x=x), expected)
+    assert graph.explain().builds == 1
