@@ -74,9 +74,8 @@ def capture(
             saved.update(save_channels_last(graph))
         return compile(graph, inputs, is_backward)
 
-    tensors = [x for x in example_inputs if isinstance(x, Tensor)]
-    is_trained = any(x.is_cuda and x.requires_grad for x in tensors) and torch.is_grad_enabled()
-    attention = differentiable_attention() if is_trained else nullcontext()
+    is_on_cuda = any(isinstance(x, Tensor) and x.is_cuda for x in example_inputs)
+    attention = differentiable_attention() if is_on_cuda else nullcontext()
     resizing = internals.resizing_by(resize_nearest, resize_linear)
     with attention, resizing, plain_unfolds(gm), marking_autocast(gm, outer_autocasts):
         try:

@@ -22,9 +22,10 @@ _DTYPES = (torch.float32, torch.bfloat16, torch.float16)
 def differentiable_attention(device_type: str = "cuda") -> Iterator[None]:
     """While AOTAutograd traces, attention on such a device is the CPU's operator, or plain math.
 
-    CUDA's operators save, for their backward passes, what only those can read. The CPU's saves the
-    log-sum-exp, and is lowered for any device. Only a kernel of the dispatcher sees the calls
-    inside `nn.MultiheadAttention`, and sees them after autocast.
+    CUDA's operators save, for their backward passes, what only those can read, and leave a mask
+    that is expanded to plain math in float32. The CPU's saves the log-sum-exp, and is lowered for
+    any device. Only a kernel of the dispatcher sees the calls inside `nn.MultiheadAttention`, and
+    sees them after autocast.
     """
     operator = aten.scaled_dot_product_attention.default
     key = getattr(torch.DispatchKey, f"Autograd{device_type.upper()}")
