@@ -56,3 +56,16 @@ func.func @below(%x: !t, %rows: tensor<5x1xi64>) -> tensor<10x16xf32> {
   %y = ge.concat %picked, %x axes [0] : (!t, !t) -> tensor<10x16xf32>
   func.return %y : tensor<10x16xf32>
 }
+
+// -----
+
+// A filter is converted once, also where it is widened after that.
+// CHECK: kernel.func @transdata{{.*}} -> (%{{.*}}: !kernel.buffer<bf16, 72>)
+// CHECK: kernel.func {{.*}} pointwise [d0 < 100,
+func.func @widened_filter(%x: tensor<100x9x8xf32>, %w: tensor<9x8xbf16, #ge.layout<d1, d0>>) -> tensor<100x9x8xf32> {
+  %0 = ge.transdata %w : tensor<9x8xbf16, #ge.layout<d1, d0>> to tensor<9x8xbf16>
+  %1 = ge.cast %0 : tensor<9x8xbf16> to tensor<9x8xf32>
+  %2 = ge.broadcast %1 : tensor<9x8xf32> to tensor<100x9x8xf32>
+  %y = ge.mul %x, %2 : tensor<100x9x8xf32>
+  func.return %y : tensor<100x9x8xf32>
+}

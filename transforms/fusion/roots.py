@@ -35,7 +35,7 @@ def is_free(op: Operation | Block) -> bool:
 
 def find_roots(block: Block) -> set[SSAValue]:
     roots = {value for op in block.ops for value in _demanded(op) if is_computed(value.owner)}
-    roots.update(_requantized(block))
+    roots.update(_narrowed_products(block))
     demanded, masks = set(roots), computed_masks(block)
     # For each value, the one op that decides where it is evaluated, or None if there are several.
     place: dict[SSAValue, Operation | None] = {}
@@ -62,16 +62,25 @@ def find_roots(block: Block) -> set[SSAValue]:
     return roots
 
 
-def _requantized(block: Block) -> Iterator[SSAValue]:
-    """The bytes that an integer product's epilogue can give. Its sums would take four each."""
-    in_epilogue: set[SSAValue] = set()
+def _narrowed_products(block: Block) -> Iterator[SSAValue]:
+    """The bytes or 16-bit floats that a product's epilogue gives. Its sums take four bytes each."""
+    of_integers: set[SSAValue] = set()
+    of_floats: set[SSAValue] = set()
     for op in block.ops:
-        if isinstance(op, ge.MatmulOp) and not spec_of(op.result).dtype.is_float:
-            in_epilogue.add(op.result)
-        elif isinstance(op, ge.ElementwiseOp | ge.BijectiveViewOp) and in_epilogue & {*op.operands}:
-            in_epilogue.add(op.result)
-            if isinstance(op, ge.CastOp) and op.dtype.bits > spec_of(op.result).dtype.bits == 8:
-                yield op.result
+        if isinstance(op, ge.MatmulOp):
+            (of_floats if spec_of(op.result).dtype.is_float else of_integers).add(op.result)
+        elif isinstance(op, ge.ElementwiseOp | ge.BijectiveViewOp):
+            dtype = spec_of(op.result).dtype
+            narrows = isinstance(op, ge.CastOp) and op.dtype.bits > dtype.bits
+            if of_integers & {*op.operands}:
+                of_integers.add(op.result)
+                if narrows and dtype.bits == 8:
+                    yield op.result
+            elif of_floats & {*op.operands}:
+                if narrows and dtype.is_float and dtype.bits == 16:
+                    yield op.result
+                elif dtype.bits == 32:
+                    of_floats.add(op.result)
 
 
 def _keep_mixes_pointwise(block: Block, roots: set[SSAValue]) -> None:
@@ -117,9 +126,11 @@ def _demanded(op: Operation) -> Iterator[SSAValue]:
             yield source
     elif isinstance(op, ge.BroadcastOp):
         is_arithmetic = any(isinstance(use.operation, ge.ElementwiseOp) for use in op.result.uses)
-        source = _under_repeats(op.source)
-        if is_arithmetic and isinstance(source.owner, ge.TransdataOp):
-            yield source
+        source = narrow = _under_repeats(op.source)
+        if isinstance(cast := source.owner, ge.CastOp) and is_free(cast):
+            narrow = _under_repeats(cast.source)
+        if is_arithmetic and isinstance(narrow.owner, ge.TransdataOp):
+            yield narrow
         elif is_arithmetic and is_computed(source.owner) and _interleaves_repeats(op):
             yield op.source
     elif isinstance(op, ge.ScatterOp):
