@@ -22,6 +22,7 @@ from transroad.dialects import ge, kernel
 from transroad.dialects.attributes import dtype_of
 from transroad.dialects.fingerprint import fingerprint
 from transroad.dialects.kernel.access import contiguous_axes
+from transroad.dialects.kernel.gpu_schedules import TiledGemv
 from transroad.engine.base import Build, Function
 from transroad.engine.cache import DiskCache
 from transroad.engine.triton import TritonEngine
@@ -85,7 +86,10 @@ def faults(plan: TritonKernel, binary: Binary) -> Iterator[str]:
         yield f"spills {binary.spill_bytes} bytes"
     if binary.shared_bytes > plan.target.shared_bytes:
         yield "does not fit in shared memory"
-    if products := [*plan.func.find(kernel.ContractOp), *_attentions(plan)]:
+    products = [*plan.func.find(kernel.ContractOp), *_attentions(plan)]
+    if isinstance(plan.schedule, TiledGemv):
+        yield from _narrow_weights(plan, binary)
+    elif products:
         is_narrow = dtype_of(products[0].operands[0].type).itemsize == 2
         due = "wgmma" if is_narrow and (plan.grid["m"].block or 1) >= 64 else "mma"
         if due not in _tensor_cores(binary):
@@ -121,9 +125,17 @@ def _narrow_loads(plan: TritonKernel, binary: Binary) -> Iterator[str]:
             yield f"loads {name} {width} bytes at a time"
 
 
+def _narrow_weights(plan: TritonKernel, binary: Binary) -> Iterator[str]:
+    """A GEMV has nothing to do but to read its weight."""
+    along = plan.func.accesses().along
+    for name, loads, width in _reads(plan, binary):
+        if any(along[op.result] >= {"n", "k"} for op in loads) and width < WIDE_BYTES:
+            yield f"loads {name} {width} bytes at a time"
+
+
 def _reads(plan: TritonKernel, binary: Binary) -> Iterator[tuple[str, list[kernel.LoadOp], int]]:
     """Each pointer that is read, its loads, and the bytes in its narrowest plain load, or 0."""
-    func, program = plan.func, plan.emit()
+    func, program = plan.func, plan.emit(uses_ptx=plan.uses_ptx)
     widths = _load_widths(binary, program.source)
     for buffer, parameter in zip(func.buffers, program.parameters, strict=False):
         if loads := [op for op in func.find(kernel.LoadOp) if op.buffer is buffer]:
@@ -184,7 +196,7 @@ def check(func: kernel.FuncOp) -> bool:
     try:
         plan, binary = compiled(func, target)
         found += faults(plan, binary)
-        widest = max(_load_widths(binary, plan.emit().source).values(), default="-")
+        widest = max((width for _, _, width in _reads(plan, binary)), default=0) or "-"
         facts += [plan.programs(func.size_hints), _tensor_cores(binary) or "-"]
         facts += ["yes" if "cp.async" in binary.ptx else "-", widest]
         facts += [binary.registers, binary.shared_bytes]

@@ -63,5 +63,10 @@ def in_session(model: nn.Module, batch: Batch, device: str, **options: Any) -> R
     return partial(step, **batch)
 
 
+def inductor(model: nn.Module, batch: Batch, device: str) -> Run:
+    """At its fastest: on a GPU, `max-autotune` brings CUDA graphs too."""
+    return stock_loop(model, batch, device, mode="max-autotune" if device == "cuda" else "default")
+
+
 OURS = {"compile": with_backend, "session": in_session}
-PEERS = {"eager": stock_loop, "inductor": partial(stock_loop, backend="inductor")}
+PEERS = {"eager": stock_loop, "inductor": inductor}

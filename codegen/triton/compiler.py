@@ -77,7 +77,7 @@ def remembered(triton_kernel: TritonKernel, variant: Variant, memo: Memo) -> Bin
         facts = [binary.name, *sizes, binary.ttgir, binary.ptx]
         return json.dumps(facts).encode() + b"\n" + binary.cubin
 
-    emitted = triton_kernel.emit(variant)
+    emitted = triton_kernel.emit(variant, uses_ptx=triton_kernel.uses_ptx)
     key = f"{triton_kernel.target} {triton_kernel.options} {emitted.parameters} {emitted.source}"
     facts, cubin = memo(key, compile).split(b"\n", 1)
     name, threads, shared_bytes, scratch_bytes, ttgir, ptx = json.loads(facts)
@@ -127,7 +127,7 @@ def compile_variant(triton_kernel: TritonKernel, variant: Variant | None) -> Bin
 
 
 def _compile(triton_kernel: TritonKernel, variant: Variant | None, stages: int) -> Binary:
-    emitted = triton_kernel.emit(variant, None, stages)
+    emitted = triton_kernel.emit(variant, None, stages, triton_kernel.uses_ptx)
     signature = {parameter.name: parameter.type for parameter in emitted.parameters}
     hints = {
         (position,): [["tt.divisibility", ALIGNMENT]]

@@ -55,6 +55,7 @@ class CudaLaunch:
     def __init__(self, kernel: CudaKernel, triton_kernel: TritonKernel, sizes: Mapping[str, int]):
         self._kernel, self._triton_kernel = kernel, triton_kernel
         self.programs, self.context = triton_kernel.programs(sizes), driver.current_context()
+        self.may_start_early = bool(self.programs) and triton_kernel.uses_ptx
         self._buffers, self._doing = (
             len(triton_kernel.func.buffers),
             f"launching {triton_kernel.func.sym_name.data}",

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from xdsl.ir import Attribute
 
-from transroad.codegen.triton import descriptors, kinds, prelude, quantized
+from transroad.codegen.triton import descriptors, kinds, prelude, ptx, quantized
 from transroad.codegen.triton.body import STATUS, Body
 from transroad.codegen.triton.grid import grid_of
 from transroad.codegen.triton.indexer import Indexer, block
@@ -15,12 +15,14 @@ from transroad.codegen.triton.variants import Variant, Variants
 from transroad.codegen.triton.writer import Namespace, SourceWriter
 from transroad.dialects import kernel
 from transroad.dialects.attributes import dtype_of
+from transroad.dialects.kernel.access import is_gelu_curve
 from transroad.dialects.kernel.gpu_schedules import (
     FP8_CAPABILITY,
     WARP_THREADS,
     CodeMatmul,
     FlashAttention,
     QuantizedMatmul,
+    TiledDecodingGemv,
     TiledMatmul,
     may_round,
 )
@@ -33,6 +35,7 @@ from transroad.support.utils.lazy import cached_property
 
 MOST_PROGRAMS = (1 << 31) - 1
 THREAD_REGISTERS, PROGRAM_REGISTERS = 255, 1 << 16
+_LIBDEVICE_OPS = ("math.", "kernel.fmod")
 
 Launch: TypeAlias = Callable[[int, Sequence[int]], None]
 """Takes a stream's handle, and an address for each buffer and then for any status word."""
@@ -76,6 +79,8 @@ class TritonKernel:
         self.variants = Variants(func, self.grid)
         self.has_status = bool(func.find(kernel.CheckOp))
         self.has_descriptors = isinstance(self.schedule, TiledMatmul) and self.schedule.descriptors
+        self.uses_ptx = target.capability >= ptx.CAPABILITY
+        """Whether it does once compiled."""
         self.address_count = len(func.buffers) + self.has_status
         self._size_names, self._programs = tuple(func.size_hints), self.grid.programs
 
@@ -89,13 +94,15 @@ class TritonKernel:
     @property
     def options(self) -> dict[str, int]:
         """For Triton's compiler."""
+        math = [op for op in self.func.body.block.ops if op.name.startswith(_LIBDEVICE_OPS)]
+        is_gelu = bool(math) and all(map(is_gelu_curve, math))
         options = {
             "num_warps": self.grid.warps,
             "num_stages": self.grid.stages,
             # In a softmax, fma(x, scale, -peak) is not 0 at the peak, which was rounded.
             "enable_fp_fusion": False,
-            # PyTorch keeps subnormals. Softmax weights need none, so exp2 is one instruction.
-            "enable_reflect_ftz": isinstance(self.schedule, FlashAttention),
+            # PyTorch keeps subnormals. Softmax and GELU need none, so exp2 is one instruction.
+            "enable_reflect_ftz": is_gelu or isinstance(self.schedule, FlashAttention),
         }
         if isinstance(self.schedule, CodeMatmul):
             # Without a limit, ptxas spills a few registers if one more program then fits.
@@ -132,10 +139,12 @@ class TritonKernel:
         variant: Variant | None = None,
         names: Namespace | None = None,
         stages: int | None = None,
+        uses_ptx: bool = False,
     ) -> Emitted:
         """By default, the variant for the typical sizes. Its name is not yet one of `names`.
 
         `stages` replaces the schedule's, which a loop that prefetches has in its source.
+        One that `uses_ptx` cannot be interpreted. It may be started while those before it end.
         """
         func, grid = self.func, replace(self.grid, stages=stages) if stages else self.grid
         variant = variant or self.variants.choose(func.size_hints)
@@ -149,8 +158,8 @@ class TritonKernel:
         with indexer.program():
             if described:
                 kinds.contraction(body, described)
-            elif isinstance(self.schedule, CodeMatmul):
-                quantized.write(body, self.schedule)
+            elif isinstance(self.schedule, CodeMatmul | TiledDecodingGemv):
+                quantized.write(body, self.schedule, uses_ptx)
             else:
                 kinds.write(body, self.schedule)
         body.finish()
@@ -171,6 +180,7 @@ class TritonKernel:
         lines = [
             f"# {func.kind} over [{domain}]",
             f"# grid=({count},), num_warps={grid.warps}, num_stages={grid.stages}",
+            *([ptx.WAIT] if uses_ptx else []),
             *code.lines,
         ]
         # Without a type, a launch from Python would make a size of 1 a constant.

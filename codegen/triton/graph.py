@@ -27,12 +27,16 @@ class CudaGraph:
             self._scratch = [self._allocate(x.scratch_bytes) for x in self._launches]
             for (launch, addresses, follows), scratch in zip(nodes, self._scratch, strict=True):
                 after = [self._handles[number] for number in sorted(follows)]
-                place = graph, after or None, len(after)
+                chain = launch, *(self._launches[number] for number in follows)
+                is_early = len(after) == 1 and all(x.may_start_early for x in chain)
+                place = (graph, after, len(after)) if after and not is_early else (graph, None, 0)
                 self._handles.append(
                     launch.call_with_node(addresses, scratch, cu.cuGraphAddKernelNode, *place)
                     if launch.programs
                     else driver.call(cu.cuGraphAddEmptyNode, *place)
                 )
+                if is_early:
+                    _add_programmatic_edge(graph, after[0], self._handles[-1])
             self._executable = driver.call(cu.cuGraphInstantiate, graph, 0)
             self._own(cu.cuGraphExecDestroy, self._executable)
 
@@ -73,6 +77,18 @@ class CudaGraph:
 
     def _own(self, destroy: Any, handle: Any) -> None:
         weakref.finalize(self, _destroy, self._context, destroy, handle).atexit = False
+
+
+def _add_programmatic_edge(graph: Any, first: Any, second: Any) -> None:
+    """Programmatic dependent launch: `second` starts once the programs of `first` have ended.
+
+    It then waits, in its first line, until their writes can be seen.
+    """
+    edge = cu.CUgraphEdgeData()
+    edge.type = cu.CUgraphDependencyType.CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC
+    edge.from_port = cu.CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC
+    add = getattr(cu, "cuGraphAddDependencies_v2", cu.cuGraphAddDependencies)  # before CUDA 13
+    driver.call(add, graph, [first], [second], [edge], 1)
 
 
 def _destroy(context: int, destroy: Any, handle: Any) -> None:

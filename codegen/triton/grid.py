@@ -8,6 +8,7 @@ from transroad.dialects.kernel.gpu_schedules import (
     WARP_THREADS,
     FlashAttention,
     SerialScatter,
+    TiledGemv,
     TiledLoop,
     TiledMatmul,
     TiledReduction,
@@ -38,6 +39,7 @@ class Axis:
     """Whether each program goes over all of the axis, as it does to reduce it."""
     is_reversed: bool = False
     """Whether programs take its blocks from the last to the first."""
+    is_unrolled: bool = False
 
     @cached_property
     def extent(self) -> Size:
@@ -114,7 +116,11 @@ def grid_of(func: kernel.FuncOp, schedule: kernel.Schedule) -> Grid:
             return Grid((steps, axis("i", schedule.parallel, WARP_THREADS)), schedule.warps)
         case TiledReduction():
             terms = axis("r", func.axes_named("r"), schedule.columns, is_serial=True)
+            terms = replace(terms, is_unrolled=schedule.unrolled)
             return Grid((axis("row", schedule.order, schedule.rows), terms), schedule.warps)
+        case TiledGemv():
+            k = axis("k", "k", schedule.k, is_serial=True)
+            return Grid((batch, axis("m", "m", 1), axis("n", "n", schedule.n), k), schedule.warps)
         case TiledMatmul() | FlashAttention():
             m, n = axis("m", "m", schedule.m), axis("n", "n", schedule.n)
             k = axis("k", "k", schedule.k, is_serial=True)

@@ -118,7 +118,7 @@ class Indexer:
         start = self.code.names.fresh(f"{name}_start")
         begin = f"{first} // {block(name)} * {block(name)}" if first else "0"
         bounds = f"{begin}, {end}, {block(name)}"
-        steps = f"range({bounds})"
+        steps = f"{'tl.static_range' if axis.is_unrolled else 'range'}({bounds})"
         if prefetch:
             steps = f"tl.range({bounds}, num_stages={self.grid.stages})"
         with self.code.loop(name, f"for {start} in {steps}:"):

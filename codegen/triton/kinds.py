@@ -1,8 +1,9 @@
 """The loops of each kind of kernel."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
+from xdsl.dialects import arith
 from xdsl.dialects.builtin import f32, i8
 from xdsl.ir import Attribute, SSAValue
 
@@ -14,7 +15,7 @@ from transroad.codegen.triton.prelude import COMBINERS
 from transroad.codegen.triton.writer import conjunction
 from transroad.dialects import kernel
 from transroad.dialects.attributes import dtype_of
-from transroad.dialects.kernel.gpu_schedules import FlashAttention
+from transroad.dialects.kernel.gpu_schedules import FlashAttention, TiledGemv
 
 LOG2_E = math.log2(math.e)
 
@@ -25,6 +26,9 @@ def write(body: Body, schedule: kernel.Schedule) -> None:
     if isinstance(schedule, FlashAttention):
         is_forward = body.func.kind is kernel.KernelKind.attention
         (attention if is_forward else attention_gradient)(body, schedule)
+        return
+    if isinstance(schedule, TiledGemv):
+        gemv(body)
         return
     writers = {
         kernel.KernelKind.pointwise: pointwise,
@@ -76,6 +80,21 @@ def contraction(body: Body, described: Mapping[SSAValue, Descriptor] = {}) -> No
         )
         code.write(f"{total} = {dot(lhs, rhs, total, op.lhs.type, tf32=op.tf32 is not None)}")
     body.anchors[op.result] = total
+    store_all(body, ("m", "n"))
+
+
+def gemv(body: Body) -> None:
+    """Each thread keeps sums of its own, which meet only after the loop."""
+    code, (op,) = body.code, body.func.find(kernel.ContractOp)
+    body.report(("m", "n"))
+    sums = code.names.fresh("sums")
+    code.write(f"{sums} = tl.zeros({shape(('n', 'k'))}, tl.float32)")
+    with body.indexer.loop("k"):
+        operands = body.filled(("m", "k"), op.lhs, "k"), body.filled(("n", "k"), op.rhs, "k")
+        lhs, rhs = (x if op.lhs.type == f32 else f"{x}.to(tl.float32)" for x in operands)
+        code.write(f"{sums} = tl.fma({lhs}, {rhs}, {sums})")
+    text = f"tl.sum({sums}, 1)[None, :]"
+    body.anchors[op.result] = code.let(op.result.name_hint or "product", text)
     store_all(body, ("m", "n"))
 
 
@@ -237,6 +256,11 @@ def _reduce(body: Body, tile: Tile, ops: list[kernel.RowReduceOp]) -> None:
         code.write(f"{partial[op]} = tl.full({shape(tile)}, {start}, {type})")
     with body.indexer.loop("r"):
         for op in ops:
+            if is_looped and (factors := _factors(body, op)):
+                names = body.evaluate(tile, *factors)
+                lhs, rhs = (names[x] for x in factors)
+                code.write(f"{partial[op]} = tl.fma({lhs}, {rhs}, {partial[op]})")
+                continue
             source = body.filled(tile, op.source, "r", _identity(op))
             if not is_looped:
                 partial[op] = source
@@ -254,6 +278,14 @@ def _reduce(body: Body, tile: Tile, ops: list[kernel.RowReduceOp]) -> None:
         else:  # tl.max and tl.min would drop NaN
             text = f"tl.reduce({partial[op]}, 1, {COMBINERS[op.combiner.data]}, keep_dims=True)"
         body.anchors[op.result] = code.let(op.result.name_hint or f"row_{op.combiner.data}", text)
+
+
+def _factors(body: Body, op: kernel.RowReduceOp) -> Sequence[SSAValue]:
+    """Those of each term of a sum, if a fused multiply-add can take them with no mask."""
+    product = op.source.owner
+    is_plain = not body.indexer.grid["r"].is_ragged and not body.has_checks_along("r")
+    is_sum = op.combiner.data == "sum" and op.result.type == f32
+    return product.operands if is_plain and is_sum and isinstance(product, arith.MulfOp) else ()
 
 
 def _identity(op: kernel.RowReduceOp) -> float:

@@ -63,8 +63,10 @@ def normalize(x, MOST: tl.constexpr):
 def quantize_int8(x):
     # Gives codes, each row's scale, and what rounding has left, in units of that scale.
     steps, scale = normalize(x, 127.0)
-    shifted = steps + 12582912.0  # 1.5 * 2 ** 23, which leaves an integer in the low bits
-    return shifted.to(tl.int32, bitcast=True).to(tl.int8), scale, steps - (shifted - 12582912.0)
+    shifted = steps + 12583040.0  # 1.5 * 2 ** 23 + 128, which leaves an integer in the low bits
+    # The xor must stay: to store a byte straight from a float's register, ptxas 12.8 converts it.
+    codes = (shifted.to(tl.int32, bitcast=True) ^ 128).to(tl.int8)
+    return codes, scale, steps - (shifted - 12583040.0)
 """,
         "quantize_fp8": """\
 def quantize_fp8(x):
@@ -84,6 +86,24 @@ def minimum(a, b):
         "times": """\
 def times(a, b):
     return a * b
+""",
+        "gelu_erf": """\
+def gelu_erf(x):
+    # Its error is small beside 1, but not beside x. The polynomial is a fit to log2(erfc(x)) / x.
+    size = tl.abs(x)
+    slope = tl.fma(size, -4.53608376e-05, 0.000445523505)
+    slope = tl.fma(size, slope, -0.0014894856)
+    slope = tl.fma(size, slope, -0.000774568744)
+    slope = tl.fma(size, slope, 0.0282536365)
+    slope = tl.fma(size, slope, -0.148481598)
+    slope = tl.fma(size, slope, -0.918416396)
+    slope = tl.fma(size, slope, -1.62790859)
+    return tl.where(x < 0.0, -1.0, 1.0) * (1.0 - tl.exp2(size * slope))
+""",
+        "gelu_tanh": """\
+def gelu_tanh(x):
+    # Its error is small beside 1, but not beside x.
+    return 2.0 / (1.0 + tl.exp2(x * -2.88539008)) - 1.0
 """,
         "grouped_tile": """\
 def grouped_tile(tile, rows, columns, GROUP_M: tl.constexpr):

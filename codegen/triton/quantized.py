@@ -1,16 +1,21 @@
 """Products with a quantized right operand, whose codes and scales are loaded once for each tile."""
 
 from xdsl.dialects import arith
-from xdsl.dialects.builtin import f32, i8
+from xdsl.dialects.builtin import bf16, f32, i8
 from xdsl.ir import Operation, SSAValue
 
-from transroad.codegen.triton import kinds, scalars
+from transroad.codegen.triton import kinds, ptx, scalars
 from transroad.codegen.triton.body import Body
-from transroad.codegen.triton.indexer import Named
+from transroad.codegen.triton.indexer import Named, Tile
 from transroad.codegen.triton.writer import conjunction, grouped
 from transroad.dialects import kernel
 from transroad.dialects.kernel.access import codes_of, loads_of
-from transroad.dialects.kernel.gpu_schedules import CodeMatmul, QuantizedMatmul
+from transroad.dialects.kernel.gpu_schedules import (
+    THREAD_TERMS,
+    CodeMatmul,
+    QuantizedMatmul,
+    TiledDecodingGemv,
+)
 from transroad.support.encoding import CodeFormat
 from transroad.support.index import ceil_div, substitute, var, variables
 
@@ -19,15 +24,19 @@ _TILE = ("n", "k")
 _ALONG_K = frozenset("k")
 
 
-def write(body: Body, schedule: CodeMatmul) -> None:
+def write(body: Body, schedule: CodeMatmul | TiledDecodingGemv, uses_ptx: bool) -> None:
     body.report(("m", "n"))
-    product = _QuantizedProduct if isinstance(schedule, QuantizedMatmul) else _DecodingProduct
-    product(body, schedule).write()
+    if isinstance(schedule, TiledDecodingGemv):
+        _RowProduct(body, schedule).write(uses_ptx)
+    elif isinstance(schedule, QuantizedMatmul):
+        _QuantizedProduct(body, schedule).write()
+    else:
+        _DecodingProduct(body, schedule).write()
     kinds.store_all(body, ("m", "n"))
 
 
 class _Product:
-    def __init__(self, body: Body, schedule: CodeMatmul):
+    def __init__(self, body: Body, schedule: CodeMatmul | TiledDecodingGemv):
         self.body, self.code, self.schedule = body, body.code, schedule
         (self.op,) = body.func.find(kernel.ContractOp)
         codes = codes_of(self.op.rhs)
@@ -54,10 +63,8 @@ class _Product:
         if not loads_of(self.decode.byte):  # they are all one constant
             shape = f"[BLOCK_N, {self.schedule.k // self.format.per_byte}]"
             tile = self.let("codes", f"tl.broadcast_to({tile}, {shape})")
-        if self.format is CodeFormat.int4:
-            return self.let("unpacked", f"tl.interleave(({tile} << 4) >> 4, {tile} >> 4)")
-        if self.format is CodeFormat.uint4:
-            return self.let("unpacked", f"tl.interleave({tile} & 15, ({tile} >> 4) & 15)")
+        if self.format.per_byte == 2:
+            return self.let("unpacked", f"tl.interleave({', '.join(_halves(tile, self.format))})")
         return tile
 
     def per_group(self, value: SSAValue, start: str) -> str:
@@ -88,21 +95,90 @@ class _Product:
         return self.let(op.name.split(".")[1], scalars.spell(op, operands))
 
     def _load(self, op: kernel.LoadOp, start: str, terms: int) -> str:
-        indexer, count = self.body.indexer, self.schedule.k // terms
-        columns = "k"
+        count, columns = self.schedule.k // terms, "k"
         if terms > 1:
             first = "" if start == "0" else f"{start} // BLOCK_K * {count} + "
-            columns = self.let(f"k_over_{terms}", first + indexer.lanes(count))
-        columns += "[None, :]"
+            columns = self.let(f"k_over_{terms}", first + self.body.indexer.lanes(count))
+        return self._load_at(op, terms, _TILE, f"{columns}[None, :]", f"[BLOCK_N, {count}]")
+
+    def _load_at(self, op: kernel.LoadOp, terms: int, tile: Tile, at: str, shape: str) -> str:
+        """`at` counts along `k` in steps of so many `terms`."""
+        indexer = self.body.indexer
         offset = substitute(indexer.grid.flattened(op.offset), {"k": var("k") * terms})
-        spelled = indexer.spell(offset, _TILE, {"k": Named(columns, _ALONG_K)})
+        spelled = indexer.spell(offset, tile, {"k": Named(at, _ALONG_K)})
         address = f"{self.body.pointers[op.buffer]} + {grouped(spelled)}"
         if not variables(offset) >= set(_TILE):
-            address = f"tl.broadcast_to({address}, [BLOCK_N, {count}])"
-        masks, end = indexer.masks(_TILE, {"n"}), ceil_div(indexer.grid["k"].extent, terms)
-        if end % count != 0:
-            masks.append(f"{columns} < {end}")
+            address = f"tl.broadcast_to({address}, {shape})"
+        masks, end = indexer.masks(tile, {"n"}), ceil_div(indexer.grid["k"].extent, terms)
+        if end * terms % self.schedule.k != 0:
+            masks.append(f"{at} < {end}")
         return f"tl.load({address}{f', mask={conjunction(masks)}, other=0' if masks else ''})"
+
+    def decoded(self, codes: str, start: str) -> str:
+        """In float32, from a byte for each code."""
+        if self.format is CodeFormat.uint8:
+            codes += ".to(tl.uint8, bitcast=True)"
+        steps = f"{'decode_fp8' if self.format is CodeFormat.fp8 else 'decode_integer'}({codes})"
+        if self.zero_point != 0:
+            steps = f"({steps} - {self.per_group(self.decode.zero_point, start)})"
+        return self.let("decoded", f"{steps} * {self.per_group(self.decode.scale, start)}")
+
+
+class _RowProduct(_Product):
+    """Its tiles are `[runs, n, bytes]`, with a run of terms for each thread.
+
+    In that order Triton gives codes, scales and activations one layout, and converts none.
+    """
+
+    def write(self, uses_ptx: bool) -> None:
+        runs, width = self.schedule.k // THREAD_TERMS, THREAD_TERMS // self.format.per_byte
+        sums = self.zeros(f"{runs}, BLOCK_N, {width}")
+        with self.body.indexer.loop("k") as start:
+            row = f"{self.activations()}.to(tl.float32)"
+            if self.format.per_byte == 2:
+                parts = [self.code.names.fresh(hint) for hint in ("even", "odd")]
+                split = f"tl.split(tl.reshape({row}, [{runs}, 1, {width}, 2]))"
+                self.code.write(f"{', '.join(parts)} = {split}")
+            else:
+                parts = [self.let("row", f"tl.reshape({row}, [{runs}, 1, {width}])")]
+            codes = self._loaded(self.decode.byte, start, self.format.per_byte, "codes")
+            codes = f"tl.broadcast_to({codes}, {sums}.shape)"
+            weights = (uses_ptx and self._by_ptx(codes, start)) or self._weights(codes, start)
+            for weight, part in zip(weights, parts, strict=True):
+                self.code.write(f"{sums} = tl.fma({weight}, {part}, {sums})")
+        total = f"tl.sum(tl.sum({sums}, 2), 0)[None, :]"
+        self.body.anchors[self.op.result] = self.code.let("total", total)
+
+    def oriented(self, tile: str) -> str:
+        return tile
+
+    def _weights(self, codes: str, start: str) -> list[str]:
+        rounded = f".to({scalars.triton_type(self.op.rhs.type)}).to(tl.float32)"
+        return [self.decoded(x, start) + rounded for x in _halves(codes, self.format)]
+
+    def _by_ptx(self, codes: str, start: str) -> list[str]:
+        """The same bits, in a third of the instructions. Empty if there is no such way."""
+        scale = self.decode.scale.owner
+        is_narrow = isinstance(scale, arith.ExtFOp) and scale.input.type == self.op.rhs.type == bf16
+        if not is_narrow or not ptx.decodes(self.format, self.zero_point):
+            return []
+        assert self.zero_point is not None
+        scales = self.per_group(self.decode.scale, start)
+        names = [self.code.names.fresh("weight") for _ in range(self.format.per_byte)]
+        decoded = ptx.decode_to_bfloat16(self.format, int(self.zero_point), codes, scales)
+        self.code.write(f"{', '.join(names)}, = {decoded}")
+        return names
+
+    def _load(self, op: kernel.LoadOp, start: str, terms: int) -> str:
+        lanes, runs = self.body.indexer.lanes, self.schedule.k // THREAD_TERMS
+        first = "" if start == "0" else f"{start} // {THREAD_TERMS} + "
+        run = self.let("run", f"{first}{lanes(runs)}[:, None, None]")
+        if (width := THREAD_TERMS // terms) > 1:
+            at = f"{width} * {run} + {lanes(width)}[None, None, :]"
+        else:
+            at = f"{run} // {terms // THREAD_TERMS}"
+        at, shape = self.let(f"k_over_{terms}", at), f"[{runs}, BLOCK_N, {width or 1}]"
+        return self._load_at(op, terms, ("k", "n", "byte"), at, shape)
 
 
 class _DecodingProduct(_Product):
@@ -112,22 +188,15 @@ class _DecodingProduct(_Product):
         op, total = self.op, self.zeros("BLOCK_N, BLOCK_M")
         with self.body.indexer.loop("k") as start:
             x, weight = f"tl.trans({self.activations()})", self._weight(start)
-            self.code.write(
-                f"{total} = {kinds.dot(weight, x, total, op.lhs.type, op.tf32 is not None)}"
-            )
+            product = kinds.dot(weight, x, total, op.lhs.type, op.tf32 is not None)
+            self.code.write(f"{total} = {product}")
         self.body.anchors[op.result] = self.code.let("transposed", f"tl.trans({total})")
 
     def oriented(self, tile: str) -> str:
         return f"{tile}[:, :, None]" if self.groups > 1 else tile
 
     def _weight(self, start: str) -> str:
-        codes = self.split(self.codes(start), "BLOCK_N")
-        if self.format is CodeFormat.uint8:
-            codes += ".to(tl.uint8, bitcast=True)"
-        steps = f"{'decode_fp8' if self.format is CodeFormat.fp8 else 'decode_integer'}({codes})"
-        if self.zero_point != 0:
-            steps = f"({steps} - {self.per_group(self.decode.zero_point, start)})"
-        weight = self.let("decoded", f"{steps} * {self.per_group(self.decode.scale, start)}")
+        weight = self.decoded(self.split(self.codes(start), "BLOCK_N"), start)
         if self.groups > 1:
             weight = f"tl.reshape({weight}, [BLOCK_N, BLOCK_K])"
         return self.let("weight", f"{weight}.to({scalars.triton_type(self.op.rhs.type)})")
@@ -188,6 +257,13 @@ class _QuantizedProduct(_Product):
             axis = 2 if self.groups > 1 else 1
             text += f" - tl.sum({plane}.to(tl.float32), {axis}, keep_dims=True) * {shift}"
         return self.let(f"{plane}_sums", text)
+
+
+def _halves(tile: str, format: CodeFormat) -> list[str]:
+    """The codes in each byte."""
+    if format is CodeFormat.int4:
+        return [f"({tile} << 4) >> 4", f"{tile} >> 4"]
+    return [f"{tile} & 15", f"({tile} >> 4) & 15"] if format is CodeFormat.uint4 else [tile]
 
 
 def _constant(value: SSAValue) -> float | None:

@@ -11,6 +11,7 @@ from xdsl.ir import Attribute, Operation
 
 from transroad.dialects import kernel
 from transroad.dialects.attributes import dtype_of
+from transroad.dialects.kernel.access import is_gelu_curve
 from transroad.dialects.syntax import where
 from transroad.support.dtypes import DType, convert
 from transroad.support.encoding import CodeFormat
@@ -66,6 +67,7 @@ _FUNCTIONS = MappingProxyType(
         "kernel.fmod": "libdevice.fmod",
     }
 )
+_GELU_CURVES = MappingProxyType({"math.erf": "gelu_erf", "math.tanh": "gelu_tanh"})
 _STEPS = ("math.floor", "math.ceil", "math.trunc", "math.roundeven", "arith.fptosi")
 
 
@@ -133,6 +135,8 @@ def spell(op: Operation, operands: Sequence[str]) -> str:
             return f"{operands[0]}.to({triton_type(type)})"
         case arith.ExtSIOp() | arith.SIToFPOp() | arith.ExtUIOp() | arith.UIToFPOp():
             return f"{operands[0]}.to({triton_type(type)})"
+    if is_gelu_curve(op):
+        return f"{_GELU_CURVES[op.name]}({operands[0]})"
     if _is_exact_division(op):
         return f"tl.div_rn({', '.join(operands)})"
     if op.name == "math.sqrt" and type == f32:
@@ -172,10 +176,14 @@ def _predicate(op: Operation) -> str | None:
 
 
 def _is_exact_division(op: Operation) -> bool:
-    """Triton's `/` may be two units off in the last place, which rounding would make a whole 1."""
+    """Triton's `/` may be two units off in the last place, which rounding would make a whole 1.
+
+    Nor would the mean of equal numbers be that number, or their variance zero.
+    """
     if not isinstance(op, arith.DivfOp) or op.result.type != f32 or op.parent is None:
         return False
-    return any(other.name in _STEPS for other in op.parent.ops)
+    is_by_count = isinstance(op.rhs.owner, arith.ConstantOp | arith.SIToFPOp)
+    return is_by_count or any(other.name in _STEPS for other in op.parent.ops)
 
 
 def _single(value: float) -> float:

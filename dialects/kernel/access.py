@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from xdsl.dialects import arith
-from xdsl.dialects.builtin import IntegerAttr, f32, i8
+from xdsl.dialects.builtin import FloatAttr, IntegerAttr, f32, i8
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from transroad.dialects.kernel.body import (
@@ -259,3 +259,14 @@ def _periods_of_k(*sizes: Size) -> set[int]:
 def _divisions(size: Size) -> list[Division]:
     own = [atom for monomial in terms(size) for atom in monomial if isinstance(atom, Division)]
     return own + [inner for atom in own for inner in _divisions(atom.numerator)]
+
+
+def is_gelu_curve(op: Operation) -> bool:
+    """A float32 erf or tanh to which 1 is added, so that it needs no precision near zero."""
+
+    def is_one(value: SSAValue) -> bool:
+        return isinstance(x := value.owner, arith.ConstantOp) and x.value == FloatAttr(1, f32)
+
+    users = (use.operation for result in op.results for use in result.uses)
+    adds_one = (isinstance(x, arith.AddfOp) and any(map(is_one, x.operands)) for x in users)
+    return op.name in ("math.erf", "math.tanh") and all(adds_one)

@@ -14,7 +14,7 @@ from transroad.dialects.kernel.cpu_schedules import contraction_of
 from transroad.dialects.kernel.schedule import KernelKind, Schedule
 from transroad.dialects.syntax import require
 from transroad.support.encoding import CodeFormat
-from transroad.support.index import ceil_div, terms, var
+from transroad.support.index import ceil_div, product, terms, var
 from transroad.support.target import ALIGNMENT
 
 WARP_THREADS = 32
@@ -28,6 +28,9 @@ FP8_CAPABILITY = 89
 """The first GPUs that have fp8."""
 LONGEST_BOX = 256
 """The longest side of a tile that a tensor descriptor loads."""
+THREAD_TERMS = 8
+"""What one thread of a GEMV decodes together: a word of 4-bit codes."""
+MOST_UNROLLED = 32
 MOST_WARPS, MOST_STAGES, MOST_ELEMENTS = 32, 8, 1 << 20
 
 
@@ -94,16 +97,25 @@ class SerialScatter(GpuSchedule):
 
 @dataclass(frozen=True)
 class TiledReduction(GpuSchedule):
-    """Each program takes `rows` of the kept axes in this `order`, `columns` terms at a time."""
+    """Each program takes `rows` of the kept axes in this `order`, `columns` terms at a time.
+
+    With one column, a thread has whole rows to itself. If it is `unrolled`, the loop over a fixed
+    number of terms is written out, so that the taps of a window become constants.
+    """
 
     NAME = "tiled_reduction"
     KIND = KernelKind.reduction
     order: tuple[str, ...]
     rows: int
     columns: int
+    unrolled: bool = False
 
     def verify(self, accesses: Accesses) -> None:
         self._verify_tile(self.rows, self.columns)
+        if self.unrolled:
+            length = product(n for axis, n in accesses.domain.items() if axis[0] == "r")
+            is_short = isinstance(length, int) and length <= MOST_UNROLLED * self.columns
+            require(is_short, f"only a fixed loop of at most {MOST_UNROLLED} steps is unrolled")
         kept = [axis for axis in accesses.domain if axis[0] == "d"]
         require(sorted(self.order) == sorted(kept), "expected an order of the kept axes")
 
@@ -116,7 +128,7 @@ class TiledMatmul(GpuSchedule):
 
     With `programs`, the grid is persistent: at most so many are launched, and each takes one tile
     after another. With `descriptors` too, aligned 16-bit matrices are loaded through tensor
-    descriptors, which is TMA on sm_90. Only the tuner chooses these.
+    descriptors, which is TMA on sm_90.
     """
 
     NAME = "tiled_matmul"
@@ -145,6 +157,23 @@ class TiledMatmul(GpuSchedule):
             is_small = max(self.m, self.n, self.k) <= LONGEST_BOX
             require(is_small, f"with descriptors, the sides of a tile are at most {LONGEST_BOX}")
             require(strided_operands(accesses), "descriptors take aligned 16-bit matrices")
+
+
+@dataclass(frozen=True)
+class TiledGemv(GpuSchedule):
+    """Each program sums `n` columns of one row, `k` terms at a time, with no tensor cores.
+
+    Nothing goes through shared memory, so all the loads of a step are in flight together.
+    """
+
+    NAME = "tiled_gemv"
+    KIND = KernelKind.contraction
+    n: int
+    k: int
+
+    def verify(self, accesses: Accesses) -> None:
+        self._verify_tile(self.n, self.k)
+        require(not contraction_of(accesses).is_integer, "it takes floats")
 
 
 class StridedMatrix(NamedTuple):
@@ -186,8 +215,9 @@ class CodeMatmul(TiledMatmul):
         super().verify(accesses)
         self._verify_tile(self.kc, least=SHORTEST_DOT)
         require(self.kc <= self.k, "kc is at most k")
-        message = f"the right operand must be decoded from plain loads, {self.kc} terms to a scale"
-        require(grouped_codes(accesses, self.kc), message)
+        _verify_groups(accesses, self.kc)
+        # Triton can sum fewer of 4 bits wrongly (triton-lang/triton#11691).
+        _verify_byte_dot(self.k)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -198,6 +228,22 @@ class DecodingMatmul(CodeMatmul):
     """
 
     NAME = "decoding_matmul"
+
+
+@dataclass(frozen=True)
+class TiledDecodingGemv(TiledGemv):
+    """As `tiled_gemv`, for codes that are decoded in registers, eight terms at a time.
+
+    Each `kc` terms share a scale and a zero point. Activations are not rounded.
+    """
+
+    NAME = "tiled_decoding_gemv"
+    kc: int
+
+    def verify(self, accesses: Accesses) -> None:
+        super().verify(accesses)
+        self._verify_tile(self.k, self.kc, least=THREAD_TERMS)
+        _verify_groups(accesses, self.kc)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -238,8 +284,13 @@ def may_round(accesses: Accesses, has_fp8: bool = True) -> bool:
     return is_single and (has_fp8 or codes.format is not CodeFormat.fp8)
 
 
+def _verify_groups(accesses: Accesses, kc: int) -> None:
+    message = f"the right operand must be decoded from plain loads, {kc} terms to a scale"
+    require(grouped_codes(accesses, kc), message)
+
+
 def _verify_byte_dot(terms: int) -> None:
-    require(terms >= SHORTEST_BYTE_DOT, f"a dot of 8 bits takes at least {SHORTEST_BYTE_DOT} terms")
+    require(terms >= SHORTEST_BYTE_DOT, f"a dot of bytes takes at least {SHORTEST_BYTE_DOT} terms")
 
 
 @dataclass(frozen=True)
@@ -290,7 +341,9 @@ GPU_SCHEDULES = (
     SerialScatter,
     TiledReduction,
     TiledMatmul,
+    TiledGemv,
     DecodingMatmul,
+    TiledDecodingGemv,
     QuantizedMatmul,
     FlashAttention,
     FlashAttentionGradient,

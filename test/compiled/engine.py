@@ -51,6 +51,7 @@ class CheckedKernel:
 
     def _run(self, plan, variant, sizes, addresses):
         if (plan, variant) not in self._executables:
+            plan.uses_ptx = False  # ttsem knows none of ours
             self._executables[plan, variant] = Executable(compile_variant(plan, variant))
         emitted = plan.emit(variant)
         names = [parameter.name for parameter in emitted.parameters]

@@ -8,6 +8,7 @@ import torch
 from torch.nn import functional as F
 from torch.testing import assert_close
 
+import transroad
 from benchmarks.accuracy import max_error, tolerance
 
 
@@ -27,6 +28,11 @@ KINDS = {
     "column_sums": (lambda x: x.sum(0), [(2053, 37)]),
     "linear": (lambda x, w, b: F.gelu(F.linear(x, w, b)), [(197, 264), (136, 264), (136,)]),
     "one_row": (F.linear, [(1, 577), (259, 577)]),
+    "depthwise": (
+        lambda x, w: F.conv2d(x, w, padding=1, groups=24),
+        [(3, 24, 9, 11), (24, 1, 3, 3)],
+    ),
+    "pooling": (lambda x: F.max_pool2d(x, 3, 2, 1), [(3, 19, 23, 21)]),
     "attention": (causal_attention, [(1, 4, 131, 64), (1, 2, 131, 64), (1, 2, 131, 64)]),
     "convolution": (lambda x, w: F.conv2d(x, w, padding=1), [(2, 19, 13, 11), (21, 19, 3, 3)]),
 }
@@ -39,6 +45,40 @@ def test_a_kernel(place, kind, dtype):
     inputs = [torch.randn(shape, dtype=dtype) for shape in shapes]
     found, expected = on_triton(function)(*(x.to(place) for x in inputs)), function(*inputs)
     assert max_error(found.cpu(), expected) <= tolerance(expected)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("depth", [264, 1032])
+def test_a_persistent_product(depth):
+    def function(x, w, b):
+        return F.gelu(F.linear(x, w, b))
+
+    shapes = (2500, depth), (2040, depth), (2040,)
+    inputs = [torch.randn(shape, dtype=torch.bfloat16) for shape in shapes]
+    compiled, expected = on_triton(function, dynamic=False), function(*inputs)
+    for _ in range(2):
+        found = compiled(*(x.cuda() for x in inputs))
+        assert max_error(found.cpu(), expected) <= tolerance(expected)
+
+
+@pytest.mark.gpu
+def test_attention_under_an_expanded_mask_is_one_kernel():
+    """PyTorch's own kernels refuse such a mask, and leave it to plain math."""
+
+    def function(x, rows):
+        return F.scaled_dot_product_attention(x, x, x, attn_mask=rows.expand(2, 1, 70, 70))
+
+    inputs = torch.randn(2, 3, 70, 32, dtype=torch.bfloat16), torch.ones(70, 1, dtype=torch.bool)
+    with torch.no_grad(), transroad.profile() as profile:
+        found = on_triton(function)(*(x.cuda() for x in inputs))
+    assert not [row.name for row in profile.rows if row.name.startswith("matmul")]
+    assert max_error(found.cpu(), expected := function(*inputs)) <= tolerance(expected)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_equal_numbers_have_no_variance(place, dynamic):
+    x = (100 * torch.randn(64)).repeat(1000, 1).to(place)
+    assert not on_triton(lambda x: x.var(0, correction=0), dynamic=dynamic)(x).any()
 
 
 def test_rows_are_gathered_and_added_back(place):

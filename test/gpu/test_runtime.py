@@ -6,9 +6,11 @@ from threading import Event
 import pytest
 import torch
 from torch import nn
+from torch.nn import functional as F
 from torch.testing import assert_close
 
 import transroad
+from benchmarks.accuracy import max_error, tolerance
 from helpers.engines import needs_gpu
 
 WORDS, WIDTH = 50, 64
@@ -151,3 +153,29 @@ def test_writes_and_calls_on_two_streams():
                 results.append(graph(x))
         torch.cuda.synchronize()
         assert_agrees(results, [retrained(x)] * 2, 0.03)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("depth", [264, 1032])
+def test_descriptors_get_their_memory(depth):
+    """A persistent product needs it in a launch, in our graph and in the caller's."""
+
+    def function(x, w, b):
+        return F.gelu(F.linear(x, w, b)).sum(1)
+
+    def is_right(found, x):
+        expected = function(x, w, b)
+        return max_error(found, expected) <= tolerance(expected)
+
+    shapes = (2500, depth), (2040, depth), (2040,)
+    x, w, b = (torch.randn(shape, dtype=torch.bfloat16).cuda() for shape in shapes)
+    torch._dynamo.mark_dynamic(x, 0)
+    compiled = torch.compile(function, backend="transroad", options={"strict": True})
+    for rows in (x, x, x[:3], x[:700], x):
+        assert is_right(compiled(rows, w, b), rows)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        found = compiled(x, w, b)
+    for _ in range(2):
+        x.normal_()
+        graph.replay()
+        assert is_right(found, x)

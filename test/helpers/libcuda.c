@@ -11,6 +11,7 @@ CUresult (*on_shared_limit)(CUfunction, int bytes);
 CUresult (*on_launch)(CUfunction, const unsigned dimensions[7], CUstream, void **parameters);
 uintptr_t (*on_graph)(void);
 uintptr_t (*on_node)(CUgraph, const CUgraphNode *follows, size_t count);
+CUresult (*on_early_edge)(CUgraphNode first, CUgraphNode second);
 CUresult (*on_kernel)(CUgraphNode, CUfunction, const unsigned dimensions[7], void **parameters);
 CUresult (*on_instantiate)(CUgraph);
 CUresult (*on_graph_launch)(CUgraphExec, CUstream);
@@ -124,6 +125,13 @@ CUresult cuGraphAddKernelNode(CUgraphNode *node, CUgraph graph, const CUgraphNod
   return cuGraphExecKernelNodeSetParams(0, *node, p);
 }
 
+CUresult cuGraphAddDependencies_v2(CUgraph graph, const CUgraphNode *from, const CUgraphNode *to,
+                                   const CUgraphEdgeData *edge, size_t count) {
+  int is_programmatic = edge->type == CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC &&
+                        edge->from_port == CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC;
+  return count == 1 && is_programmatic ? on_early_edge(*from, *to) : CUDA_ERROR_INVALID_VALUE;
+}
+
 CUresult cuGraphInstantiateWithFlags(CUgraphExec *executable, CUgraph graph,
                                      unsigned long long flags) {
   UNSAFE_IN_A_CAPTURE;
@@ -158,5 +166,6 @@ CUresult cuGetProcAddress(const char *symbol, void **function, int version, cuui
   OFFER(cuGraphAddKernelNode); OFFER(cuGraphExecKernelNodeSetParams);
   OFFER(cuGraphInstantiateWithFlags); OFFER(cuGraphLaunch); OFFER(cuGraphDestroy);
   OFFER(cuGraphExecDestroy);
+  if (!strcmp(symbol, "cuGraphAddDependencies")) *function = (void *)cuGraphAddDependencies_v2;
   return CUDA_SUCCESS;
 }

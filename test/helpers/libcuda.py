@@ -28,6 +28,7 @@ HOOKS = {
     "on_launch": CFUNCTYPE(c_int, c_size_t, POINTER(c_uint), c_size_t, POINTER(c_void_p)),
     "on_graph": CFUNCTYPE(c_size_t),
     "on_node": CFUNCTYPE(c_size_t, c_size_t, POINTER(c_size_t), c_size_t),
+    "on_early_edge": CFUNCTYPE(c_int, c_size_t, c_size_t),
     "on_kernel": CFUNCTYPE(c_int, c_size_t, c_size_t, POINTER(c_uint), POINTER(c_void_p)),
     "on_instantiate": CFUNCTYPE(c_int, c_size_t),
     "on_graph_launch": CFUNCTYPE(c_int, c_size_t, c_size_t),
@@ -65,6 +66,7 @@ class Launch:
 class Node:
     follows: list
     launch: Launch | None = None
+    starts_early: bool = False
 
 
 @dataclass(eq=False)
@@ -144,6 +146,12 @@ class StubDriver:
     def _on_node(self, graph, follows, count):
         node = Node([self._objects[handle] for handle in follows[:count]])
         return self._handle(node, self._objects[graph].nodes)
+
+    def _on_early_edge(self, first, second):
+        first, second = self._objects[first], self._objects[second]
+        second.follows.append(first)
+        second.starts_early = True
+        return 0 if first.launch and second.launch else INVALID_VALUE
 
     def _on_kernel(self, node, handle, dimensions, parameters):
         self._objects[node].launch = launch = self._launch(handle, dimensions, parameters)

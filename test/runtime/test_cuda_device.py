@@ -105,6 +105,14 @@ def test_streams_fork_and_join_and_then_replay_as_one_graph(stub, cuda):
     assert not stub.live_graphs()
 
 
+def test_a_kernel_that_follows_just_one_starts_early(stub):
+    function = chain()
+    for _ in range(2):
+        function([torch.ones(5, 32)])
+    first, second = stub.graphs[0].nodes
+    assert second.follows == [first] and second.starts_early and not first.starts_early
+
+
 def test_a_tensor_that_keeps_moving_is_patched_in_and_never_copied(stub, monkeypatch):
     function, weights, x = fork(), torch.ones(12, 64), torch.ones(64)
     monkeypatch.delattr(Form, "fill")

@@ -40,3 +40,11 @@ func.func @many_rows_are_left(%a: tensor<128x1536xbf16>, %b: tensor<1536x576xbf1
   %c = ge.matmul %a, %b : (tensor<128x1536xbf16>, tensor<1536x576xbf16>) -> tensor<128x576xbf16>
   func.return %c : tensor<128x576xbf16>
 }
+
+// CHECK-LABEL: @a_gemv_is_left
+// CHECK-NOT:   ge.sum
+func.func @a_gemv_is_left(%a: tensor<1x2048xbf16>, %w: tensor<576x2048xbf16>) -> tensor<1x576xbf16> {
+  %b = ge.transpose %w axes [1, 0] : tensor<576x2048xbf16> to tensor<2048x576xbf16>
+  %y = ge.matmul %a, %b : (tensor<1x2048xbf16>, tensor<2048x576xbf16>) -> tensor<1x576xbf16>
+  func.return %y : tensor<1x576xbf16>
+}

@@ -21,7 +21,12 @@ from transroad.support.layout import TensorSpec
 from transroad.transforms.analysis.effects import users
 from transroad.transforms.analysis.weights import is_decoded, under_views
 from transroad.transforms.driver import apply_patterns_once, matmul_like, merge_equal_ops
-from transroad.transforms.scheduling.gpu import GROUP_TERMS, THIN_DECODING_MATMUL, THIN_MATMUL
+from transroad.transforms.scheduling.gpu_matmuls import (
+    GEMV_COLUMNS,
+    GROUP_TERMS,
+    THIN_DECODING_MATMUL,
+    THIN_MATMUL,
+)
 
 LONG_REDUCTION, LONG_PRODUCT = 16384, 4096
 """Terms in a sum that is worth a second kernel."""
@@ -41,6 +46,8 @@ SHORTEST_PANEL = 192
 
 RESULTS_IN_A_TILE, RESULTS_IN_A_VECTOR = 2048, 16
 """One piece of work, in a matmul and in a reduction."""
+RESULTS_IN_A_GPU_TILE = 8192
+"""Once a GPU's product is cut at all, large tiles in many parts load least."""
 
 THIN_TILE = THIN_MATMUL.m
 """The rows and columns of a piece of a product with few rows, and what its parts are aligned to."""
@@ -81,11 +88,13 @@ class _Splitter:
 
     def split_matmul(self, op: ge.MatmulOp, build: Builder) -> Value | None:
         """Split-K: a @ b -> the sum over parts of a[:, part] @ b[part]."""
-        if not spec_of(op.rhs).dtype.is_float:
+        if not spec_of(op.rhs).dtype.is_float or self._is_busy_gemv(op):
             return None
         parts, depth = self._thin_parts(op), spec_of(op.lhs).shape[-1]
         if parts == 1 and self._hint(depth) >= LONG_PRODUCT and not is_decoded(op.rhs):
             most = self._most_parts(depth, self._pieces(op, RESULTS_IN_A_TILE))
+            if self.shortest_part and most > 1:
+                most = self._most_parts(depth, self._pieces(op, RESULTS_IN_A_GPU_TILE))
             parts = _factor(depth, most)
             # A CPU's matmul would copy a masked operand element by element.
             if self.shortest_part and _is_too_few(parts, most):
@@ -103,14 +112,25 @@ class _Splitter:
         most = self._most_parts(count, self._pieces(op, RESULTS_IN_A_VECTOR))
         parts = _factor(source.shape[axis], most)
         longest = max(op.reduced, key=lambda axis: self._hint(source.shape[axis]))
-        if _is_too_few(parts, most) and self._hint(source.shape[longest]) >= most * PART_UNIT:
-            axis, parts = longest, _factor(source.shape[longest], most)
-            if _is_too_few(parts, most):
-                length = source.shape[axis] // (most * PART_UNIT) * PART_UNIT
-                return _in_stages(op, build, axis, most, length)
+        if _is_too_few(parts, most):
+            others = _factor(source.shape[longest], most)
+            if not _is_too_few(others, most):
+                axis, parts = longest, others
+            elif self._hint(source.shape[longest]) >= most * PART_UNIT:
+                length = source.shape[longest] // (most * PART_UNIT) * PART_UNIT
+                return _in_stages(op, build, longest, most, length)
         if parts == 1:
             return None
         return _in_stages(op, build, axis, parts, source.shape[axis] // parts)
+
+    def _is_busy_gemv(self, op: ge.MatmulOp) -> bool:
+        """A GPU reads one row's weight along the sum, a few columns in each program."""
+        source, _, index = under_views(op.rhs)
+        is_along_k = index[-1:] == axes(spec_of(op.rhs).rank)[-2:-1] and not spec_of(source).layout
+        may_round = is_decoded(op.rhs) and spec_of(op.lhs).dtype.bits > 16
+        is_gemv = spec_of(op.lhs).shape[-2] == 1 and is_along_k and not may_round
+        is_busy = 4 * self._pieces(op, GEMV_COLUMNS) > self.pieces
+        return bool(self.shortest_part) and is_gemv and is_busy
 
     def _hint(self, size: Size) -> int:
         return evaluate(size, self.size_hints)

@@ -22,7 +22,7 @@ kernel.func @four_bits_are_a_tile_of_half_the_length(%x: !kernel.buffer<bf16, 81
 }
 
 // CHECK-LABEL: def a_value_and_its_residual_are_multiplied(
-// CHECK:       for k_start in tl.range(0, 512, BLOCK_K, num_stages=3):
+// CHECK:       for k_start in tl.range(0, 512, BLOCK_K, num_stages=4):
 // CHECK:         value, value_scale, value_rest = quantize_int8(x)
 // CHECK-NEXT:    residual, residual_scale, residual_rest = quantize_int8(value_rest)
 // CHECK-NEXT:    tl.dot(value, operand, out_dtype=tl.int32)

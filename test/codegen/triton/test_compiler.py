@@ -44,7 +44,7 @@ def test_memory_bound_kernels_move_128_bits_at_a_time(make, batch, length, type)
 def test_matmuls_are_pipelined_on_tensor_cores(n, k, batch, length, type):
     ptx = fitting_ptx(linear(batch * length, n, k, type, gelu=n == 1536))
     assert "cp.async" in ptx
-    assert ("wgmma.mma_async" if type == "bf16" else ".tf32") in ptx
+    assert (".tf32" if type == "f32" else "wgmma.mma_async" if batch > 1 else "mma.sync") in ptx
 
 
 @minilm
@@ -95,7 +95,18 @@ def test_the_pipeline_shrinks_to_fit_shared_memory():
 
 
 def test_a_lone_row_is_pipelined_on_the_older_gpu():
-    assert "cp.async" in fitting_ptx(linear(1, 64, 512, "bf16"), SM80)
+    assert "cp.async" in fitting_ptx(linear(1, 64, 512, "bf16", transposed=False), SM80)
+
+
+def test_a_gemv_reads_its_weight_straight_into_registers():
+    ptx = fitting_ptx(linear(1, 2048, 2048, "bf16"))
+    assert ptx.count("ld.global.v4.b32") == 10 and "cp.async" not in ptx
+
+
+def test_only_on_an_h100_a_kernel_starts_by_waiting_for_those_before():
+    func = add_bias(16, 384, "bf16")
+    assert "ld.global" not in fitting_ptx(func).partition("griddepcontrol.wait")[0]
+    assert "griddepcontrol" not in fitting_ptx(func, SM80)
 
 
 def test_a_kernel_that_triton_cannot_pipeline_takes_one_stage(monkeypatch):
@@ -107,7 +118,7 @@ def test_a_kernel_that_triton_cannot_pipeline_takes_one_stage(monkeypatch):
         return stock(source, target, options)
 
     monkeypatch.setattr(triton, "compile", only_unpipelined)
-    ptx = fitting_ptx(linear(1, 64, 512, "bf16"), SM80)
+    ptx = fitting_ptx(linear(2, 64, 512, "bf16"), SM80)
     assert "mma.sync" in ptx and "cp.async" not in ptx
 
 

@@ -27,6 +27,8 @@ def expected(x, weight, bias):
         (1, 40, 300, "f16"),
         (3, 1, 1, "f32"),
         (3, 5, 0, "f32"),
+        (1, 5, 0, "f32"),
+        (1, 3, 4200, "f32"),
     ],
 )
 def test_linear_with_gelu(run, m, n, k, type):

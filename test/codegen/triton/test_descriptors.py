@@ -59,16 +59,16 @@ def test_each_program_takes_several_tiles(run, transposed, misaligned, rows):
     assert_close(found, torch.addmm(bias, x, w.T).flatten(), rtol=0, atol=0)
 
 
-def test_the_tuner_is_offered_them_for_a_large_product_on_an_h100():
+def test_they_are_chosen_for_a_large_product_on_an_h100():
     func = linear(8192, 4096, 1024, "bf16")
-    schedules = offered(func)
-    assert len(schedules) == 2
+    schedules = [*SelectGpuSchedules().select(func), *offered(func)]
+    assert len(schedules) == 3
     for schedule in schedules:
         binary = compile_kernel(scheduled(func, schedule), SM90)
         assert "cp.async.bulk.tensor" in binary.ptx and "wgmma.mma_async" in binary.ptx
         assert (binary.spill_bytes, binary.scratch_bytes) == (0, 256)
     assert not offered(func, SM80) and not offered(linear(512, 512, 512, "bf16"))
-    assert not SelectGpuSchedules().select(func)[0].descriptors
+    assert SelectGpuSchedules().select(func)[0].descriptors
 
 
 @pytest.mark.parametrize(

@@ -36,9 +36,14 @@ def test_narrow_loads_fail():
 
 
 def test_a_loop_without_asynchronous_copies_fails():
-    func = linear(1, 64, 512, "bf16")
+    func = linear(2, 64, 512, "bf16")
     assert not faults(func)
     assert faults(func, stages=1).count("waits for") == 2
+
+
+def test_a_gemv_with_narrow_loads_fails():
+    assert not faults(linear(1, 64, 512, "bf16"))
+    assert "2 bytes at a time" in faults(linear(1, 64, 511, "bf16"))
 
 
 def test_spills_and_lesser_tensor_cores_fail():

@@ -82,7 +82,7 @@ def test_rows_are_quantized_and_multiplied(compare, rows, columns, depth, form):
 @pytest.mark.parametrize(
     ("rows", "depth", "form", "dtype", "rounds"),
     [
-        (1, 320, INT8, BF16, True),
+        (2, 320, INT8, BF16, True),
         (40, 301, INT4, BF16, True),
         (5, 288, FP8, F16, True),
         (5, 150, ("uint8", 64, None), F32, False),
@@ -100,6 +100,34 @@ def test_codes_are_decoded_where_activations_are_not_rounded(
     comparison = compare(linear(rows, 70, depth, form, dtype, rounds))
     assert schedules(comparison) == ["decoding_matmul"]
     comparison.check(fill, tolerance(form, dtype, rounds=False))
+
+
+@pytest.mark.parametrize(
+    ("depth", "form", "dtype"),
+    [
+        (4200, INT4, BF16),
+        (301, ("int4", 32, 0), BF16),
+        (75, ("int4", 16, 3), BF16),
+        (2100, INT8, BF16),
+        (384, ("uint8", 128, 255), BF16),
+        (150, ("uint8", 64, None), BF16),
+        (288, FP8, BF16),
+        (96, INT4, F16),
+        (20, ("int4", 32, None), F32),
+    ],
+    ids=name_of,
+)
+def test_one_row_meets_the_weights_that_many_rows_do(compare, depth, form, dtype):
+    """A row with a single 1 picks a weight of each column, whose every bit must be the same."""
+    one, many = (compare(linear(m, 37, depth, form, dtype, rounds=False)) for m in (1, 20))
+    assert schedules(one) == ["tiled_decoding_gemv"]
+    for comparison in one, many:
+        torch.manual_seed(0)
+        comparison.check(random_codes, tolerance(form, dtype, rounds=False))
+    picks = torch.eye(depth, dtype=getattr(torch, dtype.name))[[*range(10), *range(-10, 0)]]
+    bias = picks.new_zeros(37)
+    alone = torch.cat([run(one, row[None], bias) for row in picks])
+    assert_close(alone, run(many, picks, bias), rtol=0, atol=1e-6 * (dtype is F32) * 100)
 
 
 @pytest.mark.parametrize("rounds", [False, True])
@@ -244,7 +272,7 @@ def fitting_ptx(function, target):
     ("rows", "form", "dtype", "target", "instruction"),
     [
         (1, INT4, F32, SM90, r"mma\.sync\S*s32\.s8\.s8"),
-        (1, INT4, BF16, SM90, r"wgmma\.mma_async\S*f32\.bf16"),
+        (2, INT4, BF16, SM90, r"wgmma\.mma_async\S*f32\.bf16"),
         (2048, INT8, F32, SM90, r"wgmma\.mma_async\S*s32\.s8\.s8"),
         (2048, FP8, F32, SM90, r"mma\.sync\S*\.f32\s"),
         (2048, FP8, F32, SM80, r"mma\.sync\S*f32\.tf32"),
@@ -258,6 +286,12 @@ def test_products_with_codes_do_not_spill(rows, form, dtype, target, instruction
     assert re.search(instruction, fitting_ptx(function, target))
 
 
+@pytest.mark.parametrize("form", [INT4, INT8], ids=name_of)
+def test_one_row_decodes_with_products_of_bfloat16(form):
+    binary = compile_kernel(lowered(linear(1, 4096, 4096, form, BF16, gelu=True)), SM90)
+    assert "mul.rn.bf16x2" in binary.ptx and binary.spill_bytes == 0
+
+
 def test_an_int8_weight_goes_straight_to_the_tensor_cores():
     ptx = fitting_ptx(lowered(integer_linear(2048, 4096, 4096)), SM90)
     assert re.search(r"wgmma\.mma_async\S*s32\.s8\.s8", ptx) and "ld.global" not in ptx
@@ -269,7 +303,7 @@ def test_an_int8_convolution_does_not_spill():
 
 
 def test_a_gpu_without_fp8_decodes_it():
-    assert lowered(linear(1, 64, 64, FP8), SM80).schedules[0].NAME == "decoding_matmul"
+    assert lowered(linear(2, 64, 64, FP8), SM80).schedules[0].NAME == "decoding_matmul"
     with pytest.raises(Error, match="fp8, which sm_80 does not have"):
         compile_kernel(lowered(linear(1, 64, 64, FP8), SM90), SM80)
 

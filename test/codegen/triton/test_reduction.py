@@ -104,3 +104,22 @@ def test_a_check_inside_the_loop(run, last, status):
     x, ids = torch.randn(10), torch.tensor([*[1, 5] * 20, last])
     assert_close(run(func, x, ids, sizes=[41])[0], x[ids[ids < 10]].sum())
     assert run.status == status
+
+
+@pytest.mark.parametrize("taps", [3, 7])
+@pytest.mark.parametrize("misaligned", [False, True])
+def test_a_thread_sums_whole_windows(run, taps, misaligned):
+    func = parse_kernel(
+        f"(%x: f32[(s0 + {taps - 1})*{24 * (4 + taps)}], %w: f32[{24 * taps**2}]) -> "
+        f"(%y: f32[120*s0]) reduction [d0 < s0, d1 < 5, d2 < 24, r0 < {taps}, r1 < {taps}] "
+        "sizes [s0 = 4096]",
+        f"%a = kernel.load %x at [{24 * (4 + taps)}*(d0 + r0) + 24*(d1 + r1) + d2] : f32\n"
+        f"%b = kernel.load %w at [{24 * taps}*r0 + 24*r1 + d2] : f32\n"
+        '%p = arith.mulf %a, %b : f32\n%s = kernel.reduce "sum" %p : f32\n'
+        "kernel.store %y, %s at [120*d0 + 24*d1 + d2]",
+    )
+    assert (func.schedules[0].columns, func.schedules[0].unrolled) == (1, taps == 3)
+    x, w = torch.randn(8 + taps, 4 + taps, 24), torch.randn(taps, taps, 24)
+    expected = functional.conv2d(x.permute(2, 0, 1), w.permute(2, 0, 1)[:, None], groups=24)
+    found = run(func, x, w, sizes=[9], misaligned=misaligned)
+    assert_close(found, expected.permute(1, 2, 0).flatten())

@@ -169,3 +169,19 @@ def test_a_literal_takes_the_type_of_the_other_operand(run):
     found = apply(run, "i8", results, a, prefix="%c = arith.constant -20 : i8")
     c = torch.full_like(a, -20)
     assert_close(found, [a * c, a.div(c, rounding_mode="trunc"), c.fmod(a), c - a, c * c])
+
+
+@pytest.mark.parametrize("name", ["erf", "tanh"])
+def test_the_curves_of_gelu(run, name):
+    """Under an added 1 they are cheap approximations. Any other use gets the precise function."""
+    edges = torch.tensor([0, 1e-30, 1e-6, 50, 1e30, torch.inf, torch.nan])
+    x = torch.cat([torch.linspace(-6, 6, 4001), edges, -edges])
+    exact = getattr(x.double(), name)()
+    for addend, tolerances in (1.0, {"atol": 3e-7, "rtol": 0}), (0.0, {"atol": 0, "rtol": 1e-6}):
+        func = parse_kernel(
+            f"(%x: f32[{len(x)}]) -> (%y: f32[{len(x)}]) pointwise [d0 < {len(x)}]",
+            f"%a = kernel.load %x at [d0] : f32\n%b = math.{name} %a : f32\n"
+            f"%c = arith.constant {addend} : f32\n%d = arith.addf %b, %c : f32\n"
+            "kernel.store %y, %d at [d0]",
+        )
+        assert_close(run(func, x).double(), exact + addend, equal_nan=True, **tolerances)
