@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from transroad.generation.decoding import Decoding
-from transroad.support.errors import Error
 
 _GREEDY_SETTINGS = {"inputs", "attention_mask", "max_new_tokens", "eos_token_id", "pad_token_id"}
 _WITHOUT_EFFECT = {"bos_token_id", "use_cache", "transformers_version"}
@@ -40,7 +39,7 @@ def append_tokens(
         ended |= has_ended(ids)
         answer, ahead = decoding.ask(ended.all()), None
         if not show and ids.shape[1] < length and decoding.may_run_ahead():
-            with suppress(Error):  # it counts only if that pass is needed, and then comes again
+            with suppress(Exception):  # it counts only if that pass is needed, and then comes again
                 ahead = decoding.logits_after(tokens)
         is_over = answer()
         if show:

@@ -163,7 +163,7 @@ class TiledMatmul(GpuSchedule):
 class TiledGemv(GpuSchedule):
     """Each program sums `n` columns of one row, `k` terms at a time, with no tensor cores.
 
-    Nothing goes through shared memory, so all the loads of a step are in flight together.
+    No load goes through shared memory, so all those of a step are in flight together.
     """
 
     NAME = "tiled_gemv"
@@ -217,7 +217,7 @@ class CodeMatmul(TiledMatmul):
         require(self.kc <= self.k, "kc is at most k")
         _verify_groups(accesses, self.kc)
         # Triton can sum fewer of 4 bits wrongly (triton-lang/triton#11691).
-        _verify_byte_dot(self.k)
+        require(self.k >= SHORTEST_BYTE_DOT, f"with codes, k is at least {SHORTEST_BYTE_DOT}")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -290,7 +290,7 @@ def _verify_groups(accesses: Accesses, kc: int) -> None:
 
 
 def _verify_byte_dot(terms: int) -> None:
-    require(terms >= SHORTEST_BYTE_DOT, f"a dot of bytes takes at least {SHORTEST_BYTE_DOT} terms")
+    require(terms >= SHORTEST_BYTE_DOT, f"a dot of 8 bits takes at least {SHORTEST_BYTE_DOT} terms")
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Persistent grids and tensor descriptors, which only the tuner chooses."""
+"""Persistent grids and tensor descriptors."""
 
 import gc
 import itertools
