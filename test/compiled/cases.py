@@ -152,9 +152,19 @@ def batched_matmul_of_odd_sizes(x, y):
     return x @ y
 
 
-@case(bfloats((1, 400), (50, 400)), PIPELINED, MMA)
+@case(bfloats((2, 400), (50, 400)), PIPELINED, MMA)
+def two_row_linear(x, weight):
+    return F.linear(x, weight)
+
+
+@case(bfloats((1, 2200), (10, 2200)), LOOP)
 def one_row_linear(x, weight):
     return F.linear(x, weight)
+
+
+@case(bfloats((2, 24, 9, 11), (24, 1, 3, 3)))
+def unrolled_windows(x, filters):
+    return F.conv2d(x, filters, padding=1, groups=24)
 
 
 @case(bfloats((580, 16), (16, 520)), WGMMA)
@@ -277,7 +287,7 @@ def matmul_in_place(total, x, y):
     total.add_(x @ y)
 
 
-@case(bfloats((160, 144), (208, 160), (208, 144)), WGMMA)
+@case(bfloats((224, 176), (208, 224), (208, 176)), WGMMA)
 def aligned_matmul_in_place(total, x, y):
     total.add_(x.T @ y)
 

@@ -12,6 +12,7 @@ from helpers.engines import Comparison, small_integers
 from helpers.random_graphs import RandomGraph
 from transroad.codegen.triton.variants import GENERAL
 from transroad.transforms.scheduling.gpu import SelectGpuSchedules
+from transroad.transforms.scheduling.gpu_matmuls import matmul_schedules
 
 every_case = pytest.mark.parametrize("case", CASES.values(), ids=CASES)
 
@@ -49,7 +50,8 @@ def test_large_tiles(case):
 @pytest.mark.parametrize("name", ["aligned_linear", "aligned_matmul_in_place"])
 def test_tensor_descriptors(name, programs, monkeypatch):
     def select(scheduler, func):
-        *_, (last,) = scheduler.alternatives(func)
+        schedules = matmul_schedules(func, scheduler.processors, scheduler.capability)
+        *_, last = (x for x in schedules if x.descriptors)
         return (replace(last, programs=programs),)
 
     monkeypatch.setenv("TRANSROAD_CACHE_MB", "0")  # a cached build has the usual schedule

@@ -85,7 +85,7 @@ def test_an_update_in_place_without_its_barrier(plant):
     assert_fails("running_mean_in_place", Fault, "read-write race between warps")
 
 
-@pytest.mark.parametrize("name", ["bfloat16_linear", "one_row_linear", "grouped_causal_attention"])
+@pytest.mark.parametrize("name", ["bfloat16_linear", "two_row_linear", "grouped_causal_attention"])
 def test_shared_memory_without_barriers(monkeypatch, name):
     with_barriers = execution.with_barriers
     monkeypatch.setattr(
