@@ -26,8 +26,8 @@ def append_tokens(
 ) -> Tensor:
     """`logits` follow `ids`. A row that has ended goes on with `pad`, until all have.
 
-    That is at `length` tokens at the latest. Before, a GPU gets the next pass while it still works
-    on this one, so it never waits for Python.
+    That is at `length` tokens at the latest. Before, a GPU mostly gets the next pass while it
+    still works on this one, which hides Python's time.
 
     `show` gets each row's new token, once that is known to come from a call with no fault.
     """
